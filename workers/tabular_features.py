@@ -1,0 +1,100 @@
+"""Turn one column into a model's inputs, with statistics from the training rows alone."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from tabular_kinds import CATEGORY, DATE, NUMBER, TEXT
+from tabular_values import Floats, Values
+
+Inputs = NDArray[np.float32]
+Rows = NDArray[np.intp]
+Column = Floats | list[str]
+
+MAX_LEVELS = 200
+
+_CLIP = 10.0
+_DAY = 86_400.0
+_PERIODS = (365.2425 * _DAY, 7 * _DAY, _DAY)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A number or date has `fill`, `mean` and `scale`; a category or text has `levels`."""
+
+    name: str
+    kind: str
+    fill: float = 0.0
+    mean: float = 0.0
+    scale: float = 1.0
+    flag_missing: bool = False
+    periods: Sequence[float] = ()
+    levels: Sequence[str] = ()
+
+    @classmethod
+    def fit(cls, name: str, kind: str, column: Column, rows: Rows) -> Feature:
+        if isinstance(column, list):
+            cells = (column[row] for row in rows)
+            if kind == CATEGORY:
+                return cls(name, kind, levels=_commonest(cells, 1))
+            return cls(name, kind, levels=_commonest((word for cell in cells for word in _words(cell)), 2))
+        known = column[rows][~np.isnan(column[rows])]
+        if not len(known):
+            return cls(name, kind, scale=0.0)
+        span = float(np.ptp(known))
+        periods = [p for p in _PERIODS if kind == DATE and span >= p and np.ptp(known % p) > 0]
+        scale = float(known.std()) if span else 0.0
+        return cls(
+            name, kind, float(np.median(known)), float(known.mean()), scale, len(known) < len(rows), periods
+        )
+
+    def encode(self, column: Column) -> Inputs:
+        if isinstance(column, list):
+            return self._words_present(column) if self.kind == TEXT else self._one_hot(column)
+        missing = np.isnan(column)
+        filled = np.where(missing, self.fill, column)
+        # A column that never varied in training has untrained weights, and must not reach them.
+        parts = [((filled - self.mean) / self.scale).clip(-_CLIP, _CLIP) if self.scale else filled * 0]
+        for period in self.periods:
+            angle = 2 * np.pi * (filled % period) / period
+            parts += [np.sin(angle) * ~missing, np.cos(angle) * ~missing]
+        return np.column_stack([*parts, missing] if self.flag_missing else parts).astype(np.float32)
+
+    def _one_hot(self, labels: list[str]) -> Inputs:
+        found = positions(labels, self.levels)
+        return np.asarray(found[:, None] == np.arange(len(self.levels)), dtype=np.float32)
+
+    def _words_present(self, texts: list[str]) -> Inputs:
+        index = {word: position for position, word in enumerate(self.levels)}
+        inputs = np.zeros((len(texts), max(1, len(index))), np.float32)
+        for row, text in enumerate(texts):
+            inputs[row, [index[word] for word in _words(text) if word in index]] = 1
+        return inputs
+
+
+def read_column(values: Values, name: str, kind: str, remedy: str) -> Column:
+    if kind == NUMBER:
+        return values.numbers(name, remedy)
+    return values.dates(name, remedy) if kind == DATE else values.labels(name)
+
+
+def positions(labels: Sequence[str], levels: Sequence[str]) -> Rows:
+    """Each label's place among the levels, in another letter case if need be, or -1."""
+    exact = {level: position for position, level in enumerate(levels)}
+    folded = {level.casefold(): position for level, position in exact.items()}
+    found = {label: exact.get(label, folded.get(label.casefold(), -1)) for label in set(labels)}
+    return np.array([found[label] for label in labels], dtype=np.intp)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+def _commonest(items: Iterable[str], at_least: int) -> list[str]:
+    ranked = sorted(Counter(items).items(), key=lambda pair: (-pair[1], pair[0].casefold(), pair[0]))
+    return [item for item, count in ranked[:MAX_LEVELS] if count >= at_least]

@@ -1,0 +1,88 @@
+"""A table of text cells, as every file format is read, and the error for input that cannot be used."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+
+class TableError(ValueError):
+    """The data or a parameter is wrong. isorun shows the message alone and stops the run."""
+
+    isorun_fatal = True
+
+
+@dataclass
+class Table:
+    """Trimmed text under each column's name. An empty cell is "", never null."""
+
+    source: str
+    form: str
+    columns: dict[str, pa.Array]
+    lines: Sequence[int]
+    delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def find(self, name: str) -> str | None:
+        """This file's spelling of a column's name, if exactly one column answers to it."""
+        if name in self.columns:
+            return name
+        matches = [other for other in self.columns if name_key(other) == name_key(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def require(self, name: str, purpose: str) -> str:
+        found = self.find(name)
+        if found is None:
+            close = difflib.get_close_matches(name, self.columns, n=1)
+            hint = f"Did you mean {quote(close[0])}?" if close else "Check the name and the header row."
+            raise TableError(
+                f"{self.source} has no column {quote(name)} ({purpose}). {hint} "
+                f"Its columns are {listed(map(quote, self.columns), 30)}."
+            )
+        return found
+
+    def where(self, rows: Iterable[int]) -> str:
+        """Row positions as an editor or a spreadsheet numbers them, such as "lines 4, 9"."""
+        return numbered("line" if self.delimiter else "row", [self.lines[row] for row in rows])
+
+    def cell(self, name: str, row: int) -> str:
+        """The start of a message about one cell."""
+        value = self.columns[name][int(row)].as_py()
+        return f"{self.source}, {self.where([row])}: column {quote(name)} holds {quote(value)}"
+
+
+def tidy(text: str) -> str:
+    """A name on one line, without stray spaces, in one Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b]", "", text)).split())
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name share: "Body Mass" is "body_mass"."""
+    return re.sub(r"[ _-]+", "_", tidy(name).casefold())
+
+
+def quote(text: str) -> str:
+    """The user's text made safe and short for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(items: Iterable[str], limit: int = 8) -> str:
+    every = list(items)
+    more = f" and {len(every) - limit} more" if len(every) > limit else ""
+    return ", ".join(every[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {listed(map(str, numbers))}"
