@@ -1,0 +1,81 @@
+"""The container's limits and counters, from cgroup v1 or v2."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+_UNLIMITED = 1 << 60
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def _number(path: Path) -> int | None:
+    text = _read(path).strip()
+    return int(text) if text.isdigit() and int(text) < _UNLIMITED else None
+
+
+def _counters(path: Path) -> dict[str, int]:
+    pairs = (line.split() for line in _read(path).splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
+
+
+class Cgroup:
+    """This process's groups. A limit on any ancestor applies as well."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._mount = root / "sys/fs/cgroup"
+        self._paths: dict[str, str] = {}
+        for line in _read(root / "proc/self/cgroup").splitlines():
+            _, controllers, path = line.split(":", 2)
+            self._paths.update(dict.fromkeys(controllers.split(","), path))
+        self._memory = self._folders("memory")
+        self._memory_limits = [
+            (folder, limit)
+            for folder in self._memory
+            if (limit := _number(folder / "memory.max") or _number(folder / "memory.limit_in_bytes"))
+        ]
+
+    def _folders(self, controller: str) -> list[Path]:
+        """The group and its ancestors, innermost first. A container sees only the outer ones."""
+        mount = self._mount / controller if controller in self._paths else self._mount
+        group = Path(self._paths.get(controller, self._paths.get("", "/")).lstrip("/"))
+        return [mount / part for part in (group, *group.parents) if (mount / part).is_dir()]
+
+    def cores(self) -> int | None:
+        quotas = []
+        for folder in self._folders("cpu"):
+            words = _read(folder / "cpu.max").split() or [
+                _read(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+            ]
+            if len(words) == 2 and all(word.isdigit() for word in words):
+                quotas.append(max(1, math.floor(int(words[0]) / int(words[1]) + 0.5)))
+        return min(quotas, default=None)
+
+    def memory_limit(self) -> int | None:
+        return min((limit for _, limit in self._memory_limits), default=None)
+
+    def memory_free(self) -> int | None:
+        """Room under the tightest limit. File caches count as room, as the kernel drops them first."""
+        rooms = []
+        for folder, limit in self._memory_limits:
+            used = _number(folder / "memory.current") or _number(folder / "memory.usage_in_bytes") or 0
+            stat = _counters(folder / "memory.stat")
+            caches = sum(
+                stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file")
+            )
+            rooms.append(max(0, limit - used + caches))
+        return min(rooms, default=None)
+
+    def oom_kills(self) -> int:
+        """How many processes of this group the kernel has killed for memory."""
+        for folder in self._memory[:1]:
+            for name in ("memory.events", "memory.oom_control"):
+                if "oom_kill" in (counters := _counters(folder / name)):
+                    return counters["oom_kill"]
+        return _counters(self._mount.parents[2] / "proc/vmstat").get("oom_kill", 0)

@@ -1,0 +1,72 @@
+"""Gathers the evidence about an ended attempt, and makes it and the job's files durable."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from isorun import durable
+from isorun.child import tree
+from isorun.child.logfile import LogFile
+from isorun.child.memory import Meter
+from isorun.protocol import RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
+
+# A signal that workers and their libraries leave alone.
+STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 7) + 7
+_MAX_STACK = 16 << 10
+# TensorFlow follows a real OOM with a long allocator dump, which a short tail would end in.
+_LOG_TAIL = 96 << 10
+_NEARLY_FULL = 256 << 10
+
+
+def dump_stack(spec: Spec, pid: int, pause: float) -> None:
+    """Have the child write its Python stack. It creates the file once it can."""
+    if os.path.exists(os.path.join(spec.folder, STACK_FILE)):
+        tree.send([pid], STACK_SIGNAL)
+        time.sleep(pause)
+
+
+def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int) -> None:
+    """Complete `ending` and write it as result.json, after the files that it vouches for."""
+    folder = Path(spec.folder)
+    with suppress(OSError, ValueError, TypeError):
+        ending.returned = Returned(**json.loads((folder / RETURNED_FILE).read_bytes()))
+        (folder / RETURNED_FILE).unlink()
+    with suppress(OSError), open(folder / STACK_FILE, errors="replace") as stack:
+        ending.stack = stack.read(_MAX_STACK) or None
+        if not ending.stack:
+            (folder / STACK_FILE).unlink()
+    # The kernel's high-water mark catches a spike between two polls, but includes mapped files.
+    files = max(meter.files, ending.returned.file_memory if ending.returned else 0)
+    ending.peak_memory = max(meter.peak, high_water - files)
+    ending.memory = meter.samples
+    returned = ending.returned is not None and ending.returned.how == "returned"
+    if not returned or ending.exit_code != 0:
+        ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
+        ending.checkpointed = _written_since(spec.checkpoint_dir, ending.started or 0)
+        ending.disk_full = _nearly_full(folder)
+    try:
+        if returned:
+            durable.sync_tree(spec.dir)
+            durable.sync(os.path.dirname(spec.dir))
+        durable.write_text(folder / RESULT_FILE, json.dumps(ending.to_dict()))
+    except OSError as error:
+        ending.disk_full = error.errno in durable.DISK_FULL
+        ending.lost = f"the result could not be saved: {error}"
+
+
+def _written_since(folder: str, moment: float) -> bool:
+    with suppress(OSError):
+        return any(path.is_file() and path.stat().st_mtime >= moment for path in Path(folder).rglob("*"))
+    return False
+
+
+def _nearly_full(folder: Path) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _NEARLY_FULL
+    return False

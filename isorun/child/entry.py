@@ -1,0 +1,115 @@
+"""The child: from a fork or a new interpreter to the worker's call, and its account of the end."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from isorun.child import devices, forking, leaving, loading, tasks
+from isorun.child.channel import Channel
+from isorun.child.commit import STACK_SIGNAL
+from isorun.child.memory import resident
+from isorun.interpreter import python_command
+from isorun.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
+
+
+def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None:
+    """Just after the fork: carry on in this process if that is safe, else become a new interpreter."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with suppress(OSError):
+        # Under memory pressure the kernel picks a child, and never the parent.
+        Path("/proc/self/oom_score_adj").write_text("900")
+    environment = dict(os.environ)
+
+    def restart(reason: str | None) -> NoReturn:
+        connection.set_inheritable(True)
+        shutil.rmtree(spec.dir, ignore_errors=True)
+        os.makedirs(spec.dir, exist_ok=True)
+        command = python_command(__name__, os.path.join(spec.folder, SPEC_FILE), connection.fileno())
+        os.execve(command[0], [*command, reason or ""], environment)
+
+    if spec.start == "exec":
+        restart(spec.start_reason)
+    if reason := origin.obstacle(loading.import_folders(spec)):
+        restart(reason)
+    channel = Channel(connection)
+    channel.send("started", start="fork", reason=None)
+    prepare(spec)
+    if origin.packages:
+        forking.watch_environment(lambda: channel.has_reported, restart)
+    stack = _record_stacks(spec)
+    ours = leaving.open_descriptors()
+    leaving.leave(_work(spec, channel), ours | {stack}, origin.packages)
+
+
+def main() -> None:
+    """In a new interpreter. Arguments: the spec's file, the socket, and why it was not forked."""
+    spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
+    connection = socket.socket(fileno=int(sys.argv[2]))
+    connection.set_inheritable(False)
+    channel = Channel(connection)
+    channel.send("started", start="exec", reason=sys.argv[3] or None)
+    prepare(spec)
+    _record_stacks(spec)
+    sys.exit(_work(spec, channel))
+
+
+def prepare(spec: Spec) -> None:
+    """Give this process the job's folder, import path, devices and variables."""
+    os.chdir(spec.cwd)
+    sys.path[:0] = loading.import_folders(spec)
+    sys.argv = [(spec.worker or "").rpartition(":")[0]]
+    facts = {
+        "TRIAL": spec.trial,
+        "FOLD": spec.fold,
+        "FOLDS": spec.folds,
+        "ATTEMPT": spec.attempt,
+        "SEED": spec.seed,
+        "DIR": spec.dir,
+        "DATA": spec.data,
+    }
+    for name, value in facts.items():
+        os.environ.pop(f"ISORUN_{name}", None)
+        if value is not None:
+            os.environ[f"ISORUN_{name}"] = str(value)
+    if spec.xla_cache:
+        _share_compiled_code(os.path.join(spec.cache_dir, ".xla"))
+    devices.prepare(spec)
+
+
+def _share_compiled_code(folder: str) -> None:
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    if "tf_xla_persistent_cache_directory" not in flags and "'" not in folder and not flags.startswith("/"):
+        os.environ["TF_XLA_FLAGS"] = f"{flags} --tf_xla_persistent_cache_directory='{folder}'".strip()
+
+
+def _record_stacks(spec: Spec) -> int:
+    """Write the Python stack on a fatal signal, and when the keeper asks for it."""
+    draft = os.path.join(spec.folder, STACK_FILE + ".new")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    faulthandler.enable(descriptor)
+    faulthandler.register(STACK_SIGNAL, descriptor)
+    os.replace(draft, os.path.join(spec.folder, STACK_FILE))
+    return descriptor
+
+
+def _work(spec: Spec, channel: Channel) -> int:
+    pid = os.getpid()
+    returned, exit_code = tasks.perform(spec, channel)
+    if os.getpid() != pid:
+        # The worker forked, and this copy ran off the end of it.
+        os._exit(exit_code)
+    returned.device = devices.observed()
+    returned.file_memory = resident(pid).files
+    draft = Path(spec.folder, RETURNED_FILE + ".new")
+    draft.write_text(json.dumps(vars(returned)))
+    draft.replace(Path(spec.folder, RETURNED_FILE))
+    return exit_code

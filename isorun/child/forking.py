@@ -1,0 +1,73 @@
+"""Whether a forked child would behave as a new interpreter, and the way out when it would not."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from typing import Any
+
+from isorun.protocol import IMPORT_TIME_VARIABLES
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The template that a child comes from."""
+
+    # Top-level modules that it imported for the worker.
+    packages: frozenset[str]
+    # Why no child of it may run without exec.
+    trouble: str | None
+
+    @classmethod
+    def after_importing(cls, modules: set[str], trouble: str | None) -> Origin:
+        return cls(frozenset(name for name in modules if "." not in name), trouble)
+
+    def checked(self) -> Origin:
+        """A started runtime has threads and device state that do not survive a fork."""
+        if self.trouble or not self.packages:
+            return self
+        context = sys.modules.get("tensorflow.python.eager.context")
+        if context and context.context_safe() is not None:
+            return replace(self, trouble="TensorFlow's runtime started in the template")
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if bridge and getattr(bridge, "_backends", None):
+            return replace(self, trouble="JAX's runtime started in the template")
+        with suppress(OSError):
+            if b"/libcuda.so" in Path("/proc/self/maps").read_bytes():
+                return replace(self, trouble="the CUDA driver is loaded in the template")
+        return self
+
+    def obstacle(self, folders: list[str]) -> str | None:
+        """Why a worker that imports from `folders` needs a new interpreter, if it does."""
+        if self.trouble or not self.packages:
+            return self.trouble
+        endings = [*all_suffixes(), f"{os.sep}__init__.py"]
+        for folder in folders:
+            with suppress(OSError):
+                for name in self.packages.intersection(entry.split(".")[0] for entry in os.listdir(folder)):
+                    loaded = getattr(sys.modules.get(name), "__file__", None) or ""
+                    for path in (os.path.join(folder, name + ending) for ending in endings):
+                        if os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(loaded):
+                            return f"{path} has the name of a module that the template imported"
+        return None
+
+
+def watch_environment(too_late: Callable[[], bool], restart: Callable[[str], None]) -> None:
+    """Call `restart` if the worker changes a variable that the template's imports have already read."""
+    pid = os.getpid()
+    at_import = {name: os.environ.get(name) for name in IMPORT_TIME_VARIABLES}
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "os.putenv" and event != "os.unsetenv":
+            return
+        name = os.fsdecode(arguments[0])
+        value = os.fsdecode(arguments[1]) if len(arguments) > 1 else None
+        if at_import.get(name, value) != value and os.getpid() == pid and not too_late():
+            restart(f"the worker sets {name}, which is read at import")
+
+    sys.addaudithook(hook)

@@ -1,0 +1,79 @@
+"""Seeds Python, NumPy and the frameworks, alike whether they were imported before the fork or later."""
+
+from __future__ import annotations
+
+import importlib.util
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_SEEDED = ("numpy.random", "tensorflow", "keras", "torch")
+
+
+def seed_loaded(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
+    """Seed those of `modules` that are imported, and Python."""
+    loaded = {name: sys.modules[name] for name in modules if name in sys.modules}
+    if "torch" in loaded:
+        loaded["torch"].manual_seed(seed)
+    if "tensorflow" in loaded:
+        loaded["tensorflow"].random.set_seed(seed)
+    if "keras" in loaded:
+        loaded["keras"].utils.set_random_seed(seed)
+    if "numpy.random" in loaded:
+        loaded["numpy.random"].seed(seed)
+    random.seed(seed)
+
+
+def seed_all(seed: int) -> None:
+    """Seed what is imported now, and each of the others as soon as it is."""
+    seed_loaded(seed)
+    if not any(isinstance(finder, _SeedOnImport) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _SeedOnImport(seed))
+
+
+class _SeedOnImport:
+    """An import hook. Importing a framework must not move the streams that the worker already uses."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._busy = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _SEEDED or self._busy:
+            return None
+        with self._stepping_aside():
+            spec = importlib.util.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_seed(module: ModuleType) -> None:
+            with self._stepping_aside(), self._seeding(name):
+                execute(module)
+
+        loader.exec_module = execute_and_seed
+        return spec
+
+    @contextmanager
+    def _stepping_aside(self) -> Iterator[None]:
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+
+    @contextmanager
+    def _seeding(self, name: str) -> Iterator[None]:
+        new = tuple(module for module in _SEEDED if module == name or module not in sys.modules)
+        numpy = None if "numpy.random" in new else sys.modules["numpy.random"]
+        python_state, numpy_state = random.getstate(), numpy and numpy.get_state()
+        yield
+        seed_loaded(self._seed, new)
+        random.setstate(python_state)
+        if numpy:
+            numpy.set_state(numpy_state)

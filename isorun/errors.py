@@ -1,0 +1,33 @@
+"""Every error that isorun raises on purpose. Each message names the cause and the remedy."""
+
+
+class IsorunError(Exception):
+    """The base of all of isorun's errors."""
+
+    exit_code = 1
+
+
+class UsageError(IsorunError):
+    """Bad arguments or configuration. Nothing was started."""
+
+    exit_code = 2
+
+
+class ChangedInputsError(UsageError):
+    """A run cannot be resumed, because its code, data or settings differ from the stored ones."""
+
+
+class BusyError(IsorunError):
+    """Another process holds this run or model."""
+
+    exit_code = 75
+
+
+class StoreError(IsorunError):
+    """The store cannot be read or written."""
+
+
+class WorkerError(IsorunError):
+    """A worker broke the worker API, in a way that every job of its trial will repeat."""
+
+    isorun_fatal = True

@@ -1,0 +1,161 @@
+"""The words that every layer shares: statuses, outcomes, and the records of a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+Metrics = dict[str, float]
+Params = dict[str, Any]
+
+
+class Outcome(StrEnum):
+    """How an attempt ended."""
+
+    SUCCEEDED = "succeeded"
+    PRUNED = "pruned"
+    EXCEPTION = "exception"
+    DIVERGED = "diverged"
+    DEVICE_OOM = "device_oom"
+    HOST_OOM = "host_oom"
+    CRASH = "crash"
+    KILLED = "killed"
+    TIMEOUT = "timeout"
+    NO_RESULT = "no_result"
+    DEVICE_LOST = "device_lost"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+
+
+OUT_OF_MEMORY = frozenset({Outcome.DEVICE_OOM, Outcome.HOST_OOM})
+
+
+class Status(StrEnum):
+    """Where a trial or a job stands."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    PRUNED = "pruned"
+    FAILED = "failed"
+
+
+FINAL = frozenset({Status.SUCCEEDED, Status.PRUNED, Status.FAILED})
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    COMPLETE = "complete"
+    INTERRUPTED = "interrupted"
+    STOPPED = "stopped"
+
+
+class JobKey(NamedTuple):
+    """Names a job among all the runs that share a supervisor; `run` is the run's folder."""
+
+    run: str
+    trial: int
+    fold: int | None
+
+    @property
+    def label(self) -> str:
+        return f"trial {self.trial}" + ("" if self.fold is None else f" fold {self.fold}")
+
+
+@dataclass
+class Attempt:
+    """One process. Stored as JSON, so a new field needs a default and no migration."""
+
+    number: int
+    token: str = ""
+    outcome: Outcome | None = None
+    message: str | None = None
+    remedy: str | None = None
+    stack: str | None = None
+    pid: int | None = None
+    host: str | None = None
+    start: str | None = None
+    start_reason: str | None = None
+    device: str | None = None
+    batch_size: int | None = None
+    requested_batch_size: int | None = None
+    peak_memory: int | None = None
+    started: float | None = None
+    seconds: float | None = None
+    warnings: list[dict[str, str]] = field(default_factory=list)
+    unread_params: list[str] = field(default_factory=list)
+    # The evidence that recovery works from.
+    last_step: float | None = None
+    checkpointed: bool = False
+    had_company: bool = False
+    over_cap: bool = False
+    allocation: str | None = None
+    fatal: bool = False
+    disk_full: bool = False
+
+    def __post_init__(self) -> None:
+        if self.outcome is not None:
+            self.outcome = Outcome(self.outcome)
+
+    def warn(self, kind: str, message: str) -> None:
+        warning = {"kind": kind, "message": message}
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What recovery has decided for a job's next attempt."""
+
+    alone: bool = False
+    batch_size: int | None = None
+    # Attempts before this number were written off by --retry-failed.
+    since: int = 1
+
+
+@dataclass
+class JobRecord:
+    fold: int | None
+    status: Status = Status.PENDING
+    metrics: Metrics = field(default_factory=dict)
+    terms: Terms = Terms()
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass
+class TrialRecord:
+    number: int
+    params: Params
+    status: Status = Status.PENDING
+    reason: str | None = None
+    # Whether its models were deleted to save disk.
+    discarded: bool = False
+    jobs: list[JobRecord] = field(default_factory=list)
+
+    def job(self, fold: int | None) -> JobRecord:
+        return self.jobs[fold or 0]
+
+
+class Report(NamedTuple):
+    """One call of `job.report`."""
+
+    trial: int
+    fold: int | None
+    attempt: int
+    step: float
+    metrics: Metrics
+    memory: int
+
+
+class Fingerprint(NamedTuple):
+    """An input's content hash, and a hash of its files' sizes and times that is cheap to recheck."""
+
+    path: str
+    digest: str
+    stamp: str
+
+
+def known_fields(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """The entries of `values` that the dataclass `cls` has a field for."""
+    return {name: value for name, value in values.items() if name in cls.__dataclass_fields__}
