@@ -99,7 +99,7 @@ class Preprocessing:
                 unknown = [column[row] for row in np.flatnonzero(positions(column, feature.levels) < 0)]
                 if unknown := list(filter(None, unknown)):
                     values.table.notes.append(
-                        f"In {quote(name)}, the model ignores unknown values ({counted(len(unknown), 'row')}): "
+                        f"In {quote(name)}, unknown values are ignored ({counted(len(unknown), 'row')}): "
                         f"{listed(map(quote, sorted(set(unknown))))}."
                     )
         return columns

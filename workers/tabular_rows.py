@@ -17,8 +17,12 @@ HEAD_ROWS = 100
 MAX_COLUMNS = 20_000
 UNNAMED = "Unnamed: "
 
+_BLANK = "Skipped blank rows"
 _CHUNK_CELLS = 200_000
 _SPACES = " \t\r\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
+# No-break spaces, and the full-width digits and signs of East Asian keyboards.
+_PLAIN_FORMS = str.maketrans("\xa0\u202f０１２３４５６７８９．－＋", "  0123456789.-+")
+_UNIT = re.compile(r"[(\[].{1,20}[)\]]|(?!n/?an?$|null$|none$|\?$)\D{1,6}", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
@@ -42,11 +46,14 @@ def find_header(head: Sequence[Row], wanted: Sequence[str]) -> Header:
     if not usual:
         return Header(0, 0.0, 0, 0)
     candidates = [index for index, count in enumerate(filled) if 2 * count > usual[len(usual) // 2]]
+    first, *later = candidates
+    # A row with a number, under one as full, is data even if it holds a wanted name as a value.
+    candidates = [first, *(i for i in later if filled[i] > filled[first] or not _has_number(head[i][1]))]
     matches = {index: len(keys.intersection(map(name_key, head[index][1]))) for index in candidates}
     best = max(candidates, key=matches.__getitem__)
     width = len(head[best][1])
     below = [len(head[index][1]) == width for index in range(best, len(head)) if filled[index]]
-    regularity = sum(below) / len(below) if width > 1 or matches[best] else 0.0
+    regularity = sum(below) / len(usual) if width > 1 or matches[best] else 0.0
     return Header(matches[best], regularity, width, best)
 
 
@@ -60,7 +67,10 @@ def build_table(
     body = _Body(head[header.position][1], source, "line" if delimiter else "row")
     for line, cells in head[: header.position]:
         body.remarks["Skipped text above the header" if _filled(cells) else _BLANK].append(line)
-    cells_by_column = _transpose(body.data(chain(head[header.position + 1 :], rows)), len(body.header))
+    below = head[header.position + 1 :]
+    if len(below) > 1 and _filled(below[1][1]) and _is_units_row(below[0][1], below[1][1]):
+        body.remarks["Skipped a row of units"].append(below.pop(0)[0])
+    cells_by_column = _transpose(body.data(chain(below, rows)), len(body.header))
     notes = [f"{what}: {numbered(body.unit, sorted(lines))}." for what, lines in body.remarks.items()]
     return Table(
         source, form, name_columns(body.header, cells_by_column, source), body.lines, delimiter, notes
@@ -90,10 +100,19 @@ def _clean(column: pa.Array) -> pa.Array:
     column = pc.utf8_trim(column, _SPACES)
     if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
         return column
-    return pa.array([unicodedata.normalize("NFC", cell) for cell in column.to_pylist()], pa.large_string())
+    cells = (unicodedata.normalize("NFC", cell).translate(_PLAIN_FORMS) for cell in column.to_pylist())
+    return pa.array(cells, pa.large_string())
 
 
-_BLANK = "Skipped blank rows"
+def _is_units_row(cells: list[str], below: list[str]) -> bool:
+    """Short words such as mm or (kg), only over the numbers of the next row."""
+    pairs = [(cell.strip(_SPACES), other) for cell, other in zip(cells, below, strict=False)]
+    filled = [(cell, other) for cell, other in pairs if cell]
+    if len(filled) < 2 and not any(cell[0] in "([" for cell, _ in filled):
+        return False
+    over_numbers = all(re.fullmatch(r"[-+\d., ]*", other) for _, other in filled)
+    any_number = any(other.strip() for _, other in filled)
+    return over_numbers and any_number and all(_UNIT.fullmatch(cell) for cell, _ in filled)
 
 
 class _Body:
@@ -120,7 +139,7 @@ class _Body:
                 self.remarks[_BLANK].append(line)
             elif cells[0].strip(_SPACES) == names[0] and [cell.strip(_SPACES) for cell in cells] == names:
                 self.remarks["Skipped a repeat of the header"].append(line)
-            elif len(cells) == 1 < len(names) and first.startswith("#"):
+            elif len(cells) == 1 < len(names) and first.startswith(("#", "```")):
                 self.remarks["Skipped comments"].append(line)
             elif (is_total and totals == 1) or self._is_remark(cells, after_gap or bool(held)):
                 held.append((line, cells))
@@ -151,6 +170,10 @@ class _Body:
         if len(cells) < _filled(self.header) and self.unit == "line":
             self.remarks["Rows shorter than the header, whose last cells count as missing"].append(line)
         return cells[:width] + [""] * (width - len(cells))
+
+
+def _has_number(cells: Iterable[str]) -> bool:
+    return any(re.fullmatch(r"\s*-?\d[\d.,]*\s*", cell) for cell in cells)
 
 
 def _filled(cells: Iterable[str]) -> int:

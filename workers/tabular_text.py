@@ -24,7 +24,13 @@ _MARKS = (
 
 def read_text(content: bytes, source: str, wanted: Sequence[str], encoding: str | None) -> Table:
     text, encoding = _decode(content, source, encoding)
-    if "\0" in text or re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise TableError(
+            f"{source}, line {line}: there is a NUL byte, so the file is damaged or is not text. "
+            "Save the table again as CSV, Parquet or xlsx."
+        )
+    if re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
         raise TableError(f"{source} is not a CSV, Parquet or xlsx file. Save the table as one of those.")
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text.lstrip("\ufeff"))
     del text
@@ -54,7 +60,7 @@ def _evident_encoding(content: bytes) -> str | None:
         if content.startswith(mark):
             return encoding
     even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
-    if abs(even - odd) > len(content[:2000]) / 10:
+    if abs(even - odd) > len(content[:2000]) / 5:
         return "UTF-16-BE" if even > odd else "UTF-16-LE"
     return None
 
