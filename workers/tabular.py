@@ -29,22 +29,19 @@ if TYPE_CHECKING:
 
 MODEL = "model.keras"
 
+_STEPS_PER_EXECUTION = 32  # A step of so small a model costs less than its call from Python.
+
 StrPath = str | os.PathLike[str]
 
 
-def build(inputs: int, classes: int, network: Network, accumulation_steps: int | None) -> keras.Model:
-    """A compiled model that gives a probability for each class or, with no classes, one number."""
+def build(inputs: int, classes: int, network: Network) -> keras.Model:
+    """A model that gives a probability for each class or, with no classes, one number."""
     x = start = keras.Input((inputs,))
     for _ in range(network.depth):
         x = keras.layers.Dense(network.width, activation="relu")(x)
         if network.dropout:
             x = keras.layers.Dropout(network.dropout)(x)
-    model = keras.Model(start, keras.layers.Dense(classes or 1, activation="softmax" if classes else None)(x))
-    model.compile(
-        optimizer=keras.optimizers.Adam(network.lr, gradient_accumulation_steps=accumulation_steps),
-        loss="sparse_categorical_crossentropy" if classes else "mean_squared_error",
-    )
-    return model
+    return keras.Model(start, keras.layers.Dense(classes or 1, activation="softmax" if classes else None)(x))
 
 
 def train(job: Job) -> dict[str, float]:
@@ -59,8 +56,7 @@ def train(job: Job) -> dict[str, float]:
     del dataset, x
 
     batch_size = job.batch_size(32)
-    with job.strategy().scope():
-        model = build(x_fit.shape[1], len(target.classes), network, job.accumulation_steps)
+    model = _compiled(job, x_fit.shape[1], len(target.classes), network)
 
     def validate(epoch: int, logs: dict[str, Any]) -> None:
         # Instead of validation_data: no second graph is traced, and errors are in the target's units.
@@ -128,6 +124,22 @@ def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None
     if target.classes and (y < 0).any():
         _say(f"Scored as wrong, for a class unseen in training: {table.where(np.flatnonzero(y < 0))}.")
     return target.scores(predictions[target.outputs].to_numpy(dtype=float)[known], y[known])
+
+
+def _compiled(job: Job, inputs: int, classes: int, network: Network) -> keras.Model:
+    strategy, accumulation, steps = job.strategy(), job.accumulation_steps, _STEPS_PER_EXECUTION
+    if strategy.num_replicas_in_sync > 1:  # Keras fails on either setting under MirroredStrategy.
+        if accumulation:
+            _say("Keras cannot accumulate gradients over several devices, so the effective batch is smaller.")
+        accumulation, steps = None, 1
+    with strategy.scope():
+        model = build(inputs, classes, network)
+        model.compile(
+            optimizer=keras.optimizers.Adam(network.lr, gradient_accumulation_steps=accumulation),
+            loss="sparse_categorical_crossentropy" if classes else "mean_squared_error",
+            steps_per_execution=steps,
+        )
+    return model
 
 
 def _split(job: Job, dataset: Dataset) -> tuple[Rows, Rows]:

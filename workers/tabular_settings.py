@@ -91,7 +91,7 @@ def _spelling(params: Mapping[str, Any], key: str, other: str) -> str:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
+    return isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
 
 
 def _whole(params: Mapping[str, Any], key: str, default: int, low: int, high: int) -> int:

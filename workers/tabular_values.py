@@ -48,10 +48,16 @@ class Values:
         self.conventions = conventions
         self.used: dict[str, str] = {}
         """For each column that could be read in only one convention, which."""
+        self._missing: dict[tuple[str, bool], Mask] = {}
         self._numbers: dict[str, dict[str, Floats]] = {}
         self._dates: dict[str, dict[str, Floats]] = {}
 
     def missing(self, name: str, *, quantity: bool = False) -> Mask:
+        if (name, quantity) not in self._missing:
+            self._missing[name, quantity] = self._find_missing(name, quantity)
+        return self._missing[name, quantity]
+
+    def _find_missing(self, name: str, quantity: bool) -> Mask:
         given = [mark.lower() for mark in self.conventions.missing]
         whole = [mark for mark in given if mark.lstrip("-").isdecimal()]
         marks = [*_MISSING, *given, *(mark + end for mark in whole for end in (".0", ",0", ".00", ",00"))]
@@ -123,7 +129,9 @@ class Values:
         raise TableError(f"{self.table.cell(name, row)}, which is not {what}. {remedy}")
 
     def _check_units(self, name: str) -> None:
-        found = pc.extract_regex(self.table.columns[name], f"(?P<unit>{_UNIT})").drop_null()
+        cells = self.table.columns[name]
+        marked = cells.filter(pc.match_substring_regex(cells, _UNIT))
+        found = pc.extract_regex(marked, f"(?P<unit>{_UNIT})")
         units = sorted(pc.unique(found.field("unit")).to_pylist())
         if len(units) > 1:
             raise TableError(
@@ -216,13 +224,14 @@ def _undecorate(cells: pa.Array) -> pa.Array:
 
 def _parse_with(cells: pa.Array, decimal: str, thousands: str) -> Floats:
     mark = f"[{thousands}{_GAP}]"
+    lakhs = r"|\d?(,\d\d)+,\d{3}" if thousands == "," else ""
     grouped = pc.match_substring_regex(
-        cells, rf"^[-+]?[1-9](\d?\d?({mark}\d{{3}})+|\d?(,\d\d)+,\d{{3}})([{decimal}]\d*)?$"
+        cells, rf"^[-+]?[1-9](\d?\d?({mark}\d{{3}})+{lakhs})([{decimal}]\d*)?$"
     )
     if pc.any(grouped).as_py():
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, mark, ""), cells)
     if decimal == ",":
-        cells = pc.if_else(pc.match_substring(cells, "."), "", pc.replace_substring(cells, ",", "."))
+        cells = pc.replace_substring(pc.if_else(pc.match_substring(cells, "."), "", cells), ",", ".")
     plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, "nan")
     values: Floats = np.array(plain.cast(pa.float64()).to_numpy())
     values[np.abs(values) > 1e150] = np.nan  # Its square, and so any variance, would overflow.
