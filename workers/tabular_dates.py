@@ -13,7 +13,7 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), start=1) for length in (3, 4, None)
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\dZ?)?")
+_ISO = re.compile(r"\d{4}-\d\d(?P<day>-\d\d([T ]\d\d:\d\d:\d\dZ?)?)?")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
@@ -26,9 +26,11 @@ _DATE = re.compile(
 
 def parse_date(text: str, order: str) -> float:
     """Seconds since 1970 in UTC, or NaN. `order` settles 01/02/2024, and only dates of that kind."""
-    if _ISO.fullmatch(text):  # The commonest form, which has a quicker reader.
+    if iso := _ISO.fullmatch(text):  # The commonest form, which has a quicker reader.
         with suppress(ValueError):
-            return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+            return (
+                datetime.fromisoformat(text if iso["day"] else f"{text}-01").replace(tzinfo=UTC).timestamp()
+            )
     match = _DATE.fullmatch(" ".join(text.lower().split()))
     if match is None:
         return math.nan

@@ -67,6 +67,8 @@ def build_table(
     body = _Body(head[header.position][1], source, "line" if delimiter else "row")
     for line, cells in head[: header.position]:
         body.remarks["Skipped text above the header" if _filled(cells) else _BLANK].append(line)
+    if any(re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell) for cell in body.header):
+        body.remarks["Taken as the header, though it looks like data"].append(head[header.position][0])
     below = head[header.position + 1 :]
     if len(below) > 1 and _filled(below[1][1]) and _is_units_row(below[0][1], below[1][1]):
         body.remarks["Skipped a row of units"].append(below.pop(0)[0])

@@ -50,6 +50,7 @@ def values(content, **conventions):
         ("ticket", [f"AB-{n}" for n in range(N)], "id-like"),
         ("review", [f"it was good {n}" for n in range(N)], "text"),
         ("x", ["2024-01-05", "2024-03-01 10:30"], "date"),
+        ("x", ["2024-01", "2024-02"], "date"),
         ("x", range(N), "unused"),
         ("x", ["same"], "unused"),
         ("x", [""], "unused"),

@@ -167,6 +167,12 @@ def test_rows_that_only_resemble_a_footer_or_units_are_data(save, rows):
     assert (len(table), table.notes) == (2, [])
 
 
+def test_a_header_that_looks_like_data_is_reported(save):
+    assert read_table(save("a,1.5\nb,2.5\n")).notes == [
+        "Taken as the header, though it looks like data: line 1."
+    ]
+
+
 def test_one_column_with_decimal_commas(save):
     assert read_table(save("x\n1,5\n2,5\n"), ["x"]).columns["x"].to_pylist() == ["1,5", "2,5"]
 
