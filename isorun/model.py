@@ -156,6 +156,14 @@ class Fingerprint(NamedTuple):
     stamp: str
 
 
+class Capacity(NamedTuple):
+    """What a launcher has to give at this moment. None means no limit, or none that is known."""
+
+    slots: int | None = None
+    memory_free: int | None = None
+    memory_total: int | None = None
+
+
 def known_fields(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
     """The entries of `values` that the dataclass `cls` has a field for."""
     return {name: value for name, value in values.items() if name in cls.__dataclass_fields__}

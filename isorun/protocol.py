@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from isorun.model import Metrics, Params, known_fields
@@ -16,7 +17,7 @@ RETURNED_FILE = "returned.json"
 RESULT_FILE = "result.json"
 OOF_FILE = "oof.npz"
 
-MAX_LINE = 1 << 20
+MAX_LINE = 2 << 20
 MAX_METRICS = 500
 MAX_LOG = 64 << 20
 
@@ -170,6 +171,15 @@ class Ending:
                 "returned": returned and Returned(**known_fields(Returned, returned)),
             }
         )
+
+    @classmethod
+    def read(cls, path: Path, token: str) -> Ending | None:
+        """The committed result at `path`, if it is whole and is that attempt's."""
+        try:
+            ending = cls.from_dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+        return ending if ending.token == token else None
 
 
 def encode(kind: str, /, **fields: Any) -> bytes:

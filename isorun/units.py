@@ -56,6 +56,8 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
+    if 0 < seconds < 0.1:
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s".replace(".0 ", " ")
     minutes, rest = divmod(round(seconds), 60)

@@ -38,8 +38,7 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
         (folder / RETURNED_FILE).unlink()
     with suppress(OSError), open(folder / STACK_FILE, errors="replace") as stack:
         ending.stack = stack.read(_MAX_STACK) or None
-        if not ending.stack:
-            (folder / STACK_FILE).unlink()
+        (folder / STACK_FILE).unlink()
     # The kernel's high-water mark catches a spike between two polls, but includes mapped files.
     files = max(meter.files, ending.returned.file_memory if ending.returned else 0)
     ending.peak_memory = max(meter.peak, high_water - files)
@@ -49,6 +48,8 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
         ending.checkpointed = _written_since(spec.checkpoint_dir, ending.started or 0)
         ending.disk_full = _nearly_full(folder)
+    if ending.stack:
+        log.write(b"\n" + ending.stack.encode())
     try:
         if returned:
             durable.sync_tree(spec.dir)

@@ -87,6 +87,7 @@ class _Keeper:
         self.decoders = {link: Decoder(), channel: Decoder()}
         self.backlog = bytearray()
         self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
+        self.stopping: Stop | None = None
         self.kill_at: float | None = None
         self.returned_at: float | None = None
         self.pid = 0
@@ -105,9 +106,10 @@ class _Keeper:
         self.link.setblocking(False)
         self.channel.setblocking(False)
         tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
-        while self._reap() and not self.exited:
+        while not self.exited:
             writers = [self.link] if self.backlog and self.link in self.decoders else []
-            ready = select.select([*self.decoders, self.alarm.fd, *parent], writers, [], tick)[0]
+            readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
+            ready = select.select(readers, writers, [], tick)[0]
             self.alarm.clear()
             self._listen(self.channel, self._from_child)
             self._listen(self.link, self._from_parent)
@@ -116,7 +118,8 @@ class _Keeper:
                 self.decoders.pop(self.link, None)
             if self.link not in self.decoders:
                 self._stop(Stop.INTERRUPTED, grace=0)
-            self._enforce(time.monotonic())
+            if self._reap() and not self.exited:
+                self._enforce(time.monotonic())
             self._flush()
         self._finish()
 
@@ -197,20 +200,21 @@ class _Keeper:
         return self.returned_at is not None
 
     def _stop(self, reason: Stop, grace: float, ask: bool = True) -> None:
+        """A job that is told to stop never counts as finished, whatever it goes on to return."""
         now = time.monotonic()
-        if self.ending.stopped is None:
-            self.ending.stopped = reason
+        if self.stopping is None:
+            self.stopping = reason
             if reason in (Stop.TIMEOUT, Stop.STALL):
                 commit.dump_stack(self.spec, self.pid, _STACK_PAUSE)
             if reason is not Stop.MEMORY and self._has_returned():
                 # The work is done and the child is on its way out: do not waste the fold.
                 self.kill_at = now + GRACE
                 return
+            self.ending.stopped = reason
             if grace and ask:
                 tree.send(tree.descendants(os.getpid()), signal.SIGTERM)
-        elif self.returned_at is not None:
-            return
-        self.kill_at = min(self.kill_at or now + grace, now + grace)
+        if self.ending.stopped:
+            self.kill_at = min(self.kill_at or now + grace, now + grace)
 
     def _enforce(self, now: float) -> None:
         spec = self.spec
@@ -232,6 +236,7 @@ class _Keeper:
         elif spec.stall_timeout and now - self.active_at > spec.stall_timeout:
             self._stop(Stop.STALL, grace=GRACE)
         if self.kill_at is not None and time.monotonic() >= self.kill_at:
+            self.ending.stopped = self.stopping
             tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
 
     def _finish(self) -> None:

@@ -41,7 +41,7 @@ def load_module(worker: str) -> ModuleType:
 
 
 def load_function(worker: str) -> Callable[..., Any]:
-    function: Callable[..., Any] | None
+    function: object
     if worker.startswith(PICKLED):
         import pickle
 

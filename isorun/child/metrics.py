@@ -25,7 +25,7 @@ def number(value: Any) -> float | None:
 
 def numbers(values: Mapping[Any, Any], warn: Callable[[str, str], None]) -> Metrics:
     """The numeric entries. A finished fold is not thrown away over an entry that is no number."""
-    metrics = {}
+    metrics: Metrics = {}
     for name, value in values.items():
         if len(metrics) == MAX_METRICS:
             warn("ignored_metric", f"only the first {MAX_METRICS} metrics are kept")

@@ -14,7 +14,12 @@ from isorun.child.metrics import from_return_value
 from isorun.protocol import Returned, Spec
 
 # A task's module has `run(spec, job)`, which returns what a worker may return.
-_TASK_MODULES: dict[str, str] = {}
+_TASK_MODULES = {
+    "call": "isorun.child.calling",
+    "doctor": "isorun.child.doctor",
+    "evaluate": "isorun.child.evaluating",
+    "predict": "isorun.child.predicting",
+}
 _MAX_MESSAGE = 6000
 _MAX_CHAIN = 8
 

@@ -70,12 +70,12 @@ def _serve(control: socket.socket, parent: list[int], origin: forking.Origin) ->
     cgroup = Cgroup()
     keepers: set[int] = set()
     while True:
-        ready = select.select([control, alarm.fd, *parent], [], [])[0]
+        ready = select.select([control.fileno(), alarm.fd, *parent], [], [])[0]
         alarm.clear()
         _reap(keepers)
         if any(descriptor in ready for descriptor in parent):
             break
-        if control not in ready:
+        if control.fileno() not in ready:
             continue
         try:
             links = socket.recv_fds(control, 1, 1)[1]

@@ -1,0 +1,1 @@
+"""Turns command lines, TOML files and keyword arguments into checked settings."""

@@ -1,0 +1,1 @@
+"""Launchers act: they start attempts somewhere, and say what became of them."""

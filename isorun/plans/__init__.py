@@ -1,0 +1,1 @@
+"""Plans propose jobs, and say what their results mean."""

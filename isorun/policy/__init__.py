@@ -1,0 +1,1 @@
+"""Policy decides. Everything here is pure: no clock, file or process."""

@@ -1,0 +1,1 @@
+"""The store remembers: one folder for each run, with its ledger, logs and models."""

@@ -1,0 +1,1 @@
+"""The loop that connects plans, policy, launchers and the ledger."""

@@ -1,0 +1,134 @@
+"""Opens runs and carries them out."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+
+from isorun.api import machine, resuming
+from isorun.config import order as orders
+from isorun.config import sources
+from isorun.config.order import Order
+from isorun.errors import UsageError
+from isorun.launch.templates import Templates
+from isorun.model import RunStatus, Status
+from isorun.plans.choice import plan_for
+from isorun.progress import Observer
+from isorun.results.run import Result
+from isorun.settings import Settings
+from isorun.store import files, fingerprints
+from isorun.store.folders import RunFolder, Store
+from isorun.store.ledger import Header, Ledger, LedgerWriter
+from isorun.store.lock import Lock
+from isorun.supervisor.books import Books
+from isorun.supervisor.interrupts import Interrupts
+from isorun.supervisor.loop import Supervisor
+from isorun.text import plural
+
+
+class Checked(NamedTuple):
+    """An order that may go ahead."""
+
+    header: Header
+    sources: sources.Sources
+    resumed: bool
+    # What differs from the stored run, under --allow-changes.
+    changes: list[str]
+
+
+def stored_header(order: Order) -> Header | None:
+    if order.name is None or not os.path.exists(path := Store(order.store).folder(order.name).ledger):
+        return None
+    with Ledger(path) as ledger:
+        return ledger.header()
+
+
+def check(order: Order, stored: Header | None) -> Checked:
+    """All that can be refused before anything is written."""
+    if stored is None and "mode" not in order.given:
+        raise UsageError(f"The run {order.name} has not recorded anything yet. Repeat its command.")
+    settings = resuming.merged(stored.settings, order) if stored else Settings(**order.given)
+    name, changes = order.name or "", []
+    orders.check(settings)
+    settings = machine.fit(settings)
+    if stored:
+        changes += resuming.check_settings(name, stored.settings, settings, order.allow_changes)
+    found = sources.inspect(settings)
+    prints = fingerprints.fingerprint_all(found.inputs(settings), stored.fingerprints if stored else {})
+    if stored:
+        changes += resuming.check_inputs(name, stored.fingerprints, prints, order.allow_changes)
+    created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
+    header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
+    return Checked(header, found, stored is not None, changes)
+
+
+def _stem(settings: Settings) -> str:
+    words = settings.command or [(settings.worker or "").rpartition(":")[0] or settings.worker or ""]
+    word = next((word for word in words if word.endswith(".py")), words[0])
+    return os.path.basename(word).removesuffix(".py").replace("pickle", "run")
+
+
+@contextmanager
+def open_run(order: Order, observer: Observer) -> Iterator[Books]:
+    """Create or resume a run, and hold it. Raises BusyError if another process does."""
+    store = Store(order.store)
+    with ExitStack() as stack:
+        checked = None
+        if order.name is None or not os.path.exists(store.folder(order.name).ledger):
+            checked = check(order, None)
+        if order.name is None:
+            assert checked is not None
+            folder = store.create_named_after(_stem(checked.header.settings))
+        else:
+            folder = store.create(order.name)
+        stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
+        ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
+        if (stored := ledger.header()) or checked is None:
+            checked = check(order, stored)
+        yield _open_books(folder, ledger, checked, order, observer)
+
+
+def _open_books(
+    folder: RunFolder, ledger: LedgerWriter, checked: Checked, order: Order, observer: Observer
+) -> Books:
+    books = Books(folder, ledger, checked.header, checked.sources, observer)
+    books.adopt()
+    if order.retry_failed:
+        books.reopen_failed()
+    if checked.changes:
+        books.say(f"Resumed after a change of {', '.join(checked.changes[:10])}; earlier results are kept.")
+        files.remove(folder.cache)
+        files.remove(folder.all_checkpoints)
+    books.plan = plan_for(books)
+    at_once = machine.jobs_at_once(books.settings)
+    books.share = 1 / at_once if at_once else 0.0
+    books.commit()
+    left = plural(books.plan.jobs_left(), "job")
+    pace = f"up to {at_once} at once, " if at_once else ""
+    verb = f"Resuming {folder.name}: {books.done:,} done," if checked.resumed else f"Starting {folder.name}:"
+    observer.note(f"{verb} {left} to run, {pace}{plural(books.settings.threads or 1, 'thread')} each.")
+    return books
+
+
+def supervise(
+    runs: list[Books], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
+) -> list[Result]:
+    """Carry open runs out, side by side."""
+    with closing(machine.launcher_for(runs, templates)) as launcher:
+        Supervisor(runs, launcher, observer, interrupts).run()
+    for books in runs:
+        failed = any(trial.status is Status.FAILED for trial in books.trials)
+        if books.header.status is RunStatus.COMPLETE and not failed:
+            files.remove(books.folder.cache)
+            files.remove(books.folder.all_checkpoints)
+    return [Result(books.folder, books.header, books.trials) for books in runs]
+
+
+def execute(
+    order: Order, observer: Observer, interrupts: Interrupts, templates: Templates | None = None
+) -> Result:
+    with open_run(order, observer) as books:
+        return supervise([books], observer, interrupts, templates)[0]

@@ -1,0 +1,35 @@
+"""One job in the foreground, with the terminal as its own, so that a debugger works."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import math
+import pdb
+import sys
+import traceback
+from pathlib import Path
+
+from isorun.child import entry, tasks
+from isorun.child.channel import Channel
+from isorun.child.job import Diverged, Job
+from isorun.child.metrics import from_return_value
+from isorun.protocol import Spec
+
+
+def main() -> None:
+    """Arguments: the spec's file, and 1 to open the debugger on an exception."""
+    spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
+    debug = sys.argv[2] == "1"
+    faulthandler.enable()
+    entry.prepare(spec)
+    try:
+        metrics = from_return_value(tasks.call(spec, Job(spec, Channel())), lambda *_: None) or {}
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (Exception, Diverged, SystemExit) as error:
+        traceback.print_exc()
+        if debug:
+            pdb.post_mortem(error.__traceback__)
+        sys.exit(1)
+    print(json.dumps({name: value if math.isfinite(value) else None for name, value in metrics.items()}))

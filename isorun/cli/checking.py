@@ -1,0 +1,7 @@
+"""The verb doctor."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

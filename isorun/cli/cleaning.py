@@ -1,0 +1,7 @@
+"""The verb clean."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,61 @@
+"""The `isorun` command: its verbs, and how errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import isorun
+from isorun.cli import checking, cleaning, predicting, probing, reading, retraining, scaffolding, training
+from isorun.errors import IsorunError
+from isorun.text import plain
+
+app = typer.Typer(
+    help="Train each model or fold in a fresh process, so that its memory comes back.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for verbs in (training, reading, predicting, retraining, probing, scaffolding, checking, cleaning):
+    verbs.register(app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"isorun {isorun.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    # All that follows -- is the user's command, and none of the parser's business.
+    arguments = sys.argv[1:]
+    cut = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "search", "probe") else None
+    command = None if cut is None else arguments[cut + 1 :]
+    try:
+        app(arguments[:cut], prog_name="isorun", obj=command)
+    except IsorunError as error:
+        print(f"isorun: {plain(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        about = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        print(plain(f"isorun: {about}{error.strerror or error}."), file=sys.stderr)
+        sys.exit(1)

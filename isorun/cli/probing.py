@@ -1,0 +1,7 @@
+"""The verb probe."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""The verb retrain."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

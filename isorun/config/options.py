@@ -1,0 +1,187 @@
+"""Every option of a run, once. The command line, TOML files and the Python API all read this table."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from isorun.errors import UsageError
+from isorun.units import parse_duration, parse_size
+
+MAX_FOLDS = 1000
+MAX_JOBS = 100_000
+_MAX_AT_ONCE = 10_000
+
+
+def whole(low: int, high: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", value):
+            value = int(value)
+        if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= value <= high:
+            raise ValueError(f"give a whole number from {low:,} to {high:,}")
+        return int(value)
+
+    return parse
+
+
+def size(value: Any) -> int:
+    if (parsed := parse_size(str(value))) < 1 << 20:
+        raise ValueError("that is under 1 MiB, as a bare number is bytes; write 512M or 4G")
+    return parsed
+
+
+def delay(value: Any) -> float:
+    seconds = value.total_seconds() if hasattr(value, "total_seconds") else parse_duration(str(value))
+    if not 0 <= seconds < math.inf:
+        raise ValueError("give a duration from 0 up")
+    return float(seconds)
+
+
+def duration(value: Any) -> float:
+    if not (seconds := delay(value)):
+        raise ValueError("give a duration above 0, or leave the option out")
+    return seconds
+
+
+def text(value: Any) -> str:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("give some text")
+    return value
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("give true or false")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return str(value).lower()
+
+    return parse
+
+
+def pattern(value: Any) -> str:
+    try:
+        re.compile(text(value))
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
+    return text(value)
+
+
+def _size_or_auto(value: Any) -> int | str:
+    return "auto" if str(value).lower() == "auto" else size(value)
+
+
+class Option(NamedTuple):
+    name: str
+    parse: Callable[[Any], Any]
+    metavar: str
+    help: str
+    many: bool = False
+    # Relative to the TOML file, or else to the current folder. It must exist.
+    is_path: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--" + {"from_run": "from"}.get(self.name, self.name).replace("_", "-")
+
+
+_RETRIABLE = one_of("exception", "crash", "timeout", "no_result", "diverged")
+_SAMPLERS = one_of("tpe", "random", "grid", "qmc")
+_PRUNERS = one_of("folds", "median", "hyperband", "none")
+
+GROUPS: dict[str, list[Option]] = {
+    "Work": [
+        Option("data", text, "PATH", "A file or folder, given to the worker as job.data.", is_path=True),
+        Option("folds", whole(2, MAX_FOLDS), "K", "Train each trial on K folds."),
+        Option("seed", whole(0, 2**32 - 1), "S", "Seeds the splits and the jobs. Default: 0."),
+        Option("watch", text, "PATH", "Another input that must not change on resume.", True, True),
+        Option("maximize", text, "METRIC", "The best trial has the highest mean of this."),
+        Option("minimize", text, "METRIC", "The best trial has the lowest mean of this."),
+        Option("keep", whole(1, MAX_JOBS), "N", "Keep the models of only the best N trials."),
+        Option("time_budget", duration, "TIME", "End within this time, as in 8h."),
+        Option("tensorboard", flag, "", "Write reported metrics for TensorBoard."),
+    ],
+    "Search": [
+        Option("trials", whole(1, MAX_JOBS), "N", "How many trials in all."),
+        Option("sampler", _SAMPLERS, "NAME", "tpe (default), random, grid or qmc."),
+        Option("pruner", _PRUNERS, "NAME", "folds (default with --folds), median, hyperband or none."),
+        Option("from_run", text, "NAME", "Start with the best configurations of that run."),
+    ],
+    "Machine": [
+        Option("jobs", whole(1, _MAX_AT_ONCE), "N", "Jobs at once. Default: what the machine allows."),
+        Option("threads", whole(1, 1024), "N", "Threads for each job. Default: its share of the cores."),
+        Option("start", one_of("auto", "fork", "exec"), "HOW", "auto (default), fork or exec."),
+        Option("device", one_of("auto", "cpu", "gpu", "tpu"), "KIND", "auto (default), cpu, gpu or tpu."),
+        Option("gpus", whole(1, 64), "N", "GPUs for each job."),
+        Option("gpu_memory", _size_or_auto, "SIZE", "Pack jobs on a GPU with this much each, or auto."),
+        Option("tpu", text, "NAME", "A remote TPU's name or address."),
+        Option("ray", text, "ADDRESS", "Run the jobs on a Ray cluster; local starts one."),
+        Option("no_xla_cache", flag, "", "Do not share XLA's compiled code between jobs."),
+    ],
+    "Limits and recovery": [
+        Option("timeout", duration, "TIME", "End an attempt after this long, as in 30m."),
+        Option("stall_timeout", duration, "TIME", "End an attempt that is silent for this long."),
+        Option("max_memory", size, "SIZE", "End an attempt whose processes hold more, as in 4G."),
+        Option("total_memory", size, "SIZE", "What all jobs together may hold. Default: what is free."),
+        Option("retries", whole(0, 1000), "N", "Retries after device_lost, lost or killed. Default: 2."),
+        Option("retry_on", _RETRIABLE, "OUTCOME", "Retry this outcome too, such as exception.", True),
+        Option("retry_delay", delay, "TIME", "The wait before a retry; it doubles. Default: 2s."),
+        Option("min_batch_size", whole(1, 2**31), "N", "Back off no further than this. Default: 1."),
+        Option("no_backoff", flag, "", "Never lower the batch size."),
+        Option("max_failures", whole(0, MAX_JOBS), "N", "Stop after N failed jobs; 0 never stops."),
+    ],
+    "Commands after --": [
+        Option("metric_regex", pattern, "RE", "Where the command's output gives a metric.", True),
+        Option("link", text, "PATH", "Run in {dir}, with this path linked into it.", True, True),
+    ],
+}
+OPTIONS = {option.name: option for group in GROUPS.values() for option in group}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(word[:100].lower(), names, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def absolute(path: str, base: str) -> str:
+    return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
+
+
+def parse_options(values: Mapping[str, Any], base: str, source: str | None = None) -> dict[str, Any]:
+    """Checked values by setting. None means not given. `source` names the file that they came from."""
+    parsed = {}
+    for key, value in values.items():
+        name = {"from": "from_run", "from_": "from_run"}.get(key, key.replace("-", "_"))
+        if name not in OPTIONS:
+            known = [*OPTIONS, "worker", "command", "params", "grid", "space", "name", "store"]
+            where = f"{source} has an unknown key" if source else "There is no option"
+            raise UsageError(f"{where} {key[:60]!r}. {suggestion(name, known)}")
+        if value is not None:
+            option = OPTIONS[name]
+            label = f"{source}: {key}" if source else option.flag
+            items = value if option.many and isinstance(value, list | tuple) else [value]
+            checked = [_parse(option, item, base, label) for item in items]
+            parsed[name] = checked if option.many else checked[0]
+    return parsed
+
+
+def _parse(option: Option, value: Any, base: str, label: str) -> Any:
+    try:
+        parsed = option.parse(value)
+    except ValueError as error:
+        raise UsageError(f"{label} cannot be {reprlib.repr(value)}: {error}.") from None
+    if option.is_path and not os.path.exists(parsed := absolute(parsed, base)):
+        raise UsageError(f"{label}: {parsed} does not exist. Check the path.")
+    return parsed

@@ -1,0 +1,119 @@
+"""What the user asked for, gathered from a TOML file and from flags or keywords."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from isorun.config import params, workers
+from isorun.config.options import MAX_JOBS, absolute, parse_options, text
+from isorun.config.tomlfile import read_toml
+from isorun.errors import UsageError
+from isorun.settings import Settings
+
+_SEARCH_ONLY = ("trials", "sampler", "pruner", "from_run")
+
+
+@dataclass
+class Order:
+    # Only the settings that were given, so that a resumed run keeps its others.
+    given: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    store: str | None = None
+    allow_changes: bool = False
+    retry_failed: bool = False
+
+
+def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`upper` wins, and its objective or its program replaces the other kind."""
+    merged = dict(lower)
+    for pair in (("maximize", "minimize"), ("worker", "command")):
+        if any(name in upper for name in pair):
+            merged.update(dict.fromkeys(pair))
+    return {**merged, **upper}
+
+
+def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | None = None) -> Order:
+    """Read a TOML file's table, or a call's keywords. Paths are relative to `base`."""
+    rest = {key: value for key, value in table.items() if value is not None}
+    prefix = f"{source}: " if source else ""
+    texts = {}
+    for key in ("worker", "name", "store"):
+        try:
+            texts[key] = text(rest.pop(key)) if key in rest else None
+        except ValueError:
+            raise UsageError(f'{prefix}{key} must be text, as in {key} = "...".') from None
+    given: dict[str, Any] = {}
+    if texts["worker"]:
+        given["worker"] = workers.normalise(texts["worker"], base)
+    if (command := rest.pop("command", None)) is not None:
+        if not (command and isinstance(command, list | tuple) and all(isinstance(w, str) for w in command)):
+            raise UsageError(f'{prefix}command must be a list of words, as in ["python", "train.py"].')
+        given["command"] = list(command)
+    values = params.from_fixed(rest.pop("params", {}), mode)
+    for key in ("grid", "space"):
+        varied = params.from_varied(rest.pop(key, {}), key)
+        if twice := varied.keys() & values.keys():
+            raise UsageError(f"{prefix}the parameter {min(twice)} is given twice. Keep one.")
+        values |= varied
+    given |= {"params": values, **parse_options(rest, base, source)}
+    return Order(given, texts["name"], texts["store"] and absolute(texts["store"], base))
+
+
+def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) -> Order:
+    """The order of `run` or `search`. `table["worker"]` may be a TOML file; `flags` are those of `-p`."""
+    cwd = os.getcwd()
+    worker = table.get("worker")
+    order = Order({"mode": mode, "cwd": cwd, "params": {}})
+    if isinstance(worker, str | os.PathLike) and os.fspath(worker).lower().endswith(".toml"):
+        path = absolute(os.fspath(worker), cwd)
+        order = from_table(read_toml(path), mode, os.path.dirname(path), path)
+        # A command's arguments are relative to the file as well.
+        order.given |= {"mode": mode, "cwd": os.path.dirname(path) if "command" in order.given else cwd}
+        table = {**table, "worker": None}
+    upper = from_table(table, mode, cwd)
+    values = order.given["params"] | upper.given["params"] | params.from_flags(flags or [])
+    given = {**overlay(order.given, upper.given), "params": values}
+    return Order(given, upper.name or order.name, upper.store or order.store)
+
+
+def job_count(settings: Settings) -> int:
+    """How many jobs the run plans. A search without --trials counts as having many."""
+    if settings.mode == "search":
+        trials = settings.trials or MAX_JOBS // (settings.folds or 1)
+    elif settings.points is not None:
+        trials = len(settings.points)
+    else:
+        trials = math.prod(map(len, settings.params.values()))
+    return trials * (settings.folds or 1)
+
+
+def check(settings: Settings) -> None:
+    """Refuse options that do not go together."""
+    if bool(settings.worker) == bool(settings.command):
+        raise UsageError("Give either a worker, such as train.py or tabular, or a command after --.")
+    if settings.maximize and settings.minimize:
+        raise UsageError("--maximize and --minimize exclude each other. Keep one.")
+    if not os.path.isdir(settings.cwd):
+        raise UsageError(
+            f"The run's folder {settings.cwd} is gone. Repeat its command, with --name, instead."
+        )
+    if settings.mode == "run":
+        for name, values in settings.params.items():
+            if not isinstance(values, list):
+                raise UsageError(
+                    f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c."
+                )
+        if any(getattr(settings, name) is not None for name in _SEARCH_ONLY):
+            raise UsageError(
+                "--trials, --sampler, --pruner and --from belong to `isorun search`, not to a grid."
+            )
+    if (count := job_count(settings)) > MAX_JOBS:
+        amount = f"{count:,} jobs" if count < 10**15 else "too many jobs to count"
+        raise UsageError(
+            f"That is {amount}, and the limit is {MAX_JOBS:,}. "
+            "Use fewer values, folds or trials, or sample a big grid with `isorun search`."
+        )

@@ -1,0 +1,170 @@
+"""Parameters: one value, a list of values, or a range to search."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from isorun.errors import UsageError
+
+MAX_DEPTH = 20
+MAX_BYTES = 64 << 10
+
+_INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
+_DECIMAL = r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
+_RANGE = re.compile(rf"((?:(?:log|int):)*)({_DECIMAL})\.\.({_DECIMAL})")
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def _split_commas(text: str) -> list[str]:
+    """Commas inside JSON's brackets or quotes separate nothing."""
+    parts, start, depth, quoted, escaped = [], 0, 0, False, False
+    for position, character in enumerate(text):
+        opens = depth > 0 or (character in '"[{' and not text[start:position].strip())
+        if quoted:
+            quoted, escaped = escaped or character != '"', not escaped and character == "\\"
+        elif character == '"' and opens:
+            quoted = True
+        elif character in "[{" and opens:
+            depth += 1
+            if depth > MAX_DEPTH:
+                raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        elif character in "]}" and depth:
+            depth -= 1
+        elif character == "," and not depth:
+            parts.append(text[start:position])
+            start = position + 1
+    return [*parts, text[start:]]
+
+
+def _scalar(text: str) -> Any:
+    word = text.strip()
+    if word in _WORDS:
+        return _WORDS[word]
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if re.fullmatch(_DECIMAL, word) and not word.lstrip("+-").isdigit() and math.isfinite(float(word)):
+        return float(word)
+    if word.startswith(("[", "{", '"')):
+        try:
+            return json.loads(word)
+        except ValueError:
+            pass
+    return word
+
+
+def parse_range(text: str) -> dict[str, Any] | None:
+    """`0..0.5`, `log:1e-4..1e-1`, `int:1..8` or `int:log:16..512`; None for any other text."""
+    match = _RANGE.fullmatch(text.strip())
+    if not match:
+        if re.match(r"\s*(?:log|int):[-+.0-9]", text):
+            raise ValueError("write a range as 0..0.5, log:1e-4..1e-1 or int:1..8")
+        return None
+    low, high, log, whole = float(match[2]), float(match[3]), "log" in match[1], "int" in match[1]
+    if not low < high or not math.isfinite(high - low):
+        raise ValueError("a range goes from a lower to a higher finite number")
+    if log and low <= 0:
+        raise ValueError("a log range must start above 0")
+    if whole and not (low.is_integer() and high.is_integer()):
+        raise ValueError("an int range needs whole numbers")
+    if whole:
+        return {"type": "int", "low": int(low), "high": int(high), "log": log}
+    return {"type": "float", "low": low, "high": high, "log": log}
+
+
+def parse_values(text: str) -> list[Any] | dict[str, Any]:
+    """What follows the = of `-p`: a range, or a list of values."""
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"it is longer than {MAX_BYTES:,} characters; pass big inputs in a file")
+    if found := parse_range(text):
+        return found
+    parts = _split_commas(text)
+    if len(parts) > 1 and not all(part.strip() for part in parts):
+        raise ValueError("a value between its commas is empty; quote text that holds commas, as '\"a,b\"'")
+    return distinct(map(_scalar, parts))
+
+
+def jsonable(value: Any, depth: int = 0) -> Any:
+    """`value` as plain JSON data."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if hasattr(value, "tolist") and getattr(value, "size", 0) <= MAX_BYTES:
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("NaN and infinity are not JSON; pass them as text")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, list | tuple):
+        return [jsonable(item, depth + 1) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: jsonable(item, depth + 1) for key, item in value.items()}
+    raise ValueError(f"a {type(value).__name__} is not JSON; use numbers, text, lists and tables")
+
+
+def distinct(values: Iterable[Any]) -> list[Any]:
+    found = {json.dumps(value, sort_keys=True): value for value in map(jsonable, values)}
+    if not found:
+        raise ValueError("it has no values")
+    if max(map(len, found)) > MAX_BYTES:
+        raise ValueError(f"a value is larger than {MAX_BYTES:,} bytes; pass big inputs in a file")
+    return list(found.values())
+
+
+def _checked(name: Any, parse: Any, value: Any) -> tuple[str, Any]:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w./-]{0,99}", name):
+        raise UsageError(
+            f"{str(name)[:60]!r} cannot name a parameter. Use up to 100 letters, digits and _.-/"
+        )
+    try:
+        return name, parse(value)
+    except ValueError as error:
+        raise UsageError(f"The parameter {name} is not valid: {error}.") from None
+
+
+def from_flags(assignments: Iterable[str]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"-p {assignment[:60]} has no value. Write -p NAME=VALUE.")
+        if name.strip() in params:
+            raise UsageError(f"-p {name} is given twice. For several values write -p {name}=a,b.")
+        params.update([_checked(name.strip(), parse_values, text)])
+    return params
+
+
+def _table(table: Any, key: str) -> Mapping[Any, Any]:
+    if not isinstance(table, Mapping):
+        raise UsageError(f"{key} must be a table of names and values, as in {{units = 32}}.")
+    return table
+
+
+def from_fixed(table: Any, mode: str) -> dict[str, Any]:
+    """`params` of a TOML file or a Python call: one value each. A search also reads ranges there."""
+
+    def parse(value: Any) -> Any:
+        return (mode == "search" and isinstance(value, str) and parse_range(value)) or distinct([value])
+
+    return dict(_checked(name, parse, value) for name, value in _table(table, "params").items())
+
+
+def from_varied(table: Any, key: str) -> dict[str, Any]:
+    """`grid` or `space`: a list holds the values, and text reads as it does after `-p`."""
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, str):
+            return parse_values(value)
+        several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+        if several and len(value[: MAX_BYTES + 1]) > MAX_BYTES:
+            raise ValueError(f"it has more than {MAX_BYTES:,} values")
+        return distinct(value if several else [value])
+
+    return dict(_checked(name, parse, value) for name, value in _table(table, key).items())

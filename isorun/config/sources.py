@@ -1,0 +1,179 @@
+"""Reads a worker's source, without running it: its own files, and what a template can import for it."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from isorun.config import workers
+from isorun.errors import UsageError
+from isorun.protocol import IMPORT_TIME_VARIABLES
+from isorun.settings import Settings
+
+# Libraries that are slow to import, and start nothing at import that a fork would break.
+_NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
+PRELOADABLE = _NUMERIC | {"tensorflow", "keras", "torch", "jax"}
+_MAX_FILES = 500
+_MAX_SOURCE = 16 << 20
+
+
+@dataclass
+class Sources:
+    # The worker as a child loads it.
+    worker: str | None = None
+    # The worker's file, then the modules beside it that it imports, by their paths relative to `root`.
+    files: dict[str, str] = field(default_factory=dict)
+    root: str = ""
+    preload: list[str] = field(default_factory=list)
+    import_env: dict[str, str] = field(default_factory=dict)
+
+    def inputs(self, settings: Settings) -> dict[str, str]:
+        """All that is fingerprinted, by role."""
+        code = {
+            f"code {name}" if index else "worker": path
+            for index, (name, path) in enumerate(self.files.items())
+        }
+        watched = {f"watch {index}": path for index, path in enumerate(settings.watch)}
+        return {**code, **({"data": settings.data} if settings.data else {}), **watched}
+
+
+def inspect(settings: Settings) -> Sources:
+    if settings.worker is None or settings.worker.startswith("pickle:"):
+        return Sources(settings.worker, preload=settings.preload)
+    worker = workers.reference(settings.worker)
+    where, _, function = worker.rpartition(":")
+    if os.path.isabs(where):
+        path, root = where, os.path.dirname(where)
+    elif found := workers.module_file(where, [settings.cwd, *settings.import_path]):
+        depth = where.count(".") + found.endswith("__init__.py")
+        path, root = found, str(Path(found).parents[depth])
+    else:
+        raise UsageError(
+            f"Cannot find the module {where} from {settings.cwd}. Install it, or run from its folder."
+        )
+    sources = scan(path, root, function if settings.task == "train" else None)
+    sources.worker = worker
+    sources.preload = list(dict.fromkeys([*sources.preload, *settings.preload]))
+    return sources
+
+
+def scan(path: str, root: str, function: str | None = None) -> Sources:
+    """Follow the imports of `path` through the modules under `root`."""
+    importlib.invalidate_caches()
+    tree = _parse(path, strict=True)
+    if function:
+        _check_defines(tree, function, path)
+    files, libraries = [path], set[str]()
+    for file in files:
+        source = tree if file == path else _parse(file, strict=False)
+        package = os.path.relpath(file, root).split(os.sep)[:-1]
+        for name in _imports(source, package):
+            local = workers.module_file(name, [root], installed=False)
+            if local and local not in files and len(files) < _MAX_FILES:
+                files.append(local)
+            elif not local:
+                libraries.add(name)
+    wanted = {name for name in libraries if name.split(".")[0] in PRELOADABLE}
+    preload = sorted(name for name in wanted if not workers.module_file(name.split(".")[0], [root], False))
+    if {"keras", "tensorflow"} & set(preload):
+        preload.append("isorun.child.keras_callbacks")
+    named = {os.path.relpath(file, root): file for file in files}
+    return Sources(files=named, root=root, preload=preload, import_env=_early_variables(tree))
+
+
+def _parse(path: str, strict: bool) -> ast.Module:
+    """A module beside the worker may be broken and yet never imported, so only the worker is `strict`."""
+    try:
+        if os.path.getsize(path) > _MAX_SOURCE:
+            raise ValueError("it is larger than 16 MiB")
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(Path(path).read_bytes(), path)
+    except OSError as error:
+        trouble = f"Cannot read {path}: {error.strerror}. Check the path."
+    except SyntaxError as error:
+        trouble = f"{path}, line {error.lineno}: SyntaxError: {error.msg}. Fix it and run again."
+    except (ValueError, RecursionError, MemoryError) as error:
+        trouble = f"{path} cannot be read as Python: {error}."
+    if strict:
+        raise UsageError(trouble)
+    return ast.Module([], [])
+
+
+def _check_defines(tree: ast.Module, function: str, path: str) -> None:
+    """Refuse only when the name cannot exist: the file never mentions it, and imports no `*`."""
+    mentioned = {getattr(node, key, None) for node in ast.walk(tree) for key in ("name", "asname", "id")}
+    if not mentioned & {function, "*", "globals", "__getattr__"}:
+        found = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+        other = f"name another, as in {os.path.basename(path)}:{found[-1]}" if found else "name another file"
+        raise UsageError(
+            f"{path} has no function {function}(job). Define it or {other}. "
+            "To run a script as it is, put its command after --."
+        )
+
+
+def _imports(tree: ast.Module, package: list[str]) -> Iterator[str]:
+    """Each module that the source may import, with its parents."""
+    yield from (".".join(package[: end + 1]) for end in range(len(package)))
+    for node in ast.walk(tree):
+        paths = []
+        if isinstance(node, ast.Import):
+            paths = [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            module = node.module.split(".") if node.module else []
+            paths = [[*base, *module, alias.name] for alias in node.names]
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "job":
+            paths = [_NEEDED_BY_JOB.get(node.attr, [])]
+        for path in paths:
+            yield from (".".join(path[: end + 1]) for end in range(len(path)) if path[end] != "*")
+
+
+_NEEDED_BY_JOB = {"split": ["sklearn", "model_selection"], "save_oof": ["numpy"], "cache": ["numpy"]}
+
+
+def _early_variables(tree: ast.Module) -> dict[str, str]:
+    """Import-time variables that the file's top level sets to constants before anything can read them.
+
+    A template started with these behaves as the worker expects. Any other change means exec.
+    """
+    variables: dict[str, str] = {}
+    numeric = False
+    for statement in tree.body:
+        if isinstance(statement, ast.FunctionDef):
+            continue
+        if assignment := _assignment(statement):
+            name, value, overrides = assignment
+            threads = name.endswith("_THREADS")  # isorun sets these, so a default never applies.
+            for_frameworks = name.startswith(("TF_", "KERAS_", "JAX_"))
+            applies = overrides or not (threads or name in os.environ or name in variables)
+            if name in IMPORT_TIME_VARIABLES and applies and (for_frameworks or not numeric):
+                variables[name] = value
+            continue
+        imported = {name.split(".")[0] for name in _imports(ast.Module([statement], []), [])}
+        if imported - sys.stdlib_module_names - _NUMERIC:
+            break
+        numeric = numeric or bool(imported & _NUMERIC)
+    return variables
+
+
+def _assignment(statement: ast.stmt) -> tuple[str, str, bool] | None:
+    match statement:
+        case ast.Assign(
+            [ast.Subscript(ast.Attribute(ast.Name("os"), "environ"), ast.Constant(str(name)))],
+            ast.Constant(str(value)),
+        ):
+            return name, value, True
+        case ast.Expr(
+            ast.Call(
+                ast.Attribute(ast.Attribute(ast.Name("os"), "environ"), "setdefault"),
+                [ast.Constant(str(name)), ast.Constant(str(value))],
+            )
+        ):
+            return name, value, False
+    return None

@@ -1,0 +1,105 @@
+"""Progress as lines of text, written by a thread so that a stalled terminal never stalls the run."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from isorun.model import Attempt, JobKey, JobRecord, Outcome
+from isorun.progress import Observer
+from isorun.text import format_metrics, plain
+from isorun.units import format_duration, format_size
+
+_BACKLOG = 20_000
+_INTERVAL = 0.1
+_CLOSE_WAIT = 3.0
+
+
+class Line(NamedTuple):
+    label: str
+    text: str
+    # A colour for `text`, where there is a terminal to show it.
+    style: str = ""
+
+
+class LineDisplay(Observer):
+    """With `named`, labels carry the run's name, for commands that drive several runs."""
+
+    def __init__(self, write: Callable[[str], object], named: bool = False) -> None:
+        self._write, self._named = write, named
+        self._lines: deque[Line] = deque()
+        self._dropped = 0
+        self._flushed = 0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._pump, name="isorun-display", daemon=True)
+        self.done = self.total = 0
+
+    def __enter__(self) -> LineDisplay:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Wait for the last lines, for as long as someone takes them."""
+        self._closing.set()
+        flushed = None
+        while self._thread.is_alive() and flushed != self._flushed:
+            flushed = self._flushed
+            self._thread.join(_CLOSE_WAIT)
+
+    def label(self, job: JobKey) -> str:
+        return plain(f"{os.path.basename(job.run)} {job.label}") if self._named else job.label
+
+    def note(self, text: str) -> None:
+        self._lines.append(Line("", plain(text), "yellow" if text.startswith("Warning") else "bold"))
+
+    def progress(self, done: int, total: int) -> None:
+        self.done, self.total = done, total
+
+    def started(self, job: JobKey, attempt: Attempt) -> None:
+        again = f", attempt {attempt.number}" if attempt.number > 1 else ""
+        self._lines.append(Line(self.label(job), f"started (pid {attempt.pid}{again})", "dim"))
+
+    def output(self, job: JobKey, lines: list[str]) -> None:
+        if len(self._lines) > _BACKLOG:
+            self._dropped += len(lines)
+            return
+        label = self.label(job)
+        self._lines.extend(Line(label, line) for line in lines)
+
+    def ended(self, job: JobKey, record: JobRecord, attempt: Attempt) -> None:
+        text = str(attempt.outcome)
+        if attempt.seconds is not None:
+            text += f" after {format_duration(attempt.seconds)}, peak {format_size(attempt.peak_memory or 0)}"
+        good = attempt.outcome is Outcome.SUCCEEDED
+        detail = format_metrics(record.metrics) if good else plain(attempt.message or "")
+        style = (
+            "green" if good else "dim" if attempt.outcome in (Outcome.PRUNED, Outcome.INTERRUPTED) else "red"
+        )
+        self._lines.append(Line(self.label(job), f"{text}: {detail}" if detail else text, style))
+
+    def show(self, lines: list[Line]) -> None:
+        """Runs in the display's thread, ten times a second."""
+        if lines:
+            self._write("".join(f"[{label}] {text}\n" if label else f"{text}\n" for label, text, _ in lines))
+
+    def finish(self) -> None:
+        """Runs in the display's thread, last."""
+
+    def _pump(self) -> None:
+        while True:
+            last = self._closing.wait(0 if self._lines else _INTERVAL) and not self._lines
+            lines = [self._lines.popleft() for _ in range(min(len(self._lines), 500))]
+            if self._dropped and not self._lines:
+                lines.append(Line("", f"({self._dropped:,} lines came too fast to show; see `isorun logs`.)"))
+                self._dropped = 0
+            with suppress(OSError, ValueError):  # A closed pipe or terminal must not end the run.
+                self.show(lines)
+                if last:
+                    self.finish()
+            self._flushed += 1
+            if last:
+                return

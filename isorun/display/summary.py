@@ -1,0 +1,139 @@
+"""The text that ends a run, and that `isorun show` prints."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections import Counter
+
+from isorun.display import troubles
+from isorun.display.grid import aligned
+from isorun.model import RunStatus, Status
+from isorun.policy.ranking import Summary
+from isorun.results.run import JobResult, Result, TrialResult
+from isorun.store.folders import Store
+from isorun.text import format_number, format_params, plain
+from isorun.units import format_duration, format_size
+
+_MAX_METRICS = 4
+_MAX_TRIALS = 20
+
+
+def spread(summary: Summary | None) -> str:
+    if summary is None:
+        return ""
+    return format_number(summary.mean) + (f" ± {format_number(summary.std)}" if summary.n > 1 else "")
+
+
+def command_for(result: Result, verb: str) -> str:
+    """The command that applies `verb` to this run from the current folder."""
+    store = [] if result.dir.parent == Store().path else ["--store", str(result.dir.parent)]
+    return plain(shlex.join(["isorun", verb, result.name, *store]))
+
+
+def headline(result: Result) -> str:
+    counts = Counter(job.status for trial in result.trials for job in trial.jobs)
+    jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+    return plain(f"{result.name}: {result.status}" + (f" (jobs: {jobs})" if jobs else ""))
+
+
+def problems(result: Result) -> list[str]:
+    """What went wrong and what to do next: all that --quiet prints."""
+    lines = troubles.failures(result)
+    if result.reason:
+        lines.append(f"Stopped: {plain(result.reason)}.")
+    failed = any(job.status is Status.FAILED for trial in result.trials for job in trial.jobs)
+    if result.status is not RunStatus.RUNNING and not result.ok:
+        if failed:
+            again = f"{command_for(result, 'resume')} --retry-failed"
+            lines.append(f"To rerun what failed: {again} (with --allow-changes after an edit)")
+        elif result.status is not RunStatus.COMPLETE:
+            lines.append(f"To carry on: {command_for(result, 'resume')}")
+    return lines
+
+
+def summary(result: Result, trial: TrialResult | None = None, everything: bool = False) -> str:
+    """With `trial`, that trial's folds. With `everything`, no trial or metric is left out."""
+    metrics = _metric_names(result, None if everything else _MAX_METRICS)
+    shown = trial or result.best or (result.trials[0] if len(result.trials) == 1 else None)
+    sections = [[headline(result)]]
+    if len(result.trials) > 1 and trial is None:
+        sections.append(_trial_table(result, metrics if everything else metrics[:2], everything))
+    if shown:
+        title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
+        named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
+        sections.append([*named, *_fold_table(shown, metrics)])
+    sections += [[*troubles.warnings(result), *_remarks(result)], problems(result)]
+    if shown and not shown.discarded and any(job.status is Status.SUCCEEDED for job in shown.jobs):
+        first = shown.jobs[0]
+        place = first.dir if first.fold is None else f"{first.dir.parent}{os.sep}fold-*"
+        sections.append([plain(f"Models: {place}")])
+    elif result.trials:
+        sections.append([plain(f"Folder: {result.dir}")])
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _remarks(result: Result) -> list[str]:
+    lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
+    finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
+    if finished and result.best is None:
+        seen = ", ".join(_metric_names(result, 20)) or "none"
+        if result.objective:
+            lines.append(plain(f"No trial has a finite {result.objective.metric}. Metrics seen: {seen}."))
+        else:
+            lines.append(plain(f"To rank the trials, give --maximize or --minimize. Metrics seen: {seen}."))
+    return lines
+
+
+def _metric_names(result: Result, limit: int | None) -> list[str]:
+    names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
+    first = result.objective.metric if result.objective else None
+    return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:limit]
+
+
+def _peak(jobs: list[JobResult]) -> str:
+    peak = max((attempt.peak_memory or 0 for job in jobs for attempt in job.attempts), default=0)
+    return format_size(peak) if peak else ""
+
+
+def _trial_table(result: Result, metrics: list[str], everything: bool) -> list[str]:
+    ranked = result.ranked()
+    numbers = {trial.number for trial in ranked}
+    trials = [*ranked, *(trial for trial in result.trials if trial.number not in numbers)]
+    shown = trials if everything else trials[:_MAX_TRIALS]
+    rows = [["trial", "status", "folds", *metrics, "peak memory", "parameters"]]
+    for trial in shown:
+        done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
+        folds = f"{done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
+        scores = [spread(trial.metrics.get(name)) for name in metrics]
+        rows.append(
+            [str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), format_params(trial.params)]
+        )
+    hidden = len(trials) - len(shown)
+    return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
+
+
+def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
+    rows = [["fold", "status", *metrics, "batch", "attempts", "peak memory", "time"]]
+    retried = any(len(job.attempts) > 1 for job in trial.jobs)
+    for job in trial.jobs:
+        last = job.attempts[-1] if job.attempts else None
+        batch = str(last.batch_size) if last and last.batch_size else ""
+        if last and last.batch_size != last.requested_batch_size:
+            batch += f" (asked {last.requested_batch_size})"
+        rows.append(
+            [
+                "" if job.fold is None else str(job.fold),
+                f"failed: {last.outcome}" if last and job.status is Status.FAILED else job.status,
+                *(format_number(job.metrics[name]) if name in job.metrics else "" for name in metrics),
+                batch,
+                str(len(job.attempts)) if retried else "",
+                _peak([job]),
+                format_duration(last.seconds) if last and last.seconds is not None else "",
+            ]
+        )
+    if len(trial.jobs) > 1 and trial.metrics:
+        rows.append(
+            ["", "mean ± std", *(spread(trial.metrics.get(name)) for name in metrics), "", "", "", ""]
+        )
+    return aligned(rows)

@@ -1,0 +1,73 @@
+"""What the supervisor asks of a launcher, and the events that it gets back."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from isorun.model import Capacity, Metrics
+from isorun.protocol import Ending, Spec, Stop
+
+
+class Started(NamedTuple):
+    """Comes a second time if a forked child has to become a new interpreter."""
+
+    token: str
+    pid: int
+    host: str
+    start: str
+    reason: str | None
+
+
+class Output(NamedTuple):
+    token: str
+    lines: list[str]
+
+
+class Reported(NamedTuple):
+    token: str
+    step: float
+    metrics: Metrics
+    memory: int
+    # Whether the child waits for `Launcher.answer`.
+    waits: bool
+
+
+class Usage(NamedTuple):
+    token: str
+    memory: int
+
+
+class Warned(NamedTuple):
+    token: str
+    kind: str
+    message: str
+
+
+class Ended(NamedTuple):
+    """Comes exactly once for each started attempt, when its processes are gone."""
+
+    token: str
+    ending: Ending
+
+
+Event = Started | Output | Reported | Usage | Warned | Ended
+
+
+class Launcher(Protocol):
+    def capacity(self, wanted: int) -> Capacity:
+        """What is on offer, given that `wanted` jobs are running or could run."""
+
+    def start(self, spec: Spec) -> None: ...
+
+    def stop(self, token: str, reason: Stop, force: bool = False) -> None: ...
+
+    def answer(self, token: str, prune: bool) -> None: ...
+
+    def wait(self, timeout: float | None) -> list[Event]:
+        """Block until something happens, `wake` is called, or `timeout` seconds pass."""
+
+    def wake(self) -> None:
+        """Safe in a signal handler and in another thread."""
+
+    def close(self) -> None:
+        """End whatever still runs."""

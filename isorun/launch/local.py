@@ -1,0 +1,190 @@
+"""Runs attempts on this machine."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from isorun import durable
+from isorun.launch.base import Ended, Event, Output, Reported, Started, Usage, Warned
+from isorun.launch.host import Host
+from isorun.launch.tail import Tail
+from isorun.launch.templates import Template, Templates
+from isorun.model import Capacity
+from isorun.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Decoder, Ending, Spec, Stop, encode
+
+# Logs and free memory have no descriptor to wait on.
+_POLL = 0.1
+_TEMPLATE_TRIES = 3
+
+
+@dataclass
+class _Attempt:
+    spec: Spec
+    template: Template
+    link: socket.socket
+    tail: Tail
+    tries: int
+    decoder: Decoder = field(default_factory=Decoder)
+    pid: int | None = None
+    stopped: Stop | None = None
+    fault: str | None = None
+
+
+class LocalLauncher:
+    """`templates`, if given, outlive the launcher and stay warm for the next."""
+
+    def __init__(self, templates: Templates | None = None) -> None:
+        self._templates = templates or Templates()
+        self._owns_templates = templates is None
+        self._host = Host()
+        self._capacity = Capacity()
+        self._measured_at = self._tailed_at = -_POLL
+        self._attempts: dict[str, _Attempt] = {}
+        self._events: list[Event] = []
+        # Workers that could not be forked, and why.
+        self._unforkable: dict[str | None, str] = {}
+        self._selector = selectors.DefaultSelector()
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+
+    def capacity(self, wanted: int) -> Capacity:
+        if (now := time.monotonic()) - self._measured_at >= _POLL / 2:
+            free, total = self._host.memory()
+            self._capacity, self._measured_at = Capacity(memory_free=free, memory_total=total), now
+        return self._capacity
+
+    def start(self, spec: Spec, tries: int = 1) -> None:
+        if spec.start == "fork" and spec.worker in self._unforkable:
+            spec = replace(spec, start="exec", start_reason=self._unforkable[spec.worker])
+        folder = Path(spec.folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            os.makedirs(spec.dir, exist_ok=True)
+            (folder / SPEC_FILE).write_text(spec.to_json())
+            template = self._templates.get(spec)
+            attempt = _Attempt(spec, template, template.fork(), Tail(folder / LOG_FILE), tries)
+        except OSError as error:
+            full = error.errno in durable.DISK_FULL
+            ending = Ending(spec.token, lost=f"the child could not be started: {error}", disk_full=full)
+            self._events.append(Ended(spec.token, ending))
+            return
+        self._attempts[spec.token] = attempt
+        self._selector.register(attempt.link, selectors.EVENT_READ, attempt)
+        self._send(spec.token, encode("spec", path=str(folder / SPEC_FILE)))
+
+    def stop(self, token: str, reason: Stop, force: bool = False) -> None:
+        if attempt := self._attempts.get(token):
+            attempt.stopped = attempt.stopped or reason
+            self._send(token, encode("stop", reason=reason, force=force))
+            if reason is Stop.INTERRUPTED and not os.path.exists(Path(attempt.spec.folder, LOG_FILE)):
+                # The template is still importing, and Ctrl-C should not wait for that.
+                self._end(attempt, Ending(token, stopped=reason))
+
+    def answer(self, token: str, prune: bool) -> None:
+        self._send(token, encode("verdict", prune=prune))
+
+    def wait(self, timeout: float | None) -> list[Event]:
+        if self._attempts:
+            timeout = _POLL if timeout is None else min(timeout, _POLL)
+        for key, _ in self._selector.select(0 if self._events else timeout):
+            if key.data is None:
+                self._alarm.recv(4096)
+            else:
+                self._receive(key.data)
+        if (now := time.monotonic()) - self._tailed_at >= _POLL / 2:
+            self._tailed_at = now
+            for token, attempt in self._attempts.items():
+                if attempt.pid and (lines := attempt.tail.read()):
+                    self._events.append(Output(token, lines))
+        events, self._events = self._events, []
+        return events
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._bell.send(b"!")
+
+    def close(self) -> None:
+        for attempt in list(self._attempts.values()):
+            self._forget(attempt)  # A keeper kills its tree when its link closes.
+        if self._owns_templates:
+            self._templates.close()
+        self._selector.close()
+        self._alarm.close()
+        self._bell.close()
+
+    def _send(self, token: str, message: bytes) -> None:
+        if attempt := self._attempts.get(token):
+            with suppress(OSError):
+                attempt.link.send(message, socket.MSG_DONTWAIT)
+
+    def _receive(self, attempt: _Attempt) -> None:
+        try:
+            data = attempt.link.recv(1 << 18)
+        except OSError:
+            data = b""
+        for message in attempt.decoder.feed(data):
+            self._handle(attempt, message)
+        if not data:
+            self._vanished(attempt)
+
+    def _handle(self, attempt: _Attempt, message: dict[str, Any]) -> None:
+        token = attempt.spec.token
+        match message.pop("kind"):
+            case "started":
+                attempt.pid = message["pid"]
+                if message["reason"]:
+                    self._unforkable[attempt.spec.worker] = message["reason"]
+                self._events.append(Started(token, **message))
+            case "report":
+                self._events.append(Reported(token, **message))
+            case "usage":
+                self._events.append(Usage(token, message["memory"]))
+            case "warning":
+                self._events.append(Warned(token, message["name"], message["message"]))
+            case "fault":
+                attempt.fault = message["message"].strip().splitlines()[-1]
+            case "ended":
+                self._end(attempt, Ending.from_dict(message["ending"]))
+
+    def _vanished(self, attempt: _Attempt) -> None:
+        """The link closed with no ending: the template died before it forked, or the keeper died."""
+        spec = attempt.spec
+        forked = os.path.exists(Path(spec.folder, LOG_FILE))
+        if not (forked or attempt.stopped or attempt.fault) and attempt.tries < _TEMPLATE_TRIES:
+            self._forget(attempt)
+            self._templates.discard(attempt.template)
+            if attempt.tries == _TEMPLATE_TRIES - 1:
+                self._unforkable[spec.worker] = "the template died twice before it could fork"
+            self.start(spec, attempt.tries + 1)
+            return
+        if attempt.pid:
+            with suppress(OSError):
+                os.killpg(attempt.pid, signal.SIGKILL)
+        ending = Ending.read(Path(spec.folder, RESULT_FILE), spec.token)
+        if ending is None:
+            cause = attempt.fault or "the process that watched over it died"
+            ending = Ending(spec.token, stopped=attempt.stopped, lost=None if attempt.stopped else cause)
+            ending.disk_full = any(os.strerror(number) in cause for number in durable.DISK_FULL)
+        self._end(attempt, ending)
+
+    def _end(self, attempt: _Attempt, ending: Ending) -> None:
+        self._forget(attempt)
+        if lines := attempt.tail.finish():
+            self._events.append(Output(ending.token, lines))
+        self._events.append(Ended(ending.token, ending))
+
+    def _forget(self, attempt: _Attempt) -> None:
+        del self._attempts[attempt.spec.token]
+        self._selector.unregister(attempt.link)
+        with suppress(OSError):
+            attempt.link.shutdown(socket.SHUT_RDWR)
+        attempt.link.close()

@@ -1,0 +1,59 @@
+"""What the supervisor asks of a plan, and what a plan may do to its run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from isorun.model import JobRecord, Metrics, Params, Report, Status, TrialRecord
+from isorun.settings import Settings
+
+
+class Desk(Protocol):
+    """A run, as its plan sees it. Each change is committed to the ledger before it takes effect."""
+
+    settings: Settings
+    # By number, and always current. A plan only reads them.
+    trials: list[TrialRecord]
+
+    def add_trial(self, params: Params) -> TrialRecord: ...
+
+    def close_trial(self, number: int, status: Status, reason: str) -> None:
+        """End a trial as pruned or failed: its running jobs are stopped, and the rest never start."""
+
+    def discard(self, number: int) -> None:
+        """Delete an ended trial's models. Its metrics and logs stay."""
+
+    def halt(self, reason: str, interrupt: bool = False) -> None:
+        """Start nothing more, and end the run as stopped. With `interrupt`, stop running jobs too."""
+
+    def say(self, text: str) -> None: ...
+
+    def past_reports(self) -> Iterator[Report]: ...
+
+
+class Plan:
+    """The defaults do nothing."""
+
+    # Whether `job.report` should wait to hear if its trial is pruned.
+    prunes = False
+
+    def propose(self) -> tuple[int, int | None] | None:
+        """The trial and fold of a pending job, each once. Called only when a job could start."""
+        raise NotImplementedError
+
+    def jobs_left(self) -> int:
+        """How many more jobs it may yet propose."""
+        raise NotImplementedError
+
+    def trials_planned(self) -> int:
+        raise NotImplementedError
+
+    def reported(self, trial: TrialRecord, fold: int | None, step: float, metrics: Metrics) -> None:
+        pass
+
+    def ended(self, trial: TrialRecord, job: JobRecord) -> None:
+        """A job has ended for good. The trial's status is already up to date."""
+
+    def tick(self) -> None:
+        """Called on each turn of the loop, and so at least once a second."""

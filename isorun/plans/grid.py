@@ -1,0 +1,68 @@
+"""`isorun run`: every combination of the parameters' values, on every fold."""
+
+from __future__ import annotations
+
+import json
+import random
+from collections import OrderedDict
+from itertools import product
+
+from isorun.model import FINAL, JobRecord, Params, Status, TrialRecord
+from isorun.plans.base import Desk, Plan
+from isorun.settings import Settings
+
+_SUSPICIOUS = 2
+
+
+def points(settings: Settings) -> list[Params]:
+    if settings.points is not None:
+        return settings.points
+    return [dict(zip(settings.params, values, strict=True)) for values in product(*settings.params.values())]
+
+
+def identity(params: Params) -> str:
+    return json.dumps(params, sort_keys=True)
+
+
+class GridPlan(Plan):
+    def __init__(self, desk: Desk) -> None:
+        known = {identity(trial.params) for trial in desk.trials}
+        for params in points(desk.settings):
+            if identity(params) not in known:
+                desk.add_trial(params)
+        self._trials = len(desk.trials)
+        self._pending = OrderedDict(
+            (trial.number, folds)
+            for trial in desk.trials
+            if (folds := [job.fold for job in reversed(trial.jobs) if job.status not in FINAL])
+        )
+        self._left = sum(map(len, self._pending.values()))
+        self._failures = 0
+        self._random = random.Random(0)
+
+    def propose(self) -> tuple[int, int | None] | None:
+        if not self._pending:
+            return None
+        trial = self._next_trial()
+        fold = self._pending[trial].pop()
+        if not self._pending[trial]:
+            del self._pending[trial]
+        self._left -= 1
+        return trial, fold
+
+    def _next_trial(self) -> int:
+        """After failures in a row, try elsewhere: one bad corner of a grid is no general fault."""
+        if self._failures < _SUSPICIOUS:
+            return next(iter(self._pending))
+        if self._failures % 2 == 0:
+            return next(reversed(self._pending))
+        return self._random.choice(list(self._pending))
+
+    def jobs_left(self) -> int:
+        return self._left
+
+    def trials_planned(self) -> int:
+        return self._trials
+
+    def ended(self, trial: TrialRecord, job: JobRecord) -> None:
+        self._failures = self._failures + 1 if job.status is Status.FAILED else 0

@@ -1,0 +1,166 @@
+"""Names an attempt's ending from the evidence, with a cause that a person can read."""
+
+from __future__ import annotations
+
+import math
+import re
+import signal
+
+from isorun.model import OUT_OF_MEMORY, Attempt, Metrics, Outcome
+from isorun.policy import signatures
+from isorun.protocol import Ending, Returned, Stop
+from isorun.settings import Settings
+from isorun.text import one_line
+from isorun.units import format_duration, format_size
+
+_REMEDIES = {
+    Outcome.EXCEPTION: "See the traceback in the log; `isorun replay` reruns the job under a debugger.",
+    Outcome.DIVERGED: "Lower the learning rate, and look for NaN or unscaled values in the data.",
+    Outcome.CRASH: "Native code failed; the stack shows the call. `isorun replay` reruns the job.",
+    Outcome.KILLED: "Something outside isorun ended it: look at the system's or the batch scheduler's log.",
+    Outcome.TIMEOUT: "The stack shows where it was. If it was only slow, raise the time limit.",
+    Outcome.NO_RESULT: "Return from the worker, rather than exit.",
+    Outcome.DEVICE_LOST: "Check the device with `isorun doctor`, then resume with --retry-failed.",
+    Outcome.LOST: "Resume with --retry-failed.",
+}
+_FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU}
+_POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
+_FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
+_COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack")
+_EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed")
+
+
+def metrics_of(ending: Ending, settings: Settings) -> Metrics:
+    """What the worker returned. The last reports stand in for nothing returned, or for the objective."""
+    if ending.returned is None or ending.returned.metrics is None:
+        return ending.reported
+    if settings.objective in ending.reported and settings.objective:
+        return {settings.objective: ending.reported[settings.objective], **ending.returned.metrics}
+    return ending.returned.metrics
+
+
+def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
+    """Fill `attempt` in from `ending`."""
+    for name in (*_COPIED, *_EVIDENCE):
+        if (value := getattr(ending, name)) is not None:
+            setattr(attempt, name, value)
+    for warning in ending.warnings:
+        attempt.warn(warning["kind"], warning["message"])
+    if returned := ending.returned:
+        attempt.device = returned.device or attempt.device
+        attempt.unread_params = returned.unread_params
+        attempt.stack = attempt.stack or returned.traceback
+    attempt.outcome, attempt.message = _name(attempt, ending, settings)
+    attempt.over_cap = ending.stopped == Stop.MEMORY
+    if attempt.outcome in OUT_OF_MEMORY:
+        attempt.allocation = signatures.failed_allocation(attempt.message or "")
+    if attempt.disk_full:
+        attempt.remedy = "Free some disk space (see `isorun clean`), then resume."
+    elif not attempt.fatal:
+        attempt.remedy = _REMEDIES.get(attempt.outcome)
+
+
+def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
+    returned = ending.returned
+    if ending.stopped:
+        return _stopped(Stop(ending.stopped), ending, settings)
+    texts = [error["message"] for error in returned.errors] if returned else [ending.log_tail[-2000:]]
+    succeeded = returned is not None and returned.how == "returned" and not ending.lost
+    if not succeeded and (ending.disk_full or any(map(signatures.DISK_FULL.search, texts))):
+        attempt.disk_full = True
+        return Outcome.EXCEPTION, "the disk is full"
+    if ending.lost:
+        return Outcome.LOST, ending.lost
+    if returned is None or (returned.how == "returned" and ending.signal in _FROM_OUTSIDE):
+        return _unannounced(attempt, ending)
+    match returned.how:
+        case "returned":
+            return _finished(attempt, ending, settings)
+        case "raised":
+            return _raised(attempt, returned, ending)
+        case "exited":
+            outcome = Outcome.EXCEPTION if ending.exit_code else Outcome.NO_RESULT
+            return outcome, f"the worker called {returned.message} and returned no result"
+    return Outcome(returned.how), returned.message
+
+
+def _stopped(reason: Stop, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
+    match reason:
+        case Stop.TIMEOUT:
+            limit = format_duration(settings.timeout or 0)
+            return Outcome.TIMEOUT, f"still running after --timeout {limit}{_place(ending.stack)}"
+        case Stop.STALL:
+            limit = format_duration(settings.stall_timeout or 0)
+            return Outcome.TIMEOUT, f"no output or report for --stall-timeout {limit}{_place(ending.stack)}"
+        case Stop.MEMORY:
+            return Outcome.HOST_OOM, f"went over --max-memory {format_size(settings.max_memory or 0)}"
+        case Stop.PRESSURE:
+            return Outcome.INTERRUPTED, "stopped to free memory for older jobs"
+    return Outcome(reason.value), None
+
+
+def _finished(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
+    metrics = metrics_of(ending, settings)
+    for name in ("loss", "val_loss"):
+        if not math.isfinite(metrics.get(name, 0)):
+            return Outcome.DIVERGED, f"the final {name} is {metrics[name]}"
+    if ending.exit_code != 0:
+        how = _signal_name(ending.signal) if ending.signal else f"status {ending.exit_code}"
+        attempt.warn("unclean_exit", f"the worker returned, and then its process ended with {how}")
+    return Outcome.SUCCEEDED, None
+
+
+def _raised(attempt: Attempt, returned: Returned, ending: Ending) -> tuple[Outcome, str]:
+    found = signatures.in_exceptions(returned.errors, attempt.device, ending.log_tail)
+    error = returned.errors[found.link if found else 0]
+    message = _summary(error["type"], error["message"])
+    if found:
+        return found.outcome, ("probably out of memory: " if found.probable else "") + message
+    if ending.oom_kills and _POOL_WORKER_DIED.search(message):
+        return Outcome.HOST_OOM, f"the kernel killed one of its processes for memory: {message}"
+    attempt.fatal = returned.fatal
+    return Outcome.EXCEPTION, one_line(error["message"], 1000) if returned.fatal else message
+
+
+def _summary(kind: str, message: str) -> str:
+    """TensorFlow puts a page of frames in front of the cause of a graph's error."""
+    lines = [line for line in message.splitlines() if line.strip()]
+    if "Graph execution error" in message:
+        noise = (" ", "\t", "Graph execution error", "Detected at node", "Hint:", "<stack traces")
+        lines = [line for line in lines if not line.startswith(noise)] or lines
+    return one_line(f"{kind}: {' '.join(lines)}" if lines else kind, 500)
+
+
+def _unannounced(attempt: Attempt, ending: Ending) -> tuple[Outcome, str]:
+    """The process ended without a word of its own."""
+    if ending.oom_kills and (ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL):
+        return Outcome.HOST_OOM, "the kernel killed it for lack of memory (SIGKILL)"
+    if ending.signal and ending.signal in _FROM_OUTSIDE:
+        return Outcome.KILLED, f"killed by {_signal_name(ending.signal)}"
+    if ending.exit_code == 0:
+        return Outcome.NO_RESULT, "the process exited with status 0 and no result"
+    if ending.signal:
+        how = f"{_signal_name(ending.signal)} ({signal.strsignal(ending.signal)}){_place(ending.stack)}"
+    else:
+        how = f"exited with status {ending.exit_code}"
+    gave_up = ending.signal in (None, signal.SIGABRT)
+    if gave_up and (last := ending.log_tail.strip().splitlines()):
+        how += f"; its last line: {one_line(last[-1], 300)}"
+    found = signatures.in_log(ending.log_tail, attempt.device) if gave_up else None
+    return found.outcome if found else Outcome.CRASH, how
+
+
+def _signal_name(number: int) -> str:
+    return next((member.name for member in signal.Signals if member == number), f"signal {number}")
+
+
+def _place(stack: str | None) -> str:
+    """The innermost frame of the main or the faulting thread, preferring the user's own code."""
+    threads = (stack or "").split("\n\n")
+    thread = next((text for text in threads if "Current thread" in text), threads[-1])
+    frames = _FRAME.findall(thread)
+    own = [frame for frame in frames if not re.search(r"/lib/python\d|^<|/isorun/child/", frame[0])]
+    if not frames:
+        return ""
+    path, line, function = (own or frames)[0]
+    return f" in {function} ({path.rpartition('/')[2]}:{line})"

@@ -1,0 +1,80 @@
+"""What to do after an attempt that did not succeed: every rule, in the order in which it applies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from isorun.model import OUT_OF_MEMORY, Attempt, Outcome, Terms
+from isorun.settings import Settings
+
+_TRANSIENT = {Outcome.DEVICE_LOST, Outcome.LOST, Outcome.KILLED}
+_MAX_DELAY = 120.0
+# One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
+_SAME_ALLOCATIONS = 3
+
+
+class Retry(NamedTuple):
+    terms: Terms
+    reason: str | None = None
+    delay: float = 0.0
+
+
+class GiveUp(NamedTuple):
+    remedy: str | None
+
+
+def decide(attempts: list[Attempt], terms: Terms, settings: Settings) -> Retry | GiveUp:
+    """`attempts` are all of the job's, and the last has just ended."""
+    history = [attempt for attempt in attempts if attempt.number >= terms.since]
+    last = history[-1]
+    if last.outcome is Outcome.INTERRUPTED or last.disk_full:
+        return Retry(terms)
+    if last.outcome in OUT_OF_MEMORY:
+        return _after_oom(history, terms, settings)
+    retried = {*_TRANSIENT, *settings.retry_on}
+    used = sum(attempt.outcome in retried and not attempt.disk_full for attempt in history)
+    if last.outcome in retried and used <= settings.retries:
+        delay = min(settings.retry_delay * 2 ** min(used - 1, 20), max(_MAX_DELAY, settings.retry_delay))
+        return Retry(terms, f"retry {used} of {settings.retries}", delay)
+    return GiveUp(last.remedy)
+
+
+def _advanced(history: list[Attempt]) -> bool:
+    *earlier, last = history
+    reached = [attempt.last_step for attempt in earlier if attempt.checkpointed]
+    return (
+        last.checkpointed
+        and last.last_step is not None
+        and all(step is None or last.last_step > step for step in reached)
+    )
+
+
+def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retry | GiveUp:
+    last = history[-1]
+    if _advanced(history):
+        return Retry(terms, "it had advanced, so it carries on from its checkpoint")
+    # Company does not count against a job's own cap.
+    if last.had_company and not last.over_cap and not terms.alone:
+        return Retry(replace(terms, alone=True), "it runs again, alone")
+    more = "Raise --max-memory" if last.over_cap else "Give it more memory"
+    if last.batch_size is None:
+        return GiveUp(
+            f"{more}, or make the model or its data smaller. It had not asked job.batch_size(), "
+            "so isorun could not try a smaller batch."
+        )
+    if settings.no_backoff:
+        return GiveUp(f"{more}, lower the batch size from {last.batch_size}, or drop --no-backoff.")
+    sizes = {attempt.batch_size for attempt in history if attempt.allocation == last.allocation}
+    if (last.allocation and len(sizes) >= _SAME_ALLOCATIONS) or last.batch_size == 1:
+        return GiveUp(
+            f"The batch is not the cause: it fails alike at batch size {last.batch_size}. "
+            f"{more}, or make the model or its data smaller."
+        )
+    if last.batch_size <= settings.min_batch_size:
+        return GiveUp(
+            f"It still fails at batch size {last.batch_size}, so the batch may not be the cause. "
+            f"{more}, make the model smaller, or lower --min-batch-size."
+        )
+    size = max(last.batch_size // 2, settings.min_batch_size)
+    return Retry(replace(terms, batch_size=size), f"it runs again with batch size {size}")

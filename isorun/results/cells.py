@@ -1,0 +1,15 @@
+"""Keeps users' text from becoming a formula when a CSV file is opened in a spreadsheet."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+
+
+def inert(value: Any) -> Any:
+    """Text that starts as a formula does gets an apostrophe in front. Numbers stay as they are."""
+    if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")):
+        return value if _NUMBER.fullmatch(value) else "'" + value
+    return value

@@ -1,0 +1,119 @@
+"""Every path in a store."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import time
+from itertools import count
+from pathlib import Path
+
+from isorun.errors import UsageError
+from isorun.protocol import LOG_FILE
+
+DEFAULT_STORE = "isorun-runs"
+LEDGER_FILE = "ledger.sqlite"
+LOCK_FILE = "lock"
+_MAX_NAME_BYTES = 200
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.name
+        self.ledger = path / LEDGER_FILE
+        self.lock = path / LOCK_FILE
+        self.cache = path / "cache"
+        self.all_checkpoints = path / "checkpoints"
+        self._text = str(path)
+
+    # These return text, as a reader builds tens of thousands of them.
+
+    def trial(self, trial: int) -> str:
+        return f"{self._text}/trial-{trial}"
+
+    def job(self, trial: int, fold: int | None) -> str:
+        """`job.dir`. It holds files only while its job runs, and once it has succeeded."""
+        return f"{self.trial(trial)}/{_job_name(fold)}"
+
+    def attempts(self, trial: int) -> str:
+        return f"{self._text}/attempts/trial-{trial}"
+
+    def attempt(self, trial: int, fold: int | None, number: int) -> str:
+        return f"{self.attempts(trial)}/{_job_name(fold)}.{number}"
+
+    def log(self, trial: int, fold: int | None, number: int) -> str:
+        return f"{self.attempt(trial, fold, number)}/{LOG_FILE}"
+
+    def leftovers(self, trial: int, fold: int | None, number: int) -> str:
+        """Where `job.dir` goes when its attempt does not succeed."""
+        return f"{self.attempt(trial, fold, number)}/files"
+
+    def checkpoints(self, trial: int, fold: int | None) -> str:
+        return f"{self._text}/checkpoints/trial-{trial}.{_job_name(fold)}"
+
+
+def _job_name(fold: int | None) -> str:
+    return "job" if fold is None else f"fold-{fold}"
+
+
+def check_name(name: str) -> str:
+    if (
+        not name.isprintable()
+        or name != name.strip()
+        or name[:1] in ("", ".", "-")
+        or re.search(r"[/\\]", name)
+        or len(name.encode()) > _MAX_NAME_BYTES
+    ):
+        raise UsageError(
+            f"{name[:60]!r} cannot name a run. Use a plain folder name of at most {_MAX_NAME_BYTES} bytes: "
+            "no slash or control character, and no dot or dash in front."
+        )
+    return name
+
+
+class Store:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        chosen = path or os.environ.get("ISORUN_STORE") or DEFAULT_STORE
+        self.path = Path(os.path.abspath(os.path.expanduser(chosen)))
+
+    def folder(self, name: str) -> RunFolder:
+        return RunFolder(self.path / check_name(name))
+
+    def names(self) -> list[str]:
+        return sorted(path.parent.name for path in self.path.glob(f"[!.]*/{LEDGER_FILE}"))
+
+    def existing(self, name: str) -> RunFolder:
+        folder = self.folder(name)
+        if not os.path.exists(folder.ledger):
+            close = difflib.get_close_matches(name, self.names(), n=1)
+            hint = f"Did you mean {close[0]}?" if close else "See `isorun list`, or give --store."
+            raise UsageError(f"There is no run named {name} in {self.path}. {hint}")
+        return folder
+
+    def create(self, name: str) -> RunFolder:
+        """The folder of that name, made if need be. A folder that holds something else is refused."""
+        folder = self.folder(name)
+        self._make(folder.path, exist_ok=True)
+        entries = os.listdir(folder.path)
+        if entries and LOCK_FILE not in entries and LEDGER_FILE not in entries:
+            raise UsageError(f"{folder.path} exists and is not a run. Choose another --name or --store.")
+        return folder
+
+    def create_named_after(self, stem: str) -> RunFolder:
+        stem = re.sub(r"\W+", "-", stem)[:40].strip("-") or "run"
+        base = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+        names = (base if number == 1 else f"{base}-{number}" for number in count(1))
+        return next(folder for folder in map(self.folder, names) if self._make(folder.path, exist_ok=False))
+
+    def _make(self, path: Path, exist_ok: bool) -> bool:
+        try:
+            path.mkdir(parents=True, exist_ok=exist_ok)
+        except OSError as error:
+            if isinstance(error, FileExistsError) and path.is_dir():
+                return False
+            raise UsageError(
+                f"Cannot create {path}: {error.strerror}. Give --store a folder that you can write to."
+            ) from None
+        return True

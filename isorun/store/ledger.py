@@ -1,0 +1,205 @@
+"""The ledger: a run's only truth, and all of isorun's SQL for it."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from isorun.errors import StoreError
+from isorun.model import (
+    Attempt,
+    Fingerprint,
+    JobRecord,
+    Report,
+    RunStatus,
+    Status,
+    Terms,
+    TrialRecord,
+    known_fields,
+)
+from isorun.settings import Settings
+from isorun.store import database
+
+FORMAT = 1
+
+# A job without folds has fold -1, as a key cannot be null.
+_SCHEMA = [
+    "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    "CREATE TABLE trials (number INTEGER PRIMARY KEY, params TEXT, status TEXT, reason TEXT, discarded INT)",
+    "CREATE TABLE jobs (trial INT, fold INT, status TEXT, metrics TEXT, terms TEXT,"
+    " PRIMARY KEY (trial, fold)) WITHOUT ROWID",
+    "CREATE TABLE attempts (trial INT, fold INT, number INT, record TEXT, memory TEXT,"
+    " PRIMARY KEY (trial, fold, number))",
+    "CREATE TABLE reports (trial INT, fold INT, attempt INT, step REAL, metrics TEXT, memory INT)",
+    f"PRAGMA user_version = {FORMAT}",
+]
+_REPORT_DELAY = 1.0
+
+
+@dataclass
+class Header:
+    """What the ledger says of the run as a whole."""
+
+    settings: Settings
+    fingerprints: dict[str, Fingerprint]
+    status: RunStatus
+    reason: str | None
+    created: float
+    notes: list[str]
+
+
+def _key(fold: int | None) -> int:
+    return -1 if fold is None else fold
+
+
+def _fold(key: int) -> int | None:
+    return None if key < 0 else key
+
+
+def _compact(record: Attempt | Terms) -> str:
+    """JSON of the fields that differ from their defaults."""
+    cls = type(record)
+    changed = {name: value for name, value in vars(record).items() if value != getattr(cls, name, [])}
+    return json.dumps(changed)
+
+
+class Ledger:
+    """Reads. Close it, or use it in a `with`."""
+
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        self._path = path
+        with database.explained(path):
+            self._db = database.open_for_writing(path) if writable else database.open_for_reading(path)
+        [(self.format,)] = self._rows("PRAGMA user_version")
+        if self.format > FORMAT:
+            self.close()
+            raise StoreError(
+                f"{path} has format {self.format}, and this isorun reads up to {FORMAT}. Upgrade isorun."
+            )
+
+    def __enter__(self) -> Ledger:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):
+            self._db.close()
+
+    def _rows(self, query: str) -> Iterator[Any]:
+        with database.explained(self._path):
+            yield from self._db.execute(query)
+
+    def header(self) -> Header | None:
+        """None if the run was killed before its first commit."""
+        if not self.format:
+            return None
+        meta = {key: json.loads(value) for key, value in self._rows("SELECT key, value FROM meta")}
+        return Header(
+            Settings(**known_fields(Settings, meta["settings"])),
+            {role: Fingerprint(*values) for role, values in meta["fingerprints"].items()},
+            RunStatus(meta["status"]),
+            meta["reason"],
+            meta["created"],
+            meta["notes"],
+        )
+
+    def trials(self) -> list[TrialRecord]:
+        trials = [
+            TrialRecord(number, json.loads(params), Status(status), json.loads(reason), bool(discarded))
+            for number, params, status, reason, discarded in self._rows("SELECT * FROM trials ORDER BY 1")
+        ]
+        for trial, fold, status, metrics, terms in self._rows("SELECT * FROM jobs ORDER BY 1, 2"):
+            job = JobRecord(_fold(fold), Status(status), json.loads(metrics))
+            if terms != "{}":
+                job.terms = Terms(**known_fields(Terms, json.loads(terms)))
+            trials[trial].jobs.append(job)
+        for trial, fold, _, record in self._rows(
+            "SELECT trial, fold, number, record FROM attempts ORDER BY 1, 2, 3"
+        ):
+            attempt = Attempt(**known_fields(Attempt, json.loads(record)))
+            trials[trial].job(_fold(fold)).attempts.append(attempt)
+        return trials
+
+    def reports(self) -> Iterator[Report]:
+        """In the order in which they arrived."""
+        for trial, fold, attempt, step, metrics, memory in self._rows("SELECT * FROM reports ORDER BY rowid"):
+            step = int(step) if step.is_integer() else step
+            yield Report(trial, _fold(fold), attempt, step, json.loads(metrics), memory)
+
+    def memory(self) -> dict[tuple[int, int | None, int], list[list[float]]]:
+        """[seconds, bytes] samples, by trial, fold and attempt."""
+        rows = self._rows("SELECT trial, fold, number, memory FROM attempts WHERE memory IS NOT NULL")
+        return {(trial, _fold(fold), number): json.loads(memory) for trial, fold, number, memory in rows}
+
+
+class LedgerWriter(Ledger):
+    """Writes, for the holder of the run's lock. Changes gather in one transaction until `commit`."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, writable=True)
+        self._due: float | None = None
+        self._unwritten: list[tuple[str, tuple[Any, ...]]] = []
+        if not self.format:
+            for statement in _SCHEMA:
+                self._write(statement)
+
+    def _write(self, statement: str, *values: Any, delay: float = 0.0) -> None:
+        self._unwritten.append((statement, values))
+        due = time.monotonic() + delay
+        self._due = due if self._due is None else min(self._due, due)
+
+    def commit(self) -> None:
+        """Make all decisions durable. Reports alone can wait a second for company."""
+        if self._due is None or time.monotonic() < self._due:
+            return
+        with database.explained(self._path):
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                for statement, values in self._unwritten:
+                    self._db.execute(statement, values)
+                self._db.execute("COMMIT")
+            finally:
+                self._db.rollback()
+        self._unwritten, self._due, self.format = [], None, FORMAT
+
+    def put_header(self, header: Header) -> None:
+        for key, value in {**vars(header), "settings": vars(header.settings)}.items():
+            self._write("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+
+    def put_trial(self, trial: TrialRecord) -> None:
+        values = (json.dumps(trial.params), trial.status.value, json.dumps(trial.reason), trial.discarded)
+        self._write("REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", trial.number, *values)
+
+    def put_job(self, trial: int, job: JobRecord) -> None:
+        values = (job.status.value, json.dumps(job.metrics), _compact(job.terms))
+        self._write("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?)", trial, _key(job.fold), *values)
+
+    def put_attempt(
+        self,
+        trial: int,
+        fold: int | None,
+        attempt: Attempt,
+        memory: list[list[float]] | None = None,
+        urgent: bool = True,
+    ) -> None:
+        values = (
+            trial,
+            _key(fold),
+            attempt.number,
+            _compact(attempt),
+            json.dumps(memory) if memory else None,
+        )
+        self._write("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?)", *values, delay=0 if urgent else 0.1)
+
+    def add_report(self, report: Report) -> None:
+        trial, fold, attempt, step, metrics, memory = report
+        values = (trial, _key(fold), attempt, float(step), json.dumps(metrics), memory)
+        self._write("INSERT INTO reports VALUES (?, ?, ?, ?, ?, ?)", *values, delay=_REPORT_DELAY)

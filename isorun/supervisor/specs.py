@@ -1,0 +1,53 @@
+"""Writes down what an attempt is to do."""
+
+from __future__ import annotations
+
+import sys
+
+from isorun.config.sources import Sources
+from isorun.model import Attempt, JobRecord, TrialRecord
+from isorun.protocol import Spec
+from isorun.settings import Settings
+from isorun.store.folders import RunFolder
+
+
+def build(
+    settings: Settings,
+    sources: Sources,
+    folder: RunFolder,
+    trial: TrialRecord,
+    job: JobRecord,
+    attempt: Attempt,
+) -> Spec:
+    """The parts of a spec that follow from the run's settings."""
+    unsafe = settings.start == "auto" and sys.platform != "linux"
+    return Spec(
+        token=attempt.token,
+        folder=folder.attempt(trial.number, job.fold, attempt.number),
+        dir=folder.job(trial.number, job.fold),
+        checkpoint_dir=folder.checkpoints(trial.number, job.fold),
+        cache_dir=str(folder.cache),
+        cwd=settings.cwd,
+        task=settings.task,
+        worker=sources.worker,
+        command=settings.command,
+        import_path=settings.import_path,
+        params=trial.params,
+        trial=trial.number,
+        fold=job.fold,
+        folds=settings.folds,
+        attempt=attempt.number,
+        run_seed=settings.seed,
+        data=settings.data,
+        threads=settings.threads or 1,
+        start="exec" if unsafe or settings.start == "exec" else "fork",
+        start_reason="forking is safe only on Linux" if unsafe else None,
+        preload=sources.preload,
+        import_env=sources.import_env,
+        timeout=settings.timeout,
+        stall_timeout=settings.stall_timeout,
+        max_memory=settings.max_memory,
+        device=settings.device,
+        metric_regex=settings.metric_regex,
+        link=settings.link,
+    )
