@@ -88,6 +88,7 @@ class Attempt:
     # The evidence that recovery works from.
     last_step: float | None = None
     checkpointed: bool = False
+    used_xla_cache: bool = False
     had_company: bool = False
     over_cap: bool = False
     allocation: str | None = None
@@ -110,6 +111,7 @@ class Terms:
 
     alone: bool = False
     batch_size: int | None = None
+    xla_cache: bool = True
     # Attempts before this number were written off by --retry-failed.
     since: int = 1
 

@@ -103,6 +103,10 @@ class Spec:
         """The job's seed: a function of the run's seed and the fold alone."""
         return (self.run_seed * 1_000_003 + (self.fold or 0)) % 2**31
 
+    @property
+    def xla_cache_dir(self) -> str:
+        return f"{self.cache_dir}/.xla"
+
     def to_json(self) -> str:
         return json.dumps(vars(self))
 
@@ -157,6 +161,7 @@ class Ending:
     last_step: float | None = None
     reported: Metrics = field(default_factory=dict)
     checkpointed: bool = False
+    used_xla_cache: bool = False
     warnings: list[dict[str, str]] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
     if not returned or ending.exit_code != 0:
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
         ending.checkpointed = _written_since(spec.checkpoint_dir, ending.started or 0)
+        ending.used_xla_cache = spec.xla_cache and _written_since(spec.xla_cache_dir, 0)
         ending.disk_full = _nearly_full(folder)
     if ending.stack:
         log.write(b"\n" + ending.stack.encode())

@@ -81,7 +81,7 @@ def prepare(spec: Spec) -> None:
         if value is not None:
             os.environ[f"ISORUN_{name}"] = str(value)
     if spec.xla_cache:
-        _share_compiled_code(os.path.join(spec.cache_dir, ".xla"))
+        _share_compiled_code(spec.xla_cache_dir)
     devices.prepare(spec)
 
 

@@ -27,7 +27,7 @@ _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, s
 _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 _COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack")
-_EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed")
+_EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed", "used_xla_cache")
 
 
 def metrics_of(ending: Ending, settings: Settings) -> Metrics:

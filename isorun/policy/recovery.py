@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from isorun.model import OUT_OF_MEMORY, Attempt, Outcome, Terms
 from isorun.settings import Settings
 
 _TRANSIENT = {Outcome.DEVICE_LOST, Outcome.LOST, Outcome.KILLED}
+_BAD_CACHE = re.compile(r"/\.xla/|[Ss]erialized (?:HLO|cache)|AOT|[Dd]eserializ\w+ .*[Ee]xecutable")
 _MAX_DELAY = 120.0
 # One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
 _SAME_ALLOCATIONS = 3
@@ -32,6 +34,8 @@ def decide(attempts: list[Attempt], terms: Terms, settings: Settings) -> Retry |
         return Retry(terms)
     if last.outcome in OUT_OF_MEMORY:
         return _after_oom(history, terms, settings)
+    if last.used_xla_cache and (last.outcome is Outcome.CRASH or _BAD_CACHE.search(last.message or "")):
+        return Retry(replace(terms, xla_cache=False), "it runs again without XLA's shared cache")
     retried = {*_TRANSIENT, *settings.retry_on}
     used = sum(attempt.outcome in retried and not attempt.disk_full for attempt in history)
     if last.outcome in retried and used <= settings.retries:

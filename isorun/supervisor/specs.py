@@ -50,4 +50,5 @@ def build(
         device=settings.device,
         metric_regex=settings.metric_regex,
         link=settings.link,
+        xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )
