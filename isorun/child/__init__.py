@@ -1,1 +1,1 @@
-"""The other side of the process boundary: the template, each attempt's keeper, and the child."""
+"""The other side of the process boundary: the template, its keepers, and the child."""

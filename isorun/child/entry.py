@@ -6,7 +6,6 @@ import faulthandler
 import json
 import os
 import shutil
-import signal
 import socket
 import sys
 from contextlib import suppress
@@ -23,7 +22,6 @@ from isorun.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
 
 def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None:
     """Just after the fork: carry on in this process if that is safe, else become a new interpreter."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with suppress(OSError):
         # Under memory pressure the kernel picks a child, and never the parent.
         Path("/proc/self/oom_score_adj").write_text("900")
@@ -45,9 +43,9 @@ def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None
     prepare(spec)
     if origin.packages:
         forking.watch_environment(lambda: channel.has_reported, restart)
-    stack = _record_stacks(spec)
-    ours = leaving.open_descriptors()
-    leaving.leave(_work(spec, channel), ours | {stack}, origin.packages)
+    _record_stacks(spec)
+    ours, libraries = leaving.open_descriptors(), leaving.libraries_loaded()
+    leaving.leave(_work(spec, channel), ours, origin.packages, libraries)
 
 
 def main() -> None:
@@ -91,14 +89,13 @@ def _share_compiled_code(folder: str) -> None:
         os.environ["TF_XLA_FLAGS"] = f"{flags} --tf_xla_persistent_cache_directory='{folder}'".strip()
 
 
-def _record_stacks(spec: Spec) -> int:
+def _record_stacks(spec: Spec) -> None:
     """Write the Python stack on a fatal signal, and when the keeper asks for it."""
     draft = os.path.join(spec.folder, STACK_FILE + ".new")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     faulthandler.enable(descriptor)
     faulthandler.register(STACK_SIGNAL, descriptor)
     os.replace(draft, os.path.join(spec.folder, STACK_FILE))
-    return descriptor
 
 
 def _work(spec: Spec, channel: Channel) -> int:

@@ -1,259 +1,80 @@
-"""The keeper: one attempt's guardian.
+"""A keeper: forks one child at a time, and is the parent of whatever that child leaves behind.
 
-It starts the child, enforces the limits, relays messages, ends every descendant and commits the
-result. It needs nothing from the parent, so limits hold when the parent stalls or dies.
+It needs nothing from isorun's main process, so limits hold when that stalls or dies. Like the
+template it runs no user code, and so serves one attempt after another.
 """
 
 from __future__ import annotations
 
+import gc
 import os
 import select
 import signal
 import socket
-import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from isorun.cgroup import Cgroup
-from isorun.child import commit, entry, tree
+from isorun.child import entry, tree
 from isorun.child.forking import Origin
 from isorun.child.logfile import LogFile
-from isorun.child.memory import Meter
-from isorun.protocol import LOG_FILE, RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.child.watch import Watch
+from isorun.protocol import LOG_FILE, Decoder, Spec, encode
 
-GRACE = 3.0
-_STACK_PAUSE = 0.3
-_TICK = 0.1
-_TICK_WITH_CAP = 0.01
-_USAGE_INTERVAL = 0.5
-_SLOW_EXIT = 15.0
-_MAX_BACKLOG = 8 << 20
 _POLITE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup) -> Callable[[], None]:
-    """Fork the child and return its work, in the child. In the keeper this never returns."""
+    """Returns in each child, with its work. In the keeper it never returns."""
     try:
-        spec = _receive_spec(link)
-        log = LogFile(os.path.join(spec.folder, LOG_FILE))
-        with suppress(OSError):
-            log.write(os.pread(2, 1 << 16, 0))  # What the template printed while it imported.
         tree.adopt_orphans()
-        ours, theirs = socket.socketpair()
-        keeper = _Keeper(spec, link, ours, log, cgroup)
-        keeper_pid = os.getpid()
-        if not (pid := os.fork()):
-            keeper.close()
-            for descriptor in parent:
-                os.close(descriptor)
-            os.setsid()
-            tree.die_with(keeper_pid)
-            log.become_output()
-            return partial(entry.begin, spec, theirs, origin)
-        theirs.close()
+        keeper = os.getpid()
         for number in _POLITE:
-            signal.signal(number, signal.SIG_IGN)
-        keeper.guard(pid, parent)
+            signal.signal(number, lambda *_: None)
+        while spec := _next_spec(link, parent):
+            log = LogFile(os.path.join(spec.folder, LOG_FILE))
+            with suppress(OSError):
+                log.write(os.pread(2, 1 << 16, 0))  # What the template printed while it imported.
+            ours, theirs = socket.socketpair()
+            watch = Watch(spec, link, ours, log, cgroup)
+            if not (pid := os.fork()):
+                gc.freeze()  # The child's collector then sees only what the child makes.
+                watch.close()
+                _detach(keeper, [link.detach(), *parent])
+                log.become_output()
+                return partial(entry.begin, spec, theirs, origin)
+            theirs.close()
+            if not watch.guard(pid, parent):
+                break
+            watch.close()
+            log.close()
     except BaseException:
         with suppress(OSError):
             link.send(encode("fault", message=traceback.format_exc(limit=-1)))
     os._exit(0)
 
 
-def _receive_spec(link: socket.socket) -> Spec:
-    """The first line names the spec's file. A stop right behind it means: do not start."""
+def _next_spec(link: socket.socket, parent: list[int]) -> Spec | None:
+    """Messages before a spec were meant for the last attempt. A stop behind it means: do not start."""
     decoder = Decoder()
-    while data := link.recv(1 << 16):
-        if messages := decoder.feed(data):
-            if len(messages) > 1:
-                break
-            return Spec.from_json(Path(messages[0]["path"]).read_bytes())
-    os._exit(0)
+    while select.select([link.fileno(), *parent], [], [])[0] == [link.fileno()]:
+        if not (data := link.recv(1 << 16)):
+            break
+        messages = decoder.feed(data)
+        if any(message["kind"] == "spec" for message in messages):
+            path = messages[-1].get("path")
+            return Spec.from_json(Path(path).read_bytes()) if path else None
+    return None
 
 
-class _Keeper:
-    def __init__(
-        self, spec: Spec, link: socket.socket, channel: socket.socket, log: LogFile, cgroup: Cgroup
-    ) -> None:
-        self.spec, self.link, self.channel, self.log, self.cgroup = spec, link, channel, log, cgroup
-        self.alarm = tree.ChildAlarm()
-        self.ending = Ending(spec.token, host=socket.gethostname(), started=time.time())
-        self.kills_before = cgroup.oom_kills()
-        self.meter = Meter(spec.max_memory)
-        self.decoders = {link: Decoder(), channel: Decoder()}
-        self.backlog = bytearray()
-        self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
-        self.stopping: Stop | None = None
-        self.kill_at: float | None = None
-        self.returned_at: float | None = None
-        self.pid = 0
-        self.pids: list[int] = []
-        self.high_water = 0
-        self.exited = False
-
-    def close(self) -> None:
-        self.alarm.close()
-        self.link.close()
-        self.channel.close()
-
-    def guard(self, pid: int, parent: list[int]) -> None:
-        self.pid = self.ending.pid = pid
-        self.pids = [pid]
-        self.link.setblocking(False)
-        self.channel.setblocking(False)
-        tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
-        while not self.exited:
-            writers = [self.link] if self.backlog and self.link in self.decoders else []
-            readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
-            ready = select.select(readers, writers, [], tick)[0]
-            self.alarm.clear()
-            self._listen(self.channel, self._from_child)
-            self._listen(self.link, self._from_parent)
-            if any(descriptor in ready for descriptor in parent):
-                parent = []
-                self.decoders.pop(self.link, None)
-            if self.link not in self.decoders:
-                self._stop(Stop.INTERRUPTED, grace=0)
-            if self._reap() and not self.exited:
-                self._enforce(time.monotonic())
-            self._flush()
-        self._finish()
-
-    def _reap(self) -> bool:
-        """Collect ended children, adopted ones too. Whether any remains."""
-        while True:
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                return False
-            if not pid:
-                return True
-            if pid == self.pid:
-                code = os.waitstatus_to_exitcode(status)
-                self.ending.exit_code, self.ending.signal = (code, None) if code >= 0 else (None, -code)
-                self.high_water = usage.ru_maxrss * (1024 if os.uname().sysname == "Linux" else 1)
-                self.exited = True
-
-    def _listen(self, source: socket.socket, handle: Callable[[dict[str, Any]], None]) -> bool:
-        if source not in self.decoders:
-            return False
-        try:
-            data = source.recv(1 << 18)
-        except BlockingIOError:
-            return False
-        except OSError:
-            data = b""
-        for message in self.decoders[source].feed(data):
-            handle(message)
-        if not data:
-            del self.decoders[source]
-        return bool(data)
-
-    def _from_child(self, message: dict[str, Any]) -> None:
-        self.active_at = time.monotonic()
-        ending = self.ending
-        match message.pop("kind"):
-            case "started":
-                ending.start, ending.start_reason = message["start"], message["reason"]
-                self._tell("started", pid=self.pid, host=ending.host, **message)
-            case "report":
-                ending.last_step = message["step"]
-                ending.reported.update(message["metrics"])
-                others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
-                if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
-                    self._tell("report", **{**message, "memory": message["memory"] + others})
-            case "batch":
-                ending.requested_batch_size, ending.batch_size = message["requested"], message["size"]
-            case "warning":
-                self._warn(message["name"], message["message"])
-
-    def _from_parent(self, message: dict[str, Any]) -> None:
-        if message["kind"] == "stop":
-            self._stop(Stop(message["reason"]), grace=0 if message["force"] else GRACE)
-        elif message["kind"] == "verdict":
-            with suppress(OSError):
-                self.channel.send(encode("verdict", prune=message["prune"]))
-            if message["prune"]:
-                self._stop(Stop.PRUNED, grace=GRACE, ask=False)
-
-    def _warn(self, name: str, message: str) -> None:
-        warning = {"kind": name, "message": message}
-        if warning not in self.ending.warnings and len(self.ending.warnings) < 20:
-            self.ending.warnings.append(warning)
-            self._tell("warning", name=name, message=message)
-
-    def _tell(self, kind: str, **fields: Any) -> None:
-        self.backlog += encode(kind, **fields)
-
-    def _flush(self) -> None:
-        if self.backlog:
-            with suppress(OSError):
-                del self.backlog[: self.link.send(self.backlog)]
-
-    def _has_returned(self) -> bool:
-        if self.returned_at is None and os.path.exists(os.path.join(self.spec.folder, RETURNED_FILE)):
-            self.returned_at = time.monotonic()
-        return self.returned_at is not None
-
-    def _stop(self, reason: Stop, grace: float, ask: bool = True) -> None:
-        """A job that is told to stop never counts as finished, whatever it goes on to return."""
-        now = time.monotonic()
-        if self.stopping is None:
-            self.stopping = reason
-            if reason in (Stop.TIMEOUT, Stop.STALL):
-                commit.dump_stack(self.spec, self.pid, _STACK_PAUSE)
-            if reason is not Stop.MEMORY and self._has_returned():
-                # The work is done and the child is on its way out: do not waste the fold.
-                self.kill_at = now + GRACE
-                return
-            self.ending.stopped = reason
-            if grace and ask:
-                tree.send(tree.descendants(os.getpid()), signal.SIGTERM)
-        if self.ending.stopped:
-            self.kill_at = min(self.kill_at or now + grace, now + grace)
-
-    def _enforce(self, now: float) -> None:
-        spec = self.spec
-        if now - self.listed_at >= _TICK:
-            self.listed_at = now
-            self.pids = tree.descendants(os.getpid())
-            if self.log.grew():
-                self.active_at = now
-            if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
-                self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
-        self.meter.measure(self.pids, now - self.began)
-        if now - self.told_at >= _USAGE_INTERVAL:
-            self.told_at = now
-            self._tell("usage", memory=self.meter.current)
-        if self.meter.over_cap:
-            self._stop(Stop.MEMORY, grace=0)
-        elif spec.timeout and now - self.began > spec.timeout:
-            self._stop(Stop.TIMEOUT, grace=GRACE)
-        elif spec.stall_timeout and now - self.active_at > spec.stall_timeout:
-            self._stop(Stop.STALL, grace=GRACE)
-        if self.kill_at is not None and time.monotonic() >= self.kill_at:
-            self.ending.stopped = self.stopping
-            tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
-
-    def _finish(self) -> None:
-        with suppress(OSError):
-            os.killpg(self.pid, signal.SIGKILL)
-        while self._reap():
-            tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
-            self.alarm.wait(0.05)
-        while self._listen(self.channel, self._from_child):
-            pass
-        self.log.grew()
-        ending = self.ending
-        ending.seconds = round(time.monotonic() - self.began, 3)
-        if ending.signal == signal.SIGKILL or ending.exit_code:
-            ending.oom_kills = self.cgroup.oom_kills() - self.kills_before
-        commit.commit(self.spec, ending, self.log, self.meter, self.high_water)
-        self._tell("ended", ending=ending.to_dict())
-        if self.link in self.decoders:
-            self.link.setblocking(True)
-            self.link.sendall(self.backlog)
+def _detach(keeper: int, descriptors: list[int]) -> None:
+    """In the child: take a session of its own, and the signal handling of a new interpreter."""
+    for descriptor in descriptors:
+        os.close(descriptor)
+    os.setsid()
+    tree.die_with(keeper)
+    for number in _POLITE:
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)

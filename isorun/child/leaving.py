@@ -7,6 +7,7 @@ usual, and any file, finaliser or foreign extension that the job left behind mea
 from __future__ import annotations
 
 import atexit
+import ctypes
 import fcntl
 import gc
 import os
@@ -15,12 +16,12 @@ import sys
 import threading
 import types
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from isorun.child.tree import libc
 
 # Their finalisers only free memory, or act on a descriptor, and descriptors are checked apart.
-_PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "isorun"})
+_PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "_ctypes", "isorun"})
 _GENERATORS = {types.GeneratorType: "gi", types.CoroutineType: "cr", types.AsyncGeneratorType: "ag"}
 
 
@@ -36,8 +37,27 @@ def open_descriptors() -> set[int]:
     return found
 
 
-def leave(exit_code: int, ours: set[int], packages: frozenset[str]) -> NoReturn:
-    """`ours` are isorun's descriptors, and `packages` the ones that the template imported."""
+_VISITOR = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_ulonglong), ctypes.c_size_t, ctypes.c_void_p
+)
+
+
+def libraries_loaded() -> int | None:
+    """How many shared libraries this process has ever loaded, where the loader says."""
+    counts = []
+
+    def visit(info: Any, size: int, _: object) -> int:
+        if size >= 48 and sys.maxsize > 2**32:
+            counts.append(info[4])  # dl_phdr_info.dlpi_adds
+        return 1
+
+    if hasattr(libc, "dl_iterate_phdr"):
+        libc.dl_iterate_phdr(_VISITOR(visit), None)
+    return counts[0] if counts else None
+
+
+def leave(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
+    """`ours` are isorun's descriptors; `packages` and `libraries` are what the template had loaded."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     trusted = _PLAIN_MODULES | (packages - sys.stdlib_module_names)
@@ -46,9 +66,10 @@ def leave(exit_code: int, ours: set[int], packages: frozenset[str]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    # C's exit still runs native exit handlers and destructors, and flushes C's streams.
-    libc.exit(exit_code)
-    raise AssertionError
+    if libraries is None or libraries != libraries_loaded():
+        libc.exit(exit_code)  # A library that the job loaded may have native exit handlers.
+    libc.fflush(None)
+    os._exit(exit_code)
 
 
 def _has_finalisers(trusted: frozenset[str]) -> bool:

@@ -26,6 +26,9 @@ class LogFile:
         with suppress(OSError):
             os.write(self._fd, data)
 
+    def close(self) -> None:
+        os.close(self._fd)
+
     def become_output(self) -> None:
         """In the child: make the log standard output and error, without sharing the lock."""
         os.close(self._fd)

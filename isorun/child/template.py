@@ -1,4 +1,4 @@
-"""The template: imports the frameworks once, then forks a keeper for each attempt. It runs no user code."""
+"""The template: imports the frameworks once, then forks a keeper for each slot. It runs no user code."""
 
 from __future__ import annotations
 

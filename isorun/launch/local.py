@@ -32,6 +32,8 @@ class _Attempt:
     link: socket.socket
     tail: Tail
     tries: int
+    # Whether its keeper has served before.
+    reused: bool
     decoder: Decoder = field(default_factory=Decoder)
     pid: int | None = None
     stopped: Stop | None = None
@@ -49,6 +51,8 @@ class LocalLauncher:
         self._measured_at = self._tailed_at = -_POLL
         self._attempts: dict[str, _Attempt] = {}
         self._events: list[Event] = []
+        # Links to keepers that wait for another attempt.
+        self._idle: dict[Template, list[socket.socket]] = {}
         # Workers that could not be forked, and why.
         self._unforkable: dict[str | None, str] = {}
         self._selector = selectors.DefaultSelector()
@@ -71,7 +75,9 @@ class LocalLauncher:
             os.makedirs(spec.dir, exist_ok=True)
             (folder / SPEC_FILE).write_text(spec.to_json())
             template = self._templates.get(spec)
-            attempt = _Attempt(spec, template, template.fork(), Tail(folder / LOG_FILE), tries)
+            idle = self._idle.get(template)
+            link, reused = (idle.pop(), True) if idle else (template.fork(), False)
+            attempt = _Attempt(spec, template, link, Tail(folder / LOG_FILE), tries, reused)
         except OSError as error:
             full = error.errno in durable.DISK_FULL
             ending = Ending(spec.token, lost=f"the child could not be started: {error}", disk_full=full)
@@ -114,7 +120,9 @@ class LocalLauncher:
 
     def close(self) -> None:
         for attempt in list(self._attempts.values()):
-            self._forget(attempt)  # A keeper kills its tree when its link closes.
+            self._forget(attempt)
+        while self._idle:
+            _hang_up(*self._idle.popitem()[1])
         if self._owns_templates:
             self._templates.close()
         self._selector.close()
@@ -153,7 +161,7 @@ class LocalLauncher:
             case "fault":
                 attempt.fault = message["message"].strip().splitlines()[-1]
             case "ended":
-                self._end(attempt, Ending.from_dict(message["ending"]))
+                self._end(attempt, Ending.from_dict(message["ending"]), keep_keeper=True)
 
     def _vanished(self, attempt: _Attempt) -> None:
         """The link closed with no ending: the template died before it forked, or the keeper died."""
@@ -161,6 +169,9 @@ class LocalLauncher:
         forked = os.path.exists(Path(spec.folder, LOG_FILE))
         if not (forked or attempt.stopped or attempt.fault) and attempt.tries < _TEMPLATE_TRIES:
             self._forget(attempt)
+            if attempt.reused:
+                self.start(spec, attempt.tries)
+                return
             self._templates.discard(attempt.template)
             if attempt.tries == _TEMPLATE_TRIES - 1:
                 self._unforkable[spec.worker] = "the template died twice before it could fork"
@@ -176,15 +187,24 @@ class LocalLauncher:
             ending.disk_full = any(os.strerror(number) in cause for number in durable.DISK_FULL)
         self._end(attempt, ending)
 
-    def _end(self, attempt: _Attempt, ending: Ending) -> None:
-        self._forget(attempt)
+    def _end(self, attempt: _Attempt, ending: Ending, keep_keeper: bool = False) -> None:
+        self._forget(attempt, keep_keeper)
         if lines := attempt.tail.finish():
             self._events.append(Output(ending.token, lines))
         self._events.append(Ended(ending.token, ending))
 
-    def _forget(self, attempt: _Attempt) -> None:
+    def _forget(self, attempt: _Attempt, keep_keeper: bool = False) -> None:
         del self._attempts[attempt.spec.token]
         self._selector.unregister(attempt.link)
+        if keep_keeper:
+            self._idle.setdefault(attempt.template, []).append(attempt.link)
+        else:
+            _hang_up(attempt.link)
+
+
+def _hang_up(*links: socket.socket) -> None:
+    """A keeper kills its tree, and exits, when its link closes."""
+    for link in links:
         with suppress(OSError):
-            attempt.link.shutdown(socket.SHUT_RDWR)
-        attempt.link.close()
+            link.shutdown(socket.SHUT_RDWR)
+        link.close()
