@@ -32,7 +32,7 @@ def preview(order: Order) -> dict[str, Any]:
         "command": settings.command,
         "data": settings.data,
         "folds": settings.folds,
-        "jobs": job_count(settings) if is_grid or settings.trials else None,
+        "jobs": job_count(settings) if is_grid or settings.trials or not settings.time_budget else None,
         "jobs_done": done,
         "jobs_at_once": machine.jobs_at_once(settings),
         "threads": settings.threads,

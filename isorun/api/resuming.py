@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from isorun.config.order import Order, overlay
+from isorun.config.space import Space
 from isorun.errors import ChangedInputsError
 from isorun.model import Fingerprint
 from isorun.settings import Settings
@@ -37,6 +38,10 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
         if json.dumps(getattr(stored, key), sort_keys=True)
         != json.dumps(getattr(wanted, key), sort_keys=True)
     ]
+    if wanted.mode == "search":
+        # A search's points only say where it starts.
+        wider = Space(wanted.params).widens(Space(stored.params))
+        changed = [key for key in changed if key != "points" and not (key == "params" and wider)]
     changed += ["the worker's function"] if _function(stored) != _function(wanted) else []
     _refuse_unless(allow_changes, name, changed)
     return changed

@@ -1,4 +1,4 @@
-"""The verbs that train: run, resume and replay."""
+"""The verbs that train: run, search, resume and replay."""
 
 from __future__ import annotations
 
@@ -29,6 +29,9 @@ _MAX_PREVIEW = 30
 def register(app: typer.Typer) -> None:
     starting = [*option_names("Work"), *_OPERATING, *option_names("Commands after --")]
     app.command("run", help="Train a model, or a grid of them, on folds.")(_starter("run", starting))
+    app.command("search", help="Search for the best parameters, with cross-validation.")(
+        _starter("search", [*option_names("Search"), *starting])
+    )
     app.command()(resume)
     app.command()(replay)
 
@@ -58,7 +61,20 @@ def _starter(mode: str, names: list[str]) -> Any:
     return start
 
 
-@with_options(["trials", "maximize", "minimize", "keep", "time_budget", "tensorboard", "data", *_OPERATING])
+@with_options(
+    [
+        "trials",
+        "sampler",
+        "pruner",
+        "maximize",
+        "minimize",
+        "keep",
+        "time_budget",
+        "tensorboard",
+        "data",
+        *_OPERATING,
+    ]
+)
 def resume(
     name: flags.Name,
     store: flags.StoreFlag = None,

@@ -10,9 +10,12 @@ from typing import Any
 
 from isorun.config import params, workers
 from isorun.config.options import MAX_JOBS, absolute, parse_options, text
+from isorun.config.space import Range, Space
 from isorun.config.tomlfile import read_toml
 from isorun.errors import UsageError
 from isorun.settings import Settings
+
+DEFAULT_TRIALS = 30
 
 _SEARCH_ONLY = ("trials", "sampler", "pruner", "from_run")
 
@@ -80,14 +83,19 @@ def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) 
     return Order(given, upper.name or order.name, upper.store or order.store)
 
 
+def trial_count(settings: Settings) -> int:
+    """How many trials the run plans at most. A search that only time ends counts as having many."""
+    if settings.mode != "search" and settings.points is not None:
+        return len(settings.points)
+    if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):
+        return Space(settings.params).size(MAX_JOBS + 1)
+    return settings.trials or (MAX_JOBS // (settings.folds or 1) if settings.time_budget else DEFAULT_TRIALS)
+
+
 def job_count(settings: Settings) -> int:
-    """How many jobs the run plans. A search without --trials counts as having many."""
+    trials = trial_count(settings)
     if settings.mode == "search":
-        trials = settings.trials or MAX_JOBS // (settings.folds or 1)
-    elif settings.points is not None:
-        trials = len(settings.points)
-    else:
-        trials = math.prod(map(len, settings.params.values()))
+        trials = Space(settings.params).size(trials)
     return trials * (settings.folds or 1)
 
 
@@ -101,19 +109,37 @@ def check(settings: Settings) -> None:
         raise UsageError(
             f"The run's folder {settings.cwd} is gone. Repeat its command, with --name, instead."
         )
-    if settings.mode == "run":
-        for name, values in settings.params.items():
-            if not isinstance(values, list):
-                raise UsageError(
-                    f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c."
-                )
-        if any(getattr(settings, name) is not None for name in _SEARCH_ONLY):
-            raise UsageError(
-                "--trials, --sampler, --pruner and --from belong to `isorun search`, not to a grid."
-            )
-    if (count := job_count(settings)) > MAX_JOBS:
-        amount = f"{count:,} jobs" if count < 10**15 else "too many jobs to count"
+    space = Space(settings.params)
+    (_check_search if settings.mode == "search" else _check_grid)(settings, space)
+    if job_count(settings) > MAX_JOBS:
         raise UsageError(
-            f"That is {amount}, and the limit is {MAX_JOBS:,}. "
+            f"That is too many jobs: the limit is {MAX_JOBS:,}. "
             "Use fewer values, folds or trials, or sample a big grid with `isorun search`."
+        )
+
+
+def _check_grid(settings: Settings, space: Space) -> None:
+    for name, dimension in space.dimensions.items():
+        if isinstance(dimension, Range):
+            raise UsageError(f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c.")
+    if any(getattr(settings, name) is not None for name in _SEARCH_ONLY):
+        raise UsageError("--trials, --sampler, --pruner and --from belong to `isorun search`, not to a grid.")
+
+
+def _check_search(settings: Settings, space: Space) -> None:
+    if not space.varied:
+        raise UsageError(
+            "There is nothing to search. Give a range or several values, as in -p lr=log:1e-4..1e-1 "
+            "or -p units=32,64, or use `isorun run`."
+        )
+    if settings.pruner == "folds" and not settings.folds:
+        raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")
+    if settings.sampler != "grid":
+        return
+    for name, dimension in space.dimensions.items():
+        if dimension.count == math.inf:
+            raise UsageError(f"--sampler grid cannot list the range of {name}. Give its values: a,b,c.")
+    if space.size(MAX_JOBS + 1) > MAX_JOBS:
+        raise UsageError(
+            f"The grid has more than {MAX_JOBS:,} points. Use fewer values, or --sampler random or qmc."
         )

@@ -13,6 +13,8 @@ from isorun.errors import UsageError
 
 MAX_DEPTH = 20
 MAX_BYTES = 64 << 10
+MAX_NUMBER = 1e100
+MAX_WHOLE = 1e15
 
 _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _DECIMAL = r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
@@ -64,16 +66,24 @@ def parse_range(text: str) -> dict[str, Any] | None:
         if re.match(r"\s*(?:log|int):[-+.0-9]", text):
             raise ValueError("write a range as 0..0.5, log:1e-4..1e-1 or int:1..8")
         return None
-    low, high, log, whole = float(match[2]), float(match[3]), "log" in match[1], "int" in match[1]
-    if not low < high or not math.isfinite(high - low):
-        raise ValueError("a range goes from a lower to a higher finite number")
+    return _range(float(match[2]), float(match[3]), "log" in match[1], "int" in match[1])
+
+
+def _range(low: float, high: float, log: bool, whole: bool, step: float | None = None) -> dict[str, Any]:
+    limit = MAX_WHOLE if whole else MAX_NUMBER
+    if not -limit <= low < high <= limit:
+        raise ValueError(f"a range goes from a lower to a higher number, within ±{limit:g}")
     if log and low <= 0:
         raise ValueError("a log range must start above 0")
-    if whole and not (low.is_integer() and high.is_integer()):
+    if whole and (low % 1 or high % 1):
         raise ValueError("an int range needs whole numbers")
-    if whole:
-        return {"type": "int", "low": int(low), "high": int(high), "log": log}
-    return {"type": "float", "low": low, "high": high, "log": log}
+    kind = int if whole else float
+    table = {"type": kind.__name__, "low": kind(low), "high": kind(high), "log": log}
+    if step is None:
+        return table
+    if log or not 0 < step <= high - low or (not whole and step < 1e-12 * max(abs(low), abs(high))):
+        raise ValueError("a step must be above 0 and fit in its range, and does not go with log")
+    return {**table, "step": kind(step)}
 
 
 def parse_values(text: str) -> list[Any] | dict[str, Any]:
@@ -156,15 +166,51 @@ def from_fixed(table: Any, mode: str) -> dict[str, Any]:
     return dict(_checked(name, parse, value) for name, value in _table(table, "params").items())
 
 
+def _listed(value: Any) -> list[Any]:
+    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    if several and len(value[: MAX_BYTES + 1]) > MAX_BYTES:
+        raise ValueError(f"it has more than {MAX_BYTES:,} values")
+    return distinct(value if several else [value])
+
+
+def _values(value: Any) -> list[Any] | dict[str, Any]:
+    return parse_values(value) if isinstance(value, str) else _listed(value)
+
+
+def _bounded(table: Mapping[str, Any]) -> dict[str, Any]:
+    """`low`, `high`, `log` and `step`. The range is of whole numbers if all of these are."""
+    given = [jsonable(table[key]) for key in ("low", "high", "step") if key in table]
+    if not all(type(number) in (int, float) for number in given) or type(table.get("log", False)) is not bool:
+        raise ValueError("low, high and step must be numbers, and log true or false")
+    whole = all(isinstance(number, int) for number in given)
+    return _range(given[0], given[1], table.get("log", False), whole, *given[2:])
+
+
+def _described(table: Mapping[str, Any]) -> list[Any] | dict[str, Any]:
+    """A parameter written as a table, which may say `when` it applies."""
+    keys = table.keys() - {"when"}
+    if keys == {"values"}:
+        found = _values(table["values"])
+    elif {"low", "high"} <= keys <= {"low", "high", "log", "step"}:
+        found = _bounded(table)
+    else:
+        raise ValueError(
+            "its table takes values, or low and high with log or step, and perhaps when. "
+            "If the table is itself the value, put it in a list"
+        )
+    if "when" not in table:
+        return found
+    when = table["when"]
+    if not (isinstance(when, Mapping) and when and all(isinstance(parent, str) for parent in when)):
+        raise ValueError('when names other parameters and their values, as in when = {optimizer = "sgd"}')
+    stored = {"type": "choice", "values": found} if isinstance(found, list) else found
+    return {**stored, "when": {parent: _listed(values) for parent, values in when.items()}}
+
+
 def from_varied(table: Any, key: str) -> dict[str, Any]:
-    """`grid` or `space`: a list holds the values, and text reads as it does after `-p`."""
+    """`grid` or `space`: a list holds the values, text reads as it does after `-p`, and a table says more."""
 
     def parse(value: Any) -> Any:
-        if isinstance(value, str):
-            return parse_values(value)
-        several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
-        if several and len(value[: MAX_BYTES + 1]) > MAX_BYTES:
-            raise ValueError(f"it has more than {MAX_BYTES:,} values")
-        return distinct(value if several else [value])
+        return _described(value) if isinstance(value, Mapping) else _values(value)
 
     return dict(_checked(name, parse, value) for name, value in _table(table, key).items())

@@ -7,12 +7,14 @@ from typing import Protocol
 
 from isorun.model import JobRecord, Metrics, Params, Report, Status, TrialRecord
 from isorun.settings import Settings
+from isorun.store.folders import RunFolder
 
 
 class Desk(Protocol):
     """A run, as its plan sees it. Each change is committed to the ledger before it takes effect."""
 
     settings: Settings
+    folder: RunFolder
     # By number, and always current. A plan only reads them.
     trials: list[TrialRecord]
 

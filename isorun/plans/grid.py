@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import random
 from collections import OrderedDict
-from itertools import product
 
+from isorun.config.space import Space, identity
 from isorun.model import FINAL, JobRecord, Params, Status, TrialRecord
 from isorun.plans.base import Desk, Plan
+from isorun.plans.limits import Budget, Keep
 from isorun.settings import Settings
 
 _SUSPICIOUS = 2
@@ -17,11 +17,7 @@ _SUSPICIOUS = 2
 def points(settings: Settings) -> list[Params]:
     if settings.points is not None:
         return settings.points
-    return [dict(zip(settings.params, values, strict=True)) for values in product(*settings.params.values())]
-
-
-def identity(params: Params) -> str:
-    return json.dumps(params, sort_keys=True)
+    return list(Space(settings.params).points())
 
 
 class GridPlan(Plan):
@@ -39,6 +35,7 @@ class GridPlan(Plan):
         self._left = sum(map(len, self._pending.values()))
         self._failures = 0
         self._random = random.Random(0)
+        self._desk, self._keep, self._budget = desk, Keep(desk), Budget(desk.settings.time_budget)
 
     def propose(self) -> tuple[int, int | None] | None:
         if not self._pending:
@@ -66,3 +63,8 @@ class GridPlan(Plan):
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._failures = self._failures + 1 if job.status is Status.FAILED else 0
+        self._keep.ended(trial)
+
+    def tick(self) -> None:
+        if self._budget.left <= 0 and any(trial.status not in FINAL for trial in self._desk.trials):
+            self._desk.halt(f"{self._budget} ran out", interrupt=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from isorun.model import Status, TrialRecord
+from isorun.model import FINAL, Metrics, Status, TrialRecord
 from isorun.settings import Settings
 
 
@@ -21,6 +21,11 @@ class Summary(NamedTuple):
 class Objective(NamedTuple):
     metric: str
     maximize: bool
+
+    def loss(self, metrics: Metrics) -> float:
+        """The metric, turned so that lower is better. NaN if it is missing."""
+        value = metrics.get(self.metric, math.nan)
+        return -value if self.maximize else value
 
 
 # What ranks trials when the user names nothing.
@@ -48,9 +53,18 @@ def summarise(trial: TrialRecord) -> dict[str, Summary]:
 
 
 def objective_of(settings: Settings, trials: Iterable[TrialRecord]) -> Objective | None:
+    return objective_among(settings, set() if settings.objective else metrics_seen(trials))
+
+
+def metrics_seen(trials: Iterable[TrialRecord]) -> set[str]:
+    """The names that succeeded jobs returned."""
+    jobs = (job for trial in trials for job in trial.jobs if job.status is Status.SUCCEEDED)
+    return {name for job in jobs for name in job.metrics}
+
+
+def objective_among(settings: Settings, seen: set[str]) -> Objective | None:
     if settings.objective:
         return Objective(settings.objective, settings.maximize is not None)
-    seen = {name for trial in trials for job in trial.jobs for name in job.metrics}
     return next((usual for usual in _USUAL if usual.metric in seen), None)
 
 
@@ -73,3 +87,15 @@ def best(settings: Settings, trials: list[TrialRecord]) -> TrialRecord | None:
         return trials[0] if trials[0].status is Status.SUCCEEDED else None
     objective = objective_of(settings, trials)
     return next(iter(ranked(trials, objective)), None) if objective else None
+
+
+def is_over(trial: TrialRecord) -> bool:
+    """Whether it has ended, and so have all its processes."""
+    return trial.status in FINAL and all(job.status is not Status.RUNNING for job in trial.jobs)
+
+
+def surplus(trials: list[TrialRecord], objective: Objective | None, keep: int) -> list[TrialRecord]:
+    """The trials whose models may go, so that the best `keep` stay. With no ranking, none may."""
+    held = sorted((t for t in trials if is_over(t) and not t.discarded), key=lambda trial: trial.number)
+    kept = {trial.number for trial in ranked(held, objective)[:keep]} if objective else set()
+    return [trial for trial in held if trial.number not in kept and (kept or trial.status is Status.PRUNED)]

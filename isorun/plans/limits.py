@@ -1,0 +1,62 @@
+"""`--keep` and `--time-budget`, which bound a grid and a search alike."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+
+from isorun.model import TrialRecord
+from isorun.plans.base import Desk
+from isorun.policy import ranking
+from isorun.units import format_duration
+
+
+class Budget:
+    """Counts from the start of this command, so that each resume gets the whole of it."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds or math.inf
+        self._deadline = time.monotonic() + self._seconds
+
+    def __str__(self) -> str:
+        return f"--time-budget {format_duration(self._seconds)}"
+
+    @property
+    def left(self) -> float:
+        return self._deadline - time.monotonic()
+
+
+class Keep:
+    """Discards each trial's models as soon as it is out of the best N."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._seen = ranking.metrics_seen(desk.trials)
+        self._held = {trial.number: trial for trial in desk.trials if not trial.discarded}
+        for trial in desk.trials:
+            # A kill may have come between the ledger's record and the deletion.
+            if trial.discarded and os.path.exists(desk.folder.trial(trial.number)):
+                desk.discard(trial.number)
+        self._trim()
+
+    def ended(self, trial: TrialRecord) -> None:
+        if self._desk.settings.keep and ranking.is_over(trial) and not trial.discarded:
+            self._seen |= ranking.metrics_seen([trial])
+            self._held[trial.number] = trial
+            self._trim()
+
+    def _trim(self) -> None:
+        settings = self._desk.settings
+        if not settings.keep:
+            return
+        self._held = {number: trial for number, trial in self._held.items() if ranking.is_over(trial)}
+        objective = ranking.objective_among(settings, self._seen)
+        if settings.mode == "run" and self._seen and not (objective and objective.metric in self._seen):
+            self._desk.say(
+                "Warning: --keep deletes nothing, as the trials cannot be ranked. "
+                f"Give --maximize or --minimize one of: {', '.join(sorted(self._seen)[:20])}."
+            )
+        for trial in ranking.surplus(list(self._held.values()), objective, settings.keep):
+            self._desk.discard(trial.number)
+            del self._held[trial.number]
