@@ -1,0 +1,174 @@
+// The charts of attempts: their memory, and the slots that they ran in.
+
+const TONES = { succeeded: "succeeded", pruned: "pruned", running: "running", interrupted: "flag" };
+const toneOf = (attempt) => TONES[attempt.outcome] ?? "failed";
+const chosenAttempts = () => run.attempts.filter((attempt) => attempt.trial === state.trial);
+const memoryUnit = run.attempts.some((attempt) => attempt.peak > 4096)
+  ? { size: 1024, name: "GiB" }
+  : { size: 1, name: "MiB" };
+
+function attemptHover(attempt) {
+  const { trial, fold, number, outcome, seconds, peak, batch } = attempt;
+  return hover(
+    `Trial ${trial}${fold === null ? "" : ` fold ${fold}`}${number > 1 ? ` attempt ${number}` : ""}`,
+    [outcome, formatDuration(seconds), peak && formatSize(peak), batch && `batch ${batch}`].filter(Boolean).join(", "),
+    attempt.message,
+    attempt.leak,
+  );
+}
+
+// The last sample stands for the time up to the attempt's end.
+function memoryLine(attempt, origin, unit) {
+  const { ages, sizes, seconds } = attempt;
+  return {
+    x: ages.length ? [...ages, Math.max(seconds, ages.at(-1))].map((age) => (origin + age) / unit.size) : [],
+    y: ages.length ? [...sizes, sizes.at(-1)].map((size) => size / memoryUnit.size) : [],
+  };
+}
+
+function attemptMarks(attempts, originOf, unit, name, marker) {
+  return {
+    name,
+    marker,
+    mode: "markers",
+    cliponaxis: false,
+    x: attempts.map((attempt) => (originOf(attempt) + attempt.seconds) / unit.size),
+    y: attempts.map((attempt) => (attempt.peak ?? 0) / memoryUnit.size),
+    customdata: attempts.map((attempt) => attempt.trial),
+    hovertext: attempts.map(attemptHover),
+    hoverinfo: "text",
+  };
+}
+
+function troubleMarks(attempts, originOf, unit) {
+  const marks = (key, name, marker) =>
+    attemptMarks(attempts.filter((attempt) => attempt[key]), originOf, unit, name, { size: 10, ...marker });
+  return [
+    marks("leak", "leak", { symbol: "triangle-up", color: colour("flag") }),
+    marks("oom", "out of memory", { symbol: "x", color: colour("failed") }),
+  ];
+}
+
+// The cap is left out where it would squash the lines.
+function capLine(attempts, end) {
+  const y = attempts.some((attempt) => run.cap && attempt.peak > run.cap / 3) ? run.cap / memoryUnit.size : null;
+  const line = { color: colour("failed"), width: 1, dash: "dot" };
+  return { name: "limit", mode: "lines", hoverinfo: "skip", x: y ? [0, end] : [], y: [y, y], line };
+}
+
+const memoryAxis = () => ({ ticksuffix: ` ${memoryUnit.name}`, rangemode: "tozero" });
+
+function drawGrowth() {
+  const attempts = chosenAttempts();
+  if (!attempts.some((attempt) => attempt.sizes.length)) {
+    return sayEmpty("growth", "An attempt's memory is recorded when it ends.");
+  }
+  const longest = Math.max(...attempts.map((attempt) => attempt.seconds));
+  const unit = timeUnit(longest);
+  const lines = attempts.map((attempt) => {
+    const { x, y } = memoryLine(attempt, 0, unit);
+    return {
+      x, y,
+      name: run.folds ? `fold ${attempt.fold}` : `attempt ${attempt.number}`,
+      showlegend: attempts.length <= 10 && !(run.folds && attempts.some((a) => a.fold === attempt.fold && a.number > attempt.number)),
+      mode: "lines",
+      line: { color: foldColour(attempt.fold), width: 2, dash: toneOf(attempt) === "failed" ? "dot" : "solid" },
+      hovertext: attemptHover(attempt),
+      hoverinfo: "y+text",
+    };
+  });
+  return plot("growth", [...lines, capLine(attempts, longest / unit.size), ...troubleMarks(attempts, () => 0, unit)], {
+    showlegend: true,
+    xaxis: { ticksuffix: ` ${unit.name}`, title: { text: "since its start", standoff: 4 }, rangemode: "tozero" },
+    yaxis: memoryAxis(),
+  });
+}
+
+// The two charts of the whole run share their margins and their zoom.
+async function plotOnClock(id, traces, layout) {
+  const margin = { l: 66, r: 10, t: 30, b: 30 };
+  const fresh = await plot(id, traces, { showlegend: true, margin, ...pauseMarks(), xaxis: clockAxis(), ...layout });
+  if (!fresh) return;
+  byId(id).on("plotly_relayout", (change) => {
+    if (!Object.keys(change).some((key) => key.startsWith("xaxis"))) return;
+    state.range = change["xaxis.autorange"] ? null : byId(id).layout.xaxis.range.slice();
+    redraw(["memory", "timeline"]);
+  });
+}
+
+function drawMemory() {
+  const startOf = (attempt) => attempt.start;
+  const lines = (attempts) => attempts.map((attempt) => memoryLine(attempt, attempt.start, clock));
+  const several = run.trials.length > 1;
+  const ends = attemptMarks(run.attempts.filter((attempt) => attempt.peak), startOf, clock, "", { opacity: 0 });
+  return plotOnClock(
+    "memory",
+    [
+      joined(lines(run.attempts.filter((attempt) => attempt.trial !== state.trial)), {
+        name: "other trials",
+        line: { color: colour("pruned"), width: 1 },
+      }),
+      joined(lines(chosenAttempts()), {
+        name: `trial ${state.trial}`,
+        showlegend: several,
+        line: { color: colour("accent"), width: 2 },
+      }),
+      capLine(run.attempts, run.length / clock.size),
+      { ...ends, showlegend: false },
+      ...troubleMarks(run.attempts, startOf, clock),
+    ],
+    { yaxis: { ...memoryAxis(), fixedrange: true } },
+  );
+}
+
+// Rectangles as one filled trace: thousands of Plotly's bars would be slow.
+function blocks(spans, name, fillcolor, line = { width: 0 }) {
+  const outlines = spans.map(({ start, seconds, slot }) => {
+    const [left, right] = [start / clock.size, (start + seconds) / clock.size];
+    return { x: [left, right, right, left, left], y: [-1, -1, 1, 1, -1].map((side) => slot + 0.36 * side) };
+  });
+  return joined(outlines, { name, fill: "toself", fillcolor, line: { simplify: false, ...line } });
+}
+
+function drawTimeline() {
+  const [from, to] = clockAxis().range.map((time) => time * clock.size);
+  const visible = run.attempts.filter(({ start, seconds }) => start <= to && start + seconds >= from);
+  const roomy = visible.length < (run.slots.length * byId("timeline").clientWidth) / 6;
+  const edge = { color: colour("card"), width: roomy ? 0.6 : 0 };
+  const group = (tone, name = tone) =>
+    blocks(visible.filter((attempt) => toneOf(attempt) === tone), name, colour(tone), edge);
+  const tracks = run.slots.map((_, slot) => ({ start: 0, seconds: run.length, slot }));
+  const targets = {
+    mode: "markers",
+    showlegend: false,
+    marker: { opacity: 0 },
+    x: visible.map(({ start, seconds }) => (Math.max(start, from) + Math.min(start + seconds, to)) / 2 / clock.size),
+    y: visible.map((attempt) => attempt.slot),
+    customdata: visible.map((attempt) => attempt.trial),
+    hovertext: visible.map(attemptHover),
+    hoverinfo: "text",
+  };
+  const chosen = run.trials.length > 1 ? chosenAttempts() : [];
+  const ticks = tracks.map(({ slot }) => slot).filter((slot) => slot % Math.ceil(tracks.length / 32) === 0);
+  return plotOnClock(
+    "timeline",
+    [
+      blocks(tracks, "idle", colour("rule")),
+      ...["succeeded", "pruned", "failed", "running"].map((tone) => group(tone)),
+      group("flag", "interrupted"),
+      blocks(chosen, `trial ${state.trial}`, "rgba(0,0,0,0)", { color: colour("ink"), width: 1.5 }),
+      targets,
+    ],
+    {
+      hoverdistance: 200,
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+      yaxis: {
+        tickvals: ticks,
+        ticktext: ticks.map((slot) => plain(run.slots[slot])),
+        range: [tracks.length - 0.5, -0.5],
+        showgrid: false,
+        fixedrange: true,
+      },
+    },
+  );
+}

@@ -1,0 +1,117 @@
+"""The leaderboard: trials in order, with each fold's score."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from isorun.model import Status
+from isorun.policy.ranking import Objective, Summary
+from isorun.results.run import JobResult, Result, TrialResult
+
+MAX_ROWS = 2000
+_MAX_CELLS = 40_000
+_MAX_OTHER_METRICS = 3
+_SHADES = 5
+
+
+class Cell(NamedTuple):
+    """A fold. Its shade rises from 1 with its standing among the trials' scores for that fold."""
+
+    job: JobResult
+    value: float | None
+    shade: int
+
+
+class Row(NamedTuple):
+    trial: TrialResult
+    rank: int | None
+    score: Summary | None
+    cells: list[Cell]
+    flags: list[str]
+    seconds: float
+    peak: int
+
+
+@dataclass
+class Board:
+    # The objective; without one, the first metric, which then ranks nothing.
+    metric: str | None
+    others: list[str]
+    # The mean of each trial whose every fold has a finite value.
+    scores: dict[int, float]
+    rows: list[Row]
+
+
+def build(result: Result, chosen: int | None, parameters: int) -> Board:
+    names = list(dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics))
+    metric = result.objective.metric if result.objective else next(iter(names), None)
+    others = sorted((name for name in names if name != metric), key=lambda name: not name.startswith("val_"))
+    ranks = {trial.number: rank for rank, trial in enumerate(result.ranked(), 1)}
+    trials = sorted(result.trials, key=lambda trial: ranks.get(trial.number, math.inf))
+    folds = len(trials[0].jobs) if trials else 0
+    limit = max(1, min(MAX_ROWS, _MAX_CELLS // (folds + parameters + 10)))
+    columns = _columns(result.objective, [result.trials[number] for number in ranks], folds)
+    rows = [
+        Row(
+            trial,
+            ranks.get(trial.number),
+            trial.metrics.get(metric or ""),
+            [_cell(job, metric, result.objective, columns[job.fold or 0]) for job in trial.jobs],
+            _flags(trial),
+            sum(attempt.seconds or 0 for job in trial.jobs for attempt in job.attempts),
+            max((attempt.peak_memory or 0 for job in trial.jobs for attempt in job.attempts), default=0),
+        )
+        for place, trial in enumerate(trials)
+        if place < limit or trial.number == chosen
+    ]
+    return Board(metric, others[:_MAX_OTHER_METRICS], _scores(result, metric or ""), rows)
+
+
+def _scores(result: Result, metric: str) -> dict[int, float]:
+    finished = (trial for trial in result.trials if trial.status is Status.SUCCEEDED)
+    return {
+        trial.number: summary.mean
+        for trial in finished
+        if (summary := trial.metrics.get(metric))
+        and summary.n == len(trial.jobs)
+        and math.isfinite(summary.mean)
+    }
+
+
+def _merit(value: float, objective: Objective) -> float:
+    return value if objective.maximize else -value
+
+
+def _columns(objective: Objective | None, ranked: list[TrialResult], folds: int) -> list[list[float]]:
+    if objective is None or len(ranked) < 2:
+        return [[] for _ in range(folds)]
+    return [
+        sorted(_merit(trial.jobs[fold].metrics[objective.metric], objective) for trial in ranked)
+        for fold in range(folds)
+    ]
+
+
+def _cell(job: JobResult, metric: str | None, objective: Objective | None, column: list[float]) -> Cell:
+    value = job.metrics.get(metric or "")
+    if value is None or objective is None or not column or job.status is not Status.SUCCEEDED:
+        return Cell(job, value, 0)
+    beaten = bisect_left(column, _merit(value, objective)) / (len(column) - 1)
+    return Cell(job, value, 1 + min(_SHADES - 1, int(beaten * _SHADES)))
+
+
+def _flags(trial: TrialResult) -> list[str]:
+    attempts = [attempt for job in trial.jobs for attempt in job.attempts]
+    cut = [
+        each.batch_size
+        for each in attempts
+        if each.batch_size and each.batch_size < (each.requested_batch_size or 0)
+    ]
+    flags = [f"batch cut to {min(cut)}"] if cut else []
+    if not cut and any(len(job.attempts) > 1 for job in trial.jobs):
+        flags.append("retried")
+    if any(warning["kind"] == "memory_growth" for attempt in attempts for warning in attempt.warnings):
+        flags.append("leak")
+    return flags

@@ -1,0 +1,167 @@
+// The charts of scores: over time, against each parameter, and along a trial's steps.
+
+const scored = run.trials.filter((trial) => trial.score !== null);
+const pruned = run.trials.filter((trial) => trial.status === "pruned" && trial.reached !== null);
+const heightOf = (trial) => trial.score ?? trial.reached;
+const DOT = run.trials.length > 200 ? 5 : 8;
+
+const endOf = new Map();
+for (const { trial, start, seconds } of run.attempts) {
+  endOf.set(trial, Math.max(endOf.get(trial) ?? 0, start + seconds));
+}
+
+function trialHover(trial) {
+  const score = `${run.metric} ${formatNumber(heightOf(trial))}${trial.score === null ? " when pruned" : ""}`;
+  return hover(`Trial ${trial.number}`, score, trial.params);
+}
+
+function dots(trials, place, marker, name) {
+  const placed = trials.filter((trial) => place(trial) !== null);
+  return {
+    name,
+    mode: "markers",
+    x: placed.map(place),
+    y: placed.map(heightOf),
+    customdata: placed.map((trial) => trial.number),
+    hovertext: placed.map(trialHover),
+    hoverinfo: "text",
+    marker: { size: DOT, ...marker },
+  };
+}
+
+function trialDots(place) {
+  const chosen = [...scored, ...pruned].filter((trial) => trial.number === state.trial);
+  const ring = { symbol: "circle-open", size: 15, color: colour("ink"), line: { width: 1.5 } };
+  return [
+    dots(pruned, place, { symbol: "circle-open", color: colour("pruned"), size: DOT - 1 }, "pruned"),
+    dots(scored, place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
+    { ...dots(chosen, place, ring), showlegend: false },
+  ];
+}
+
+const scoreScale = () => scaleOf([...scored, ...pruned].map(heightOf));
+
+function bestSoFar(place) {
+  const line = { x: [], y: [] };
+  for (const trial of run.maximize === null ? [] : [...scored].sort((a, b) => place(a) - place(b))) {
+    const best = line.y.at(-1);
+    if (best === undefined || (run.maximize ? trial.score > best : trial.score < best)) {
+      line.x.push(place(trial));
+      line.y.push(trial.score);
+    }
+  }
+  return line.y.length ? { x: [...line.x, run.length / clock.size], y: [...line.y, line.y.at(-1)] } : line;
+}
+
+function drawProgress() {
+  const place = (trial) => (endOf.get(trial.number) ?? 0) / clock.size;
+  const line = { shape: "hv", color: colour("accent"), width: 2 };
+  const best = { ...bestSoFar(place), name: "best so far", mode: "lines", hoverinfo: "skip", line };
+  const failed = run.trials.filter((trial) => trial.status === "failed");
+  const crosses = {
+    name: "failed",
+    mode: "markers",
+    yaxis: "y2",
+    x: failed.map(place),
+    y: failed.map(() => 0),
+    customdata: failed.map((trial) => trial.number),
+    hovertext: failed.map((trial) => hover(`Trial ${trial.number} failed`, trial.reason, trial.params)),
+    hoverinfo: "text",
+    marker: { symbol: "x", size: DOT, color: colour("failed") },
+  };
+  return plot("progress", [best, ...trialDots(place), crosses], {
+    showlegend: true,
+    ...pauseMarks(),
+    xaxis: { ticksuffix: ` ${clock.name}`, rangemode: "tozero", anchor: failed.length ? "y2" : "y" },
+    yaxis: { ...scoreScale(), title: { text: plain(clipped(run.metric, 30)) }, domain: [failed.length ? 0.08 : 0, 1] },
+    ...(failed.length && { yaxis2: { domain: [0, 0.07], visible: false, fixedrange: true } }),
+  });
+}
+
+function parameterAxis({ labels, log, positions }) {
+  if (log) {
+    const known = positions.filter((position) => position !== null).sort((a, b) => a - b);
+    return { type: "log", exponentformat: "e", dtick: logTick(known[0], known.at(-1)) };
+  }
+  if (!labels) return { exponentformat: "e" };
+  const ticks = labels.map((_, index) => index).filter((index) => index % Math.ceil(labels.length / 12) === 0);
+  return {
+    tickvals: ticks,
+    ticktext: ticks.map((index) => plain(clipped(labels[index], 16))),
+    range: [-0.5, labels.length - 0.5],
+  };
+}
+
+function drawParameter(index) {
+  const axis = run.axes[index];
+  // Trials with the same choice are spread a little sideways, so that equal scores do not hide each other.
+  const nudge = (number) => (axis.labels ? 0.36 * (((number * 0.618034 + 0.5) % 1) - 0.5) : 0);
+  const place = ({ number }) => (axis.positions[number] === null ? null : axis.positions[number] + nudge(number));
+  return plot(`axis-${index}`, trialDots(place), { xaxis: parameterAxis(axis), yaxis: scoreScale() });
+}
+
+const OTHER_CURVES = 50;
+const points = (line) => ({ x: line.x ?? line.y.map((_, step) => step), y: line.y });
+
+// The trials behind the chosen one: all of them, or the best.
+const backdrop = [...scored]
+  .sort((a, b) => (run.maximize ? b.score - a.score : a.score - b.score))
+  .concat(run.trials.filter((trial) => trial.score === null))
+  .slice(0, OTHER_CURVES);
+
+// The mean at the steps that the most folds share.
+function meanOverFolds(lines) {
+  const steps = new Map();
+  for (const { x, y } of lines.map(points)) {
+    x.forEach((step, index) => y[index] !== null && steps.set(step, [...(steps.get(step) ?? []), y[index]]));
+  }
+  const folds = Math.max(...[...steps.values()].map((values) => values.length));
+  const x = [...steps.keys()].filter((step) => steps.get(step).length === folds).sort((a, b) => a - b);
+  return { x, y: x.map((step) => steps.get(step).reduce((sum, value) => sum + value) / folds) };
+}
+
+// The chosen trial's whole curves, and the bulk of the others.
+function curveRange(own, others) {
+  const sorted = (lines) => lines.flatMap((line) => line.y).filter((y) => y !== null).sort((a, b) => a - b);
+  const [mine, rest] = [sorted(own), sorted(others)];
+  const scale = scaleOf(mine);
+  if (scale.type || !mine.length || !rest.length) return scale;
+  const reach = 2 * (mine.at(-1) - mine[0]) || Infinity;
+  const low = Math.min(mine[0], Math.max(rest[Math.floor(0.05 * rest.length)], mine[0] - reach));
+  const high = Math.max(mine.at(-1), Math.min(rest[Math.floor(0.95 * rest.length)], mine.at(-1) + reach));
+  return high > low ? { range: [low - 0.06 * (high - low), high + 0.06 * (high - low)] } : {};
+}
+
+function drawCurves() {
+  const name = run.metrics[state.metric];
+  if (name === undefined) {
+    return sayEmpty("curves", "Nothing was reported. Curves come from job.report() or job.callbacks().");
+  }
+  const lines = run.trials[state.trial].curves[state.metric];
+  if (!lines.length) return sayEmpty("curves", `Trial ${state.trial} has not reported ${name}.`);
+  const others = backdrop
+    .filter((trial) => trial.number !== state.trial)
+    .map((trial) => meanOverFolds(trial.curves[state.metric]))
+    .filter((line) => line.x.length > 1);
+  const own = lines.map(points).map(({ x, y }, index) => {
+    const label = run.folds ? `fold ${lines[index].fold}` : `trial ${state.trial}`;
+    return {
+      x, y,
+      name: label,
+      mode: x.length < 4 ? "lines+markers" : "lines",
+      line: { color: foldColour(lines[index].fold), width: 2 },
+      hovertext: y.map((value, at) => hover(label, `${name} ${value} at step ${x[at]}`)),
+      hoverinfo: "text",
+    };
+  });
+  const behind = joined(others, {
+    name: run.trials.length > OTHER_CURVES ? `best ${OTHER_CURVES} trials` : "other trials",
+    line: { color: colour("faint"), width: 1 },
+    opacity: 0.7,
+  });
+  return plot("curves", [behind, ...own], {
+    showlegend: own.length <= 10,
+    xaxis: { title: { text: "step", standoff: 4 } },
+    yaxis: curveRange(own, others),
+  });
+}

@@ -1,0 +1,109 @@
+"""Drives headless Chromium over its DevTools pipe, and records what a page logs and requests."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+
+from harness import wait_for
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FLAGS = [
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
+    *("--host-resolver-rules=MAP * ~NOTFOUND", "--hide-scrollbars", "--remote-debugging-pipe"),
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+]
+
+
+class Browser:
+    def __init__(self, profile):
+        # Chromium reads commands from descriptor 3 and answers on 4.
+        self.process = subprocess.Popen(
+            ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", CHROMIUM, *FLAGS]
+            + [f"--user-data-dir={profile}", "about:blank"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self.events, self._unread, self._sent, self._session = [], b"", 0, {}
+        target = self.send("Target.createTarget", url="about:blank")["targetId"]
+        self._session = self.send("Target.attachToTarget", targetId=target, flatten=True)
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.send(f"{domain}.enable")
+
+    def close(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+    def send(self, method, **params):
+        self._sent += 1
+        command = {"id": self._sent, "method": method, "params": params, **self._session}
+        self.process.stdin.write(json.dumps(command).encode() + b"\0")
+        self.process.stdin.flush()
+        while (message := self._receive()).get("id") != self._sent:
+            self.events.append(message)
+        assert "error" not in message, message
+        return message["result"]
+
+    def _receive(self):
+        while b"\0" not in self._unread:
+            data = self.process.stdout.read1(1 << 20)
+            assert data, "Chromium has exited"
+            self._unread += data
+        message, _, self._unread = self._unread.partition(b"\0")
+        return json.loads(message)
+
+    def js(self, expression):
+        answer = self.send("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def texts(self, selector):
+        return self.js(
+            f"Array.from(document.querySelectorAll({json.dumps(selector)}), e => e.textContent.trim())"
+        )
+
+    def resize(self, width, height=900, scale=1):
+        sizes = {"width": width, "height": height, "deviceScaleFactor": scale}
+        self.send("Emulation.setDeviceMetricsOverride", **sizes, mobile=width < 600)
+
+    def visit(self, path):
+        self.events.clear()
+        self.send("Page.navigate", url=path.as_uri())
+        wait_for(lambda: self.js("document.readyState") == "complete" and self._of("Page.loadEventFired"))
+
+    def open(self, path, width=1366):
+        """Load a report, and wait until its charts are drawn."""
+        self.resize(width)
+        self.visit(path)
+        self.settle()
+
+    def settle(self):
+        wait_for(lambda: self.js("document.body.ariaBusy") == "false" or self.errors())
+
+    def _of(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def errors(self):
+        """Exceptions, and whatever the console shows as an error or a warning."""
+        return [
+            *self._of("Runtime.exceptionThrown"),
+            *(call for call in self._of("Runtime.consoleAPICalled") if call["type"] in ("error", "warning")),
+            *(log for log in self._of("Log.entryAdded") if log["entry"]["level"] in ("error", "warning")),
+        ]
+
+    def requests(self):
+        urls = (event["request"]["url"] for event in self._of("Network.requestWillBeSent"))
+        return [url for url in urls if not url.startswith("data:")]
+
+    def screenshot(self, path, top=0, height=None):
+        width, whole = self.js("[innerWidth, document.documentElement.scrollHeight]")
+        clip = {"x": 0, "y": top, "width": width, "height": height or whole - top, "scale": 1}
+        shot = self.send("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        path.write_bytes(base64.b64decode(shot["data"]))
