@@ -1,0 +1,62 @@
+"""Real Keras jobs are killed, and carry on from `job.callbacks()`'s checkpoint."""
+
+import json
+from pathlib import Path
+
+import pytest
+from harness import Project, jobs_of, outcomes_of, warnings_of
+
+from isorun.store.ledger import Ledger
+
+# Each case, how many epochs its second attempt trains, and its warnings.
+CASES = {
+    "unbuilt_with_dropout": (2, set()),
+    "subclassed": (2, set()),
+    "accumulating_and_loss_scaled": (2, set()),
+    "two_phases": (3, set()),
+    "two_phases_two_lists": (3, set()),
+    "stopped_then_killed": (0, set()),
+    "companions": (3, set()),
+    "mirrored": (2, set()),
+    "torn": (4, {"checkpoint_ignored"}),
+    "mismatched": (4, {"checkpoint_ignored"}),
+    "nan_weights": (2, {"checkpoint_skipped"}),
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("checkpoints"))
+    worker = Path(__file__).with_name("keras_resuming_worker.py")
+    grid = ["-p", "case=" + ",".join(CASES), "-p", "killed=false,true"]
+    return project.json("run", worker, *grid, "--retry-delay", "0", "--max-failures", "0", code=None)
+
+
+def pair(run, case):
+    first = 2 * list(CASES).index(case)
+    return jobs_of(run)[first : first + 2]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_killed_fit_ends_as_an_unbroken_one(run, case):
+    unbroken, killed = pair(run, case)
+    assert outcomes_of(unbroken) == ["succeeded"], unbroken
+    assert outcomes_of(killed) == ["killed", "succeeded"], killed
+    expected, found = (json.loads(Path(job["dir"], "facts.json").read_text()) for job in (unbroken, killed))
+    assert (found["trained"], warnings_of(killed) - {"memory_growth"}) == CASES[case]
+    assert found["weights"] == pytest.approx(expected["weights"], abs=1e-5)
+    assert found["epochs"] == expected["epochs"]
+    assert found["history"] == {name: pytest.approx(v, rel=1e-4) for name, v in expected["history"].items()}
+    assert killed["metrics"] == pytest.approx(unbroken["metrics"], rel=1e-4)
+    assert "loss" in killed["metrics"]
+
+
+def test_steps_count_on_through_fits_and_attempts(run):
+    trial = 2 * list(CASES).index("two_phases") + 1
+    with Ledger(Path(run["dir"], "ledger.sqlite")) as ledger:
+        steps = [(report.attempt, report.step) for report in ledger.reports() if report.trial == trial]
+    assert steps == [(1, 0), (1, 1), (1, 2), (1, 3), (2, 2), (2, 4), (2, 5), (2, 6)]
+
+
+def test_no_checkpoint_outlives_its_job(run):
+    assert not list(Path(run["dir"]).rglob("*.ckpt"))
