@@ -6,7 +6,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from isorun.errors import UsageError
@@ -56,6 +58,8 @@ def _scalar(text: str) -> Any:
             return json.loads(word)
         except ValueError:
             pass
+        except RecursionError:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
     return word
 
 
@@ -98,12 +102,31 @@ def parse_values(text: str) -> list[Any] | dict[str, Any]:
     return distinct(map(_scalar, parts))
 
 
-def jsonable(value: Any, depth: int = 0) -> Any:
+def spelled(value: Any) -> str:
+    """The text that `parse_values` reads as this one value."""
+    if isinstance(value, str) and value.isprintable():
+        with suppress(ValueError):
+            if parse_values(value) == [value]:
+                return value
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value, separators=(",", ":"))
+
+
+def jsonable(value: Any) -> Any:
     """`value` as plain JSON data."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    return _plain(value, 0, count())
+
+
+def _plain(value: Any, depth: int, items: Iterator[int]) -> Any:
+    """`items` counts the parts, since a list that holds another many times over is small only in memory."""
     if hasattr(value, "tolist") and getattr(value, "size", 0) <= MAX_BYTES:
         value = value.tolist()
+    if depth >= MAX_DEPTH and isinstance(value, list | tuple | Mapping):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if next(items) > MAX_BYTES:
+        raise ValueError(f"a value is larger than {MAX_BYTES:,} bytes; pass big inputs in a file")
+    if isinstance(value, int) and not depth and abs(value) >= 10**31:
+        raise ValueError("a whole number has at most 31 digits; pass a longer one as text")
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("NaN and infinity are not JSON; pass them as text")
     if value is None or isinstance(value, str | int | float):
@@ -113,9 +136,9 @@ def jsonable(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if isinstance(value, list | tuple):
-        return [jsonable(item, depth + 1) for item in value]
+        return [_plain(item, depth + 1, items) for item in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: jsonable(item, depth + 1) for key, item in value.items()}
+        return {key: _plain(item, depth + 1, items) for key, item in value.items()}
     raise ValueError(f"a {type(value).__name__} is not JSON; use numbers, text, lists and tables")
 
 

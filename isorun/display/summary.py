@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import Counter
+from collections.abc import Iterable
 
-from isorun.display import troubles
+from isorun.display import troubles, winner
 from isorun.display.grid import aligned
 from isorun.model import RunStatus, Status
 from isorun.policy.ranking import Summary
 from isorun.results.run import JobResult, Result, TrialResult
-from isorun.store.folders import Store
-from isorun.text import format_number, format_params, plain
+from isorun.text import format_number, format_params, one_line, plain, plural
 from isorun.units import format_duration, format_size
 
 _MAX_METRICS = 4
@@ -27,14 +26,23 @@ def spread(summary: Summary | None) -> str:
 
 def command_for(result: Result, verb: str) -> str:
     """The command that applies `verb` to this run from the current folder."""
-    store = [] if result.dir.parent == Store().path else ["--store", str(result.dir.parent)]
-    return plain(shlex.join(["isorun", verb, result.name, *store]))
+    return " ".join(map(winner.quoted, ["isorun", verb, result.name, *winner.store_flag(result)]))
 
 
 def headline(result: Result) -> str:
-    counts = Counter(job.status for trial in result.trials for job in trial.jobs)
-    jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
-    return plain(f"{result.name}: {result.status}" + (f" (jobs: {jobs})" if jobs else ""))
+    counts = f"jobs: {_counted(job.status for trial in result.trials for job in trial.jobs)}"
+    if _is_search(result):
+        counts = f"trials: {_counted(trial.status for trial in result.trials)}; {counts}"
+    return plain(f"{result.name}: {result.status}" + (f" ({counts})" if result.trials else ""))
+
+
+def _counted(statuses: Iterable[Status]) -> str:
+    counts = Counter(statuses)
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+
+
+def _is_search(result: Result) -> bool:
+    return result._header.settings.mode == "search"
 
 
 def problems(result: Result) -> list[str]:
@@ -59,10 +67,12 @@ def summary(result: Result, trial: TrialResult | None = None, everything: bool =
     sections = [[headline(result)]]
     if len(result.trials) > 1 and trial is None:
         sections.append(_trial_table(result, metrics if everything else metrics[:2], everything))
+        sections.append(_close_call(result))
     if shown:
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
-        sections.append([*named, *_fold_table(shown, metrics)])
+        why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
+        sections.append([*named, *_fold_table(shown, metrics), *why])
     sections += [[*troubles.warnings(result), *_remarks(result)], problems(result)]
     if shown and not shown.discarded and any(job.status is Status.SUCCEEDED for job in shown.jobs):
         first = shown.jobs[0]
@@ -70,13 +80,34 @@ def summary(result: Result, trial: TrialResult | None = None, everything: bool =
         sections.append([plain(f"Models: {place}")])
     elif result.trials:
         sections.append([plain(f"Folder: {result.dir}")])
+    if shown and _is_search(result) and (trial or shown is result.best):
+        sections.append([f"To train trial {shown.number}:", f"  {winner.training_command(result, shown)}"])
     return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _close_call(result: Result) -> list[str]:
+    """Says so if the runner-up trails by no more than the winner's folds differ among themselves."""
+    ranked = result.ranked()
+    if len(ranked) < 2 or not result.objective:
+        return []
+    best, *others = (trial.metrics[result.objective.metric] for trial in ranked)
+    close = sum(abs(best.mean - other.mean) <= best.std for other in others)
+    if best.n < 2 or not close:
+        return []
+    lead, rivals = format_number(abs(best.mean - others[0].mean)), plural(close, "other trial")
+    return [
+        f"The lead is within the spread: trial {ranked[0].number} is {lead} ahead of "
+        f"trial {ranked[1].number}, and its folds vary by ± {format_number(best.std)}.",
+        f"{rivals} may be as good.",
+    ]
 
 
 def _remarks(result: Result) -> list[str]:
     lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
-    if finished and result.best is None:
+    if result.best and result.best.discarded:
+        lines.append(f"The models of trial {result.best.number} were deleted before it became the best.")
+    if finished and result.best is None and not result.reason:
         seen = ", ".join(_metric_names(result, 20)) or "none"
         if result.objective:
             lines.append(plain(f"No trial has a finite {result.objective.metric}. Metrics seen: {seen}."))
@@ -99,16 +130,26 @@ def _peak(jobs: list[JobResult]) -> str:
 def _trial_table(result: Result, metrics: list[str], everything: bool) -> list[str]:
     ranked = result.ranked()
     numbers = {trial.number for trial in ranked}
-    trials = [*ranked, *(trial for trial in result.trials if trial.number not in numbers)]
+    rest = [trial for trial in result.trials if trial.number not in numbers]
+    trials = [*ranked, *sorted(rest, key=lambda trial: trial.status is Status.PRUNED)]
     shown = trials if everything else trials[:_MAX_TRIALS]
+    # What all trials share is shown once, with the best.
+    first = result.trials[0].params
+    shared = {
+        name
+        for name, value in first.items()
+        if result.best and all(name in t.params and repr(t.params[name]) == repr(value) for t in trials)
+    }
     rows = [["trial", "status", "folds", *metrics, "peak memory", "parameters"]]
     for trial in shown:
         done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
         folds = f"{done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
         scores = [spread(trial.metrics.get(name)) for name in metrics]
-        rows.append(
-            [str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), format_params(trial.params)]
-        )
+        if done < len(trial.jobs):
+            # A mean of some folds must not pass for a score: they may be the easy ones.
+            scores = [score and f"({score})" for score in scores]
+        params = format_params({name: value for name, value in trial.params.items() if name not in shared})
+        rows.append([str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), params])
     hidden = len(trials) - len(shown)
     return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
 

@@ -19,6 +19,8 @@ from isorun.text import plural
 # A trial that has come through this many folds may run the rest side by side.
 _PROBATION = 2
 _RECENT_JOBS = 50
+# A worker may read a parameter only for some values of another, so one trial proves nothing.
+_READERS = 3
 
 
 class SearchPlan(Plan):
@@ -46,7 +48,8 @@ class SearchPlan(Plan):
         }
         self._seconds = deque((s for t in desk.trials for job in t.jobs for s in _timed(job)), _RECENT_JOBS)
         self._slots = 1
-        self._told_of_unread = False
+        self._readers: set[int] = set()
+        self._unread: dict[str, bool] = {}
         self._settle()
 
     def propose(self) -> tuple[int, int | None] | None:
@@ -124,11 +127,20 @@ class SearchPlan(Plan):
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._seconds.extend(_timed(job))
         self._referee.ended(trial, job)
-        if job.status is Status.SUCCEEDED and not self._told_of_unread:
-            self._told_of_unread = True
-            for name in job.attempts[-1].unread_params:
-                self._desk.say(f"Warning: the first job never read the parameter {name}; check its spelling.")
+        if job.status is Status.SUCCEEDED and len(self._readers) < _READERS:
+            self._note_reads(trial, job)
         self._settle()
+
+    def _note_reads(self, trial: TrialRecord, job: JobRecord) -> None:
+        """Warn of a misspelt parameter while there is still time. The result has the last word."""
+        self._readers.add(trial.number)
+        for name in trial.params:
+            self._unread[name] = self._unread.get(name, True) and name in job.attempts[-1].unread_params
+        if len(self._readers) == _READERS:
+            for name in filter(self._unread.get, self._unread):
+                self._desk.say(
+                    f"Warning: so far the worker never read the parameter {name}; check its spelling."
+                )
 
     def _settle(self) -> None:
         """Judge the open trials, and let the sampler hear of those that are over."""

@@ -9,8 +9,8 @@ from statistics import median
 from isorun.model import Status, TrialRecord
 from isorun.policy.ranking import Objective
 
-# A trial is dropped once it trails the leader by this many standard errors. See scripts/pruning_study.py.
-MARGIN = 0.5
+# A trial is dropped once it trails the leader by more than this many standard errors.
+MARGIN = 1.0
 # The noise is judged from this many of the leader's closest rivals, since poor trials are noisier.
 _RIVALS = 5
 

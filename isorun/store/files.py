@@ -11,7 +11,10 @@ from isorun.store.folders import RunFolder
 
 
 def remove(path: str | os.PathLike[str]) -> None:
-    if os.path.lexists(path):
+    if os.path.islink(path):
+        with suppress(OSError):
+            os.unlink(path)
+    elif os.path.lexists(path):
         shutil.rmtree(path, ignore_errors=True)
 
 
@@ -26,10 +29,29 @@ def set_aside(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> 
     remove(source)
 
 
-def discard_trial(folder: RunFolder, trial: TrialRecord) -> None:
-    """Remove a trial's models, checkpoints and leftovers. Its logs stay."""
-    remove(folder.trial(trial.number))
+def scraps_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
+    """Where a trial's checkpoints and its failed attempts' files would be."""
+    paths = [folder.checkpoints(trial.number, job.fold) for job in trial.jobs]
     for job in trial.jobs:
-        remove(folder.checkpoints(trial.number, job.fold))
-        for number in range(1, job.attempts[-1].number + 1 if job.attempts else 0):
-            remove(folder.leftovers(trial.number, job.fold, number))
+        paths += [folder.leftovers(trial.number, job.fold, attempt.number) for attempt in job.attempts]
+    return paths
+
+
+def paths_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
+    """All that a trial holds on disk, except its logs."""
+    return [folder.trial(trial.number), *scraps_of(folder, trial)]
+
+
+def discard_trial(folder: RunFolder, trial: TrialRecord) -> None:
+    for path in paths_of(folder, trial):
+        remove(path)
+
+
+def size(path: str | os.PathLike[str]) -> int:
+    """The bytes in a folder's files. Links are not followed."""
+    total = 0
+    for parent, _, names in () if os.path.islink(path) else os.walk(path):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
