@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from isorun.errors import (
     BusyError,
+    CallError,
     ChangedInputsError,
     IsorunError,
     StoreError,
@@ -15,21 +16,39 @@ from isorun.errors import (
 )
 
 if TYPE_CHECKING:
+    from isorun.api.calls import call
+    from isorun.api.python import load, predict, resume, run, search
     from isorun.child.job import Job
+    from isorun.results.run import JobResult, Result, TrialResult
 
 __version__ = "0.1.0"
 __all__ = [
     "BusyError",
+    "CallError",
     "ChangedInputsError",
     "IsorunError",
     "Job",
+    "JobResult",
+    "Result",
     "StoreError",
+    "TrialResult",
     "UsageError",
     "WorkerError",
+    "call",
+    "load",
+    "predict",
+    "resume",
+    "run",
+    "search",
 ]
 
 # Imported on first use, since every child and every `isorun --help` imports this module.
-_HOMES = {"Job": "isorun.child.job"}
+_HOMES = {
+    "Job": "isorun.child.job",
+    "call": "isorun.api.calls",
+    **dict.fromkeys(("JobResult", "Result", "TrialResult"), "isorun.results.run"),
+    **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.python"),
+}
 
 
 def __getattr__(name: str) -> Any:

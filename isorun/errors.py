@@ -31,3 +31,11 @@ class WorkerError(IsorunError):
     """A worker broke the worker API, in a way that every job of its trial will repeat."""
 
     isorun_fatal = True
+
+
+class CallError(IsorunError):
+    """The child of `isorun.call` gave neither a value nor an exception. `outcome` says how it ended."""
+
+    def __init__(self, message: str, outcome: str = "lost") -> None:
+        super().__init__(message)
+        self.outcome = str(outcome)

@@ -6,13 +6,14 @@ import functools
 import importlib
 import io
 import json
+import marshal
 import os
 import pickle
 import re
 import sys
 import threading
 from collections.abc import Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -64,6 +65,11 @@ def keras_config(thing: Any) -> Any:
     return sys.modules["keras"].saving.serialize_keras_object(thing)
 
 
+def is_tf_function(thing: object) -> bool:
+    tensorflow = sys.modules.get("tensorflow.python.eager.polymorphic_function.polymorphic_function")
+    return tensorflow is not None and type(thing) is tensorflow.Function
+
+
 def stand_in(thing: Any) -> tuple[Any, ...] | None:
     """How to rebuild what belongs to a process, and what cloudpickle would send wrongly."""
     for module, name in ((os, "environ"), (os, "environb"), (sys, "stdout"), (sys, "stderr")):
@@ -73,6 +79,15 @@ def stand_in(thing: Any) -> tuple[Any, ...] | None:
         raise pickle.PicklingError("an open file stays in its process")
     if isinstance(thing, _CACHED) and not (importable(thing.__module__) and has_name(thing)):
         return unpacking.cached, (thing.__wrapped__, thing.cache_parameters())
+    if is_tf_function(thing):
+        # Its traces stay behind, with the variables and the devices that they captured.
+        options = {
+            name: getattr(thing, f"_{name}") for name in ("autograph", "jit_compile", "reduce_retracing")
+        }
+        return unpacking.tf_function, (
+            thing.python_function,
+            {**options, "input_signature": thing.input_signature},
+        )
     return None
 
 
@@ -99,6 +114,9 @@ class Packer(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if id(thing) in self._returning:
             return unpacking.original, (self._returning[id(thing)],)
+        if isinstance(thing, CodeType):
+            # cloudpickle may drop the file's name, without which a traceback shows no lines.
+            return marshal.loads, (marshal.dumps(thing),)
         if isinstance(thing, ModuleType):
             return self._module(thing)
         if isinstance(thing, type | FunctionType):
@@ -108,9 +126,10 @@ class Packer(cloudpickle.Pickler):
                 self.copied.append(thing)
             return reduced
         if reduced := stand_in(thing):
+            self.modules.update(["tensorflow"] if is_tf_function(thing) else [])
             return reduced
         if is_keras_object(thing):
-            return unpacking.keras_object, (_custom_objects(thing), *thing.__reduce__())
+            return unpacking.keras_object, (custom_objects(thing), *thing.__reduce__())
         if callable(thing) and "__qualname__" in getattr(thing, "__dict__", ()):
             self._check_wrapper(thing)
         return NotImplemented
@@ -141,7 +160,7 @@ class Packer(cloudpickle.Pickler):
             raise pickle.PicklingError("it is sent by its name alone, which a child cannot import")
 
 
-def _custom_objects(thing: Any) -> dict[str, Any]:
+def custom_objects(thing: Any) -> dict[str, Any]:
     """The user's classes and functions that a Keras object's saved form names."""
     words = set(re.findall(r'"([^"]+)"', json.dumps(keras_config(thing), default=str)))
     layers = thing._flatten_layers() if hasattr(thing, "_flatten_layers") else [thing]

@@ -64,6 +64,10 @@ def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def tf_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return importlib.import_module("tensorflow").function(function, **options)
+
+
 def keras_object(custom: dict[str, Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     with importlib.import_module("keras").saving.custom_object_scope(custom):
         return rebuild(*arguments)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import site
 import socket
 import subprocess
 import tempfile
 import threading
+import weakref
 from contextlib import suppress
+from typing import NamedTuple
 
 from isorun.interpreter import python_command
 from isorun.protocol import Spec
@@ -15,6 +18,9 @@ from isorun.protocol import Spec
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MAX_TEMPLATES = 4
 _CLOSE_WAIT = 5.0
+# Frameworks that load one another. Importing any other first can change, or crash, a framework.
+_FAMILIES = {"keras": "tensorflow", "tensorflow": "tensorflow", "torch": "torch", "jax": "jax"}
+_BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "sklearn", "h5py"})
 
 
 def child_environment(spec: Spec) -> dict[str, str]:
@@ -60,6 +66,11 @@ class Template:
             self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
 
+    def disown(self) -> None:
+        """In a fork of the parent, which must neither use the template nor end it."""
+        self._control.close()
+        self._process.returncode = 0
+
     def wait(self) -> None:
         try:
             self._process.wait(_CLOSE_WAIT)
@@ -68,23 +79,60 @@ class Template:
             self._process.wait()
 
 
+class _Key(NamedTuple):
+    modules: frozenset[str]
+    # All else that decides what a template is: its variables, its folder and the installed packages.
+    setting: object
+
+    @property
+    def frameworks(self) -> set[str | None]:
+        return {_FAMILIES.get(name.partition(".")[0]) for name in self.modules} - {None}
+
+    def serves(self, wanted: _Key) -> bool:
+        """A template may have imported more than is wanted, short of another framework."""
+        if self.setting != wanted.setting or self.frameworks != wanted.frameworks:
+            return False
+        missing = wanted.modules - self.modules - ({"numpy"} if self.modules & _BRING_NUMPY else set())
+        if "keras" in self.modules or "tensorflow" in self.modules:
+            missing -= {"keras", "tensorflow"}
+        return not missing and bool(wanted.modules) == bool(self.modules)
+
+
+def _installed() -> tuple[int, ...]:
+    """Changes when a package is installed, upgraded or removed."""
+    times = []
+    for folder in (*site.getsitepackages(), site.getusersitepackages()):
+        with suppress(OSError):
+            times.append(os.stat(folder).st_mtime_ns)
+    return tuple(times)
+
+
 class Templates:
     """Starts templates on demand, and replaces dead ones. Threads may share it."""
 
     def __init__(self) -> None:
-        self._templates: dict[object, Template] = {}
+        self._templates: dict[_Key, Template] = {}
         self._retired: list[Template] = []
         self._lock = threading.RLock()
+        self._installed = _installed()
+        _ALL.add(self)
+
+    def refresh(self) -> None:
+        """Between runs: if packages have been installed since, later jobs get new templates."""
+        self._installed = _installed()
 
     def get(self, spec: Spec) -> Template:
         modules = tuple(spec.preload) if spec.start == "fork" else ()
         environment = child_environment(spec)
         # Python resolves a relative PYTHONPATH once, at its start.
         cwd = spec.cwd if "PYTHONPATH" in environment else "/"
-        key = (modules, frozenset(environment.items()), cwd)
+        wanted = _Key(frozenset(modules), (frozenset(environment.items()), cwd, self._installed))
         with self._lock:
+            fitting = (key for key in self._templates if key.serves(wanted))
+            key = min(fitting, key=lambda candidate: len(candidate.modules), default=wanted)
             if (template := self._templates.get(key)) and not template.alive:
                 self.discard(template)
+                key = wanted
             known = key in self._templates
             self._templates[key] = self._templates.pop(key) if known else Template(modules, environment, cwd)
             if len(self._templates) > _MAX_TEMPLATES:
@@ -103,3 +151,17 @@ class Templates:
                 self.discard(template)
             while self._retired:
                 self._retired.pop().wait()
+
+    def disown(self) -> None:
+        for template in (*self._templates.values(), *self._retired):
+            template.disown()
+        self._templates, self._retired, self._lock = {}, [], threading.RLock()
+
+
+def _disown_all() -> None:
+    for templates in _ALL:
+        templates.disown()
+
+
+_ALL: weakref.WeakSet[Templates] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_all)

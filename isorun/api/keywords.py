@@ -1,0 +1,87 @@
+"""The options of a run as typed keyword arguments. A test holds these to config/options.py."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Literal, TypedDict
+
+from isorun.config.options import OPTIONS
+from isorun.errors import IsorunError
+
+PathLike = str | os.PathLike[str]
+# Seconds, or text such as "30m".
+Duration = float | str | timedelta
+# Bytes, or text such as "4G".
+Size = int | str
+
+
+class MachineOptions(TypedDict, total=False):
+    """Each is the command line's option of that name. None leaves it out."""
+
+    jobs: int | None
+    threads: int | None
+    start: Literal["auto", "fork", "exec"] | None
+    device: Literal["auto", "cpu", "gpu", "tpu"] | None
+    gpus: int | None
+    gpu_memory: Size | None
+    tpu: str | None
+    ray: str | None
+    no_xla_cache: bool | None
+    timeout: Duration | None
+    stall_timeout: Duration | None
+    max_memory: Size | None
+    total_memory: Size | None
+    retries: int | None
+    retry_on: str | Sequence[str] | None
+    retry_delay: Duration | None
+    min_batch_size: int | None
+    no_backoff: bool | None
+    max_failures: int | None
+
+
+class RunOptions(MachineOptions, total=False):
+    data: PathLike | None
+    folds: int | None
+    seed: int | None
+    watch: PathLike | Sequence[PathLike] | None
+    maximize: str | None
+    minimize: str | None
+    keep: int | None
+    time_budget: Duration | None
+    tensorboard: bool | None
+    metric_regex: str | Sequence[str] | None
+    link: PathLike | Sequence[PathLike] | None
+
+
+class SearchOptions(RunOptions, total=False):
+    trials: int | None
+    sampler: Literal["tpe", "random", "grid", "qmc"] | None
+    pruner: Literal["folds", "median", "hyperband", "none"] | None
+    from_run: str | None
+
+
+_SPELLINGS = {
+    **{option.flag: option.name + ("" if option.metavar else "=True") for option in OPTIONS.values()},
+    "--name": "name",
+    "--store": "store",
+    "--trial": "trial",
+    "--worker": "worker",
+    "--allow-changes": "allow_changes=True",
+    "--retry-failed": "retry_failed=True",
+    "`isorun search`": "isorun.search",
+}
+_FLAG = re.compile(rf"(?<![^\s(])(?:{'|'.join(_SPELLINGS)})(?![\w-])")
+
+
+@contextmanager
+def in_python_terms() -> Iterator[None]:
+    """An error that names a flag names the keyword instead."""
+    try:
+        yield
+    except IsorunError as error:
+        error.args = (_FLAG.sub(lambda flag: _SPELLINGS[flag[0]], str(error)),)
+        raise
