@@ -95,6 +95,7 @@ class Spec:
     max_memory: int | None = None
     device: str = "auto"
     metric_regex: list[str] = field(default_factory=list)
+    objective: str | None = None
     link: list[str] = field(default_factory=list)
     xla_cache: bool = False
 

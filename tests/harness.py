@@ -79,7 +79,9 @@ class Project:
         return done
 
     def json(self, verb, *arguments, code=0, **options):
-        return strict_json(self.isorun(verb, "--json", *arguments, code=code, **options).stdout)
+        done = self.isorun(verb, "--json", *arguments, code=code, **options)
+        assert done.stdout, done.stderr
+        return strict_json(done.stdout)
 
     def refused(self, *arguments, code=2):
         """The message of a command that must be refused, without a traceback."""

@@ -46,7 +46,7 @@ def prepare(folder: RunFolder, trial: int | None, fold: int | None, debug: bool)
         )
     record, job = next((match for match in matches if match[1].status is Status.FAILED), matches[0])
     found = sources.inspect(header.settings)
-    current = fingerprints.fingerprint_all(found.inputs(header.settings), header.fingerprints)
+    current = fingerprints.fingerprint_all(found.inputs(header.settings), header.fingerprints) | found.held
     last = job.attempts[-1] if job.attempts else Attempt(1)
     scratch = RunFolder(Path(tempfile.mkdtemp(prefix="isorun-replay-")))
     spec = replace(

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from isorun.api import machine, resuming
+from isorun import parcel
+from isorun.api import keeping, machine, resuming, warm_start
 from isorun.config import order as orders
 from isorun.config import sources
 from isorun.config.order import Order
@@ -52,12 +53,15 @@ def check(order: Order, stored: Header | None) -> Checked:
         raise UsageError(f"The run {order.name} has not recorded anything yet. Repeat its command.")
     settings = resuming.merged(stored.settings, order) if stored else Settings(**order.given)
     name, changes = order.name or "", []
+    settings = keeping.located(settings, order)
     orders.check(settings)
+    settings = warm_start.resolve(settings, stored.settings if stored else None, Store(order.store))
     settings = machine.fit(settings)
     if stored:
         changes += resuming.check_settings(name, stored.settings, settings, order.allow_changes)
     found = sources.inspect(settings)
     prints = fingerprints.fingerprint_all(found.inputs(settings), stored.fingerprints if stored else {})
+    prints |= found.held
     if stored:
         changes += resuming.check_inputs(name, stored.fingerprints, prints, order.allow_changes)
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
@@ -66,9 +70,11 @@ def check(order: Order, stored: Header | None) -> Checked:
 
 
 def _stem(settings: Settings) -> str:
+    if settings.worker and settings.worker.startswith(parcel.PREFIX):
+        return parcel.read_label(settings.worker.removeprefix(parcel.PREFIX)).name
     words = settings.command or [(settings.worker or "").rpartition(":")[0] or settings.worker or ""]
     word = next((word for word in words if word.endswith(".py")), words[0])
-    return os.path.basename(word).removesuffix(".py").replace("pickle", "run")
+    return os.path.basename(word).removesuffix(".py")
 
 
 @contextmanager
@@ -88,6 +94,7 @@ def open_run(order: Order, observer: Observer) -> Iterator[Books]:
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
             checked = check(order, stored)
+        keeping.keep(folder, checked.header, checked.sources)
         yield _open_books(folder, ledger, checked, order, observer)
 
 

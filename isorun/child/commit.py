@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from isorun import durable
-from isorun.child import tree
+from isorun.child import commands, scraping, tree
 from isorun.child.logfile import LogFile
 from isorun.child.memory import Meter
 from isorun.protocol import RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
@@ -43,6 +43,8 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
     files = max(meter.files, ending.returned.file_memory if ending.returned else 0)
     ending.peak_memory = max(meter.peak, high_water - files)
     ending.memory = meter.samples
+    if spec.command:
+        _conclude_command(spec, ending)
     returned = ending.returned is not None and ending.returned.how == "returned"
     if not returned or ending.exit_code != 0:
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
@@ -59,6 +61,17 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
     except OSError as error:
         ending.disk_full = error.errno in durable.DISK_FULL
         ending.lost = f"the result could not be saved: {error}"
+
+
+def _conclude_command(spec: Spec, ending: Ending) -> None:
+    commands.remove_links(spec)
+    if ending.exit_code == 0:
+        ending.returned = ending.returned or Returned("returned")
+        try:
+            ending.reported |= scraping.in_file(spec.dir)
+        except ValueError as error:
+            message = f"{scraping.METRICS_FILE} is left out, as it cannot be read as JSON: {error}"
+            ending.warnings.append({"kind": "ignored_metric", "message": message})
 
 
 def _written_since(folder: str, moment: float) -> bool:

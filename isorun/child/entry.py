@@ -12,9 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import devices, forking, leaving, loading, tasks
+from isorun.child import commands, devices, forking, leaving, loading, tasks
 from isorun.child.channel import Channel
 from isorun.child.commit import STACK_SIGNAL
+from isorun.child.job import Job
 from isorun.child.memory import resident
 from isorun.interpreter import python_command
 from isorun.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
@@ -34,6 +35,8 @@ def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None
         command = python_command(__name__, os.path.join(spec.folder, SPEC_FILE), connection.fileno())
         os.execve(command[0], [*command, reason or ""], environment)
 
+    if spec.command and (spec.start == "exec" or spec.worker is None):
+        _start_anew(spec, connection, spec.start_reason)
     if spec.start == "exec":
         restart(spec.start_reason)
     if reason := origin.obstacle(loading.import_folders(spec)):
@@ -53,9 +56,15 @@ def main() -> None:
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)
+    _start_anew(spec, connection, sys.argv[3] or None)
+
+
+def _start_anew(spec: Spec, connection: socket.socket, reason: str | None) -> NoReturn:
     channel = Channel(connection)
-    channel.send("started", start="exec", reason=sys.argv[3] or None)
+    channel.send("started", start="exec", reason=reason)
     prepare(spec)
+    if spec.command:
+        commands.become(spec, Job(spec, channel))
     _record_stacks(spec)
     sys.exit(_work(spec, channel))
 

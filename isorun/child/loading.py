@@ -11,21 +11,22 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from isorun import parcel
+from isorun.child import bytecode
 from isorun.errors import WorkerError
 from isorun.protocol import Spec
-
-PICKLED = "pickle:"
 
 
 def import_folders(spec: Spec) -> list[str]:
     """What goes in front of `sys.path`: as for a script its own folder, as for `-m` the current one."""
     where = (spec.worker or "").rpartition(":")[0]
-    if spec.worker is None or spec.worker.startswith(PICKLED):
+    if spec.worker is None or spec.worker.startswith(parcel.PREFIX):
         return spec.import_path
     return [os.path.dirname(where) if os.path.isabs(where) else spec.cwd, *spec.import_path]
 
 
 def load_module(worker: str) -> ModuleType:
+    bytecode.notice_edits()
     where = worker.rpartition(":")[0]
     if not os.path.isabs(where):
         return importlib.import_module(where)
@@ -42,11 +43,10 @@ def load_module(worker: str) -> ModuleType:
 
 def load_function(worker: str) -> Callable[..., Any]:
     function: object
-    if worker.startswith(PICKLED):
-        import pickle
+    if worker.startswith(parcel.PREFIX):
+        from isorun.child import unpacking
 
-        with open(worker.removeprefix(PICKLED), "rb") as source:
-            function = pickle.load(source)
+        function = unpacking.load(worker.removeprefix(parcel.PREFIX)).value
     else:
         function = getattr(load_module(worker), worker.rpartition(":")[2], None)
     if not callable(function):

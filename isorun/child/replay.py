@@ -10,7 +10,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from isorun.child import entry, tasks
+from isorun.child import commands, entry, tasks
 from isorun.child.channel import Channel
 from isorun.child.job import Diverged, Job
 from isorun.child.metrics import from_return_value
@@ -23,6 +23,8 @@ def main() -> None:
     debug = sys.argv[2] == "1"
     faulthandler.enable()
     entry.prepare(spec)
+    if spec.command:
+        commands.become(spec, Job(spec, Channel()))
     try:
         metrics = from_return_value(tasks.call(spec, Job(spec, Channel())), lambda *_: None) or {}
     except KeyboardInterrupt:

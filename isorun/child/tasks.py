@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import Any
 
-from isorun.child import loading, seeding
+from isorun.child import commands, loading, seeding
 from isorun.child.channel import Channel
 from isorun.child.job import Diverged, Job, Pruned
 from isorun.child.metrics import from_return_value
@@ -29,7 +29,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
     job = Job(spec, channel)
     try:
         value = call(spec, job)
-        return Returned("returned", from_return_value(value, channel.warn), unread_params=job._unread()), 0
+        unread = [] if spec.command else job._unread()
+        return Returned("returned", from_return_value(value, channel.warn), unread_params=unread), 0
     except SystemExit as leaving:
         code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         if code and not isinstance(leaving.code, int):
@@ -40,6 +41,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
 
 
 def call(spec: Spec, job: Job) -> Any:
+    if spec.command:
+        return commands.run_script(spec, job)
     seeding.seed_all(spec.seed)
     if spec.task != "train":
         return importlib.import_module(_TASK_MODULES[spec.task]).run(spec, job)
@@ -75,7 +78,11 @@ def _describe(error: BaseException) -> Returned:
         if isinstance(link, Pruned | Diverged):
             return Returned("pruned" if isinstance(link, Pruned) else "diverged", message=_text(link))
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, loading.__name__):
+    while frames and frames.tb_frame.f_globals.get("__name__") in (
+        __name__,
+        loading.__name__,
+        commands.__name__,
+    ):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     fatal = bool(getattr(error, "isorun_fatal", False))

@@ -15,7 +15,9 @@ from isorun.cgroup import Cgroup
 from isorun.child import commit, tree
 from isorun.child.logfile import LogFile
 from isorun.child.memory import Meter
+from isorun.child.scraping import Scraper
 from isorun.protocol import RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.tail import Tail
 
 GRACE = 3.0
 _STACK_PAUSE = 0.3
@@ -37,6 +39,8 @@ class Watch:
         self.meter = Meter(spec.max_memory)
         self.decoders = {link: Decoder(), channel: Decoder()}
         self.backlog = bytearray()
+        self.output = Tail(log.path, live=False)
+        self.scraper = Scraper(spec.metric_regex, spec.objective or "value") if spec.command else None
         self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
         self.stopping: Stop | None = None
         self.kill_at: float | None = None
@@ -123,6 +127,15 @@ class Watch:
             case "warning":
                 self._warn(message["name"], message["message"])
 
+    def _scrape(self, read: Callable[[], list[str]]) -> None:
+        """A command has no channel, so its reports come from its output."""
+        if self.scraper:
+            for step, metrics in filter(None, map(self.scraper.feed, read())):
+                memory = self.meter.each.get(self.pid, 0)
+                self._from_child(
+                    {"kind": "report", "step": step, "metrics": metrics, "memory": memory, "waits": False}
+                )
+
     def _from_parent(self, message: dict[str, Any]) -> None:
         if message["kind"] == "stop":
             self._stop(Stop(message["reason"]), grace=0 if message["force"] else GRACE)
@@ -173,6 +186,7 @@ class Watch:
         if now - self.listed_at >= _TICK:
             self.listed_at = now
             self.pids = tree.descendants(os.getpid())
+            self._scrape(self.output.read)
             if self.log.grew():
                 self.active_at = now
             if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
@@ -199,8 +213,11 @@ class Watch:
             self.alarm.wait(0.05)
         while self._listen(self.channel, self._from_child):
             pass
+        self._scrape(self.output.finish)
         self.log.grew()
         ending = self.ending
+        if self.scraper:
+            ending.reported = self.scraper.metrics
         ending.seconds = round(time.monotonic() - self.began, 3)
         if ending.signal == signal.SIGKILL or ending.exit_code:
             ending.oom_kills = self.cgroup.oom_kills() - self.kills_before

@@ -8,11 +8,14 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from isorun.config import workers
+from isorun import parcel
+from isorun.config import commands, workers
 from isorun.errors import UsageError
+from isorun.model import Fingerprint
 from isorun.protocol import IMPORT_TIME_VARIABLES
 from isorun.settings import Settings
 
@@ -32,6 +35,8 @@ class Sources:
     root: str = ""
     preload: list[str] = field(default_factory=list)
     import_env: dict[str, str] = field(default_factory=dict)
+    # What a pickled function holds. These are not files, and so are not among the inputs.
+    held: dict[str, Fingerprint] = field(default_factory=dict)
 
     def inputs(self, settings: Settings) -> dict[str, str]:
         """All that is fingerprinted, by role."""
@@ -44,8 +49,11 @@ class Sources:
 
 
 def inspect(settings: Settings) -> Sources:
-    if settings.worker is None or settings.worker.startswith("pickle:"):
-        return Sources(settings.worker, preload=settings.preload)
+    commands.check(settings)
+    if settings.worker is None:
+        return _of_command(settings)
+    if settings.worker.startswith(parcel.PREFIX):
+        return _of_pickle(settings, parcel.read_label(settings.worker.removeprefix(parcel.PREFIX)))
     worker = workers.reference(settings.worker)
     where, _, function = worker.rpartition(":")
     if os.path.isabs(where):
@@ -61,6 +69,31 @@ def inspect(settings: Settings) -> Sources:
     sources.worker = worker
     sources.preload = list(dict.fromkeys([*sources.preload, *settings.preload]))
     return sources
+
+
+def _of_command(settings: Settings) -> Sources:
+    """Only a script that can start from the template gets a `worker`."""
+    if (script := commands.script_of(settings)) is None:
+        return Sources()
+    root = os.path.dirname(os.path.realpath(script))
+    if commands.runs_in_this_python(settings, script):
+        return replace(scan(os.path.realpath(script), root), worker=f"{os.path.realpath(script)}:__main__")
+    if script.endswith(".py"):
+        with suppress(UsageError):  # Another Python may read what this one cannot.
+            return Sources(files=scan(os.path.realpath(script), root).files, root=root)
+    return Sources(files={os.path.basename(script): script}, root=os.path.dirname(script))
+
+
+def _of_pickle(settings: Settings, label: parcel.Label) -> Sources:
+    found = Sources(settings.worker, import_env=label.variables, held=label.fingerprints())
+    libraries = list(settings.preload)
+    for path, root in label.modules.items():
+        module = scan(path, root)
+        found.files |= module.files
+        found.root = found.root or root
+        libraries += module.preload
+    found.preload = list(dict.fromkeys(libraries))
+    return found
 
 
 def scan(path: str, root: str, function: str | None = None) -> Sources:

@@ -15,10 +15,10 @@ from typing import Any
 from isorun import durable
 from isorun.launch.base import Ended, Event, Output, Reported, Started, Usage, Warned
 from isorun.launch.host import Host
-from isorun.launch.tail import Tail
 from isorun.launch.templates import Template, Templates
 from isorun.model import Capacity
 from isorun.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.tail import Tail
 
 # Logs and free memory have no descriptor to wait on.
 _POLL = 0.1

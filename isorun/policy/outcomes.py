@@ -72,12 +72,14 @@ def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome
     if ending.lost:
         return Outcome.LOST, ending.lost
     if returned is None or (returned.how == "returned" and ending.signal in _FROM_OUTSIDE):
-        return _unannounced(attempt, ending)
+        return _unannounced(attempt, ending, settings)
     match returned.how:
         case "returned":
             return _finished(attempt, ending, settings)
         case "raised":
             return _raised(attempt, returned, ending)
+        case "exited" if settings.command:
+            return _unannounced(attempt, ending, settings)
         case "exited":
             outcome = Outcome.EXCEPTION if ending.exit_code else Outcome.NO_RESULT
             return outcome, f"the worker called {returned.message} and returned no result"
@@ -131,7 +133,7 @@ def _summary(kind: str, message: str) -> str:
     return one_line(f"{kind}: {' '.join(lines)}" if lines else kind, 500)
 
 
-def _unannounced(attempt: Attempt, ending: Ending) -> tuple[Outcome, str]:
+def _unannounced(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str]:
     """The process ended without a word of its own."""
     if ending.oom_kills and (ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL):
         return Outcome.HOST_OOM, "the kernel killed it for lack of memory (SIGKILL)"
@@ -147,7 +149,9 @@ def _unannounced(attempt: Attempt, ending: Ending) -> tuple[Outcome, str]:
     if gave_up and (last := ending.log_tail.strip().splitlines()):
         how += f"; its last line: {one_line(last[-1], 300)}"
     found = signatures.in_log(ending.log_tail, attempt.device) if gave_up else None
-    return found.outcome if found else Outcome.CRASH, how
+    if found:
+        return found.outcome, how
+    return Outcome.EXCEPTION if settings.command and not ending.signal else Outcome.CRASH, how
 
 
 def _signal_name(number: int) -> str:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 
 from isorun.errors import UsageError
-from isorun.launch.tail import Tail
 from isorun.model import JobKey, RunStatus
 from isorun.results.run import read
 from isorun.store.folders import RunFolder
+from isorun.tail import Tail
 
 _INTERVAL = 0.25
 

@@ -79,7 +79,7 @@ def touched(prints: dict[str, Fingerprint]) -> Iterator[str]:
     """The roles of the single files whose size or time is no longer what it was. Cheap."""
     for role, known in prints.items():
         try:
-            if not os.path.isdir(known.path) and stamp(known.path)[0] != known.stamp:
+            if known.stamp and not os.path.isdir(known.path) and stamp(known.path)[0] != known.stamp:
                 yield role
         except OSError:
             yield role

@@ -28,6 +28,7 @@ from isorun.protocol import RESULT_FILE, Ending
 from isorun.store import files, lock
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.supervisor.overwrites import Overwrites
 
 # How long the keepers of a killed run may need to end their jobs.
 _ORPHAN_WAIT = 10.0
@@ -60,6 +61,8 @@ class Books:
         self._discarded: list[TrialRecord] = []
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
         self._breaker = Breaker(self.settings.max_failures, proven)
+        shares_folder = self.settings.command and not (self.settings.link or self.settings.ray)
+        self._overwrites = Overwrites(self.settings.cwd) if shares_folder else None
         self.set_status(RunStatus.RUNNING)
 
     def add_trial(self, params: Params) -> TrialRecord:
@@ -126,6 +129,9 @@ class Books:
         retry = None
         if attempt.outcome is Outcome.SUCCEEDED:
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
+            if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
+                attempt.warn("shared_output", warning)
+                self.say(f"Warning: {warning}.")
         elif attempt.outcome is Outcome.PRUNED or trial.status in FINAL:
             status, job.metrics = Status.PRUNED, ending.reported
         elif isinstance(decision := recovery.decide(job.attempts, job.terms, self.settings), recovery.Retry):

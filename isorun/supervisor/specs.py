@@ -49,6 +49,7 @@ def build(
         max_memory=settings.max_memory,
         device=settings.device,
         metric_regex=settings.metric_regex,
+        objective=settings.objective,
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )

@@ -1,0 +1,90 @@
+"""Checks a command given after --, and finds the script that it runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+
+from isorun import placeholders
+from isorun.config.options import suggestion
+from isorun.errors import UsageError
+from isorun.settings import Settings
+
+_SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
+
+
+def check(settings: Settings) -> None:
+    if not settings.command:
+        if settings.metric_regex or settings.link:
+            raise UsageError("--metric-regex and --link are for a command after --, not for a worker.")
+        return
+    _check_placeholders(settings, placeholders.names_in(settings.command))
+    first = settings.command[0]
+    if not settings.ray and not placeholders.names_in([first]) and _program(settings) is None:
+        hint = f"Put its interpreter first: -- python {first}" if first.endswith(".py") else "Check its name."
+        raise UsageError(f"{first} is not a program that can be run. No shell is used. {hint}")
+    for pattern in settings.metric_regex:
+        compiled = re.compile(pattern)
+        if not compiled.groupindex and compiled.groups not in (1, 2):
+            raise UsageError(
+                f"--metric-regex {pattern} must capture the number, as in 'AUC is (?P<auc>[0-9.]+)'."
+            )
+
+
+def _check_placeholders(settings: Settings, used: set[str]) -> None:
+    for name in sorted({"fold", "dir"} & settings.params.keys()):
+        raise UsageError(
+            f"A command's parameter cannot be called {name}, as isorun fills {{{name}}}. Rename it."
+        )
+    known = {*placeholders.BUILT_IN, *settings.params}
+    for name in sorted(used - known):
+        raise UsageError(
+            f"The command has the unknown placeholder {{{name}}}. {suggestion(name, known)} "
+            f"To define it add -p {name}=VALUE; for literal braces write {{{{{name}}}}}."
+        )
+    for name in sorted(settings.params.keys() - used):
+        raise UsageError(
+            f"The command never uses the parameter {name}. Put {{{name}}} in it, or drop -p {name}."
+        )
+    if settings.folds and "fold" not in used:
+        raise UsageError(
+            "With --folds the command must use {fold}, or every fold would train the same model."
+        )
+    for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
+        if name in used - settings.params.keys() and getattr(settings, option) is None:
+            raise UsageError(f"The command uses {{{name}}}, which needs --{option}.")
+
+
+def _program(settings: Settings) -> str | None:
+    first = (settings.command or [""])[0]
+    return shutil.which(os.path.join(settings.cwd, first) if os.sep in first else first)
+
+
+def script_of(settings: Settings) -> str | None:
+    """The first word that names a script, which is then fingerprinted as a worker's file is."""
+    for position, word in enumerate(settings.command or []):
+        path = os.path.abspath(os.path.join(settings.cwd, word))
+        is_local_program = position == 0 and os.sep in word and not os.path.isabs(word)
+        named_as_one = word.lower().endswith(_SCRIPTS) or (is_local_program and "python" not in word)
+        if named_as_one and os.path.isfile(path):
+            return path
+    first, *rest = settings.command or [""]
+    if "python" in os.path.basename(first) and rest and rest[0].endswith(".py") and "{" not in rest[0]:
+        raise UsageError(f"The script {os.path.join(settings.cwd, rest[0])} does not exist. Check the path.")
+    return None
+
+
+def runs_in_this_python(settings: Settings, script: str) -> bool:
+    """Whether the command is plainly `python script.py`, with the interpreter and packages of isorun."""
+    program = _program(settings)
+    arguments = [word for word in (settings.command or [])[1:3] if word != "-u"]
+    return (
+        program is not None
+        and script.endswith(".py")
+        and bool(arguments)
+        and os.path.abspath(os.path.join(settings.cwd, arguments[0])) == script
+        and os.path.samefile(program, sys.executable)
+        and os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable))
+    )
