@@ -8,7 +8,6 @@ Edit `build` to change the model. The image_*.py files beside this one find and 
 from __future__ import annotations
 
 import math
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +20,9 @@ import pandas as pd
 import tensorflow as tf
 from image_dataset import Dataset, Rows
 from image_decoding import Decoder, report
-from image_folder import Folder, ImageError, StrPath, as_text, class_of, counted, listed, quote
+from image_folder import Folder, class_of
 from image_labels import PATH, Floats, Preprocessing
+from image_messages import ImageError, Progress, StrPath, as_text, counted, listed, quote, say
 from image_settings import CNN, Settings
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ def train(job: Job) -> dict[str, float]:
         model = _built(len(classes), settings, precision)
         model.compile(_optimizer(job, settings, replicas), loss="sparse_categorical_crossentropy")
     if not job.fold:
-        _say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
+        say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
     validation = image_batches.for_validation(dataset, val, batch_size, settings)
 
     def validate(model: keras.Model) -> tuple[Floats, dict[str, float]]:
-        values = model.predict(validation, verbose=0)[: len(val)].astype(float)
+        values = model.predict(validation, callbacks=job.callbacks(), verbose=0)[: len(val)].astype(float)
         scores = image_labels.scores(values, dataset.y[val])
         return values, {"val_accuracy": scores["accuracy"], "val_loss": scores["log_loss"]}
 
@@ -106,7 +106,7 @@ def predict(model_dir: StrPath, data: StrPath) -> pd.DataFrame:
     saved, folder = Preprocessing.load(model_dir), Folder.read(data)
     decoder, step = Decoder(saved.size, saved.resize), min(saved.batch_size, len(folder.images))
     model = keras.saving.load_model(Path(model_dir) / MODEL, compile=False)
-    parts, faults = [], dict[str, str]()
+    parts, faults, progress = [], dict[str, str](), Progress("Predicted", len(folder.images))
     for start in range(0, len(folder.images), step):
         names = folder.images[start : start + step]
         pixels, reasons = decoder.read([folder.root / name for name in names])
@@ -114,12 +114,13 @@ def predict(model_dir: StrPath, data: StrPath) -> pd.DataFrame:
         if saved.skip_unreadable or not faults:
             batch = np.resize(pixels, (step, *decoder.shape)).astype(np.float32)
             parts.append(model.predict_on_batch(batch)[np.flatnonzero(np.array(reasons) == "")])
+        progress.reached(start + len(names))
     files = [as_text(name) for name in folder.images if name not in faults]
     notes = [report(folder.root, faults, saved.skip_unreadable and bool(files))] if faults else []
     if folder.others:
         notes.append(f"left out, files that are not images: {listed(map(quote, folder.others))}")
     if not saved.fold:
-        _say("\n".join([f"Read {quote(data)}: {counted(len(files), 'image')}", *notes]).replace("\n", "\n  "))
+        say("\n".join([f"Read {quote(data)}: {counted(len(files), 'image')}", *notes]).replace("\n", "\n  "))
     frame = pd.DataFrame(np.concatenate(parts, dtype=float), columns=image_labels.columns(saved.classes))
     frame.insert(0, PATH, files)
     return frame
@@ -148,10 +149,12 @@ def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None
             f"{quote(data)} has no images in a subfolder named after one of the model's classes: "
             f"{listed(map(repr, classes))}. Scoring needs a folder that is arranged as for training."
         )
+    if absent := sorted(set(present) - set(files)):
+        say(f"Not scored, for want of a prediction: {listed(map(quote, absent))}.")
     if loose := [name for row, name in enumerate(files) if row not in labels]:
-        _say(f"Not scored, for want of a class folder: {listed(map(quote, loose))}.")
+        say(f"Not scored, for want of a class folder: {listed(map(quote, loose))}.")
     if unseen := {label for label, number in zip(labels.values(), y, strict=True) if number < 0}:
-        _say(f"Scored as wrong, for a class unseen in training: {listed(map(repr, sorted(unseen)))}.")
+        say(f"Scored as wrong, for a class unseen in training: {listed(map(repr, sorted(unseen)))}.")
     return image_labels.scores(values[list(labels)], y)
 
 
@@ -164,7 +167,7 @@ def _dataset(job: Job, settings: Settings) -> Dataset:
             job.data, decoder, job.cache, settings.cache_bytes, settings.skip_unreadable
         )
     if not job.fold:
-        _say(dataset.describe())
+        say(dataset.describe())
     return dataset
 
 
@@ -210,10 +213,6 @@ def _built(classes: int, settings: Settings, precision: str) -> keras.Model:
 def _optimizer(job: Job, settings: Settings, replicas: int) -> keras.optimizers.Optimizer:
     accumulation = job.accumulation_steps
     if accumulation and replicas > 1:  # Keras fails on it under MirroredStrategy.
-        _say("Keras cannot accumulate gradients over several devices, so the effective batch is smaller.")
+        say("Keras cannot accumulate gradients over several devices, so the effective batch is smaller.")
         accumulation = None
     return keras.optimizers.Adam(settings.lr, gradient_accumulation_steps=accumulation)
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

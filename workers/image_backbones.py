@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from image_folder import ImageError, quote
+from image_messages import ImageError, quote
 from image_settings import IMAGENET, Settings
 
 _IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225], np.float32)
@@ -41,8 +41,9 @@ def scaled(pixels: Any, name: str) -> Any:
     order, scale = (matrix != 0).astype(np.float32), matrix.sum(axis=0)
     if not np.array_equal(order, np.eye(3)):
         reorder = keras.layers.Dense(3, use_bias=False, trainable=False, dtype="float32", name="to_bgr")
-        pixels = reorder(pixels)
+        reorder.build(pixels.shape)
         reorder.set_weights([order])
+        pixels = reorder(pixels)
     if black.any() or not np.allclose(scale, 1):
         pixels = keras.layers.Rescaling(scale.tolist(), black.tolist(), dtype="float32")(pixels)
     return pixels

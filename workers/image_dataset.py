@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 from image_decoding import Decoder, Pixels, report
-from image_folder import Folder, ImageError, as_text, class_of, counted, listed, quote
+from image_folder import Folder, class_of
+from image_messages import ImageError, Progress, as_text, counted, listed, quote
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -98,6 +99,7 @@ class _Shards:
         self._length = max(1, _SHARD_BYTES // each)
         self._kept: list[Pixels] = []
         self.faults: dict[str, str] = {}
+        progress = Progress("Checked", len(files))
         for start in range(0, len(files), self._length):
             names = files[start : start + self._length]
             keep = (start + len(names)) * each <= limit
@@ -106,6 +108,7 @@ class _Shards:
             self.faults.update((name, str(why)) for name, why in zip(names, reasons, strict=True) if why)
             if keep:
                 self._kept.append(pixels)
+            progress.reached(start + len(names))
 
     def _decode(self, names: list[str], keep: bool) -> tuple[Pixels, NDArray[np.str_]]:
         pixels, reasons = self._decoder.read([self._root / name for name in names])

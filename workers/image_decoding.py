@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from image_folder import ImageError, counted, listed, quote
+from image_messages import ImageError, counted, listed, quote
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 

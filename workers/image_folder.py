@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from image_messages import ImageError, StrPath, as_text, listed, quote
 
 MAX_DEPTH = 32
 
@@ -17,14 +19,6 @@ _IMAGES = re.compile(r"\.(jpe?g|jpe|jfif|a?png|gif|bmp|webp|tiff?|avif|p[bgpn]m|
 _OTHERS = re.compile(r"\.(txt|xml|json|csv|md|xmp|npy|dng|nef|cr2|arw|pef|srw)$", re.I)
 _SIGNATURES = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}", re.S)
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "isorun-runs"}
-
-StrPath = str | os.PathLike[str]
-
-
-class ImageError(ValueError):
-    """The data or a parameter is wrong. isorun shows the message alone and stops the run."""
-
-    isorun_fatal = True
 
 
 @dataclass(frozen=True)
@@ -86,11 +80,6 @@ def _is_image(entry: os.DirEntry[str]) -> bool:
         return bool(_SIGNATURES.match(file.read(12)))
 
 
-def as_text(name: StrPath) -> str:
-    """A name that can be written anywhere: bytes that are not UTF-8 are spelt out, as in \\xe9."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
-
-
 def _label(name: str) -> str:
     """macOS stores an accent apart from its letter, and other systems do not."""
     return unicodedata.normalize("NFC", as_text(name))
@@ -100,17 +89,3 @@ def class_of(path: str) -> str | None:
     """The first folder of a relative path. None for an image that lies beside the class folders."""
     folder, slash, _ = path.partition("/")
     return _label(folder) if slash else None
-
-
-def quote(name: StrPath) -> str:
-    return repr(as_text(name))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(items: Iterable[str], limit: int = 10, separator: str = ", ") -> str:
-    every = list(items)
-    rest = [f"and {len(every) - limit:,} more"] if len(every) > limit else []
-    return separator.join(every[:limit] + rest)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from image_folder import ImageError, StrPath, quote
+from image_messages import ImageError, StrPath, quote
 from numpy.typing import NDArray
 
 FILE = "preprocessing.json"

@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 from image_decoding import RESIZES
-from image_folder import ImageError, quote
+from image_messages import ImageError, quote
 
 CNN = "cnn"
 IMAGENET = "imagenet"
@@ -58,7 +58,7 @@ class Settings:
             width=_whole(params, "width", 32, 1, 1024),
             dropout=_fraction(params, "dropout", 0.2),
             lr=float(lr),
-            epochs=_whole(params, "epochs", 15, 1, 1_000_000),
+            epochs=_whole(params, "epochs", 10, 1, 1_000_000),
             precision=_choice(params, "precision", PRECISIONS),
             flip=_flag(params, "flip", False),
             shift=_fraction(params, "shift", 0),
