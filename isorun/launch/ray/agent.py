@@ -1,0 +1,129 @@
+"""On each node: runs the local launcher in a scratch folder, and moves files in and out of it."""
+
+from __future__ import annotations
+
+import os
+import queue
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from isorun.launch.base import Ended, Event
+from isorun.launch.local import LocalLauncher
+from isorun.launch.ray import chunks, environment
+from isorun.launch.ray.scratch import Scratch
+from isorun.protocol import LOG_FILE, MAX_LOG, Spec
+
+_LONG_POLL = 2.0
+_LOG_CHUNK = 256 << 10
+
+
+class News(NamedTuple):
+    events: list[Event]
+    # What each running attempt's log has gained.
+    logs: dict[str, bytes]
+
+
+class Agent:
+    """Ray calls its methods from several threads. One thread of its own drives the launcher."""
+
+    def __init__(self) -> None:
+        environment.leave_ray()
+        with suppress(OSError):
+            # Ray offers its workers to the kernel's OOM killer first. A job must go before its agent.
+            Path("/proc/self/oom_score_adj").write_text("0")
+        self._scratch = Scratch("isorun-node-")
+        self._launcher = LocalLauncher()
+        self._orders: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[list[Event] | Exception] = queue.SimpleQueue()
+        # Each running attempt's log, and how much of it the driver has.
+        self._logs: dict[str, tuple[str, int]] = {}
+        self._arriving: dict[str, chunks.Unpacker] = {}
+        self._leaving: dict[str, Iterator[list[chunks.Piece]]] = {}
+        self._closing = False
+        self._thread = threading.Thread(target=self._drive, daemon=True)
+        self._thread.start()
+
+    def root(self) -> str:
+        return self._scratch.path
+
+    def obey(self, orders: list[tuple[Any, ...]]) -> None:
+        """Each order is the name of a launcher's method, and its arguments."""
+        for order in orders:
+            self._orders.put(order)
+        self._launcher.wake()
+
+    def poll(self) -> News:
+        events: list[Event] = []
+        with suppress(queue.Empty):
+            while True:
+                batch = self._events.get(not events, _LONG_POLL)
+                if isinstance(batch, Exception):
+                    raise batch
+                events += batch
+        for event in events:
+            if isinstance(event, Ended):
+                self._logs.pop(event.token, None)
+        return News(events, {token: data for token in list(self._logs) if (data := self._read_log(token))})
+
+    def put(self, transfer: str, chunk: list[chunks.Piece]) -> bool:
+        unpacker = self._arriving.pop(transfer, None) or chunks.Unpacker(self.root())
+        if not (whole := unpacker.feed(chunk)):
+            self._arriving[transfer] = unpacker
+        return whole
+
+    def get(self, transfer: str, sources: dict[str, str]) -> list[chunks.Piece]:
+        """The next chunk of `sources`."""
+        stream = self._leaving.pop(transfer, None) or chunks.pack(sources)
+        chunk = next(stream)
+        if chunk[-1].kind != "end":
+            self._leaving[transfer] = stream
+        return chunk
+
+    def remove(self, transfer: str, folders: list[str]) -> None:
+        self._leaving.pop(transfer, None)
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def close(self) -> None:
+        """End whatever still runs, and leave nothing on the node."""
+        self._closing = True
+        self._launcher.wake()
+        self._thread.join()
+        self._scratch.remove()
+
+    def _drive(self) -> None:
+        # Ray blocks SIGINT in its threads, and a template would inherit that.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        try:
+            while not self._closing:
+                while not self._orders.empty():
+                    name, *arguments = self._orders.get()
+                    (self._start if name == "start" else getattr(self._launcher, name))(*arguments)
+                if events := self._launcher.wait(None):
+                    self._events.put(events)
+        except Exception as error:
+            self._events.put(error)
+        finally:
+            self._launcher.close()
+
+    def _start(self, spec: Spec) -> None:
+        with suppress(OSError):  # The launcher then fails to start the attempt, and says why.
+            os.makedirs(spec.cwd, exist_ok=True)
+        self._logs[spec.token] = (os.path.join(spec.folder, LOG_FILE), 0)
+        self._launcher.start(spec)
+
+    def _read_log(self, token: str) -> bytes:
+        path, position = self._logs[token]
+        with suppress(OSError):
+            # The keeper cuts a log in its second half. That part comes with the results.
+            if position < min(os.path.getsize(path), MAX_LOG // 2):
+                with open(path, "rb") as log:
+                    data = os.pread(log.fileno(), _LOG_CHUNK, position)
+                self._logs[token] = (path, position + len(data))
+                return data
+        return b""

@@ -1,0 +1,130 @@
+"""One attempt's round trip: a slot, its inputs, its run on the node, and its files back on the driver."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from isorun import durable
+from isorun.launch.base import Ended, Event, Output
+from isorun.launch.ray import cargo, landing
+from isorun.launch.ray.node import Node, NodeLostError
+from isorun.launch.ray.slots import Slot, Slots
+from isorun.protocol import Ending, Spec, Stop
+
+
+class Errand:
+    """`tell` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        inputs: list[str],
+        place: Callable[[Spec, Slot], Spec],
+        tell: Callable[[Event], None],
+    ) -> None:
+        self._spec, self._place, self._tell = spec, place, tell
+        self._inputs = cargo.inputs_of(spec, inputs)
+        self._landing: landing.Landing | None = None
+        self._node: Node | None = None
+        # "preparing", "running", "fetching", then "committing".
+        self._phase = "preparing"
+        self._stopped: Stop | None = None
+        self._waiting: asyncio.Task[object] | None = None
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    def stop(self, reason: Stop, force: bool) -> None:
+        """A finished job's files are still fetched, unless the user insists."""
+        self._stopped = self._stopped or reason
+        if self._node and self._phase == "running":
+            self._node.order("stop", self._spec.token, reason, force)
+        if self._phase == "preparing" or (force and reason is Stop.INTERRUPTED):
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Wait no longer. What still runs on the node ends with its agent."""
+        if self._waiting and self._phase != "committing":
+            self._waiting.cancel()
+
+    def answer(self, prune: bool) -> None:
+        if self._node:
+            self._node.order("answer", self._spec.token, prune)
+
+    def heard(self, event: Event) -> None:
+        assert self._node
+        root = self._node.root
+        if isinstance(event, Output):
+            self._tell(Output(event.token, [line.replace(root, "") for line in event.lines]))
+        elif not isinstance(event, Ended):
+            self._tell(event)
+        elif not self._ending.done():
+            text = json.dumps(event.ending.to_dict()).replace(json.dumps(root)[1:-1], "")
+            self._ending.set_result(Ending.from_dict(json.loads(text)))
+
+    def logged(self, data: bytes) -> None:
+        if self._landing:
+            self._landing.log(data)
+
+    def lost(self, cause: str) -> None:
+        if self._phase == "running" and not self._ending.done():
+            self._ending.set_exception(NodeLostError(cause))
+
+    async def run(self, slots: Slots) -> None:
+        token = self._spec.token
+        self._waiting = asyncio.current_task()
+        try:
+            if self._stopped:
+                raise asyncio.CancelledError
+            with closing(landing.Landing(self._spec)) as self._landing:
+                ending = await self._in_slot(slots, self._landing)
+        except asyncio.CancelledError:
+            ending = Ending(token, stopped=self._stopped or Stop.INTERRUPTED)
+        except NodeLostError as error:
+            ending = Ending(token, stopped=self._stopped, lost=None if self._stopped else str(error))
+        except OSError as error:
+            way = (
+                "its inputs could not be sent"
+                if self._phase == "preparing"
+                else "its files could not be fetched"
+            )
+            ending = Ending(token, lost=f"{way}: {error}", disk_full=error.errno in durable.DISK_FULL)
+        self._tell(Ended(token, ending))
+
+    async def _in_slot(self, slots: Slots, home: landing.Landing) -> Ending:
+        slot = await slots.take()
+        node = self._node = slot.node
+        remote = self._place(cargo.on_node(self._spec, self._inputs, node.root), slot)
+        node.listeners[remote.token] = self
+        try:
+            return await self._on_node(node, remote, home)
+        finally:
+            del node.listeners[remote.token]
+            slots.give_back(slot)
+
+    async def _on_node(self, node: Node, remote: Spec, home: landing.Landing) -> Ending:
+        # Shielded: a job that is pruned meanwhile must not waste what its neighbours wait for.
+        await asyncio.shield(node.supply(self._inputs))
+        try:
+            if os.path.isdir(self._spec.checkpoint_dir):
+                await node.send([self._spec.checkpoint_dir])
+            if node.gone:
+                raise NodeLostError(node.gone)
+            self._phase = "running"
+            node.order("start", remote)
+            ending = await self._ending
+            self._phase = "fetching"
+            await node.fetch(remote.token, landing.wanted(remote, ending), home.incoming)
+            self._phase = "committing"
+            await asyncio.to_thread(home.commit, ending)
+        except OSError:
+            await self._tidy(node, remote)
+            raise
+        await self._tidy(node, remote)
+        return ending
+
+    async def _tidy(self, node: Node, remote: Spec) -> None:
+        with suppress(NodeLostError):
+            await node.call("remove", remote.token, [remote.folder, remote.dir, remote.checkpoint_dir])

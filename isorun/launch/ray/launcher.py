@@ -1,0 +1,178 @@
+"""The launcher that the supervisor sees. It only passes messages, so no transfer can block the loop."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from isorun.errors import UsageError
+from isorun.interpreter import python_command
+from isorun.launch.base import Ended, Event
+from isorun.launch.ray import environment, wire
+from isorun.launch.ray.scratch import Scratch
+from isorun.model import Capacity
+from isorun.protocol import Decoder, Ending, Spec, Stop, encode
+from isorun.text import one_line
+
+_JOIN_WAIT = 45.0
+_PRIVATE_START_WAIT = 180.0
+_CLOSE_WAIT = 25.0
+# Ray puts sockets about 65 bytes below its folder, and a socket's path holds 107.
+_MAX_TEMP_PATH = 20
+
+
+class RayLauncher:
+    """Connects at once, or raises UsageError. `halt` is called if the cluster is lost for good."""
+
+    def __init__(
+        self,
+        brief: wire.Brief,
+        note: Callable[[str], None],
+        halt: Callable[[str], None],
+        interrupted: Callable[[], object] = lambda: False,
+    ) -> None:
+        self._brief, self._note, self._halt = brief, note, halt
+        self._decoder = Decoder(wire.MAX_MESSAGE)
+        self._running: set[str] = set()
+        self._events: list[Event] = []
+        self._slots = self._wanted = 0
+        # "starting", "connected", "ready", then "gone".
+        self._state = "starting"
+        with ExitStack() as stack:
+            self._start_gateway(stack)
+            self._send("brief", brief=vars(brief))
+            self._await_ready(interrupted)
+            self._resources = stack.pop_all()
+
+    def _start_gateway(self, stack: ExitStack) -> None:
+        variables = environment.for_gateway()
+        if self._brief.address == wire.LOCAL:
+            home = Scratch("isorun-", None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp")
+            stack.callback(home.remove)
+            variables = environment.for_private_cluster(home.path)
+        self._selector = stack.enter_context(selectors.DefaultSelector())
+        self._alarm, self._bell = map(stack.enter_context, socket.socketpair())
+        self._bell.setblocking(False)
+        self._link, theirs = map(stack.enter_context, socket.socketpair())
+        for source in (self._alarm, self._link):
+            self._selector.register(source, selectors.EVENT_READ)
+        self._chatter = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with theirs:
+            self._gateway = subprocess.Popen(
+                python_command("isorun.launch.ray.gateway", theirs.fileno(), os.getpid()),
+                stdin=subprocess.DEVNULL,
+                stdout=self._chatter,
+                stderr=self._chatter,
+                pass_fds=[theirs.fileno()],
+                env=variables,
+                cwd="/",
+                start_new_session=True,
+            )
+        stack.callback(self._end_gateway)
+
+    def _await_ready(self, interrupted: Callable[[], object]) -> None:
+        address = self._brief.address
+        limit = _PRIVATE_START_WAIT if address == wire.LOCAL else _JOIN_WAIT
+        deadline = time.monotonic() + limit
+        while self._state != "ready" and not interrupted():
+            self.wait(0.1)
+            if self._state == "starting" and time.monotonic() > deadline:
+                raise UsageError(
+                    f"Ray at {address} did not let this machine join within {limit:.0f} s. Check that the "
+                    "port is the head's (6379 by default), and that this machine is one of its nodes."
+                )
+
+    def capacity(self, wanted: int) -> Capacity:
+        wanted = min(wanted, self._brief.limit or wanted)
+        if wanted != self._wanted:
+            self._wanted = wanted
+            self._send("want", count=wanted)
+        return Capacity(slots=self._slots)
+
+    def start(self, spec: Spec) -> None:
+        self._running.add(spec.token)
+        self._send("start", spec=spec.to_json())
+
+    def stop(self, token: str, reason: Stop, force: bool = False) -> None:
+        self._send("stop", token=token, reason=reason, force=force)
+
+    def answer(self, token: str, prune: bool) -> None:
+        self._send("answer", token=token, prune=prune)
+
+    def wait(self, timeout: float | None) -> list[Event]:
+        for key, _ in self._selector.select(timeout):
+            if key.fileobj is self._alarm:
+                self._alarm.recv(4096)
+            else:
+                self._receive()
+        events, self._events = self._events, []
+        return events
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._bell.send(b"!")
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _send(self, kind: str, **fields: Any) -> None:
+        with suppress(OSError):  # A dead gateway shows as the end of its messages.
+            self._link.sendall(encode(kind, **fields))
+
+    def _receive(self) -> None:
+        try:
+            data = self._link.recv(1 << 20)
+        except OSError:
+            data = b""
+        for message in self._decoder.feed(data):
+            match message["kind"]:
+                case "event":
+                    self._events.append(event := wire.decode_event(message))
+                    if isinstance(event, Ended):
+                        self._running.discard(event.token)
+                case "slots":
+                    self._slots = message["count"]
+                case "note":
+                    self._note(message["text"])
+                case "refused":
+                    raise UsageError(message["text"])
+                case "connected" | "ready":
+                    self._state = message["kind"]
+        if not data:
+            self._gateway_died()
+
+    def _gateway_died(self) -> None:
+        """Ray ends its driver when the head has been gone for a minute."""
+        descriptor = self._chatter.fileno()
+        tail = os.pread(descriptor, 4096, max(0, os.fstat(descriptor).st_size - 4096)).decode(
+            errors="replace"
+        )
+        words = [line for line in tail.splitlines() if line.strip(" +-|")]
+        cause = f"the connection to Ray at {self._brief.address} was lost"
+        detail = f" ({one_line(words[-1], 300)})" if words else ""
+        if self._state != "ready":
+            raise UsageError(f"No job could start: {cause}{detail}. Check the cluster with `ray status`.")
+        self._selector.unregister(self._link)
+        self._state, self._slots = "gone", 0
+        self._events += [Ended(token, Ending(token, lost=cause)) for token in self._running]
+        self._running.clear()
+        self._halt(f"{cause}{detail}. Resume when the cluster is back, or here with --ray off")
+
+    def _end_gateway(self) -> None:
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_WR)
+            self._link.settimeout(_CLOSE_WAIT if self._state == "ready" else 2)
+            while self._link.recv(1 << 20):
+                pass
+        # Before it is reaped, so that the group's id is still its own.
+        with suppress(OSError):
+            os.killpg(self._gateway.pid, signal.SIGKILL)
+        self._gateway.wait()

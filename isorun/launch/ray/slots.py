@@ -1,0 +1,146 @@
+"""Reservations. A slot is a placement group with one job's resources; a pending one is demand."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from isorun.launch.ray import porter
+from isorun.launch.ray.fleet import Fleet
+from isorun.launch.ray.node import Node
+
+# The most demand shown at once. More follows as the cluster meets it.
+_MAX_PENDING = 256
+# A slot that no job has taken for this long is not needed, whatever the plan has left.
+_IDLE = 5.0
+_RETRY_PAUSE = 1.0
+
+_granted_devices = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(porter.granted_devices)
+
+
+@dataclass(eq=False)
+class Slot:
+    group: Any
+    node: Node
+    # Ray's ids for its accelerators, by kind.
+    devices: dict[str, list[str]]
+    free_since: float = field(default_factory=time.monotonic)
+
+
+class Slots:
+    """Holds as many slots as jobs can use, and tells `offer` how many that is."""
+
+    def __init__(self, shape: dict[str, float], fleet: Fleet, offer: Callable[[int], None]) -> None:
+        self._shape, self._fleet, self._offer = shape, fleet, offer
+        self._wanted = 0
+        self._pending: dict[Any, asyncio.Task[None]] = {}
+        self._free: deque[Slot] = deque()
+        self._busy: set[Slot] = set()
+        self._takers: deque[asyncio.Future[Slot]] = deque()
+        self._glut = False
+        fleet.on_lost = lambda node: self._balance()
+
+    @property
+    def nodes(self) -> set[Node]:
+        return {slot.node for slot in (*self._free, *self._busy)}
+
+    @property
+    def starved(self) -> bool:
+        return bool(self._pending) and not (self._free or self._busy)
+
+    def want(self, count: int) -> None:
+        self._wanted = count
+        self._balance()
+
+    async def take(self) -> Slot:
+        """Waits, if the slot that the supervisor counted on has just gone."""
+        taker: asyncio.Future[Slot] = asyncio.get_running_loop().create_future()
+        self._takers.append(taker)
+        self._glut = False
+        self._balance()
+        try:
+            return await taker
+        except asyncio.CancelledError:
+            if taker in self._takers:
+                self._takers.remove(taker)
+            elif not taker.cancelled():
+                self.give_back(taker.result())
+            raise
+
+    def give_back(self, slot: Slot) -> None:
+        self._busy.remove(slot)
+        slot.free_since = time.monotonic()
+        self._free.append(slot)
+        self._balance()
+
+    def tick(self) -> None:
+        self._glut = bool(self._free) and (self._glut or time.monotonic() - self._free[0].free_since > _IDLE)
+        self._balance()
+
+    def _balance(self) -> None:
+        for slot in [slot for slot in self._free if slot.node.gone]:
+            self._free.remove(slot)
+            _release(slot.group)
+        while self._free and self._takers:
+            if not (taker := self._takers.popleft()).cancelled():
+                self._busy.add(slot := self._free.pop())
+                taker.set_result(slot)
+        # In a glut one spare remains. When a job takes it, the rest are asked for again.
+        target = min(self._wanted, len(self._busy) + 1) if self._glut else self._wanted
+        target = max(target, len(self._busy) + len(self._takers))
+        short = target - len(self._busy) - len(self._free) - len(self._pending)
+        for _ in range(min(short, _MAX_PENDING - len(self._pending))):
+            self._ask()
+        for _ in range(-short):
+            if self._pending:
+                group, task = self._pending.popitem()
+                task.cancel()
+                _release(group)
+            else:
+                _release(self._free.popleft().group)
+        self._offer(len(self._free) + len(self._busy))
+
+    def _ask(self) -> None:
+        barred = ",".join(self._fleet.barred)
+        selector = [{"ray.io/node-id": f"!in({barred})"}] if barred else None
+        group = ray.util.placement_group([self._shape], bundle_label_selector=selector)
+        self._pending[group] = asyncio.create_task(self._receive(group))
+
+    async def _receive(self, group: Any) -> None:
+        slot = None
+        with suppress(RayError):
+            await group.ready()
+            identity = ray.util.placement_group_table(group)["bundles_to_node_id"][0]
+            if identity and (node := await self._fleet.usable(identity)):
+                slot = Slot(group, node, await self._devices(group))
+        if slot:
+            self._free.append(slot)
+        else:
+            await asyncio.sleep(_RETRY_PAUSE)
+            _release(group)
+        del self._pending[group]
+        self._balance()
+
+    async def _devices(self, group: Any) -> dict[str, list[str]]:
+        if not self._shape.keys() & {"GPU", "TPU"}:
+            return {}
+        devices: dict[str, list[str]] = await _granted_devices.options(
+            num_gpus=self._shape.get("GPU", 0),
+            resources={"TPU": self._shape["TPU"]} if "TPU" in self._shape else None,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0),
+        ).remote()
+        return devices
+
+
+def _release(group: Any) -> None:
+    with suppress(RayError):
+        ray.util.remove_placement_group(group)
