@@ -1,0 +1,94 @@
+"""Predicts with a run's trial or with a published model."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from isorun.api import scoring
+from isorun.api.runs import supervise
+from isorun.config import functions, sources, workers
+from isorun.config.publishing import read_publishing
+from isorun.errors import IsorunError, UsageError
+from isorun.progress import Observer
+from isorun.results.columns import Columns
+from isorun.results.finished import finished_trial
+from isorun.results.run import read
+from isorun.settings import Settings
+from isorun.store import bundle
+from isorun.store.bundle import Model
+from isorun.store.folders import RunFolder, Store
+from isorun.supervisor.interrupts import Interrupts
+
+
+def find_model(name: str, store: str | None, trial: int | None, worker: str | None) -> Model:
+    """`name` is a run's name, a published folder, or the TOML file that publishes one."""
+    cwd = os.getcwd()
+    if folder := _published(name, Store(store)):
+        if trial is not None:
+            raise UsageError(f"{name} is a published model, which has no trials. Leave --trial out.")
+        model = bundle.open_model(folder, cwd)
+    else:
+        result = read(Store(store).existing(name))
+        settings = result._header.settings
+        folders = [str(job.dir) for job in finished_trial(result, trial).jobs]
+        place = settings.cwd if os.path.isdir(settings.cwd) else cwd
+        model = Model(settings.worker, place, folders, tuple(settings.import_path))
+    if worker is not None:
+        return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd)
+    if model.worker is None or model.worker.startswith("pickle:"):
+        raise UsageError(
+            f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
+            "Give --worker a file that defines predict(model_dir, data)."
+        )
+    where = model.worker.rpartition(":")[0]
+    if os.path.isabs(where) and not os.path.exists(where):
+        raise UsageError(f"The worker of {name}, {where}, is gone. Give its new path as --worker.")
+    return model
+
+
+def _published(name: str, store: Store) -> Path | None:
+    path = Path(os.path.expanduser(name))
+    if name in store.names():
+        return None
+    if path.suffix.lower() == ".toml":
+        live = read_publishing(str(path)).live
+        if not live.exists():
+            raise UsageError(f"Nothing is published at {live} yet. Run `isorun retrain` first.")
+        return live
+    if os.path.exists(path / bundle.MANIFEST_FILE):
+        return path
+    if os.sep in name:
+        raise UsageError(
+            f"{name} is no published model, as it has no {bundle.MANIFEST_FILE}. "
+            "For a run, give its name, with --store for its folder."
+        )
+    return None
+
+
+def predict(
+    model: Model, data: str, options: Mapping[str, Any], observer: Observer, interrupts: Interrupts
+) -> Columns | None:
+    """The finished mean of the folds' predictions, or None if interrupted."""
+    settings = Settings(
+        task="predict", worker=model.worker, cwd=model.cwd, import_path=list(model.import_path)
+    )
+    functions.require(sources.inspect(settings), "predict", "prediction")
+    labels = scoring.Labels(observer)
+    with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
+        folder = RunFolder(Path(scratch, "predict"))
+        given = {**options, "task": "predict", "data": data}
+        with scoring.open_scoring(model, scoring.steps(model, folder), folder, given, labels) as books:
+            [result] = supervise([books], labels, interrupts)
+        if interrupts.count:
+            return None
+        if trouble := scoring.trouble(result, with_log=False):
+            raise IsorunError(f"Prediction failed, and nothing was written: {trouble}.")
+        if any(note.startswith(f"Warning: {data} changed") for note in result.notes):
+            raise IsorunError(f"{data} changed while the folds read it, so nothing was written. Try again.")
+        from isorun.child.predictions import Predictions
+
+        return Predictions.load(scoring.output(result, scoring.PREDICTIONS_FILE)).columns()
