@@ -63,14 +63,14 @@ function drawGrowth() {
   if (!attempts.some((attempt) => attempt.sizes.length)) {
     return sayEmpty("growth", "An attempt's memory is recorded when it ends.");
   }
+  attempts.sort((a, b) => a.fold - b.fold);
   const longest = Math.max(...attempts.map((attempt) => attempt.seconds));
   const unit = timeUnit(longest);
   const lines = attempts.map((attempt) => {
     const { x, y } = memoryLine(attempt, 0, unit);
     return {
       x, y,
-      name: run.folds ? `fold ${attempt.fold}` : `attempt ${attempt.number}`,
-      showlegend: attempts.length <= 10 && !(run.folds && attempts.some((a) => a.fold === attempt.fold && a.number > attempt.number)),
+      name: run.folds && run.folds <= FOLD_COLOURS.length && toneOf(attempt) !== "failed" ? `fold ${attempt.fold}` : "",
       mode: "lines",
       line: { color: foldColour(attempt.fold), width: 2, dash: toneOf(attempt) === "failed" ? "dot" : "solid" },
       hovertext: attemptHover(attempt),
@@ -78,16 +78,22 @@ function drawGrowth() {
     };
   });
   return plot("growth", [...lines, capLine(attempts, longest / unit.size), ...troubleMarks(attempts, () => 0, unit)], {
-    showlegend: true,
-    xaxis: { ticksuffix: ` ${unit.name}`, title: { text: "since its start", standoff: 4 }, rangemode: "tozero" },
+    xaxis: { ticksuffix: ` ${unit.name}`, title: titled("since its start"), rangemode: "tozero" },
     yaxis: memoryAxis(),
   });
 }
 
+const visibleTimes = () => clockAxis().range.map((time) => time * clock.size);
+
+function visibleAttempts() {
+  const [from, to] = visibleTimes();
+  return run.attempts.filter(({ start, seconds }) => start <= to && start + seconds >= from);
+}
+
 // The two charts of the whole run share their margins and their zoom.
 async function plotOnClock(id, traces, layout) {
-  const margin = { l: 66, r: 10, t: 30, b: 30 };
-  const fresh = await plot(id, traces, { showlegend: true, margin, ...pauseMarks(), xaxis: clockAxis(), ...layout });
+  const margin = { l: 66, r: 10, t: 10, b: 30 };
+  const fresh = await plot(id, traces, { margin, ...pauseMarks(), xaxis: clockAxis(), ...layout }, { buttons: true });
   if (!fresh) return;
   byId(id).on("plotly_relayout", (change) => {
     if (!Object.keys(change).some((key) => key.startsWith("xaxis"))) return;
@@ -98,23 +104,28 @@ async function plotOnClock(id, traces, layout) {
 
 function drawMemory() {
   const startOf = (attempt) => attempt.start;
-  const lines = (attempts) => attempts.map((attempt) => memoryLine(attempt, attempt.start, clock));
+  // While they are few enough to tell apart, the lines show the memory being taken and given back.
+  const grounded = visibleAttempts().length <= 200;
+  const lines = (attempts) =>
+    attempts.map((attempt) => {
+      const { x, y } = memoryLine(attempt, attempt.start, clock);
+      return grounded && x.length ? { x: [attempt.start / clock.size, ...x, x.at(-1)], y: [0, ...y, 0] } : { x, y };
+    });
   const several = run.trials.length > 1;
   const ends = attemptMarks(run.attempts.filter((attempt) => attempt.peak), startOf, clock, "", { opacity: 0 });
   return plotOnClock(
     "memory",
     [
-      joined(lines(run.attempts.filter((attempt) => attempt.trial !== state.trial)), {
+      joined(lines(visibleAttempts().filter((attempt) => attempt.trial !== state.trial)), {
         name: "other trials",
         line: { color: colour("pruned"), width: 1 },
       }),
       joined(lines(chosenAttempts()), {
-        name: `trial ${state.trial}`,
-        showlegend: several,
+        name: several ? `trial ${state.trial}` : "",
         line: { color: colour("accent"), width: 2 },
       }),
       capLine(run.attempts, run.length / clock.size),
-      { ...ends, showlegend: false },
+      ends,
       ...troubleMarks(run.attempts, startOf, clock),
     ],
     { yaxis: { ...memoryAxis(), fixedrange: true } },
@@ -127,12 +138,12 @@ function blocks(spans, name, fillcolor, line = { width: 0 }) {
     const [left, right] = [start / clock.size, (start + seconds) / clock.size];
     return { x: [left, right, right, left, left], y: [-1, -1, 1, 1, -1].map((side) => slot + 0.36 * side) };
   });
-  return joined(outlines, { name, fill: "toself", fillcolor, line: { simplify: false, ...line } });
+  return joined(outlines, { name, fill: fillcolor ? "toself" : "none", fillcolor, line: { simplify: false, ...line } });
 }
 
 function drawTimeline() {
-  const [from, to] = clockAxis().range.map((time) => time * clock.size);
-  const visible = run.attempts.filter(({ start, seconds }) => start <= to && start + seconds >= from);
+  const [from, to] = visibleTimes();
+  const visible = visibleAttempts();
   const roomy = visible.length < (run.slots.length * byId("timeline").clientWidth) / 6;
   const edge = { color: colour("card"), width: roomy ? 0.6 : 0 };
   const group = (tone, name = tone) =>
@@ -140,7 +151,6 @@ function drawTimeline() {
   const tracks = run.slots.map((_, slot) => ({ start: 0, seconds: run.length, slot }));
   const targets = {
     mode: "markers",
-    showlegend: false,
     marker: { opacity: 0 },
     x: visible.map(({ start, seconds }) => (Math.max(start, from) + Math.min(start + seconds, to)) / 2 / clock.size),
     y: visible.map((attempt) => attempt.slot),
@@ -156,12 +166,11 @@ function drawTimeline() {
       blocks(tracks, "idle", colour("rule")),
       ...["succeeded", "pruned", "failed", "running"].map((tone) => group(tone)),
       group("flag", "interrupted"),
-      blocks(chosen, `trial ${state.trial}`, "rgba(0,0,0,0)", { color: colour("ink"), width: 1.5 }),
+      blocks(chosen, `trial ${state.trial}`, null, { color: colour("ink"), width: 1.5 }),
       targets,
     ],
     {
       hoverdistance: 200,
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
       yaxis: {
         tickvals: ticks,
         ticktext: ticks.map((slot) => plain(run.slots[slot])),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 from isorun.model import Status
@@ -42,6 +43,8 @@ class Board:
     others: list[str]
     # The mean of each trial whose every fold has a finite value.
     scores: dict[int, float]
+    # Where each pruned trial was heading.
+    estimates: dict[int, float]
     rows: list[Row]
 
 
@@ -67,7 +70,8 @@ def build(result: Result, chosen: int | None, parameters: int) -> Board:
         for place, trial in enumerate(trials)
         if place < limit or trial.number == chosen
     ]
-    return Board(metric, others[:_MAX_OTHER_METRICS], _scores(result, metric or ""), rows)
+    scores = _scores(result, metric or "")
+    return Board(metric, others[:_MAX_OTHER_METRICS], scores, _estimates(result, metric or "", scores), rows)
 
 
 def _scores(result: Result, metric: str) -> dict[int, float]:
@@ -79,6 +83,23 @@ def _scores(result: Result, metric: str) -> dict[int, float]:
         and summary.n == len(trial.jobs)
         and math.isfinite(summary.mean)
     }
+
+
+def _estimates(result: Result, metric: str, scores: dict[int, float]) -> dict[int, float]:
+    """The mean of a pruned trial's whole folds, or else of its last reports, less those folds' ease."""
+    ease: dict[int | None, list[float]] = {}
+    for number, score in scores.items():
+        for job in result.trials[number].jobs:
+            ease.setdefault(job.fold, []).append(job.metrics[metric] - score)
+    offsets = {fold: median(gaps) for fold, gaps in ease.items()}
+    estimates = {}
+    for trial in (trial for trial in result.trials if trial.status is Status.PRUNED):
+        known = [job for job in trial.jobs if math.isfinite(job.metrics.get(metric, math.nan))]
+        if jobs := [job for job in known if job.status is Status.SUCCEEDED] or known:
+            estimates[trial.number] = sum(
+                job.metrics[metric] - offsets.get(job.fold, 0) for job in jobs
+            ) / len(jobs)
+    return {number: value for number, value in estimates.items() if math.isfinite(value)}
 
 
 def _merit(value: float, objective: Objective) -> float:

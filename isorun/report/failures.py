@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from isorun.launch.tail import Lines
-from isorun.model import Outcome
+from isorun.model import Outcome, Status
 from isorun.results import causes
 from isorun.results.causes import Case
+from isorun.tail import Lines
 from isorun.text import plain
 
 MAX_CAUSES = 50
@@ -31,12 +31,19 @@ class Failure(NamedTuple):
 
 def failures(cases: list[Case], run: Path) -> tuple[list[Failure], int]:
     """The causes to show, the final ones first, and the number that are left out."""
-    retried = (case for case in cases if case.attempt.outcome not in _NO_FAULT and not causes.is_final(case))
+    faults = [case for case in cases if case.attempt.outcome not in _NO_FAULT]
     groups = [
-        *sorted(causes.by_cause(filter(causes.is_final, cases)), key=len, reverse=True),
-        *causes.by_cause(retried),
+        *sorted(causes.by_cause(filter(_is_final, faults)), key=len, reverse=True),
+        *causes.by_cause(case for case in faults if not _is_final(case)),
     ]
     return [_describe(group, run) for group in groups[:MAX_CAUSES]], max(0, len(groups) - MAX_CAUSES)
+
+
+def _is_final(case: Case) -> bool:
+    """A job that fails once its trial is over counts as pruned, and has no retry either."""
+    return causes.is_final(case) or (
+        case.job.status is Status.PRUNED and case.attempt is case.job.attempts[-1]
+    )
 
 
 def _describe(group: list[Case], run: Path) -> Failure:
@@ -45,7 +52,7 @@ def _describe(group: list[Case], run: Path) -> Failure:
     tail, stack = _tail(log), plain(first.attempt.stack or "").strip()[-_TAIL_BYTES:]
     labels = list(dict.fromkeys(case.label for case in group))
     shown = "" if stack in tail else stack
-    return Failure(first, labels, causes.is_final(first), str(log.relative_to(run)), tail, shown)
+    return Failure(first, labels, _is_final(first), str(log.relative_to(run)), tail, shown)
 
 
 def _tail(path: Path) -> str:

@@ -46,7 +46,7 @@ def _facts(result: Result, trial: int | None) -> dict[str, Any]:
     settings, cases = result._header.settings, causes.cases(result)
     axes = parameters.axes([each.params for each in result.trials], settings.params)
     table = board.build(result, trial, min(len(axes), _MAX_PARAMETER_COLUMNS))
-    shares = parameters.importance(axes, table.scores)
+    shares = parameters.importance(axes, table.scores | table.estimates)
     axes.sort(key=lambda axis: -shares.get(axis.name, 0))
     times = timeline.lay_out(cases)
     chosen = table.rows[0].trial.number if trial is None and table.rows else trial

@@ -61,6 +61,7 @@ def importance(varied: list[Axis], scores: dict[int, float]) -> dict[str, float]
     Extremely randomised trees learn the trials' ranks, so that one wild score does not decide. A
     parameter's share is how far their predictions move when it alone is shuffled.
     """
+    varied = [axis for axis in varied if len({axis.positions[trial] for trial in scores}) > 1]
     if len(varied) < 2 or len(scores) < MIN_TRIALS or len(set(scores.values())) < 2:
         return {}
     import numpy as np

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from isorun.model import OUT_OF_MEMORY
@@ -67,16 +66,13 @@ def build(
 
 
 def _trial(trial: TrialResult, board: Board) -> dict[str, Any]:
-    values = (job.metrics.get(board.metric or "", math.nan) for job in trial.jobs)
-    known = [value for value in values if math.isfinite(value)]
     return {
         "number": trial.number,
         "status": trial.status,
         "reason": one_line(trial.reason or ""),
         "params": format_params(trial.params, 600),
         "score": board.scores.get(trial.number),
-        # How far a trial without a score had come.
-        "reached": curves.short(sum(known) / len(known)) if known else None,
+        "estimate": curves.short(board.estimates.get(trial.number)),
     }
 
 

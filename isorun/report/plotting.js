@@ -71,24 +71,46 @@ function element(tag, text, className = "") {
 function sayEmpty(id, text) {
   Plotly.purge(byId(id));
   byId(id).replaceChildren(element("p", text, "empty"));
+  showLegend(byId(id), []);
+}
+
+const GLYPHS = { "circle-open": "○", x: "✕", "triangle-up": "▲" };
+
+// The traces that have a name. Plotly's own legend takes too much of a phone's screen.
+function showLegend(chart, traces) {
+  const named = new Map(traces.filter(({ name }) => name).map((trace) => [trace.name, trace]));
+  const entries = Array.from(named.values(), ({ name, marker, line, fillcolor }) => {
+    const [glyph, color] = marker
+      ? [GLYPHS[marker.symbol] ?? "●", marker.color]
+      : fillcolor
+        ? ["■", fillcolor]
+        : [line.dash === "dot" ? "┄" : "━", line.color];
+    const entry = element("span", name);
+    entry.prepend(element("b", glyph));
+    entry.firstChild.style.color = color;
+    return entry;
+  });
+  if (!chart.previousElementSibling?.matches(".legend")) chart.before(element("div", "", "legend"));
+  chart.previousElementSibling.replaceChildren(...entries);
 }
 
 // A point's `customdata` is its trial, which a click chooses.
-async function plot(id, traces, layout) {
+async function plot(id, traces, layout, { legend = true, buttons = false } = {}) {
   const chart = byId(id);
   const fresh = !chart.data;
   if (fresh) chart.replaceChildren();
+  const drawn = traces.filter((trace) => trace.x.length);
+  if (legend) showLegend(chart, drawn);
   const axis = { gridcolor: colour("rule"), zeroline: false, automargin: true, ticklabelstandoff: 4 };
   await Plotly.react(
     chart,
-    traces.filter((trace) => trace.x.length),
+    drawn,
     {
-      margin: { l: 44, r: 10, t: layout.showlegend ? 30 : 10, b: 30 },
+      margin: { l: 44, r: 10, t: 10, b: 30 },
       font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("muted") },
       paper_bgcolor: colour("card"),
       plot_bgcolor: colour("card"),
       showlegend: false,
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
       hovermode: "closest",
       hoverlabel: { align: "left", bgcolor: colour("card"), bordercolor: colour("faint"), font: { color: colour("ink") } },
       modebar: { bgcolor: colour("card"), color: colour("faint"), activecolor: colour("accent") },
@@ -98,13 +120,22 @@ async function plot(id, traces, layout) {
       xaxis: { ...axis, type: "linear", ...layout.xaxis },
       yaxis: { ...axis, type: "linear", ...layout.yaxis },
     },
-    { responsive: true, displaylogo: false, showTips: false, modeBarButtons: [["zoom2d", "resetScale2d", "toImage"]] },
+    {
+      responsive: true,
+      displaylogo: false,
+      showTips: false,
+      doubleClick: "autosize",
+      modeBarButtons: [["zoom2d", "autoScale2d", "toImage"]],
+      ...(!buttons && { displayModeBar: false }),
+    },
   );
   if (fresh) {
     chart.on("plotly_click", ({ points }) => Number.isInteger(points[0].customdata) && choose(points[0].customdata));
   }
   return fresh;
 }
+
+const titled = (text) => ({ text: plain(clipped(text, 30)), font: { size: 12 }, standoff: 8 });
 
 function pauseMarks() {
   const line = { color: colour("muted"), width: 1, dash: "dash" };

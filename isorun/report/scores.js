@@ -1,8 +1,8 @@
 // The charts of scores: over time, against each parameter, and along a trial's steps.
 
 const scored = run.trials.filter((trial) => trial.score !== null);
-const pruned = run.trials.filter((trial) => trial.status === "pruned" && trial.reached !== null);
-const heightOf = (trial) => trial.score ?? trial.reached;
+const pruned = run.trials.filter((trial) => trial.estimate !== null);
+const heightOf = (trial) => trial.score ?? trial.estimate;
 const DOT = run.trials.length > 200 ? 5 : 8;
 
 const endOf = new Map();
@@ -11,7 +11,7 @@ for (const { trial, start, seconds } of run.attempts) {
 }
 
 function trialHover(trial) {
-  const score = `${run.metric} ${formatNumber(heightOf(trial))}${trial.score === null ? " when pruned" : ""}`;
+  const score = `${run.metric} ${formatNumber(heightOf(trial))}${trial.score === null ? " (estimated; pruned)" : ""}`;
   return hover(`Trial ${trial.number}`, score, trial.params);
 }
 
@@ -35,11 +35,9 @@ function trialDots(place) {
   return [
     dots(pruned, place, { symbol: "circle-open", color: colour("pruned"), size: DOT - 1 }, "pruned"),
     dots(scored, place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
-    { ...dots(chosen, place, ring), showlegend: false },
+    dots(chosen, place, ring),
   ];
 }
-
-const scoreScale = () => scaleOf([...scored, ...pruned].map(heightOf));
 
 function bestSoFar(place) {
   const line = { x: [], y: [] };
@@ -53,11 +51,9 @@ function bestSoFar(place) {
   return line.y.length ? { x: [...line.x, run.length / clock.size], y: [...line.y, line.y.at(-1)] } : line;
 }
 
-function drawProgress() {
-  const place = (trial) => (endOf.get(trial.number) ?? 0) / clock.size;
-  const line = { shape: "hv", color: colour("accent"), width: 2 };
-  const best = { ...bestSoFar(place), name: "best so far", mode: "lines", hoverinfo: "skip", line };
-  const failed = run.trials.filter((trial) => trial.status === "failed");
+// Failed trials have no score, so they get a strip of their own under the others.
+function plotTrials(id, place, extra, layout, options) {
+  const failed = run.trials.filter((trial) => trial.status === "failed" && place(trial) !== null);
   const crosses = {
     name: "failed",
     mode: "markers",
@@ -69,13 +65,21 @@ function drawProgress() {
     hoverinfo: "text",
     marker: { symbol: "x", size: DOT, color: colour("failed") },
   };
-  return plot("progress", [best, ...trialDots(place), crosses], {
-    showlegend: true,
-    ...pauseMarks(),
-    xaxis: { ticksuffix: ` ${clock.name}`, rangemode: "tozero", anchor: failed.length ? "y2" : "y" },
-    yaxis: { ...scoreScale(), title: { text: plain(clipped(run.metric, 30)) }, domain: [failed.length ? 0.08 : 0, 1] },
-    ...(failed.length && { yaxis2: { domain: [0, 0.07], visible: false, fixedrange: true } }),
-  });
+  const axes = {
+    xaxis: { ...layout.xaxis, anchor: failed.length ? "y2" : "y" },
+    yaxis: { ...layout.yaxis, ...scaleOf([...scored, ...pruned].map(heightOf)), domain: [failed.length ? 0.1 : 0, 1] },
+    ...(failed.length && { yaxis2: { domain: [0, 0.09], visible: false, fixedrange: true } }),
+  };
+  return plot(id, [...trialDots(place), ...extra, crosses], { ...layout, ...axes }, options);
+}
+
+function drawProgress() {
+  const place = (trial) => (endOf.get(trial.number) ?? 0) / clock.size;
+  const line = { shape: "hv", color: colour("accent"), width: 2 };
+  const best = { ...bestSoFar(place), name: "best so far", mode: "lines", hoverinfo: "skip", line };
+  const xaxis = { ticksuffix: ` ${clock.name}`, rangemode: "tozero" };
+  const layout = { ...pauseMarks(), xaxis, yaxis: { title: titled(run.metric) } };
+  return plotTrials("progress", place, [best], layout, { buttons: true });
 }
 
 function parameterAxis({ labels, log, positions }) {
@@ -97,7 +101,7 @@ function drawParameter(index) {
   // Trials with the same choice are spread a little sideways, so that equal scores do not hide each other.
   const nudge = (number) => (axis.labels ? 0.36 * (((number * 0.618034 + 0.5) % 1) - 0.5) : 0);
   const place = ({ number }) => (axis.positions[number] === null ? null : axis.positions[number] + nudge(number));
-  return plot(`axis-${index}`, trialDots(place), { xaxis: parameterAxis(axis), yaxis: scoreScale() });
+  return plotTrials(`axis-${index}`, place, [], { xaxis: parameterAxis(axis) }, { legend: false });
 }
 
 const OTHER_CURVES = 50;
@@ -147,7 +151,7 @@ function drawCurves() {
     const label = run.folds ? `fold ${lines[index].fold}` : `trial ${state.trial}`;
     return {
       x, y,
-      name: label,
+      name: lines.length <= FOLD_COLOURS.length ? label : "",
       mode: x.length < 4 ? "lines+markers" : "lines",
       line: { color: foldColour(lines[index].fold), width: 2 },
       hovertext: y.map((value, at) => hover(label, `${name} ${value} at step ${x[at]}`)),
@@ -155,13 +159,12 @@ function drawCurves() {
     };
   });
   const behind = joined(others, {
-    name: run.trials.length > OTHER_CURVES ? `best ${OTHER_CURVES} trials` : "other trials",
+    name: run.trials.length > OTHER_CURVES ? `the top ${OTHER_CURVES} trials` : "other trials",
     line: { color: colour("faint"), width: 1 },
     opacity: 0.7,
   });
   return plot("curves", [behind, ...own], {
-    showlegend: own.length <= 10,
-    xaxis: { title: { text: "step", standoff: 4 } },
+    xaxis: { title: titled("step") },
     yaxis: curveRange(own, others),
   });
 }
