@@ -1,0 +1,156 @@
+"""What a retraining would be trained on and judged by, and how that differs from the last time."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from isorun.api.releases import Releases
+from isorun.config import functions, sources
+from isorun.config.recipe import OPERATING, Gate, Recipe
+from isorun.errors import UsageError
+from isorun.model import Fingerprint
+from isorun.settings import Settings
+from isorun.store import fingerprints
+from isorun.store.history import Decision
+
+# Paths are left out, since their content is fingerprinted: a project may move.
+_PATHS = ("worker", "cwd", "data", "watch", "link")
+_MAX_LISTED = 5
+
+
+class Inputs(NamedTuple):
+    settings: Settings
+    gate: Gate | None
+    store: str
+    sources: sources.Sources
+    # What is published as the worker, by its path in the worker's folder.
+    code: dict[str, str]
+    prints: dict[str, Fingerprint]
+    # The settings that make it another experiment.
+    experiment: dict[str, Any]
+
+    @property
+    def training_hash(self) -> str:
+        """Equal for two nights that can share a run: the holdout and the gate have no part in it."""
+        digests = {role: known.digest for role, known in self.prints.items() if role != "holdout"}
+        text = json.dumps([digests, {**self.experiment, "gate": None}], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+def survey(recipe: Recipe, releases: Releases) -> Inputs:
+    settings = _with_best_params(recipe) if recipe.params_from else recipe.settings
+    found = sources.inspect(settings)
+    included = _included(releases, found.root or settings.cwd)
+    paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
+    paths |= {"holdout": recipe.gate.holdout} if recipe.gate else {}
+    prints = fingerprints.fingerprint_all(paths, releases.history.inputs)
+    code = _own_code(settings, found) | included
+    return Inputs(
+        settings, recipe.gate, recipe.store, found, code, prints, _experiment(settings, recipe.gate)
+    )
+
+
+def _with_best_params(recipe: Recipe) -> Settings:
+    from isorun.results.run import read
+    from isorun.store.folders import Store
+
+    result = read(Store(recipe.store).existing(recipe.params_from or ""))
+    if result.best is None:
+        raise UsageError(f"params_from: the run {result.name} has no best trial. Finish it, or name another.")
+    best = {name: [value] for name, value in result.best.params.items()}
+    return replace(recipe.settings, params=best | recipe.settings.params)
+
+
+def _included(releases: Releases, root: str) -> dict[str, str]:
+    named = {os.path.relpath(path, root): path for path in releases.publishing.include}
+    for name, path in named.items():
+        if name.split(os.sep)[0] in (os.curdir, os.pardir):
+            raise UsageError(f"publish.include: {path} is not inside the worker's folder {root}. Move it.")
+    return named
+
+
+def module_of(settings: Settings) -> str | None:
+    """The name of a worker that is given as package.module:function."""
+    where = (settings.worker or "").rpartition(":")[0]
+    return where if where and not os.path.isabs(where) else None
+
+
+def _own_code(settings: Settings, found: sources.Sources) -> dict[str, str]:
+    """An installed worker lies beside every other library, and only its own package is published."""
+    module = module_of(settings)
+    if module is None or found.root == settings.cwd:
+        return dict(found.files)
+    top = module.split(".")[0]
+    return {name: path for name, path in found.files.items() if name.split(os.sep)[0] in (top, f"{top}.py")}
+
+
+def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
+    """Defaults are left out, so that a setting that a later isorun adds is no change."""
+    usual = vars(Settings())
+    kept = {
+        name: value
+        for name, value in vars(settings).items()
+        if name not in (*OPERATING, *_PATHS, "tensorboard") and value != usual[name]
+    }
+    if settings.worker and ":" in settings.worker:
+        kept["function"] = settings.worker.rpartition(":")[2]
+    if gate:
+        kept["gate"] = [gate.metric, gate.maximize, gate.limit, gate.min_improvement]
+    return kept
+
+
+def check_functions(inputs: Inputs) -> None:
+    for name in ("predict", "evaluate") if inputs.gate else ():
+        functions.require(inputs.sources, name, "the gate")
+
+
+def listed(paths: list[str], base: str) -> str:
+    short = [os.path.relpath(path, base) if path.startswith(base + os.sep) else path for path in paths]
+    more = f" and {len(short) - _MAX_LISTED} more" if len(short) > _MAX_LISTED else ""
+    return ", ".join(short[:_MAX_LISTED]) + more
+
+
+def reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | None:
+    known = releases.history
+    if not known.settings and not known.inputs:
+        return "nothing has been decided yet"
+    changed = fingerprints.differences(known.inputs, inputs.prints)
+    changed += [
+        f"the setting {name}"
+        for name in sorted({*known.settings, *inputs.experiment})
+        if json.dumps(known.settings.get(name), sort_keys=True)
+        != json.dumps(inputs.experiment.get(name), sort_keys=True)
+    ]
+    if changed:
+        return f"{listed(changed, releases.publishing.base)} changed"
+    if releases.live is None and known.lineage and _last_judged(releases) is Decision.PROMOTED:
+        return "the live model is gone"
+    return "--force was given" if force else None
+
+
+def _last_judged(releases: Releases) -> Decision | None:
+    judged = [entry.decision for entry in releases.history.entries if entry.version and entry.run]
+    return judged[-1] if judged else None
+
+
+def reason_to_skip(releases: Releases) -> str:
+    for entry in reversed(releases.history.entries):
+        if entry.run and entry.version:
+            return f"nothing has changed since version {entry.version} was {entry.decision}"
+    return "nothing has changed"
+
+
+def changed_since(inputs: Inputs) -> list[str]:
+    """The paths whose content is no longer what was surveyed."""
+    changed = []
+    for known in inputs.prints.values():
+        try:
+            same = fingerprints.fingerprint(known.path, known).digest == known.digest
+        except UsageError:
+            same = False
+        changed += [] if same else [known.path]
+    return changed
