@@ -101,6 +101,10 @@ def open_run(order: Order, observer: Observer) -> Iterator[Books]:
 def _open_books(
     folder: RunFolder, ledger: LedgerWriter, checked: Checked, order: Order, observer: Observer
 ) -> Books:
+    if checked.header.settings.tensorboard:
+        from isorun.report.tensorboard import TensorBoardWriter
+
+        observer = TensorBoardWriter(folder.path, observer)
     books = Books(folder, ledger, checked.header, checked.sources, observer)
     books.adopt()
     if order.retry_failed:

@@ -39,7 +39,8 @@ def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None
         _start_anew(spec, connection, spec.start_reason)
     if spec.start == "exec":
         restart(spec.start_reason)
-    if reason := origin.obstacle(loading.import_folders(spec)):
+    reason = origin.obstacle(loading.import_folders(spec))
+    if reason := reason or (forking.cuda_obstacle() if spec.check_cuda else None):
         restart(reason)
     channel = Channel(connection)
     channel.send("started", start="fork", reason=None)
@@ -113,7 +114,7 @@ def _work(spec: Spec, channel: Channel) -> int:
     if os.getpid() != pid:
         # The worker forked, and this copy ran off the end of it.
         os._exit(exit_code)
-    returned.device = devices.observed()
+    returned = devices.conclude(spec, returned, channel.warn)
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))

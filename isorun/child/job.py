@@ -107,6 +107,12 @@ class Job:
         requested = self._requested or self._spec.requested_batch_size
         if not requested or not self._spec.batch_size or requested <= self._spec.batch_size:
             return None
+        if not devices.can_accumulate(self._spec):
+            message = (
+                "Keras cannot accumulate gradients over several devices, so the effective batch is smaller"
+            )
+            self._channel.warn("no_accumulation", message)
+            return None
         return max(2, round(requested / self._spec.batch_size))
 
     def report(self, step: float, **metrics: Any) -> None:
@@ -150,7 +156,7 @@ class Job:
         """The arrays that `function` returns: computed by one child, memory-mapped by all."""
         from isorun.child.cache import cached
 
-        return cached(Path(self._spec.cache_dir), name, function)
+        return cached(Path(self._spec.cache_dir), name, function, lambda: self._channel.send("alive"))
 
     def strategy(self) -> Any:
         """The `tf.distribute` strategy for this job's devices."""

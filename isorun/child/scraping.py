@@ -17,7 +17,8 @@ _MAX_NAME = 120
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
 _PAIR = re.compile(
     r"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])([^\W\d][\w./@-]{0,99})['\"]?"
-    rf" ?(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))(?:(?:np\.\w+|tensor)\()?({_NUMBER})%?(?=$|[\s,;|)\]}}]|\.(?:\s|$))"
+    rf" ?(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))(?:(?:np\.\w+|tensor)\()?({_NUMBER})%?"
+    r"(?=$|[\s,;|)\]}]|\.(?:\s|$))"
     r"(?!,\d{3}\b)",
     re.I,
 )

@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import Any
 
-from isorun.child import commands, loading, seeding
+from isorun.child import commands, devices, loading, seeding
 from isorun.child.channel import Channel
 from isorun.child.job import Diverged, Job, Pruned
 from isorun.child.metrics import from_return_value
@@ -41,6 +41,7 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
 
 
 def call(spec: Spec, job: Job) -> Any:
+    devices.attend(spec, job._channel.warn)
     if spec.command:
         return commands.run_script(spec, job)
     seeding.seed_all(spec.seed)

@@ -74,6 +74,10 @@ class LineDisplay(Observer):
         text = str(attempt.outcome)
         if attempt.seconds is not None:
             text += f" after {format_duration(attempt.seconds)}, peak {format_size(attempt.peak_memory or 0)}"
+        if attempt.peak_device_memory:
+            text += (
+                f" and {format_size(attempt.peak_device_memory)} on the {(attempt.device or 'gpu').upper()}"
+            )
         good = attempt.outcome is Outcome.SUCCEEDED
         detail = format_metrics(record.metrics) if good else plain(attempt.message or "")
         style = (

@@ -47,7 +47,9 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
     for warning in ending.warnings:
         attempt.warn(warning["kind"], warning["message"])
     if returned := ending.returned:
-        attempt.device = returned.device or attempt.device
+        if attempt.device != "gpu":  # NVML has seen it on a card, perhaps in a subprocess.
+            attempt.device = returned.device or attempt.device
+        attempt.peak_device_memory = max(attempt.peak_device_memory or 0, returned.device_memory or 0) or None
         attempt.unread_params = returned.unread_params
         attempt.stack = attempt.stack or returned.traceback
     attempt.outcome, attempt.message = _name(attempt, ending, settings)
@@ -96,6 +98,8 @@ def _stopped(reason: Stop, ending: Ending, settings: Settings) -> tuple[Outcome,
             return Outcome.TIMEOUT, f"no output or report for --stall-timeout {limit}{_place(ending.stack)}"
         case Stop.MEMORY:
             return Outcome.HOST_OOM, f"went over --max-memory {format_size(settings.max_memory or 0)}"
+        case Stop.GPU_MEMORY:
+            return Outcome.DEVICE_OOM, "went over its share of the GPU"
         case Stop.PRESSURE:
             return Outcome.INTERRUPTED, "stopped to free memory for older jobs"
     return Outcome(reason.value), None
