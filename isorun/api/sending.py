@@ -138,8 +138,9 @@ def _registered(copies: list[Any]) -> dict[str, Any]:
 def _refusal(named: list[tuple[str, Any]]) -> UsageError | None:
     """Names the innermost value that cannot be pickled."""
     values = [pair for name, value in named for pair in contents.named_values(name, value)]
+    values.reverse()
     with open(os.devnull, "wb") as nowhere:
-        for name, value in sorted(values[::-1], key=lambda pair: isinstance(pair[1], FunctionType)):
+        for name, value in sorted(values, key=lambda pair: isinstance(pair[1], FunctionType)):
             try:
                 Packer(nowhere).dump(value)
             except Exception as error:

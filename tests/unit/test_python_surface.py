@@ -1,0 +1,71 @@
+"""What `import isorun` offers. Changing these lists changes a released interface."""
+
+import inspect
+import subprocess
+import sys
+import typing
+
+import isorun
+from isorun.api.keywords import MachineOptions, RunOptions, SearchOptions
+from isorun.config.options import GROUPS, OPTIONS
+
+_ERRORS = [
+    "BusyError",
+    "CallError",
+    "ChangedInputsError",
+    "IsorunError",
+    "StoreError",
+    "UsageError",
+    "WorkerError",
+]
+_CLASSES = ["Job", "JobResult", "Result", "TrialResult"]
+_COMMON = "store allow_changes retry_failed quiet options"
+_FUNCTIONS = {
+    "run": f"worker params grid command name {_COMMON}",
+    "search": f"worker space params command name {_COMMON}",
+    "resume": f"name {_COMMON}",
+    "load": "name store",
+    "predict": "name data trial worker store quiet options",
+    "call": "function args kwargs",
+}
+
+
+def test_the_public_names():
+    assert sorted(isorun.__all__) == sorted([*_ERRORS, *_CLASSES, *_FUNCTIONS])
+    assert set(isorun.__all__) <= set(dir(isorun))
+    assert all(issubclass(getattr(isorun, name), isorun.IsorunError) for name in _ERRORS)
+    assert all(getattr(isorun, name).__name__ == name for name in isorun.__all__)
+
+
+def test_the_functions_are_typed_and_documented():
+    for name, parameters in _FUNCTIONS.items():
+        function = getattr(isorun, name)
+        assert list(inspect.signature(function).parameters) == parameters.split()
+        assert set(typing.get_type_hints(function)) == {*parameters.split(), "return"}
+        assert function.__doc__
+
+
+def test_the_keywords_are_the_options():
+    def names(*groups):
+        return {option.name for group in groups for option in GROUPS[group]}
+
+    assert SearchOptions.__optional_keys__ == set(OPTIONS)
+    assert RunOptions.__optional_keys__ == set(OPTIONS) - names("Search")
+    assert MachineOptions.__optional_keys__ == names("Machine", "Limits and recovery")
+
+
+def test_the_typed_choices_are_accepted():
+    hints = typing.get_type_hints(SearchOptions)
+    for name in ("start", "device", "sampler", "pruner"):
+        choices = typing.get_args(typing.get_args(hints[name])[0])
+        assert choices and tuple(map(OPTIONS[name].parse, choices)) == choices
+
+
+def test_importing_loads_no_framework():
+    code = """
+import sys, isorun
+assert [name for name in sys.modules if name.startswith("isorun.")] == ["isorun.errors"]
+from isorun import *
+print(*{"tensorflow", "keras", "torch", "jax", "numpy", "pandas", "optuna", "IPython"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
