@@ -78,9 +78,13 @@ class Attempt:
     start: str | None = None
     start_reason: str | None = None
     device: str | None = None
+    # The GPUs that it was given, and its cap on each if it had only a share.
+    gpus: list[str] = field(default_factory=list)
+    gpu_memory: int | None = None
     batch_size: int | None = None
     requested_batch_size: int | None = None
     peak_memory: int | None = None
+    peak_device_memory: int | None = None
     started: float | None = None
     seconds: float | None = None
     warnings: list[dict[str, str]] = field(default_factory=list)
@@ -90,6 +94,8 @@ class Attempt:
     checkpointed: bool = False
     used_xla_cache: bool = False
     had_company: bool = False
+    # The outside processes that held memory which it was counting on.
+    crowded_by: str | None = None
     over_cap: bool = False
     allocation: str | None = None
     fatal: bool = False
@@ -111,6 +117,10 @@ class Terms:
 
     alone: bool = False
     batch_size: int | None = None
+    # A larger share of a GPU; all of one; and one that outside processes have left.
+    gpu_memory: int | None = None
+    whole_gpu: bool = False
+    clear_gpu: bool = False
     xla_cache: bool = True
     # Attempts before this number were written off by --retry-failed.
     since: int = 1

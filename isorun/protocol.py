@@ -58,6 +58,7 @@ class Stop(StrEnum):
     TIMEOUT = "timeout"
     STALL = "stall"
     MEMORY = "memory"
+    GPU_MEMORY = "device_oom"
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,17 @@ class Spec:
     stall_timeout: float | None = None
     max_memory: int | None = None
     device: str = "auto"
+    # Entries for CUDA_VISIBLE_DEVICES. None leaves the launcher's own, of which `gpu_count` are used.
+    gpus: list[str] | None = None
+    gpu_count: int | None = None
+    # The cap on each GPU, and the size of the largest, which JAX's cap is a fraction of.
+    gpu_memory: int | None = None
+    gpu_total: int | None = None
+    # "local" or a remote TPU's name, and the device files of local chips.
+    tpu: str | None = None
+    tpu_chips: list[str] = field(default_factory=list)
+    # Whether to try CUDA in a copy of a forked child first. The launcher decides.
+    check_cuda: bool = False
     metric_regex: list[str] = field(default_factory=list)
     objective: str | None = None
     link: list[str] = field(default_factory=list)
@@ -129,6 +141,7 @@ class Returned:
     traceback: str | None = None
     fatal: bool = False
     device: str | None = None
+    device_memory: int | None = None
     unread_params: list[str] = field(default_factory=list)
     file_memory: int = 0
 

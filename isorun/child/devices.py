@@ -4,28 +4,105 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from isorun.protocol import Spec
+from isorun.child import runtimes
+from isorun.hardware import RESERVED_VARIABLE
+from isorun.protocol import Returned, Spec
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+# The tasks whose work belongs on the device.
+_ON_DEVICE = ("train", "predict", "call")
 
 
 def prepare(spec: Spec) -> None:
     """Set what frameworks read when their runtime starts, which is after the fork."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(spec.threads)
-    if spec.device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Without these a framework takes most of a card at once, and its peak says nothing.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if spec.device in ("cpu", "tpu"):
+        os.environ[_VISIBLE] = ""
+    elif spec.gpus:
+        os.environ[_VISIBLE] = ",".join(spec.gpus)
+    if spec.gpus or spec.tpu:
+        os.environ[RESERVED_VARIABLE] = "1"
+    if spec.device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        if jax := sys.modules.get("jax"):
+            jax.config.update("jax_platforms", "cpu")
+    runtimes.set_jax_fraction(spec, of_whole_card=False)
+    if spec.tpu:
+        from isorun.child import tpus
+
+        tpus.prepare(spec)
 
 
-def observed() -> str:
-    """The kind of device that the job used. Starts no runtime that the job did not."""
-    context = sys.modules.get("tensorflow.python.eager.context")
-    if context and context.context_safe() and sys.modules["tensorflow"].config.get_visible_devices("GPU"):
-        return "gpu"
-    return "cpu"
+def attend(spec: Spec, warn: Callable[[str, str], None]) -> None:
+    """Before the worker loads: hold it to its devices, its share of them, and the kind that was asked for."""
+    if spec.gpus:
+        _keep_visible(",".join(spec.gpus), warn)
+    if spec.task in _ON_DEVICE and (spec.gpus or spec.gpu_memory or spec.device in ("gpu", "tpu")):
+        runtimes.guard(spec)
+
+
+def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
+    """Many scripts pick card 0 for themselves, which would put every job on it. Hiding all cards stands."""
+    putenv, ours = os.putenv, set(reserved.split(","))
+
+    def guarded(name: Any, value: Any) -> None:
+        if os.fsdecode(name) == _VISIBLE:
+            wanted = os.fsdecode(value)
+            if wanted.strip() and not wanted.strip().startswith("-") and not set(wanted.split(",")) <= ours:
+                warn("gpu_choice", f"the worker sets {_VISIBLE}, but keeps the GPU that it was given")
+                value = reserved
+        putenv(name, value)
+
+    os.putenv = guarded  # type: ignore[assignment]
+
+
+def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:
+    """Add where the job ran. A result from the wrong kind of device is no result."""
+    kind = runtimes.used()
+    expected = "gpu" if spec.gpus else "tpu" if spec.tpu else spec.device
+    if kind is None and not _has_accelerator(spec):
+        kind = "cpu"
+    if kind == "cpu" and expected in ("gpu", "tpu") and returned.how == "returned" and spec.task == "train":
+        if spec.device == "auto":
+            warn(f"{expected}_unused", f"it ran on the CPU although it had a {expected.upper()}. {_ADVICE}")
+        else:
+            message = runtimes.fallback_message(spec)
+            print(message, file=sys.stderr)
+            errors = [{"type": "DeviceError", "types": ["DeviceError"], "message": message}]
+            returned = Returned("raised", errors=errors, fatal=True)
+    returned.device = kind
+    returned.device_memory = runtimes.peak_memory() if kind in ("gpu", "tpu") else None
+    return returned
+
+
+_ADVICE = "See `isorun doctor`, or give --device cpu"
+
+
+def _has_accelerator(spec: Spec) -> bool:
+    """If so, a library that isorun does not know may have used it."""
+    if spec.device == "cpu":
+        return False
+    return bool(spec.gpus or spec.tpu) or spec.device != "auto" or "GPU-" in os.environ.get(_VISIBLE, "")
 
 
 def strategy(spec: Spec) -> Any:
-    import tensorflow as tf
+    from isorun.child import strategies
 
-    return tf.distribute.get_strategy()
+    return strategies.for_job(spec)
+
+
+def can_accumulate(spec: Spec) -> bool:
+    """Keras's gradient accumulation fails under a strategy with several replicas."""
+    from isorun.child import strategies
+
+    return not strategies.has_replicas(spec)
+
+
+def observed() -> str:
+    return runtimes.used() or "cpu"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from isorun.protocol import IMPORT_TIME_VARIABLES
+
+_CUDA_WAIT = 120
+_CUDA_NO_DEVICE = 100
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,20 @@ class Origin:
                         if os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(loaded):
                             return f"{path} has the name of a module that the template imported"
         return None
+
+
+def cuda_obstacle() -> str | None:
+    """Why CUDA does not start after this fork, if so. A copy tries, and this process stays untouched."""
+    if not (pid := os.fork()):
+        status = 0
+        try:
+            signal.alarm(_CUDA_WAIT)
+            status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+        finally:
+            # A new interpreter would find no library or no device either.
+            os._exit(0 if status == _CUDA_NO_DEVICE else min(status, 255))
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return "CUDA fails to start in a forked child" if code else None
 
 
 def watch_environment(too_late: Callable[[], bool], restart: Callable[[str], None]) -> None:

@@ -55,6 +55,8 @@ class LocalLauncher:
         self._idle: dict[Template, list[socket.socket]] = {}
         # Workers that could not be forked, and why.
         self._unforkable: dict[str | None, str] = {}
+        # Templates in whose children CUDA has been seen to start.
+        self._forks_cuda: set[Template] = set()
         self._selector = selectors.DefaultSelector()
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
@@ -73,8 +75,10 @@ class LocalLauncher:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             os.makedirs(spec.dir, exist_ok=True)
-            (folder / SPEC_FILE).write_text(spec.to_json())
             template = self._templates.get(spec)
+            if spec.start == "fork" and (spec.gpus or spec.device == "gpu") and spec.preload:
+                spec = replace(spec, check_cuda=template not in self._forks_cuda)
+            (folder / SPEC_FILE).write_text(spec.to_json())
             idle = self._idle.get(template)
             link, reused = (idle.pop(), True) if idle else (template.fork(), False)
             attempt = _Attempt(spec, template, link, Tail(folder / LOG_FILE), tries, reused)
@@ -151,6 +155,8 @@ class LocalLauncher:
                 attempt.pid = message["pid"]
                 if message["reason"]:
                     self._unforkable[attempt.spec.worker] = message["reason"]
+                elif attempt.spec.check_cuda:
+                    self._forks_cuda.add(attempt.template)
                 self._events.append(Started(token, **message))
             case "report":
                 self._events.append(Reported(token, **message))

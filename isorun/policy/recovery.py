@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 from isorun.model import OUT_OF_MEMORY, Attempt, Outcome, Terms
 from isorun.settings import Settings
+from isorun.units import format_size
 
 _TRANSIENT = {Outcome.DEVICE_LOST, Outcome.LOST, Outcome.KILLED}
 _BAD_CACHE = re.compile(r"/\.xla/|[Ss]erialized (?:HLO|cache)|AOT|[Dd]eserializ\w+ .*[Ee]xecutable")
 _MAX_DELAY = 120.0
 # One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
 _SAME_ALLOCATIONS = 3
+# Outsiders that come back after every wait must not keep a job from ever ending.
+_MAX_WAITS = 5
 
 
 class Retry(NamedTuple):
@@ -54,12 +57,30 @@ def _advanced(history: list[Attempt]) -> bool:
     )
 
 
+def _more_of_the_card(history: list[Attempt], terms: Terms) -> Retry | None:
+    """What leaves the experiment as it is comes before a smaller batch."""
+    last = history[-1]
+    waits = sum(attempt.outcome is Outcome.DEVICE_OOM and bool(attempt.crowded_by) for attempt in history)
+    if last.crowded_by and waits <= _MAX_WAITS:
+        reason = f"its GPU's memory was held by {last.crowded_by}, so it runs again when there is room"
+        return Retry(replace(terms, clear_gpu=True), reason)
+    if last.gpu_memory is None:
+        return None
+    if terms.gpu_memory is None:
+        share = 2 * last.gpu_memory
+        return Retry(replace(terms, gpu_memory=share), f"it runs again with {format_size(share)} of a GPU")
+    return Retry(replace(terms, whole_gpu=True), "it runs again with a whole GPU")
+
+
 def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retry | GiveUp:
     last = history[-1]
+    on_card = last.outcome is Outcome.DEVICE_OOM and bool(last.gpus)
+    if on_card and (retry := _more_of_the_card(history, terms)):
+        return retry
     if _advanced(history):
         return Retry(terms, "it had advanced, so it carries on from its checkpoint")
-    # Company does not count against a job's own cap.
-    if last.had_company and not last.over_cap and not terms.alone:
+    # Company does not count against a job's own cap, or on a card that it had to itself.
+    if last.had_company and not (last.over_cap or on_card or terms.alone):
         return Retry(replace(terms, alone=True), "it runs again, alone")
     more = "Raise --max-memory" if last.over_cap else "Give it more memory"
     if last.batch_size is None:

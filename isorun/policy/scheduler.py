@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -104,7 +105,10 @@ class Scheduler:
             self._ceiling += 1
         return running.joined_others or running.serial != self._starts
 
-    def step(self, capacity: Capacity, now: float) -> list[Start | Evict]:
+    def step(
+        self, capacity: Capacity, now: float, reserve: Callable[[JobKey], bool] = lambda _: True
+    ) -> list[Start | Evict]:
+        """`reserve` is asked last, for the job's devices. A job for which it says yes starts."""
         while self._delayed and self._delayed[0][0] <= now:
             self.submit(heapq.heappop(self._delayed)[2]._replace(not_before=0.0))
         if self._evicting:
@@ -114,7 +118,7 @@ class Scheduler:
             self._ceiling = len(self._running) - 1
             return [Evict(self._evicting)]
         commands: list[Start | Evict] = []
-        while self._ready and self._fits(self._ready[0], capacity):
+        while self._ready and self._fits(self._ready[0], capacity) and reserve(self._ready[0].job):
             request = self._ready.popleft()
             self._ready_share = self._ready_share - request.share if self._ready else 0.0
             self._starts += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from contextlib import closing
 
 from isorun.errors import StoreError
 from isorun.launch.base import Ended, Event, Launcher, Output, Reported, Started, Usage, Warned
@@ -14,6 +15,7 @@ from isorun.protocol import Ending, Stop
 from isorun.supervisor.books import Books
 from isorun.supervisor.flight import Flight
 from isorun.supervisor.interrupts import Interrupts
+from isorun.supervisor.placer import Placer
 
 _LONGEST_WAIT = 1.0
 
@@ -28,6 +30,7 @@ class Supervisor:
         self._launcher, self._observer, self._interrupts = launcher, observer, interrupts
         budgets = [books.settings.total_memory for books in runs if books.settings.total_memory]
         self._scheduler = Scheduler(min(budgets, default=None))
+        self._placer = Placer(runs, launcher)
         self._flights: dict[str, Flight] = {}
         self._turns: Counter[str] = Counter()
         self._stopped: set[tuple[str, bool]] = set()
@@ -36,17 +39,21 @@ class Supervisor:
 
     def run(self) -> None:
         self._interrupts.wake = self._launcher.wake
+        with closing(self._placer):
+            self._drive()
+        for books in self._runs.values():
+            books.set_status(self._final_status(books))
+            self._commit(books)
+
+    def _drive(self) -> None:
         while True:
             self._turn()
             if not self._scheduler.load and not any(books.plan.jobs_left() for books in self._active()):
                 break
             due = self._scheduler.next_due
             timeout = _LONGEST_WAIT if due is None else min(_LONGEST_WAIT, max(0, due - time.monotonic()))
-            for event in self._launcher.wait(timeout):
+            for event in self._placer.wait(timeout):
                 self._handle(event)
-        for books in self._runs.values():
-            books.set_status(self._final_status(books))
-            self._commit(books)
 
     def _active(self) -> list[Books]:
         return [] if self._obeyed else [books for books in self._runs.values() if not books.halted]
@@ -69,13 +76,14 @@ class Supervisor:
         self._propose(capacity)
         stops += self._wind_down()
         starts = []
-        for command in self._scheduler.step(capacity, time.monotonic()):
+        for command in self._scheduler.step(capacity, time.monotonic(), self._placer.reserve):
             if isinstance(command, Evict):
                 stops += [
                     (flight, Stop.PRESSURE) for flight in self._flights.values() if flight.key == command.job
                 ]
             else:
                 starts.append(Flight(self._runs[command.job.run], command.job, capacity.memory_total))
+                self._placer.place(starts[-1])
         for books in self._runs.values():
             self._commit(books)
         for flight in starts:
@@ -86,7 +94,7 @@ class Supervisor:
                 )
                 self._launcher.wake()
             else:
-                self._launcher.start(flight.spec())
+                self._placer.start(flight.spec())
         for flight, reason in stops:
             self._stop(flight.attempt.token, reason)
         self._tell_progress()
@@ -112,7 +120,7 @@ class Supervisor:
         force = self._obeyed > 1 or reason is Stop.PRESSURE
         if (token, force) not in self._stopped:
             self._stopped.add((token, force))
-            self._launcher.stop(token, reason, force)
+            self._placer.stop(token, reason, force)
 
     def _propose(self, capacity: Capacity) -> None:
         """The runs take turns, the one that has had the fewest first."""
@@ -172,7 +180,9 @@ class Supervisor:
         self._stopped -= {(event.token, True), (event.token, False)}
         finished = event.ending.returned is not None and event.ending.returned.how == "returned"
         flight.attempt.had_company = self._scheduler.ended(flight.key, event.ending.peak_memory, finished)
-        if retry := flight.ended(event.ending):
+        retry = flight.ended(event.ending)
+        self._placer.ended(flight)
+        if retry:
             due = time.monotonic() + retry.delay if retry.delay else 0.0
             self._scheduler.submit(
                 Request(flight.key, flight.books.share, retry.terms.alone, due, urgent=True)

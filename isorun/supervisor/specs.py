@@ -6,6 +6,7 @@ import sys
 
 from isorun.config.sources import Sources
 from isorun.model import Attempt, JobRecord, TrialRecord
+from isorun.policy.shares import kind_asked_for
 from isorun.protocol import Spec
 from isorun.settings import Settings
 from isorun.store.folders import RunFolder
@@ -21,6 +22,7 @@ def build(
 ) -> Spec:
     """The parts of a spec that follow from the run's settings."""
     unsafe = settings.start == "auto" and sys.platform != "linux"
+    kind = kind_asked_for(settings)
     return Spec(
         token=attempt.token,
         folder=folder.attempt(trial.number, job.fold, attempt.number),
@@ -47,7 +49,9 @@ def build(
         timeout=settings.timeout,
         stall_timeout=settings.stall_timeout,
         max_memory=settings.max_memory,
-        device=settings.device,
+        device=kind,
+        gpu_count=settings.gpus or 1,
+        tpu=settings.tpu if kind == "tpu" else None,
         metric_regex=settings.metric_regex,
         objective=settings.objective,
         link=settings.link,

@@ -1,0 +1,65 @@
+"""Ways to act at a framework's import or first use, alike after a fork and in a new interpreter."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+def when_imported(actions: dict[str, Callable[[Any], None]]) -> None:
+    """Call each action with its module: now if it is loaded, else as soon as it is."""
+    waiting = {}
+    for name, action in actions.items():
+        if name in sys.modules:
+            action(sys.modules[name])
+        else:
+            waiting[name] = action
+    if waiting:
+        sys.meta_path.insert(0, _Finder(waiting))
+
+
+class _Finder:
+    def __init__(self, actions: dict[str, Callable[[Any], None]]) -> None:
+        self._actions = actions
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if (action := self._actions.pop(name, None)) is None:
+            return None
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._actions[name] = action
+        if spec is None or spec.loader is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_act(module: ModuleType) -> None:
+            execute(module)
+            action(module)
+
+        loader.exec_module = execute_and_act
+        return spec
+
+
+def around_first_call(
+    owner: Any, name: str, before: Callable[[], None], after: Callable[[], None] = lambda: None
+) -> None:
+    """The original then goes back in its place, so later calls cost nothing. A missing one is left alone."""
+    if (original := getattr(owner, name, None)) is None:
+        return
+
+    def first(*arguments: Any, **keywords: Any) -> Any:
+        if getattr(owner, name) is not first:  # Someone kept a reference.
+            return original(*arguments, **keywords)
+        setattr(owner, name, original)
+        before()
+        result = original(*arguments, **keywords)
+        after()
+        return result
+
+    setattr(owner, name, first)
