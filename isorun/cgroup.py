@@ -25,6 +25,13 @@ def _counters(path: Path) -> dict[str, int]:
     return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
 
 
+def _limit(folder: Path) -> int | None:
+    """Past `memory.high` a group crawls, so that counts too. v1 also tells of ancestors out of sight."""
+    limits = [_number(folder / name) for name in ("memory.max", "memory.high", "memory.limit_in_bytes")]
+    limits.append(_counters(folder / "memory.stat").get("hierarchical_memory_limit"))
+    return min((limit for limit in limits if limit and limit < _UNLIMITED), default=None)
+
+
 class Cgroup:
     """This process's groups. A limit on any ancestor applies as well."""
 
@@ -35,11 +42,7 @@ class Cgroup:
             _, controllers, path = line.split(":", 2)
             self._paths.update(dict.fromkeys(controllers.split(","), path))
         self._memory = self._folders("memory")
-        self._memory_limits = [
-            (folder, limit)
-            for folder in self._memory
-            if (limit := _number(folder / "memory.max") or _number(folder / "memory.limit_in_bytes"))
-        ]
+        self._memory_limits = [(folder, limit) for folder in self._memory if (limit := _limit(folder))]
 
     def _folders(self, controller: str) -> list[Path]:
         """The group and its ancestors, innermost first. A container sees only the outer ones."""

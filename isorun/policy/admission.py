@@ -16,6 +16,8 @@ class Admission:
         self._budget = budget
         self._in_use: dict[JobKey, int] = {}
         self._trial_peaks: dict[tuple[str, int], int] = {}
+        # What attempts that were cut short had reached: their jobs need at least that.
+        self._trial_floors: dict[tuple[str, int], int] = {}
         self._run_peaks: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=_RECENT))
 
     def started(self, job: JobKey) -> None:
@@ -27,10 +29,14 @@ class Admission:
     def ended(self, job: JobKey, peak: int | None, finished: bool) -> None:
         """An oversized model's peak counts for its own trial, and does not hold the others back."""
         del self._in_use[job]
-        if peak:
-            self._trial_peaks[job[:2]] = max(peak, self._trial_peaks.get(job[:2], 0))
-            if finished:
-                self._run_peaks[job.run].append(peak)
+        if not peak:
+            return
+        peaks = self._trial_peaks if finished else self._trial_floors
+        peaks[job[:2]] = max(peak, peaks.get(job[:2], 0))
+        if finished:
+            self._run_peaks[job.run].append(peak)
+            # The trial may have backed off since, and then needs less than its failed attempts did.
+            self._trial_floors.pop(job[:2], None)
 
     def fits(self, job: JobKey, capacity: Capacity) -> bool:
         """Running jobs count at the peak that they are expected to reach, not at what they hold now."""
@@ -46,7 +52,8 @@ class Admission:
         return room is not None and room < 0
 
     def _expected(self, job: JobKey, unknown: int) -> int:
-        return self._trial_peaks.get(job[:2]) or max(self._run_peaks[job.run], default=unknown)
+        known = self._trial_peaks.get(job[:2]) or max(self._run_peaks[job.run], default=unknown)
+        return max(known, self._trial_floors.get(job[:2], 0))
 
     def _room(self, capacity: Capacity) -> int | None:
         """Free bytes, less a reserve of 5% that buys time to act before the kernel does."""

@@ -19,19 +19,21 @@ DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|database or
 _HOST = re.compile(
     r"by allocator (?:mkl)?cpu|by allocator \w*host\w*|Allocator \((?:mkl)?cpu\) ran out"
     r"|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|\[Errno 12\]"
-    r"|^\S*MemoryError\b|OOM when allocating[^\n]*device:CPU:0",
+    r"|^\S*MemoryError\b|OOM when allocating[^\n]*device:CPU:0|LLVM ERROR: out of memory"
+    r"|memory allocation of \d+ bytes failed|Memory allocation still failed",
     re.I | re.M,
 )
 _DEVICE = re.compile(
-    r"by allocator GPU|Allocator \(GPU\w+\) ran out|(?:CUDA|HIP|MPS backend|XPU) out of memory"
+    r"by allocator GPU_\d|Allocator \(GPU_\d\w*\) ran out|(?:CUDA|HIP|MPS backend|XPU) out of memory"
     r"|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
-    r"|CUDNN_STATUS_ALLOC_FAILED|memory space hbm|Hbm usage|Error allocating device buffer",
+    r"|CUDNN_STATUS_ALLOC_FAILED|memory space hbm|Hbm usage|Error allocating device buffer"
+    r"|OutOfMemoryError: (?:Allocation on device|Out of memory allocating)|cudaErrorMemoryAllocation",
     re.I,
 )
 # These do not say whose memory it was.
 _EITHER = re.compile(
     r"OOM when allocating|Out of memory while trying to allocate|RESOURCE_EXHAUSTED: Out of memory"
-    r"|RESOURCE_EXHAUSTED: Failed to allocate|ResourceExhaustedError[\s\S]*(?:allocate|memory|OOM)",
+    r"|RESOURCE_EXHAUSTED: Failed to allocate|ResourceExhaustedError[\s\S]*\b(?:allocate|memory|OOM)\b",
     re.I,
 )
 _PROBABLY_DEVICE = re.compile(r"Dst tensor is not initialized")
@@ -49,9 +51,10 @@ _DEVICE_LOST = re.compile(
     r"|CUDA_ERROR_DEVICE_UNAVAILABLE|busy or unavailable",
     re.I,
 )
+_LONGEST_TRACEBACK = 300
 _HARMLESS = re.compile(r"not a failure|Garbage collection: deallocate|% of free system memory")
 _ALLOCATION = re.compile(
-    r"allocating tensor with shape ?\[[\d,]*\]|allocate:? [\d.]+ ?(?:[KMGTPE]i?B|bytes)", re.I
+    r"allocating tensor with shape ?\[[\d,]*\]|allocat(?:e:?|ing) [\d.,]+ ?(?:[KMGTPE]i?B|bytes)", re.I
 )
 
 
@@ -85,7 +88,8 @@ def in_exceptions(errors: list[dict[str, Any]], device: str | None, log: str) ->
 
 def in_log(log: str, device: str | None) -> Diagnosis | None:
     """What the last words of a process that left no exception show."""
-    last = log.rpartition("Traceback (most recent call last)")
+    # A traceback from long before the end was caught and survived.
+    last = "\n".join(log.splitlines()[-_LONGEST_TRACEBACK:]).rpartition("Traceback (most recent call last)")
     lines = last[2].splitlines() if last[1] else log.splitlines()[-8:]
     found = _in_text("\n".join(line for line in lines if not _HARMLESS.search(line)), device, log)
     return Diagnosis(found[0], probable=found[1]) if found else None
