@@ -45,7 +45,12 @@ def predict(model_dir, data):
 def evaluate(predictions, data):
     return {"accuracy": 1.0}
 """
-_NIGHTLY = 'worker = "w.py"\ndata = "d.csv"\n[gate]\nholdout = "h.csv"\nmaximize = "accuracy"\n[publish]\npath = "live"\n'
+_NIGHTLY = """
+worker = "w.py"
+data = "d.csv"
+gate = {holdout = "h.csv", maximize = "accuracy"}
+publish = {path = "live"}
+"""
 
 
 def _empty_jobs(count: int) -> list[str]:

@@ -88,7 +88,7 @@ def _private_ray() -> Iterator[Any]:
 
     with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as home:
         os.environ.update(for_private_cluster(home), TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1")
-        del os.environ["RAY_enable_worker_prestart"]
+        os.environ.pop("RAY_enable_worker_prestart", None)  # Ray's default is the quicker.
         import ray
         from ray import tune
 

@@ -128,7 +128,7 @@ def supervise(
     runs: list[Books], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
 ) -> list[Result]:
     """Carry open runs out, side by side."""
-    with closing(machine.launcher_for(runs, templates)) as launcher:
+    with closing(machine.launcher_for(runs, templates, lambda: interrupts.count)) as launcher:
         Supervisor(runs, launcher, observer, interrupts).run()
     for books in runs:
         failed = any(trial.status is Status.FAILED for trial in books.trials)

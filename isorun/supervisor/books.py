@@ -102,6 +102,11 @@ class Books:
             self.header.notes = [*self.header.notes[1 - _MAX_NOTES :], text]
             self.ledger.put_header(self.header)
 
+    def retract(self, start: str) -> None:
+        """Drop the notes that begin with `start`, as they no longer hold."""
+        self.header.notes = [note for note in self.header.notes if not note.startswith(start)]
+        self.ledger.put_header(self.header)
+
     def past_reports(self) -> Iterator[Report]:
         return self.ledger.reports() if self.ledger.format else iter(())
 

@@ -13,7 +13,8 @@ from harness import Project, jobs_of, outcomes_of, strict_json, wait_for, warnin
 WORKER = """
 def train(job):
     print("hello from", job.params.get("model"), job.fold)
-    return {"val_accuracy": {"mlp": 0.5, "cnn": 0.7}[job.params["model"]] + job.fold / 10, "odd": float("nan")}
+    base = {"mlp": 0.5, "cnn": 0.7}[job.params["model"]]
+    return {"val_accuracy": base + job.fold / 10, "odd": float("nan")}
 """
 
 

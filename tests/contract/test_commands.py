@@ -110,4 +110,4 @@ def test_jobs_that_overwrite_one_file_are_warned_and_link_parts_them(project):
     assert not any(warnings_of(job) or Path(job["dir"], "data").exists() for job in jobs)
     assert project.lines("data/in.txt") == ["rows"]
     project.write("s.py", "import sys\nopen(f'model-{sys.argv[1]}.pkl', 'w')")
-    assert "overwrite" not in project.isorun("run", "-p", "a=1,2,3", *command).stdout
+    assert "Warning" not in project.isorun("run", "-p", "a=1,2,3", *command).stdout
