@@ -10,7 +10,7 @@ import typer
 
 from isorun.cli import flags
 from isorun.cli.flags import option_names, with_options
-from isorun.text import format_params, format_value, plain, plural
+from isorun.text import format_params, format_value, one_line, plain, plural
 
 if TYPE_CHECKING:
     from isorun.config.order import Order
@@ -124,16 +124,20 @@ def _carry_out(order: Order, json: bool, quiet: bool, dry_run: bool) -> None:
 
 def _preview(order: Order, json: bool) -> None:
     from isorun.api.preview import preview
+    from isorun.config.params import describe
 
     plan = preview(order)
     if json:
         flags.print_json(plan)
         return
-    jobs = plural(plan["jobs"], "job") if plan["jobs"] else "jobs"
+    jobs = plural(plan["jobs"], "job") if plan["jobs"] else "as many jobs as time allows"
+    jobs = f"up to {jobs}" if plan["jobs"] and plan["space"] else jobs
     verb = f"resume {plan['name']} ({plan['jobs_done']:,} done):" if plan["resumes"] else "start"
     lines = [f"Would {verb} {jobs}, in {plan['store']}"]
-    for key in ("worker", "command", "data", "folds", "jobs_at_once", "threads", "start", "space"):
+    for key in ("worker", "command", "data", "folds", "jobs_at_once", "threads", "start"):
         lines += [f"  {key.replace('_', ' ')}: {format_value(plan[key])}"] if plan[key] is not None else []
+    for name, values in (plan["space"] or {}).items():
+        lines.append(f"  parameter {name}: {one_line(describe(values))}")
     for number, trial in enumerate(plan["trials"][:_MAX_PREVIEW]):
         lines.append(f"  trial {number}: {format_params(trial['params']) or 'no parameters'}")
     if len(plan["trials"]) > _MAX_PREVIEW:

@@ -112,6 +112,20 @@ def spelled(value: Any) -> str:
     return text if text.isprintable() else json.dumps(value, separators=(",", ":"))
 
 
+def describe(stored: list[Any] | dict[str, Any]) -> str:
+    """A parameter of `Settings.params`, much as it would be written."""
+    if isinstance(stored, list):
+        return ",".join(map(spelled, stored))
+    if stored["type"] == "choice":
+        text = describe(stored["values"])
+    else:
+        kind = "int:" * (stored["type"] == "int") + "log:" * stored["log"]
+        text = f"{kind}{stored['low']}..{stored['high']}"
+        text += f" in steps of {stored['step']}" if "step" in stored else ""
+    conditions = [f"{name}={describe(values)}" for name, values in stored.get("when", {}).items()]
+    return f"{text} when {' and '.join(conditions)}" if conditions else text
+
+
 def jsonable(value: Any) -> Any:
     """`value` as plain JSON data."""
     return _plain(value, 0, count())

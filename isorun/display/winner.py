@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator
 
+from isorun import placeholders
 from isorun.config.options import GROUPS, OPTIONS
 from isorun.config.params import spelled
 from isorun.results.run import Result, TrialResult
@@ -91,11 +92,12 @@ def _flags(settings: Settings) -> Iterator[str]:
 
 
 def _applicable(command: list[str], absent: set[str]) -> list[str]:
-    """Without the words of conditional parameters that this trial lacks."""
+    """Without the words of conditional parameters that this trial lacks. Other placeholders stay."""
     words: list[str] = []
-    for word in command:
-        if not any(f"{{{name}}}" in word for name in absent):
+    for before, word in zip(["", *command], command, strict=False):
+        if not placeholders.names_in([word]) & absent:
             words.append(word)
-        elif word[1:-1] in absent and words[-1:] and words[-1].startswith("-") and "=" not in words[-1]:
+        elif not placeholders.names_in([before]) and not placeholders.fill([before, word], {}):
+            # The word before is its flag.
             words.pop()
     return words

@@ -31,6 +31,9 @@ class Desk(Protocol):
 
     def say(self, text: str) -> None: ...
 
+    def retract(self, start: str) -> None:
+        """Drop the notes that begin with `start`."""
+
     def past_reports(self) -> Iterator[Report]: ...
 
 

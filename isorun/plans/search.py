@@ -21,6 +21,8 @@ _PROBATION = 2
 _RECENT_JOBS = 50
 # A worker may read a parameter only for some values of another, so one trial proves nothing.
 _READERS = 3
+_USED_UP = "The space is used up"
+_OUT_OF_TIME = "Time is up"
 
 
 class SearchPlan(Plan):
@@ -50,6 +52,8 @@ class SearchPlan(Plan):
         self._slots = 1
         self._readers: set[int] = set()
         self._unread: dict[str, bool] = {}
+        desk.retract(_USED_UP)
+        desk.retract(_OUT_OF_TIME)
         self._settle()
 
     def propose(self) -> tuple[int, int | None] | None:
@@ -107,7 +111,8 @@ class SearchPlan(Plan):
 
     def _end_in_time(self) -> None:
         self._planned = len(self._desk.trials)
-        self._desk.say(f"{self._budget} ended the search after {plural(self._planned, 'trial')}.")
+        trials = plural(self._planned, "trial")
+        self._desk.say(f"{_OUT_OF_TIME}: {self._budget} ended the search after {trials}.")
 
     def jobs_left(self) -> int:
         unborn = max(0, self._planned - len(self._desk.trials)) * self._folds
@@ -155,7 +160,7 @@ class SearchPlan(Plan):
                 self._keep.ended(trial)
         if not self._open and len(self._desk.trials) >= self._room:
             tried = plural(self._space.size(self._room), "configuration")
-            self._desk.say(f"The space is used up: all {tried} have been tried.")
+            self._desk.say(f"{_USED_UP}: all {tried} have been tried.")
 
     def tick(self) -> None:
         if self._budget.left > 0:

@@ -12,6 +12,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from isorun.config.space import Choice, Range, Space, identity
@@ -115,7 +116,7 @@ def to_study(result: Result, storage: optuna.storages.BaseStorage | None = None)
             "Give it one: `isorun resume` takes --maximize and --minimize."
         )
     with quiet_optuna():
-        direction = "maximize" if objective.maximize else "minimize"
+        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
         study = optuna.create_study(storage=storage, study_name=result.name, direction=direction)
         study.set_metric_names([objective.metric])
         parameters, steps = _parameters(result), _intermediate_values(result, objective)
