@@ -199,6 +199,10 @@ class Books:
         if trial.status not in FINAL and (derived := _trial_status(trial)) is not trial.status:
             trial.status = derived
             self.ledger.put_trial(trial)
+        elif trial.status is Status.PRUNED and _trial_status(trial) is Status.SUCCEEDED:
+            # Its last folds finished before they could be stopped.
+            trial.status, trial.reason = Status.SUCCEEDED, None
+            self.ledger.put_trial(trial)
 
 
 def _trial_status(trial: TrialRecord) -> Status:

@@ -1,0 +1,55 @@
+"""The manual's commands work, and its links lead somewhere.
+
+In an empty folder for each page, blocks with a title are saved as that file and `sh` blocks are run.
+Commands in other blocks need hardware, a cluster or the reader's data, and have only their flags checked.
+"""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import typer
+from harness import ROOT
+
+from isorun.cli.main import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each([page for page in PAGES if "```sh\n" in page.read_text()])
+def test_the_commands_run(project, page):
+    project.env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    for language, title, text in BLOCK.findall(page.read_text()):
+        if title:
+            project.write(title, text)
+        elif language == "sh":
+            options = {"cwd": project.path, "env": project.env, "input": "", "text": True}
+            done = subprocess.run(["bash", "-ec", text], capture_output=True, **options)
+            assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr[-3000:]}"
+
+
+@each(PAGES)
+def test_every_verb_and_flag_exists(page):
+    verbs = typer.main.get_command(app).commands
+    for verb, rest in re.findall(
+        r"(?:^|`|\$ )isorun ([a-z]+)((?: -| \S+ -)[^`#\n]*)", page.read_text(), re.M
+    ):
+        known = {"--help", *(flag for parameter in verbs[verb].params for flag in parameter.opts)}
+        assert set(re.findall(r" (--?[a-z][\w-]*)", rest.split(" -- ")[0])) <= known, (verb, rest)
+
+
+@each(PAGES)
+def test_every_link_has_a_target(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
