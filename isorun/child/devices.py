@@ -12,6 +12,7 @@ from isorun.hardware import RESERVED_VARIABLE
 from isorun.protocol import Returned, Spec
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+_ADVICE = "See `isorun doctor`, or give --device cpu"
 # The tasks whose work belongs on the device.
 _ON_DEVICE = ("train", "predict", "call")
 
@@ -81,9 +82,6 @@ def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -
     return returned
 
 
-_ADVICE = "See `isorun doctor`, or give --device cpu"
-
-
 def _has_accelerator(spec: Spec) -> bool:
     """If so, a library that isorun does not know may have used it."""
     if spec.device == "cpu":
@@ -102,7 +100,3 @@ def can_accumulate(spec: Spec) -> bool:
     from isorun.child import strategies
 
     return not strategies.has_replicas(spec)
-
-
-def observed() -> str:
-    return runtimes.used() or "cpu"
