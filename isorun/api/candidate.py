@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -90,7 +91,7 @@ class Candidate:
         return bool(changed)
 
     def _folder(self, role: str) -> RunFolder:
-        stem = self._trained.name.rsplit("-", 2)[0]
+        stem = re.sub(r"-\d{8}-\d{6}(-\d+)?$", "", self._trained.name)
         return RunFolder(self._trained.dir / "gate" / f"{stem}-{role}")
 
     def _result(self, role: str) -> Result | None:

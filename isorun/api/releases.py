@@ -87,15 +87,19 @@ class Releases:
         entry.live = self.live = self.shelf.live_version()
         # From here on nothing may turn the decision into a failure.
         with warning_into(entry, "old versions could not be removed"):
-            self.shelf.retain(
-                self.publishing.keep, {self.live, self.history.held, *self.history.lineage[-2:]}
-            )
+            self.shelf.retain(self.publishing.keep, self._protected())
         self.export(entry)
         announce(self.publishing, entry)
         self.history.unfinished = False
         with warning_into(entry, "the history could not be updated"):
             self.save()
         return entry
+
+    def _protected(self) -> set[int | None]:
+        """Live, held, what a rollback returns to, and what was live last, which may still be being read."""
+        known = self.history
+        last = next((e.live for e in reversed(known.entries) if e.live not in (None, self.live)), None)
+        return {self.live, known.held, last, *known.lineage[-2:]}
 
     def export(self, entry: Entry) -> None:
         if path := self.publishing.prometheus:

@@ -57,6 +57,8 @@ def _begin(night: Night, publishing: Publishing, request: Request, locks: ExitSt
     night.cause = inputs.reason_to_train(night.inputs, releases, request.force)
     if night.cause:
         inputs.check_functions(night.inputs)
+        if _starts_afresh(releases, request):
+            releases.history.pending = None
         return
     if releases.recovered and releases.recovered.run and releases.recovered.version:
         # The process that decided this died before it could say so.
@@ -70,6 +72,11 @@ def _begin(night: Night, publishing: Publishing, request: Request, locks: ExitSt
     releases.export(night.entry)
 
 
+def _starts_afresh(releases: Releases, request: Request) -> bool:
+    """After a failure, --force distrusts the folds that had finished."""
+    return request.force and any(e.decision is Decision.FAILED for e in releases.history.entries[-1:])
+
+
 def preview(request: Request) -> list[dict[str, Any]]:
     """What each model would do, and why. Takes no lock, and writes nothing."""
     plans = []
@@ -81,7 +88,7 @@ def preview(request: Request) -> list[dict[str, Any]]:
         found = inputs.survey(read_recipe(publishing, request.flags, request.store), releases)
         inputs.check_functions(found)
         cause = inputs.reason_to_train(found, releases, request.force)
-        resumes = releases.history.pending == found.training_hash
+        resumes = releases.history.pending == found.training_hash and not _starts_afresh(releases, request)
         plans.append(
             {
                 "name": publishing.name,
