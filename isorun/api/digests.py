@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
 import json
 import marshal
 import re
@@ -39,7 +40,7 @@ def by_name(function: Any) -> dict[str, str]:
         if isinstance(value, FunctionType) and contents.is_copied(value):
             value = value.__code__
         if not isinstance(value, functools.partial | MethodType):  # Their parts are listed on their own.
-            found[name] = _hash([found.get(name, b""), digester.of(value)])
+            found[name] = _hash([found.get(name, b""), digester.of_any_depth(value)])
     return {name: digest.hex() for name, digest in found.items()}
 
 
@@ -55,6 +56,15 @@ class _Digester:
     def __init__(self) -> None:
         # Each value is held, so that its id is not reused.
         self._known: dict[int, tuple[Any, bytes]] = {}
+
+    def of_any_depth(self, value: Any) -> bytes:
+        """Pickle nests deeper than this walk can. Its bytes may differ needlessly, but miss no change."""
+        try:
+            return self.of(value)
+        except RecursionError:
+            self._known.clear()
+            packing.Packer(file := io.BytesIO()).dump(value)
+            return _hash([file.getvalue()])
 
     def of(self, value: Any) -> bytes:
         if type(value) is bytes:

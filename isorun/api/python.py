@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Unpack
 
+import isorun
 from isorun.api import contents, hosting, runs, sending
 from isorun.api.keywords import MachineOptions, PathLike, RunOptions, SearchOptions, in_python_terms
-from isorun.child.job import Job
 from isorun.config.options import absolute, parse_options, suggestion, text
 from isorun.config.order import Order, gather
 from isorun.display import hosted
@@ -18,7 +18,7 @@ from isorun.errors import IsorunError, UsageError
 from isorun.results.run import Result, read
 from isorun.store.folders import RunFolder, Store
 
-Worker = Callable[[Job], Any] | PathLike
+Worker = Callable[[isorun.Job], Any] | PathLike
 
 
 def run(

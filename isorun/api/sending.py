@@ -53,7 +53,7 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], sc
         *keywords.items(),
     ]
     sent = _pack((function, arguments, keywords), named, scratch, dict)
-    if any(map(_sets_variables, sent.originals)):
+    if any(map(_sets_variables, [function, *sent.originals])):
         # A forked child would start the function over on reaching that line, and repeat what came before.
         sent.settings["start"] = "exec"
     return sent

@@ -6,14 +6,16 @@ import io
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from isorun import parcel
 from isorun.child import unpacking
-from isorun.child.job import Job
 from isorun.child.packing import Packer
 from isorun.errors import WorkerError
 from isorun.protocol import Spec
+
+if TYPE_CHECKING:
+    from isorun.child.job import Job
 
 # These go in the attempt's folder, since `job.dir` is flushed to the disk and a value may be huge.
 VALUE_FILE = "value.pickle"

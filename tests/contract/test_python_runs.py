@@ -23,9 +23,11 @@ def test_a_closure_a_grid_and_the_same_document_as_the_command_line(project):
             return train
 
         train = make(np.array([1.0, 3.0]))
-        result = isorun.run(train, params={"layers": [64, 32]}, grid={"scale": [1, 2]}, folds=2, maximize="score")
+        values = {"params": {"layers": [64, 32]}, "grid": {"scale": [1, 2]}}
+        result = isorun.run(train, **values, folds=2, maximize="score")
         assert result.ok and result.name.startswith("train-")
-        assert result.best.params == {"layers": [64, 32], "scale": 2} and result.best.metrics["score"].mean == 100
+        assert result.best.params == {"layers": [64, 32], "scale": 2}
+        assert result.best.metrics["score"].mean == 100
         assert isorun.load(result.name).to_dict() == result.to_dict()
         assert train(isorun.Job.local({"layers": [], "scale": 2}, fold=1, folds=2)) == {"score": 6}
         assert not {"tensorflow", "keras", "torch", "jax"} & set(sys.modules)

@@ -40,7 +40,7 @@ base, factor, count = new_base(1), tf.constant(3.0), tf.Variable(2.0)
 clip(factor)
 
 def apply():
-    assert lazy.saving.get_registered_object("Custom>Double") is Double
+    assert lazy.utils.get_registered_object("Custom>Double") is Double
     return (base(x[:1]) * factor * count * clip(factor)).numpy(), base
 
 scores, returned = isorun.call(apply)

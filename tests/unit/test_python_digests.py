@@ -40,7 +40,8 @@ loop = [28]; loop.append(loop)
 unused = 29
 
 def train(job):
-    return config, words, kind, array, objects, frame, lists, rng, bound, mixed, loop, cached(), sys.stderr, 30
+    print(config, words, kind, array, objects, frame, lists, rng, file=sys.stderr)
+    return bound, mixed, loop, cached(), 30
 """
 
 
@@ -51,7 +52,11 @@ def _digests(source):
 
 
 def test_another_process_gets_the_same_digests():
-    report = "import cloudpickle, json, isorun.api.digests as d; cloudpickle.dumps(train); print(json.dumps(d.by_name(train)))"
+    report = (
+        "import cloudpickle, json, isorun.api.digests as digests\n"
+        "cloudpickle.dumps(train)\n"
+        "print(json.dumps(digests.by_name(train)))"
+    )
     first, second = (
         json.loads(
             subprocess.check_output(
@@ -65,17 +70,27 @@ def test_another_process_gets_the_same_digests():
 
 
 _NAMES = {
-    **{10: "config", 11: "config", 12: "cached", 13: "rate", 14: "depth", 15: "nested", 16: "words"},
-    **{
-        17: "array",
-        18: "objects",
-        19: "frame",
-        20: "frame",
-        21: "lists",
-        22: "rng",
-        23: "the arguments of bound",
-    },
-    **{24: "depth", 25: "mixed", 26: "mixed", 27: "mixed", 28: "loop", 29: None, 30: "train"},
+    10: "config",
+    11: "config",
+    12: "cached",
+    13: "rate",
+    14: "depth",
+    15: "nested",
+    16: "words",
+    17: "array",
+    18: "objects",
+    19: "frame",
+    20: "frame",
+    21: "lists",
+    22: "rng",
+    23: "the arguments of bound",
+    24: "depth",
+    25: "mixed",
+    26: "mixed",
+    27: "mixed",
+    28: "loop",
+    29: None,
+    30: "train",
 }
 
 
@@ -83,6 +98,11 @@ _NAMES = {
 def test_a_change_is_found_under_its_name(number):
     before, after = _digests(_CELL), _digests(_CELL.replace(str(number), "99"))
     assert {name for name in before if before[name] != after[name]} == {_NAMES[number]} - {None}
+
+
+def test_a_deeply_nested_value_still_has_a_digest():
+    cell = "deep = [{}]\nfor _ in range(200): deep = {{0: deep}}\ndef train(job): return deep"
+    assert _digests(cell.format(1)) == _digests(cell.format(1)) != _digests(cell.format(2))
 
 
 def test_the_frameworks_of_a_function():
