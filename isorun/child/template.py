@@ -19,8 +19,10 @@ from isorun.child import forking, keeper, tree
 
 def main() -> None:
     """Arguments: the socket to the parent, the parent's pid, and the modules to import."""
-    control = socket.socket(fileno=int(sys.argv[1]))
-    control.set_inheritable(False)
+    # The caller's descriptor may be too high for select(), and its thread may have blocked signals.
+    with socket.socket(fileno=int(sys.argv[1])) as inherited:
+        control = inherited.dup()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     parent = _watch(int(sys.argv[2]))
     tree.adopt_orphans()
     origin = _import_while_wanted(sys.argv[3:], control, parent)
