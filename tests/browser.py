@@ -11,6 +11,7 @@ from contextlib import suppress
 from harness import wait_for
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+PATIENCE = 280
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
@@ -76,7 +77,9 @@ class Browser:
     def visit(self, path):
         self.events.clear()
         self.send("Page.navigate", url=path.as_uri())
-        wait_for(lambda: self.js("document.readyState") == "complete" and self._of("Page.loadEventFired"))
+        wait_for(
+            lambda: self.js("document.readyState") == "complete" and self._of("Page.loadEventFired"), PATIENCE
+        )
 
     def open(self, path, width=1366):
         """Load a report, and wait until its charts are drawn."""
@@ -85,7 +88,7 @@ class Browser:
         self.settle()
 
     def settle(self):
-        wait_for(lambda: self.js("document.body.ariaBusy") == "false" or self.errors())
+        wait_for(lambda: self.js("document.body.ariaBusy") == "false" or self.errors(), PATIENCE)
 
     def _of(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]

@@ -102,42 +102,54 @@ async function plotOnClock(id, traces, layout) {
   });
 }
 
+// Plotly makes an element for each marker and each piece of a line, and thousands of those are slow.
+// So points that only answer the pointer lie on a line with no width, and each slot's shapes are one piece.
+const UNSEEN = { mode: "lines", line: { width: 0 } };
+
+function bySlot(spans, shapeOf) {
+  const pieces = run.slots.map(() => ({ x: [], y: [] }));
+  for (const span of spans) {
+    const { x, y } = shapeOf(span);
+    pieces[span.slot].x.push(...x);
+    pieces[span.slot].y.push(...y);
+  }
+  return pieces.filter((piece) => piece.x.length);
+}
+
 function drawMemory() {
   const startOf = (attempt) => attempt.start;
-  // While they are few enough to tell apart, the lines show the memory being taken and given back.
-  const grounded = visibleAttempts().length <= 200;
-  const lines = (attempts) =>
-    attempts.map((attempt) => {
-      const { x, y } = memoryLine(attempt, attempt.start, clock);
-      return grounded && x.length ? { x: [attempt.start / clock.size, ...x, x.at(-1)], y: [0, ...y, 0] } : { x, y };
-    });
+  const taken = (attempt) => {
+    const { x, y } = memoryLine(attempt, attempt.start, clock);
+    return { x: [attempt.start / clock.size, ...x, (attempt.start + attempt.seconds) / clock.size], y: [0, ...y, 0] };
+  };
+  const others = visibleAttempts().filter((attempt) => attempt.trial !== state.trial && attempt.sizes.length);
   const several = run.trials.length > 1;
-  const ends = attemptMarks(run.attempts.filter((attempt) => attempt.peak), startOf, clock, "", { opacity: 0 });
+  const ends = attemptMarks(run.attempts.filter((attempt) => attempt.peak), startOf, clock, "", {});
   return plotOnClock(
     "memory",
     [
-      joined(lines(visibleAttempts().filter((attempt) => attempt.trial !== state.trial)), {
+      joined(bySlot(others, taken), {
         name: "other trials",
-        line: { color: colour("pruned"), width: 1 },
+        line: { color: colour(others.length > 200 ? "faint" : "pruned"), width: 1 },
       }),
-      joined(lines(chosenAttempts()), {
+      joined(chosenAttempts().filter((attempt) => attempt.sizes.length).map(taken), {
         name: several ? `trial ${state.trial}` : "",
         line: { color: colour("accent"), width: 2 },
       }),
       capLine(run.attempts, run.length / clock.size),
-      ends,
+      { ...ends, ...UNSEEN },
       ...troubleMarks(run.attempts, startOf, clock),
     ],
     { yaxis: { ...memoryAxis(), fixedrange: true } },
   );
 }
 
-// Rectangles as one filled trace: thousands of Plotly's bars would be slow.
 function blocks(spans, name, fillcolor, line = { width: 0 }) {
-  const outlines = spans.map(({ start, seconds, slot }) => {
+  const outline = ({ start, seconds, slot }) => {
     const [left, right] = [start / clock.size, (start + seconds) / clock.size];
-    return { x: [left, right, right, left, left], y: [-1, -1, 1, 1, -1].map((side) => slot + 0.36 * side) };
-  });
+    return { x: [left, left, right, right, left], y: [-1, 1, 1, -1, -1].map((side) => slot + 0.36 * side) };
+  };
+  const outlines = line.width ? spans.map(outline) : bySlot(spans, outline);
   return joined(outlines, { name, fill: fillcolor ? "toself" : "none", fillcolor, line: { simplify: false, ...line } });
 }
 
@@ -145,13 +157,12 @@ function drawTimeline() {
   const [from, to] = visibleTimes();
   const visible = visibleAttempts();
   const roomy = visible.length < (run.slots.length * byId("timeline").clientWidth) / 6;
-  const edge = { color: colour("card"), width: roomy ? 0.6 : 0 };
+  const border = { color: colour("card"), width: roomy ? 0.6 : 0 };
   const group = (tone, name = tone) =>
-    blocks(visible.filter((attempt) => toneOf(attempt) === tone), name, colour(tone), edge);
+    blocks(visible.filter((attempt) => toneOf(attempt) === tone), name, colour(tone), border);
   const tracks = run.slots.map((_, slot) => ({ start: 0, seconds: run.length, slot }));
   const targets = {
-    mode: "markers",
-    marker: { opacity: 0 },
+    ...UNSEEN,
     x: visible.map(({ start, seconds }) => (Math.max(start, from) + Math.min(start + seconds, to)) / 2 / clock.size),
     y: visible.map((attempt) => attempt.slot),
     customdata: visible.map((attempt) => attempt.trial),

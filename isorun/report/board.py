@@ -47,13 +47,26 @@ class Board:
     estimates: dict[int, float]
     rows: list[Row]
 
+    @property
+    def rivals(self) -> int:
+        """How many trials trail the best by no more than its own folds differ."""
+        if not self.rows or self.rows[0].rank is None or not (best := self.rows[0].score) or best.n < 2:
+            return 0
+        return sum(abs(best.mean - score) <= best.std for score in self.scores.values()) - 1
+
 
 def build(result: Result, chosen: int | None, parameters: int) -> Board:
     names = list(dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics))
     metric = result.objective.metric if result.objective else next(iter(names), None)
-    others = sorted((name for name in names if name != metric), key=lambda name: not name.startswith("val_"))
+    final = dict.fromkeys(name for trial in result.trials for name in trial.metrics if name != metric)
+    others = sorted(final, key=lambda name: not name.startswith("val_"))
+    scores = _scores(result, metric or "")
+    estimates = _estimates(result, metric or "", scores)
     ranks = {trial.number: rank for rank, trial in enumerate(result.ranked(), 1)}
-    trials = sorted(result.trials, key=lambda trial: ranks.get(trial.number, math.inf))
+    outlook = {n: -_merit(value, result.objective) for n, value in estimates.items() if result.objective}
+    trials = sorted(
+        result.trials, key=lambda t: (ranks.get(t.number, math.inf), outlook.get(t.number, math.inf))
+    )
     folds = len(trials[0].jobs) if trials else 0
     limit = max(1, min(MAX_ROWS, _MAX_CELLS // (folds + parameters + 10)))
     columns = _columns(result.objective, [result.trials[number] for number in ranks], folds)
@@ -70,8 +83,7 @@ def build(result: Result, chosen: int | None, parameters: int) -> Board:
         for place, trial in enumerate(trials)
         if place < limit or trial.number == chosen
     ]
-    scores = _scores(result, metric or "")
-    return Board(metric, others[:_MAX_OTHER_METRICS], scores, _estimates(result, metric or "", scores), rows)
+    return Board(metric, others[:_MAX_OTHER_METRICS], scores, estimates, rows)
 
 
 def _scores(result: Result, metric: str) -> dict[int, float]:

@@ -51,6 +51,7 @@ def _facts(result: Result, trial: int | None) -> dict[str, Any]:
     times = timeline.lay_out(cases)
     chosen = table.rows[0].trial.number if trial is None and table.rows else trial
     data = payload.build(result, table, times, axes, chosen)
+    best = result.best.params if result.best else {}
     shown, hidden = failures.failures(cases, result.dir)
     return {
         "result": result,
@@ -61,6 +62,7 @@ def _facts(result: Result, trial: int | None) -> dict[str, Any]:
         "board": table,
         "columns": [axis.name for axis in axes[:_MAX_PARAMETER_COLUMNS]],
         "axes": axes,
+        "varied": {axis.name: best[axis.name] for axis in axes if axis.name in best},
         "shares": shares,
         "timeline": times,
         "peak": max((case.attempt.peak_memory or 0 for case in cases), default=0),

@@ -44,7 +44,10 @@ def axes(trials: list[Params], space: dict[str, Any]) -> list[Axis]:
 
 def _axis(name: str, trials: list[Params], values: list[Any], declared: Any) -> Axis:
     numeric, ranged = all(map(_is_number, values)), isinstance(declared, dict)
-    if numeric and (ranged or len(values) > _MAX_NUMERIC_CHOICES):
+    narrow = (
+        ranged and declared.get("type") == "int" and declared["high"] - declared["low"] < _MAX_NUMERIC_CHOICES
+    )
+    if numeric and not narrow and (ranged or len(values) > _MAX_NUMERIC_CHOICES):
         log = min(values) > 0 and (declared.get("log", False) if ranged else max(values) >= 100 * min(values))
         return Axis(name, [params.get(name) for params in trials], log=log)
     values.sort(key=None if numeric else format_value)

@@ -58,8 +58,10 @@ const logTick = (low, high) => (high > 30 * low ? Math.ceil(Math.log10(high / lo
 function joined(lines, style) {
   const trace = { x: [], y: [], mode: "lines", hoverinfo: "skip", ...style };
   for (const line of lines) {
-    trace.x.push(...line.x, null);
-    trace.y.push(...line.y, null);
+    for (const x of line.x) trace.x.push(x);
+    for (const y of line.y) trace.y.push(y);
+    trace.x.push(null);
+    trace.y.push(null);
   }
   return trace;
 }
@@ -74,7 +76,7 @@ function sayEmpty(id, text) {
   showLegend(byId(id), []);
 }
 
-const GLYPHS = { "circle-open": "○", x: "✕", "triangle-up": "▲" };
+const GLYPHS = { "circle-open": "○", x: "✕", "triangle-up": "▲", "triangle-down": "▼" };
 
 // The traces that have a name. Plotly's own legend takes too much of a phone's screen.
 function showLegend(chart, traces) {

@@ -2,7 +2,22 @@
 
 const scored = run.trials.filter((trial) => trial.score !== null);
 const pruned = run.trials.filter((trial) => trial.estimate !== null);
-const heightOf = (trial) => trial.score ?? trial.estimate;
+const scoreOf = (trial) => trial.score ?? trial.estimate;
+
+// Scores far worse than the rest are drawn at this edge, so that they do not flatten the chart.
+function worstDrawn() {
+  const sign = run.maximize ? 1 : -1;
+  const scores = [...scored, ...pruned].map(scoreOf);
+  if (run.maximize === null || scores.length < 8 || scaleOf(scores).type) return null;
+  const merits = scores.map((score) => sign * score).sort((a, b) => a - b);
+  const [quartile, top] = [merits[Math.floor(merits.length / 4)], merits.at(-1)];
+  const inside = merits.find((merit) => merit >= quartile - 2 * (top - quartile));
+  return inside > merits[0] && inside < top ? sign * (inside - 0.15 * (top - inside)) : null;
+}
+
+const edge = worstDrawn();
+const isOffScale = (trial) => edge !== null && (run.maximize ? scoreOf(trial) < edge : scoreOf(trial) > edge);
+const heightOf = (trial) => (isOffScale(trial) ? edge : scoreOf(trial));
 const DOT = run.trials.length > 200 ? 5 : 8;
 
 const endOf = new Map();
@@ -11,7 +26,7 @@ for (const { trial, start, seconds } of run.attempts) {
 }
 
 function trialHover(trial) {
-  const score = `${run.metric} ${formatNumber(heightOf(trial))}${trial.score === null ? " (estimated; pruned)" : ""}`;
+  const score = `${run.metric} ${formatNumber(scoreOf(trial))}${trial.score === null ? " (estimated; pruned)" : ""}`;
   return hover(`Trial ${trial.number}`, score, trial.params);
 }
 
@@ -32,9 +47,12 @@ function dots(trials, place, marker, name) {
 function trialDots(place) {
   const chosen = [...scored, ...pruned].filter((trial) => trial.number === state.trial);
   const ring = { symbol: "circle-open", size: 15, color: colour("ink"), line: { width: 1.5 } };
+  const onScale = (trials) => trials.filter((trial) => !isOffScale(trial));
+  const arrow = { symbol: run.maximize ? "triangle-down" : "triangle-up", color: colour("pruned") };
   return [
-    dots(pruned, place, { symbol: "circle-open", color: colour("pruned"), size: DOT - 1 }, "pruned"),
-    dots(scored, place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
+    dots([...scored, ...pruned].filter(isOffScale), place, arrow, "off the scale"),
+    dots(onScale(pruned), place, { symbol: "circle-open", color: colour("pruned"), size: DOT - 1 }, "pruned"),
+    dots(onScale(scored), place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
     dots(chosen, place, ring),
   ];
 }
@@ -43,9 +61,9 @@ function bestSoFar(place) {
   const line = { x: [], y: [] };
   for (const trial of run.maximize === null ? [] : [...scored].sort((a, b) => place(a) - place(b))) {
     const best = line.y.at(-1);
-    if (best === undefined || (run.maximize ? trial.score > best : trial.score < best)) {
+    if (best === undefined || (run.maximize ? heightOf(trial) > best : heightOf(trial) < best)) {
       line.x.push(place(trial));
-      line.y.push(trial.score);
+      line.y.push(heightOf(trial));
     }
   }
   return line.y.length ? { x: [...line.x, run.length / clock.size], y: [...line.y, line.y.at(-1)] } : line;
