@@ -161,6 +161,8 @@ class Ending:
     host: str | None = None
     start: str | None = None
     start_reason: str | None = None
+    # Set by a launcher that chooses the GPUs itself.
+    gpus: list[str] | None = None
     started: float | None = None
     seconds: float | None = None
     peak_memory: int | None = None

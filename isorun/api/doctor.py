@@ -188,7 +188,9 @@ def _framework(name: str, found: Inventory) -> Iterator[Finding]:
         yield Finding(name, FAULT, f"a child cannot compute: {attempt.message}", remedy)
     elif found.cards and not seen[found.kind]:
         remedy = _GPU_BUILDS[name] if found.kind == "gpu" else f"Install a TPU build of {name}."
-        yield Finding(name, FAULT, f"a child sees no {found.kind.upper()}, and would run on the CPU", remedy)
+        # The built-in workers need TensorFlow. Another framework may be installed for the CPU on purpose.
+        status = FAULT if name == "tensorflow" else WARNING
+        yield Finding(name, status, f"a child sees no {found.kind.upper()}, and would run on the CPU", remedy)
     else:
         yield Finding(name, OK, f"a child computes on {', '.join(seen['gpu'] + seen['tpu']) or 'the CPU'}")
 

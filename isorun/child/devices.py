@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from isorun.child import runtimes
+from isorun.child import runtimes, tree
 from isorun.hardware import RESERVED_VARIABLE
 from isorun.protocol import Returned, Spec
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ADVICE = "See `isorun doctor`, or give --device cpu"
+# More than the little commands that libraries run, and less than importing a framework.
+_SUBPROCESS_SECONDS = 1.0
 # The tasks whose work belongs on the device.
 _ON_DEVICE = ("train", "predict", "call")
 
@@ -67,8 +69,10 @@ def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -
     """Add where the job ran. A result from the wrong kind of device is no result."""
     kind = runtimes.used()
     expected = "gpu" if spec.gpus else "tpu" if spec.tpu else spec.device
-    if kind is None and not _has_accelerator(spec):
-        kind = "cpu"
+    if not _has_accelerator(spec):
+        kind = kind or "cpu"
+    elif kind == "cpu" and _delegated():
+        kind = None
     if kind == "cpu" and expected in ("gpu", "tpu") and returned.how == "returned" and spec.task == "train":
         if spec.device == "auto":
             warn(f"{expected}_unused", f"it ran on the CPU although it had a {expected.upper()}. {_ADVICE}")
@@ -87,6 +91,14 @@ def _has_accelerator(spec: Spec) -> bool:
     if spec.device == "cpu":
         return False
     return bool(spec.gpus or spec.tpu) or spec.device != "auto" or "GPU-" in os.environ.get(_VISIBLE, "")
+
+
+def _delegated() -> bool:
+    """Whether subprocesses may have done the work, as under PyTorch's DistributedDataParallel."""
+    times = os.times()
+    return times.children_user + times.children_system > _SUBPROCESS_SECONDS or bool(
+        tree.children(os.getpid())
+    )
 
 
 def strategy(spec: Spec) -> Any:

@@ -151,7 +151,7 @@ def _torch_kind() -> str | None:
         return None
     if "torch_xla" in sys.modules and sys.modules["torch_xla"].runtime.device_type() == "TPU":
         return "tpu"
-    return "gpu" if _torch_peak() else "cpu"
+    return "gpu" if sys.modules["torch.cuda"].is_initialized() else "cpu"
 
 
 def _torch_peak() -> int:

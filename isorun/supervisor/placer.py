@@ -49,13 +49,14 @@ class Placer:
         self._grants: dict[JobKey, Grant] = {}
         self._leases: dict[str, Lease] = {}
         self._waiter: JobKey | None = None
-        self._waiting_since = self._asked_at = self._retry_at = self._tell_at = self._sampled_at = 0.0
+        self._still_asked = False
+        self._waiting_since = self._retry_at = self._tell_at = self._sampled_at = 0.0
 
     def reserve(self, job: JobKey) -> bool:
         """The scheduler's last condition. After True the job starts, and `ended` follows."""
         if self._cards is None or job.run not in self._inventories:
             return True
-        now = self._asked_at = time.monotonic()
+        now, self._still_asked = time.monotonic(), True
         if job != self._waiter:
             self._waiter, self._waiting_since = job, time.time()
             self._retry_at, self._tell_at = 0.0, now + QUIET_WAIT
@@ -106,6 +107,10 @@ class Placer:
     def wait(self, timeout: float) -> list[Event]:
         if self._cards is None:
             return self._launcher.wait(timeout)
+        if not self._still_asked:
+            self._waiter = None
+            self._cards.leave_queue()
+        self._still_asked = False
         reclaiming = any(lease.ending for lease in self._leases.values())
         events = []
         for event in self._launcher.wait(min(timeout, _RECLAIM_POLL if reclaiming else POLL)):
@@ -116,9 +121,6 @@ class Placer:
                 lease.ended(event.ending, time.monotonic())
             else:
                 events.append(event)
-        if self._waiter and time.monotonic() - self._asked_at > QUIET_WAIT + POLL:
-            self._waiter = None
-            self._cards.leave_queue()
         return events + self._follow(self._cards, time.monotonic())
 
     def ended(self, flight: Flight) -> None:

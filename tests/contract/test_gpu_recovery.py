@@ -127,6 +127,21 @@ def test_a_job_that_never_touches_the_gpu_that_was_asked_for_fails(project):
         assert "A GPU was asked for" in job["attempts"][0]["message"]
 
 
+def test_a_worker_whose_subprocess_uses_the_gpu_has_not_fallen_back(project):
+    Machine(project, ONE_CARD)
+    worker = """
+    import subprocess, sys, torch
+
+    def train(job):
+        subprocess.check_call([sys.executable, "rank.py"])
+    """
+    busy = "from helpers import *\ndriver.allocate(GIB)\nbe_seen()\nwhile time.process_time() < 1.1: pass"
+    project.write("rank.py", busy)
+    project.write("w.py", worker)
+    (attempt,) = jobs_of(project.json("run", "w.py", "--device=gpu"))[0]["attempts"]
+    assert (attempt["outcome"], attempt["device"], attempt["peak_device_memory"]) == ("succeeded", "gpu", GIB)
+
+
 @pytest.mark.parametrize("fails", [False, True])
 def test_if_cuda_fails_after_a_fork_the_run_switches_to_exec_and_says_so(project, fails):
     machine = Machine(project, ONE_CARD, fork_fails=fails)
