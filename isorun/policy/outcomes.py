@@ -26,7 +26,7 @@ _REMEDIES = {
 _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU}
 _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
-_COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack")
+_COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack", "gpus")
 _EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed", "used_xla_cache")
 
 
