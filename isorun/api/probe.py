@@ -13,9 +13,11 @@ from isorun.api import machine
 from isorun.api.runs import open_run, supervise
 from isorun.config.order import Order
 from isorun.errors import UsageError
+from isorun.launch import inventory
 from isorun.launch.host import Host
-from isorun.model import OUT_OF_MEMORY, Attempt, Params
+from isorun.model import OUT_OF_MEMORY, Attempt, Outcome, Params, Terms
 from isorun.plans.probing import ProbePlan, fitted
+from isorun.policy.shares import Shares
 from isorun.progress import Observer
 from isorun.settings import Settings
 from isorun.supervisor.interrupts import Interrupts
@@ -37,6 +39,8 @@ def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Int
     limit = min(room, wanted.max_memory or room)
     given |= {"max_memory": limit, "timeout": wanted.timeout or _TIMEOUT, "jobs": 1, "max_failures": 0}
     given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": [], "params": {}}
+    if wanted.gpu_memory == "auto":
+        given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
     with (
         tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
         _marked(),
@@ -45,7 +49,7 @@ def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Int
         books.observer = observer
         books.plan = plan = ProbePlan(books, params, max_batch_size)
         supervise([books], observer, interrupts)
-    return _findings(plan, limit, room, machine.jobs_at_once(replace(wanted, jobs=None)))
+    return _findings(plan, limit, room, replace(wanted, jobs=None))
 
 
 def _one_configuration(values: dict[str, Any]) -> Params:
@@ -68,15 +72,19 @@ def _marked() -> Iterator[None]:
         del os.environ["ISORUN_PROBE"]
 
 
-def _findings(plan: ProbePlan, limit: int, room: int, processors: int | None) -> dict[str, Any]:
+def _findings(plan: ProbePlan, limit: int, room: int, wanted: Settings) -> dict[str, Any]:
     # A real run would train at the first size that fits, too.
-    size, peak = next(
-        ((size, tried.peak_memory) for size, tried in plan.tried if fitted(tried)), (None, None)
-    )
+    size, typical = next((trial for trial in plan.tried if fitted(trial[1])), (None, Attempt(1)))
+    peak, share = typical.peak_memory, _gpu_share(typical, wanted)
+    if share and not isinstance(wanted.gpu_memory, int):
+        wanted = replace(wanted, gpu_memory=share)
+    processors = machine.jobs_at_once(wanted)
     by_memory = max(1, room // peak) if peak else None
     return {
         "batch_size": size,
         "peak_memory": peak,
+        "peak_device_memory": typical.peak_device_memory,
+        "gpu_memory": wanted.gpu_memory if share else None,
         "memory_limit": limit,
         "max_batch_size": plan.fits,
         "limited_by": _bound(plan),
@@ -90,12 +98,22 @@ def _findings(plan: ProbePlan, limit: int, room: int, processors: int | None) ->
                 "outcome": attempt.outcome and attempt.outcome.value,
                 "message": attempt.message,
                 "peak_memory": attempt.peak_memory,
+                "peak_device_memory": attempt.peak_device_memory,
                 "seconds": attempt.seconds,
                 "device": attempt.device,
             }
             for size, attempt in plan.tried
         ],
     }
+
+
+def _gpu_share(attempt: Attempt, wanted: Settings) -> int | None:
+    """What `--gpu-memory auto` would give each job after this one."""
+    if not attempt.gpus:
+        return None
+    shares = Shares(replace(wanted, gpu_memory="auto"), inventory.take("gpu").cards)
+    shares.learn(0, Terms(), replace(attempt, outcome=Outcome.SUCCEEDED))
+    return shares.need(0, Terms()).memory
 
 
 def _bound(plan: ProbePlan) -> str | None:

@@ -82,7 +82,12 @@ class Checkpoint:
         return Position(**file.document["position"])
 
     def due(self) -> bool:
-        return self._series.pace.due(time.monotonic(), resident(os.getpid()).own, *self._state.extent())
+        try:
+            extent = self._state.extent()
+        except Exception as error:
+            self._series.warn("checkpoint_skipped", f"this model cannot be checkpointed: {error}")
+            return False
+        return self._series.pace.due(time.monotonic(), resident(os.getpid()).own, *extent)
 
     def save(self, position: Position) -> None:
         """Training goes on if this fails, and the last good checkpoint stays."""
@@ -97,7 +102,7 @@ class Checkpoint:
             self.exists = True
         except NotFiniteError:
             series.warn("checkpoint_skipped", "the weights hold NaN or infinity, so they were not saved")
-        except (OSError, TypeError, ValueError) as error:
+        except Exception as error:
             reason = getattr(error, "strerror", None) or error
             series.warn("checkpoint_skipped", f"a checkpoint could not be saved: {reason}")
         series.pace.saved(time.monotonic() - began, resident(os.getpid()).own, *self._state.extent())

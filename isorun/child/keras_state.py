@@ -26,7 +26,7 @@ class ModelState:
         self._optimizers = {
             name: value for name, value in vars(model).items() if isinstance(value, keras.Optimizer)
         }
-        self._first_rates = {name: _rate(optimizer) for name, optimizer in self._optimizers.items()}
+        self._first_rates = {name: _rate(part) for name, part in self._parts().items()}
         self._variables: dict[str, Any] = {}
         self._description: dict[str, Any] = {}
         self._size = 0
@@ -55,22 +55,37 @@ class ModelState:
             return
         own = self._model_variables()
         positions = {id(variable): position for position, variable in enumerate(own.values())}
-        self._variables, optimizers = dict(own), {}
-        for name, optimizer in self._optimizers.items():
-            if optimizer.built:
-                self._variables |= _optimizer_variables(name, optimizer, accumulators=True)
-                optimizers[name] = {
-                    "kind": type(_inner(optimizer)).__name__,
-                    "trains": [positions.get(id(variable)) for variable in optimizer._trainable_variables],
-                    "accumulation": _accumulation(optimizer),
-                    "first_rate": self._first_rates[name],
-                }
+        built = {name: optimizer for name, optimizer in self._optimizers.items() if optimizer.built}
+        parts = self._parts(built)
+        self._variables = dict(own)
+        for name, part in parts.items():
+            self._variables |= _own_variables(name, part, accumulators=True)
         self._size = sum(4 * math.prod(variable.shape) for variable in self._variables.values())
         self._description = {
             "build": _build_config(self._model),
             "trainable": [bool(variable.trainable) for variable in own.values()],
-            "optimizers": optimizers,
+            "trains": {
+                name: [positions.get(id(variable)) for variable in optimizer._trainable_variables]
+                for name, optimizer in built.items()
+            },
+            "optimizers": {
+                name: {
+                    "kind": type(part).__name__,
+                    "accumulation": _accumulation(part),
+                    "first_rate": self._first_rates.get(name),
+                }
+                for name, part in parts.items()
+            },
         }
+
+    def _parts(self, optimizers: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The optimizers, and those that a LossScaleOptimizer or a MultiOptimizer wraps."""
+        parts = {}
+        for name, optimizer in (self._optimizers if optimizers is None else optimizers).items():
+            inner = getattr(optimizer, "inner_optimizer", None)
+            wrapped = getattr(optimizer, "optimizers", ()) if inner is None else [inner]
+            parts |= {name: optimizer, **self._parts({f"{name}.{n}": each for n, each in enumerate(wrapped)})}
+        return parts
 
     def _model_variables(self) -> dict[str, Any]:
         numeric = (variable for variable in self._model.variables if variable.dtype != "string")
@@ -85,14 +100,19 @@ class ModelState:
             if [bool(variable.trainable) for variable in variables.values()] != description["trainable"]:
                 raise ValueError("the model has other layers, or other layers are frozen")
             _check_shapes(variables, file)
-            own = list(variables.values())
-            for name, saved in description["optimizers"].items():
-                variables |= self._build_optimizer(name, saved, own)
+            self._build_optimizers(description["trains"], list(variables.values()))
+        parts = self._parts()
+        for name, saved in description["optimizers"].items():
+            if type(parts.get(name)).__name__ != saved["kind"]:
+                raise ValueError(f"its optimizer was {saved['kind']}")
+            variables |= _own_variables(
+                name, parts[name], _accumulation(parts[name]) == saved["accumulation"]
+            )
         _check_shapes(variables, file)
         for name, variable in variables.items():
             variable.assign(file[name])
         for name, saved in description["optimizers"].items():
-            self._adapt(name, saved)
+            _adapt(parts[name], saved, self._first_rates.get(name))
 
     def _build_model(self, description: dict[str, Any]) -> None:
         if len(self._model_variables()) == len(description["trainable"]):
@@ -103,54 +123,46 @@ class ModelState:
         except Exception as error:
             raise ValueError(f"the model cannot be built before its first batch ({error})") from None
 
-    def _build_optimizer(self, name: str, saved: dict[str, Any], own: list[Any]) -> dict[str, Any]:
-        optimizer = self._optimizers.get(name)
-        if optimizer is None or type(_inner(optimizer)).__name__ != saved["kind"]:
-            raise ValueError(f"its optimizer was {saved['kind']}")
-        if not optimizer.built:
-            if None in saved["trains"]:
-                raise ValueError("its optimizer trains variables that are not the model's")
-            optimizer.build([own[position] for position in saved["trains"]])
-        return _optimizer_variables(name, optimizer, _accumulation(optimizer) == saved["accumulation"])
+    def _build_optimizers(self, trains: dict[str, list[Any]], own: list[Any]) -> None:
+        for name, optimizer in self._optimizers.items():
+            if name in trains and not optimizer.built:
+                if None in trains[name]:
+                    raise ValueError("its optimizer trains variables that are not the model's")
+                optimizer.build([own[position] for position in trains[name]])
 
-    def _adapt(self, name: str, saved: dict[str, Any]) -> None:
-        """After a back-off the worker may accumulate gradients, or scale its learning rate."""
-        optimizer = _inner(self._optimizers[name])
-        if (steps := _accumulation(optimizer)) != saved["accumulation"]:
-            # Keras counts batches, and divides by the accumulation steps to get updates.
-            updates = int(optimizer._iterations.numpy()) // saved["accumulation"]
-            optimizer._iterations.assign(updates * steps)
-            for accumulator in getattr(optimizer, "_accumulated_gradients", ()):
-                accumulator.assign(np.zeros(accumulator.shape, accumulator.dtype))
-        first, rate = self._first_rates[name], _rate(optimizer)
-        if first and rate and saved["first_rate"] and first != saved["first_rate"]:
-            optimizer.learning_rate = rate * first / saved["first_rate"]
+
+def _adapt(optimizer: Any, saved: dict[str, Any], first_rate: float | None) -> None:
+    """After a back-off the worker may accumulate gradients, or scale its learning rate."""
+    if (steps := _accumulation(optimizer)) != saved["accumulation"]:
+        # Keras counts batches, and divides by the accumulation steps to get updates.
+        updates = int(optimizer._iterations.numpy()) // saved["accumulation"]
+        optimizer._iterations.assign(updates * steps)
+        for accumulator in getattr(optimizer, "_accumulated_gradients", ()):
+            accumulator.assign(np.zeros(accumulator.shape, accumulator.dtype))
+    rate = _rate(optimizer)
+    if first_rate and rate and saved["first_rate"] and first_rate != saved["first_rate"]:
+        optimizer.learning_rate = rate * first_rate / saved["first_rate"]
 
 
 def _learns(name: str, variable: Any) -> bool:
     return name.startswith("model/") and bool(variable.trainable)
 
 
-def _inner(optimizer: Any) -> Any:
-    """Mixed precision wraps the optimizer in a LossScaleOptimizer."""
-    return getattr(optimizer, "inner_optimizer", optimizer)
-
-
 def _accumulation(optimizer: Any) -> int:
-    return int(_inner(optimizer).gradient_accumulation_steps or 1)
+    return int(optimizer.gradient_accumulation_steps or 1)
 
 
 def _rate(optimizer: Any) -> float | None:
     """The learning rate, unless it follows a schedule."""
-    rate = getattr(_inner(optimizer), "_learning_rate", None)
-    return float(rate.numpy()) if hasattr(rate, "assign") and rate is not None else None
+    rate: Any = getattr(optimizer, "_learning_rate", None)
+    return float(rate.numpy()) if hasattr(rate, "assign") else None
 
 
-def _optimizer_variables(name: str, optimizer: Any, accumulators: bool) -> dict[str, Any]:
+def _own_variables(name: str, optimizer: Any, accumulators: bool) -> dict[str, Any]:
     """Accumulators are numbered apart, so that the others keep their names with and without them."""
-    buffers = list(getattr(_inner(optimizer), "_accumulated_gradients", ()))
+    buffers = list(getattr(optimizer, "_accumulated_gradients", ()))
     apart = set(map(id, buffers))
-    others = [variable for variable in optimizer.variables if id(variable) not in apart]
+    others = [variable for variable in optimizer._variables if id(variable) not in apart]
     groups = {"state": others, "accumulator": buffers if accumulators else []}
     return {
         f"{name}/{group}/{position}": variable

@@ -40,36 +40,41 @@ class ProbeProgress(Observer):
 
 
 def findings(found: dict[str, Any]) -> str:
-    rows = [["batch size", "peak memory", "time", "result"]]
+    rows = [["batch size", "peak memory", "on the GPU", "time", "result"]]
     for trial in sorted(found["trials"], key=lambda trial: trial["batch_size"] or 0):
         peak, seconds = format_size(trial["peak_memory"] or 0), format_duration(trial["seconds"] or 0)
-        rows.append([str(trial["batch_size"] or ""), peak, seconds, _result(trial)])
+        on_gpu = format_size(trial["peak_device_memory"]) if trial["peak_device_memory"] else ""
+        rows.append([str(trial["batch_size"] or ""), peak, on_gpu, seconds, _result(trial)])
     return "\n".join([*aligned(rows), "", *_conclusions(found)]).rstrip()
 
 
 def _result(trial: dict[str, Any]) -> str:
     if trial["fits"]:
         return "fits, as far as it ran before its time limit" if trial["outcome"] == "timeout" else "fits"
-    if trial["outcome"] == "host_oom":
-        return "out of memory"
+    if trial["outcome"] in OUT_OF_MEMORY:
+        return "out of memory" + (" on the device" if trial["outcome"] == "device_oom" else "")
     return one_line(f"{trial['outcome']}: {trial['message']}", 300)
 
 
 def _conclusions(found: dict[str, Any]) -> list[str]:
     lines, limit = [], format_size(found["memory_limit"])
+    on_device = any(trial["outcome"] == "device_oom" for trial in found["trials"])
+    lacking = "the device's memory" if on_device else f"{limit} of host memory"
     if peak := found["peak_memory"]:
         batch = f" at batch size {found['batch_size']}" if found["batch_size"] else ""
         lines.append(f"Peak memory: {format_size(peak)}{batch}")
     if size := found["max_batch_size"]:
-        bound = _BOUNDS.get(found["limited_by"], f"with {limit} of host memory for the job")
+        bound = _BOUNDS.get(found["limited_by"], f"limited by {lacking}")
         lines.append(f"Largest batch size that fits: {size}, {bound}")
     elif peak:
         lines.append("Largest batch size: unknown, as the worker does not ask job.batch_size()")
     elif found["limited_by"] == "memory":
-        lines.append(f"It does not fit, with {limit} of host memory. Make the model or its data smaller.")
+        lines.append(f"It does not fit in {lacking}. Make the model or its data smaller.")
     if found["jobs"]:
         limits = f"memory allows {plural(found['jobs_by_memory'], 'job')}"
         if found["jobs_by_processors"]:
             limits += f"; cores and devices allow {found['jobs_by_processors']}"
+        if share := found["gpu_memory"]:
+            limits += f", with --gpu-memory {share >> 20}M"
         lines.append(f"Jobs at once: {found['jobs']} ({limits})")
     return lines

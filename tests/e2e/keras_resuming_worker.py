@@ -74,6 +74,15 @@ def accumulating_and_loss_scaled(job, watcher):
     return fit(model, [watcher(2), *job.callbacks()], batch_size=16 // (steps or 1))
 
 
+def scaled_rate(job, watcher):
+    """The second attempt asks for half the rate. The unbroken one halves it at the same epoch."""
+    schedule = keras.callbacks.LearningRateScheduler(
+        lambda epoch, rate: rate / 2 if epoch == 1 or (epoch == 2 and not job.params["killed"]) else rate
+    )
+    model = network(keras.optimizers.SGD(0.01 / job.attempt), run_eagerly=True)
+    return fit(model, [watcher(2), *job.callbacks(), schedule])
+
+
 def two_phases(job, watcher):
     model, callbacks = network(), [watcher(4), *job.callbacks()]
     model.layers[0].trainable = False

@@ -13,6 +13,7 @@ CASES = {
     "unbuilt_with_dropout": (2, set()),
     "subclassed": (2, set()),
     "accumulating_and_loss_scaled": (2, set()),
+    "scaled_rate": (2, set()),
     "two_phases": (3, set()),
     "two_phases_two_lists": (3, set()),
     "stopped_then_killed": (0, set()),
