@@ -122,7 +122,9 @@ def predict(
         )
         with hosted.for_host(quiet) as observer:
             columns = hosting.interruptibly(
-                lambda interrupts: predicting.predict(model, path, given, observer, interrupts)
+                lambda interrupts: predicting.predict(
+                    model, path, given, observer, interrupts, hosting.templates()
+                )
             )
     return to_frame(columns or [])
 

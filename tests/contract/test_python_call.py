@@ -218,3 +218,17 @@ def test_a_killed_host_leaves_nothing(project):
     project.assert_nothing_left(60)
     python(project, "isorun.call(int)")
     assert not any((project.path / "tmp").iterdir())
+
+
+def test_a_host_with_many_files_and_blocked_signals(project):
+    python(
+        project,
+        """
+        import resource, signal
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        files = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        assert isorun.call(signal.pthread_sigmask, signal.SIG_BLOCK, []) == set()
+        """,
+    )
