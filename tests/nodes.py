@@ -126,12 +126,10 @@ class Cluster:
             **self.variables,
             "HOME": str(self.path),
             # Ray would ask a metadata server for these on a TPU host.
-            **{
-                "TPU_ACCELERATOR_TYPE": "none",
-                "TPU_NAME": "test",
-                "TPU_WORKER_ID": "0",
-                "TPU_TOPOLOGY": "1x1",
-            },
+            "TPU_ACCELERATOR_TYPE": "none",
+            "TPU_NAME": "test",
+            "TPU_WORKER_ID": "0",
+            "TPU_TOPOLOGY": "1x1",
             "RAY_worker_niceness": "0",
             "RAY_enable_worker_prestart": "0",
             "RAY_memory_monitor_refresh_ms": "0",

@@ -11,10 +11,12 @@ from dataclasses import replace
 
 from isorun.errors import UsageError
 from isorun.launch.base import Launcher
+from isorun.launch.inventory import LOCAL_TPU
 from isorun.launch.local import LocalLauncher
 from isorun.launch.ray import cargo
 from isorun.launch.ray.launcher import RayLauncher
 from isorun.launch.ray.wire import LOCAL, Brief
+from isorun.policy.shares import kind_asked_for
 from isorun.settings import Settings
 from isorun.supervisor.books import Books
 
@@ -53,18 +55,23 @@ def _checked(address: str) -> str:
 def launcher_for(runs: list[Books], interrupted: Callable[[], object] = lambda: False) -> Launcher:
     """Runs that share a launcher share its slots, which are sized for the largest of their jobs."""
     settings = [books.settings for books in runs]
-    if len({(each.ray, each.device) for each in settings}) > 1:
-        raise UsageError("Runs with different --ray or --device cannot share a command. Start them apart.")
+    kinds = set(map(kind_asked_for, settings))
+    if len({each.ray for each in settings}) > 1 or ("tpu" in kinds and len(kinds) > 1):
+        raise UsageError("Runs cannot share a command if their --ray differs, or if only some use a TPU.")
     if not any(books.plan.jobs_left() for books in runs):
         return LocalLauncher()
-    limits = [each.jobs for each in settings if each.jobs]
+    # A remote TPU is no node's resource, and serves one job at a time.
+    remote_tpu = "tpu" in kinds and any(each.tpu not in (None, LOCAL_TPU) for each in settings)
+    limits = [1 if remote_tpu else each.jobs or 0 for each in settings]
+    shares = {each.gpu_memory for each in settings}
     brief = Brief(
         _resolved(settings[0].ray or ""),
         threads=max(each.threads or 1 for each in settings),
-        device=settings[0].device,
+        device="cpu" if remote_tpu else min(kinds, key=("tpu", "gpu", "auto", "cpu").index),
+        gpu_memory=shares.pop() if len(shares) == 1 else None,
         gpus=max(each.gpus or 0 for each in settings) or None,
         memory=max(each.max_memory or 0 for each in settings) or None,
-        limit=max(limits) if len(limits) == len(runs) else None,
+        limit=max(limits) if all(limits) else None,
         inputs={str(books.folder.cache): _inputs(books) for books in runs},
     )
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import endings
+import gpus
 import pytest
 from harness import ROOT, Project, jobs_of, outcomes_of, strict_json, wait_for
 from nodes import Cluster, free_port
@@ -236,11 +237,87 @@ def test_a_big_file_comes_back_intact_in_little_memory(driver, cluster):
     assert figures["growth"] < 128 << 20
 
 
+def test_a_command_gets_its_script_and_its_links(driver, cluster):
+    driver.write("tables/rows.txt", "4")
+    driver.write("legacy.sh", 'echo "score: $(cat tables/rows.txt)$1"; echo "$NODE" > model.txt')
+    options = ["--folds", 2, "--link", "tables", "--ray", cluster.address]
+    jobs = jobs_of(driver.json("run", *options, "--", "sh", "legacy.sh", "{fold}"))
+    assert [job["metrics"] for job in jobs] == [{"score": 40}, {"score": 41}]
+    assert Path(jobs[0]["dir"], "model.txt").read_text().strip() in ("head", "second")
+
+
+def test_predict_sends_the_models_out(driver, cluster):
+    driver.write("new.csv", "x\n1\n2\n")
+    driver.write(
+        "train.py",
+        """
+        import os
+
+        def train(job):
+            (job.dir / "slope").write_text(str(job.fold))
+
+        def predict(model_dir, data):
+            assert "NODE" in os.environ
+            return [int((model_dir / "slope").read_text()) * int(x) for x in data.read_text().split()[1:]]
+        """,
+    )
+    driver.isorun("run", "train.py", "--folds", 3, "--name", "x")
+    driver.isorun("predict", "x", "new.csv", "-o", "out.csv", "--ray", cluster.address)
+    assert [float(line.split(",")[-1]) for line in driver.lines("out.csv")[1:]] == [1, 2]
+
+
+def test_a_function_from_python_runs_there_with_no_ray_in_the_caller(driver, cluster):
+    script = f"""
+        import os, sys, board, isorun
+
+        def train(job):
+            board.sign_in(job)
+            return {{"elsewhere": float("NODE" in os.environ)}}
+
+        result = isorun.run(train, folds=2, ray={cluster.address!r})
+        assert [job.metrics for job in result.trials[0].jobs] == [{{"elsewhere": 1}}] * 2
+        assert "ray" not in sys.modules
+        """
+    command = [sys.executable, driver.write("script.py", script)]
+    subprocess.run(command, cwd=driver.path, env=driver.env, check=True)
+    assert len(signed_in(cluster)) == 2
+
+
+def test_jobs_share_the_gpus_that_ray_grants(driver, cluster):
+    cards = cluster.path / "cards"
+    cards.mkdir()
+    (cards / "machine.json").write_text(json.dumps({"cards": gpus.TWO_CARDS}))
+    startup = f"sys.path.append({str(gpus.STANDINS)!r})\n{(gpus.STANDINS / 'sitecustomize.py').read_text()}"
+    startup += "import driver; driver.Nvml.nvmlShutdown = lambda self: 0  # Ray calls this.\n"
+    cluster.add("gpu", cpus=8, gpus=2, startup=startup, STANDIN_GPUS=str(cards))
+    driver.write(
+        "train.py",
+        """
+        import os, board, driver
+
+        def train(job):
+            driver.allocate(6 << 30)
+            board.sign_in(job)
+            board.wait_until("go")
+            return int(os.environ["CUDA_VISIBLE_DEVICES"])
+        """,
+    )
+    options = ["--folds", 4, "--gpu-memory", "6G", "--json", "--ray", cluster.address]
+    process = driver.spawn("run", "train.py", *options)
+    wait_for(lambda: len(signed_in(cluster)) == 4 or process.poll() is not None)
+    held = cluster.state()["held"]
+    (cluster.board / "go").touch()
+    process.wait()
+    cluster.kill("gpu")
+    assert sorted(job["metrics"]["value"] for job in jobs_of(finished(process, driver))) == [0, 0, 1, 1]
+    assert held == [{"CPU": 1, "GPU": 0.5}] * 4
+
+
 def test_a_wrong_address_token_or_device_is_refused(driver, cluster):
     driver.write("train.py", "def train(job): pass")
     line = ["run", "train.py", "--ray"]
     assert "No Ray cluster answers" in driver.refused(*line, f"127.0.0.1:{free_port()}")
-    assert "Each job needs 1 GPU" in driver.refused(*line, cluster.address, "--device", "gpu")
+    assert "Each job needs 3 GPUs" in driver.refused(*line, cluster.address, "--gpus", 3)
     driver.env["RAY_AUTH_TOKEN"] = "0" * 64
     message = driver.refused(*line, cluster.address)
     assert "do not agree on a token" in message and "0" * 64 not in message

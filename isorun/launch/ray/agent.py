@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from isorun.launch import inventory
 from isorun.launch.base import Ended, Event
 from isorun.launch.local import LocalLauncher
-from isorun.launch.ray import chunks, environment
+from isorun.launch.ray import cards, chunks, environment
+from isorun.launch.ray.pressure import Valve
 from isorun.launch.ray.scratch import Scratch
 from isorun.protocol import LOG_FILE, MAX_LOG, Spec
 
@@ -31,6 +33,10 @@ class News(NamedTuple):
 class Agent:
     """Ray calls its methods from several threads. One thread of its own drives the launcher."""
 
+    gpu_size = staticmethod(cards.shareable_size)
+    gpu_use = staticmethod(cards.memory_used)
+    tpu_chips = staticmethod(inventory.tpu_chips)
+
     def __init__(self) -> None:
         environment.leave_ray()
         with suppress(OSError):
@@ -38,6 +44,7 @@ class Agent:
             Path("/proc/self/oom_score_adj").write_text("0")
         self._scratch = Scratch("isorun-node-")
         self._launcher = LocalLauncher()
+        self._valve = Valve(self._launcher)
         self._orders: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[list[Event] | Exception] = queue.SimpleQueue()
         # Each running attempt's log, and how much of it the driver has.
@@ -103,8 +110,8 @@ class Agent:
             while not self._closing:
                 while not self._orders.empty():
                     name, *arguments = self._orders.get()
-                    (self._start if name == "start" else getattr(self._launcher, name))(*arguments)
-                if events := self._launcher.wait(None):
+                    (self._start if name == "start" else getattr(self._valve, name))(*arguments)
+                if events := self._valve.wait():
                     self._events.put(events)
         except Exception as error:
             self._events.put(error)
@@ -115,7 +122,7 @@ class Agent:
         with suppress(OSError):  # The launcher then fails to start the attempt, and says why.
             os.makedirs(spec.cwd, exist_ok=True)
         self._logs[spec.token] = (os.path.join(spec.folder, LOG_FILE), 0)
-        self._launcher.start(spec)
+        self._valve.start(spec)
 
     def _read_log(self, token: str) -> bytes:
         path, position = self._logs[token]

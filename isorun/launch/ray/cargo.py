@@ -27,7 +27,7 @@ def is_installed(path: str) -> bool:
 
 def modules_in(folder: str) -> list[str]:
     """The Python files in a folder and in its packages, also those that only a computed name imports."""
-    found: list[str] = []
+    found = [folder] if os.path.isfile(folder) else []  # An archive on the import path.
     folders = [folder]
     for current in folders:
         with suppress(OSError), os.scandir(current) as entries:
@@ -48,14 +48,11 @@ def command_files(command: list[str], cwd: str) -> Iterator[str]:
     for index, word in enumerate(command):
         path = os.path.normpath(os.path.join(cwd, _split_flag(word)[1]))
         wanted = path.endswith(_SCRIPTS) or _within(path, [cwd])
-        program = index == 0 and ("/" not in word or _in_virtual_environment(path))
+        # A node has its own interpreter, and its own programs on the PATH.
+        program = index == 0 and ("/" not in word or os.path.basename(word).startswith("python"))
         if wanted and not program and os.path.isfile(path) and not is_installed(path):
             yield path
             yield from modules_in(os.path.dirname(path)) if path.endswith(".py") else ()
-
-
-def _in_virtual_environment(program: str) -> bool:
-    return os.path.exists(os.path.join(os.path.dirname(os.path.dirname(program)), "pyvenv.cfg"))
 
 
 def _split_flag(word: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import socket
+from contextlib import suppress
 
 import ray
 
@@ -58,11 +59,22 @@ def _reach(address: str) -> None:
     """Ray itself would try for minutes."""
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _REACH_WAIT).close()
+        with socket.create_connection((host.strip("[]"), int(port)), _REACH_WAIT) as connection:
+            reply = _greet(connection)
     except OSError as error:
         raise UsageError(
             f"No Ray cluster answers at {address}: {error.strerror or error}. {_INSTEAD}"
         ) from None
+    # gRPC starts with an HTTP/2 frame, or a TLS alert. A dashboard or another service starts with a word.
+    if reply[:1].isalpha() or reply[:1] == b"-":
+        raise UsageError(f"What answers at {address} is not a Ray head, whose port is often 6379. {_INSTEAD}")
+
+
+def _greet(connection: socket.socket) -> bytes:
+    with suppress(OSError):
+        connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        return connection.recv(16)
+    return b""
 
 
 def _explain(address: str, error: BaseException) -> str:

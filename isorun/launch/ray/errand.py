@@ -5,28 +5,30 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from isorun import durable
-from isorun.launch.base import Ended, Event, Output
+from isorun.hardware import MIB
+from isorun.launch.base import Ended, Event, Output, Warned
 from isorun.launch.ray import cargo, landing
 from isorun.launch.ray.node import Node, NodeLostError
-from isorun.launch.ray.slots import Slot, Slots
+from isorun.launch.ray.shapes import Shape
+from isorun.launch.ray.slots import Slots
 from isorun.protocol import Ending, Spec, Stop
+from isorun.units import format_size
+
+_RECLAIM_WAIT = 30.0
+# How much a card's use may drift without any job's doing.
+_DRIFT = 128 * MIB
 
 
 class Errand:
     """`tell` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        inputs: list[str],
-        place: Callable[[Spec, Slot], Spec],
-        tell: Callable[[Event], None],
-    ) -> None:
-        self._spec, self._place, self._tell = spec, place, tell
+    def __init__(self, spec: Spec, inputs: list[str], shape: Shape, tell: Callable[[Event], None]) -> None:
+        self._spec, self._shape, self._tell = spec, shape, tell
         self._inputs = cargo.inputs_of(spec, inputs)
         self._landing: landing.Landing | None = None
         self._node: Node | None = None
@@ -96,7 +98,7 @@ class Errand:
     async def _in_slot(self, slots: Slots, home: landing.Landing) -> Ending:
         slot = await slots.take()
         node = self._node = slot.node
-        remote = self._place(cargo.on_node(self._spec, self._inputs, node.root), slot)
+        remote = self._shape.place(cargo.on_node(self._spec, self._inputs, node.root), slot.devices)
         node.listeners[remote.token] = self
         try:
             return await self._on_node(node, remote, home)
@@ -110,12 +112,17 @@ class Errand:
         try:
             if os.path.isdir(self._spec.checkpoint_dir):
                 await node.send([self._spec.checkpoint_dir])
+            whole_cards = None if remote.gpu_memory else remote.gpus
+            before = await node.call("gpu_use", whole_cards) if whole_cards else None
             if node.gone:
                 raise NodeLostError(node.gone)
             self._phase = "running"
             node.order("start", remote)
             ending = await self._ending
             self._phase = "fetching"
+            self._shape.learn(ending)
+            if before is not None and self._stopped is not Stop.INTERRUPTED:
+                await self._reclaim(node, remote, before)
             await node.fetch(remote.token, landing.wanted(remote, ending), home.incoming)
             self._phase = "committing"
             await asyncio.to_thread(home.commit, ending)
@@ -124,6 +131,16 @@ class Errand:
             raise
         await self._tidy(node, remote)
         return ending
+
+    async def _reclaim(self, node: Node, remote: Spec, before: int) -> None:
+        """A driver may free a dead process's memory late. The slot's next job must not meet it."""
+        deadline = time.monotonic() + _RECLAIM_WAIT
+        while (late := (await node.call("gpu_use", remote.gpus) or 0) - before) > _DRIFT:
+            if time.monotonic() > deadline:
+                message = f"{format_size(late)} of GPU memory on {node.host} is not back after a job ended"
+                self._tell(Warned(remote.token, "device_not_released", message))
+                return
+            await asyncio.sleep(0.1)
 
     async def _tidy(self, node: Node, remote: Spec) -> None:
         with suppress(NodeLostError):

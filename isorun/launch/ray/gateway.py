@@ -19,10 +19,11 @@ import ray
 
 from isorun.errors import UsageError
 from isorun.launch.base import Ended, Event, Output, Usage
-from isorun.launch.ray import connecting, shapes, wire
+from isorun.launch.ray import connecting, wire
 from isorun.launch.ray.errand import Errand
 from isorun.launch.ray.fleet import Fleet
 from isorun.launch.ray.slots import Slots
+from isorun.launch.ray.survey import survey
 from isorun.protocol import Decoder, Spec, Stop, encode
 
 # How long clean-up may take once the supervisor has gone. Ray then frees whatever remains.
@@ -85,8 +86,8 @@ class _Gateway:
 
     async def run(self) -> None:
         try:
-            self._shape = await shapes.choose(self._brief, self._fleet, self._note)
-            self._slots = Slots(self._shape.resources, self._fleet, self._offer)
+            self._shape = await survey(self._brief, self._fleet, self._note)
+            self._slots = Slots(self._shape, self._fleet, self._offer)
             self._line.say("ready")
             async with asyncio.TaskGroup() as self._group:
                 housekeeping = self._group.create_task(self._keep_house())
@@ -116,7 +117,7 @@ class _Gateway:
             case "start":
                 spec = Spec.from_json(message["spec"])
                 inputs = self._brief.inputs.get(spec.cache_dir, [])
-                errand = self._errands[spec.token] = Errand(spec, inputs, self._shape.place, self._tell)
+                errand = self._errands[spec.token] = Errand(spec, inputs, self._shape, self._tell)
                 self._group.create_task(errand.run(self._slots))
             case "stop" if errand:
                 errand.stop(Stop(message["reason"]), message["force"])
@@ -159,6 +160,7 @@ def main() -> None:
     if message := line.inbox.get():
         brief = wire.Brief(**message["brief"])
         try:
+            line.say("joining")
             connecting.connect(brief.address)
             line.connected = True
             line.say("connected")

@@ -44,7 +44,7 @@ class RayLauncher:
         self._running: set[str] = set()
         self._events: list[Event] = []
         self._slots = self._wanted = 0
-        # "starting", "connected", "ready", then "gone".
+        # "starting", "joining", "connected", "ready", then "gone".
         self._state = "starting"
         with ExitStack() as stack:
             self._start_gateway(stack)
@@ -84,7 +84,9 @@ class RayLauncher:
         deadline = time.monotonic() + limit
         while self._state != "ready" and not interrupted():
             self.wait(0.1)
-            if self._state == "starting" and time.monotonic() > deadline:
+            if self._state != "joining":
+                deadline = time.monotonic() + limit
+            elif time.monotonic() > deadline:
                 raise UsageError(
                     f"Ray at {address} did not let this machine join within {limit:.0f} s. Check that the "
                     "port is the head's (6379 by default), and that this machine is one of its nodes."
@@ -144,7 +146,7 @@ class RayLauncher:
                     self._note(message["text"])
                 case "refused":
                     raise UsageError(message["text"])
-                case "connected" | "ready":
+                case "joining" | "connected" | "ready":
                     self._state = message["kind"]
         if not data:
             self._gateway_died()

@@ -17,10 +17,9 @@ def versions() -> dict[str, str]:
     return {"isorun": isorun, "Python": ".".join(platform.python_version_tuple()[:2])}
 
 
-def granted_devices() -> dict[str, list[str]]:
-    """Run inside a reservation: the devices that Ray has set aside for it."""
-    granted = importlib.import_module("ray").get_runtime_context().get_accelerator_ids()
-    return {kind: sorted(map(str, ids)) for kind, ids in granted.items() if ids}
+def granted_gpus() -> tuple[str, ...]:
+    """Run inside a reservation: the GPUs that Ray has set aside for it."""
+    return tuple(sorted(map(str, importlib.import_module("ray").get_gpu_ids())))
 
 
 class Porter:

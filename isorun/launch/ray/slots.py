@@ -16,7 +16,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from isorun.launch.ray import porter
 from isorun.launch.ray.fleet import Fleet
-from isorun.launch.ray.node import Node
+from isorun.launch.ray.node import Node, NodeLostError
+from isorun.launch.ray.shapes import Devices, Resources, Shape
 
 # The most demand shown at once. More follows as the cluster meets it.
 _MAX_PENDING = 256
@@ -24,24 +25,25 @@ _MAX_PENDING = 256
 _IDLE = 5.0
 _RETRY_PAUSE = 1.0
 
-_granted_devices = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(porter.granted_devices)
+_granted_gpus = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(porter.granted_gpus)
 
 
 @dataclass(eq=False)
 class Slot:
     group: Any
+    resources: Resources
     node: Node
-    # Ray's ids for its accelerators, by kind.
-    devices: dict[str, list[str]]
+    devices: Devices
     free_since: float = field(default_factory=time.monotonic)
 
 
 class Slots:
     """Holds as many slots as jobs can use, and tells `offer` how many that is."""
 
-    def __init__(self, shape: dict[str, float], fleet: Fleet, offer: Callable[[int], None]) -> None:
+    def __init__(self, shape: Shape, fleet: Fleet, offer: Callable[[int], None]) -> None:
         self._shape, self._fleet, self._offer = shape, fleet, offer
         self._wanted = 0
+        self._asked_for = shape.resources
         self._pending: dict[Any, asyncio.Task[None]] = {}
         self._free: deque[Slot] = deque()
         self._busy: set[Slot] = set()
@@ -87,9 +89,13 @@ class Slots:
         self._balance()
 
     def _balance(self) -> None:
-        for slot in [slot for slot in self._free if slot.node.gone]:
+        for slot in [
+            slot for slot in self._free if slot.node.gone or slot.resources != self._shape.resources
+        ]:
             self._free.remove(slot)
             _release(slot.group)
+        while self._pending and self._asked_for != self._shape.resources:
+            self._withdraw()
         while self._free and self._takers:
             if not (taker := self._takers.popleft()).cancelled():
                 self._busy.add(slot := self._free.pop())
@@ -102,26 +108,30 @@ class Slots:
             self._ask()
         for _ in range(-short):
             if self._pending:
-                group, task = self._pending.popitem()
-                task.cancel()
-                _release(group)
+                self._withdraw()
             else:
                 _release(self._free.popleft().group)
         self._offer(len(self._free) + len(self._busy))
 
+    def _withdraw(self) -> None:
+        group, task = self._pending.popitem()
+        task.cancel()
+        _release(group)
+
     def _ask(self) -> None:
         barred = ",".join(self._fleet.barred)
         selector = [{"ray.io/node-id": f"!in({barred})"}] if barred else None
-        group = ray.util.placement_group([self._shape], bundle_label_selector=selector)
-        self._pending[group] = asyncio.create_task(self._receive(group))
+        resources = self._asked_for = self._shape.resources
+        group = ray.util.placement_group([resources], bundle_label_selector=selector)
+        self._pending[group] = asyncio.create_task(self._receive(group, resources))
 
-    async def _receive(self, group: Any) -> None:
+    async def _receive(self, group: Any, resources: Resources) -> None:
         slot = None
-        with suppress(RayError):
+        with suppress(RayError, NodeLostError, OSError):
             await group.ready()
             identity = ray.util.placement_group_table(group)["bundles_to_node_id"][0]
             if identity and (node := await self._fleet.usable(identity)):
-                slot = Slot(group, node, await self._devices(group))
+                slot = Slot(group, resources, node, await self._devices(group, resources, node))
         if slot:
             self._free.append(slot)
         else:
@@ -130,15 +140,14 @@ class Slots:
         del self._pending[group]
         self._balance()
 
-    async def _devices(self, group: Any) -> dict[str, list[str]]:
-        if not self._shape.keys() & {"GPU", "TPU"}:
-            return {}
-        devices: dict[str, list[str]] = await _granted_devices.options(
-            num_gpus=self._shape.get("GPU", 0),
-            resources={"TPU": self._shape["TPU"]} if "TPU" in self._shape else None,
-            scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0),
-        ).remote()
-        return devices
+    async def _devices(self, group: Any, resources: Resources, node: Node) -> Devices:
+        if "TPU" in resources:
+            return Devices(tpu_chips=tuple(await node.call("tpu_chips")))
+        if "GPU" not in resources:
+            return Devices()
+        inside = PlacementGroupSchedulingStrategy(group, 0)
+        gpus = await _granted_gpus.options(num_gpus=resources["GPU"], scheduling_strategy=inside).remote()
+        return Devices(gpus, await node.call("gpu_size", list(gpus)) if resources["GPU"] < 1 else None)
 
 
 def _release(group: Any) -> None:

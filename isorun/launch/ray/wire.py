@@ -19,9 +19,10 @@ class Brief:
 
     address: str
     threads: int = 1
+    # The kind of device to reserve.
     device: str = "auto"
     gpus: int | None = None
-    gpu_memory: int | None = None
+    gpu_memory: int | str | None = None
     memory: int | None = None
     # The most slots to hold at once.
     limit: int | None = None
