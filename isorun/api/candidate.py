@@ -60,7 +60,7 @@ class Candidate:
         jobs = {job.fold: job.dir for job in trained.best.jobs}
         models = bundle.copy_models(self._draft, jobs, self._inputs.settings.link)
         bundle.copy_worker(self._draft, self._inputs.code)
-        file = next(iter(self._inputs.sources.files), None)
+        file = self._inputs.settings.worker and next(iter(self._inputs.sources.files))
         worker = file and {"file": file, "module": inputs.module_of(self._inputs.settings)}
         self._manifest = {"models": models, "worker": worker}
         return True
@@ -219,6 +219,7 @@ class Candidate:
         if entry.decision is Decision.PROMOTED:
             releases.succeeded()
         known.inputs, known.settings, known.pending = self._inputs.prints, self._inputs.experiment, None
+        known.neighbours = self._inputs.neighbours
         self.night.entry = releases.record(entry)
 
     def _full_manifest(self, entry: Entry, scores: Mapping[str, float]) -> dict[str, Any]:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from isorun.api.releases import Releases
-from isorun.config import functions, sources
+from isorun.config import functions, sources, workers
 from isorun.config.recipe import OPERATING, Gate, Recipe
 from isorun.errors import UsageError
 from isorun.model import Fingerprint
 from isorun.settings import Settings
 from isorun.store import fingerprints
-from isorun.store.history import Decision
+from isorun.store.history import Decision, History
 
 # Paths are left out, since their content is fingerprinted: a project may move.
 _PATHS = ("worker", "cwd", "data", "watch", "link")
@@ -32,6 +33,7 @@ class Inputs(NamedTuple):
     prints: dict[str, Fingerprint]
     # The settings that make it another experiment.
     experiment: dict[str, Any]
+    neighbours: str
 
     @property
     def training_hash(self) -> str:
@@ -41,16 +43,60 @@ class Inputs(NamedTuple):
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def survey(recipe: Recipe, releases: Releases) -> Inputs:
+def survey(recipe: Recipe, releases: Releases, force: bool) -> tuple[Inputs, str | None]:
+    """The inputs, and the reason to train if there is one."""
     settings = _with_best_params(recipe) if recipe.params_from else recipe.settings
-    found = sources.inspect(settings)
+    known = None
+    if not force and (remembered := _remembered_sources(settings, releases.history)):
+        known = _inputs(recipe, settings, remembered, releases, {})
+        if not _reason_to_train(known, releases, force):
+            return known, None
+    found = _inputs(recipe, settings, sources.inspect(settings), releases, known.prints if known else {})
+    return found, _reason_to_train(found, releases, force)
+
+
+def _remembered_sources(settings: Settings, history: History) -> sources.Sources | None:
+    """Spares a quiet night the parsing: unchanged files among the same neighbours import the same files."""
+    path = workers.reference(settings.worker or "").rpartition(":")[0]
+    if not os.path.isabs(path):
+        return None
+    root, name = os.path.split(path)
+    names = [name, *(role.removeprefix("code ") for role in history.inputs if role.startswith("code "))]
+    found = sources.Sources(files={name: os.path.join(root, name) for name in names}, root=root)
+    return found if _neighbours(found) == history.neighbours else None
+
+
+def _neighbours(found: sources.Sources) -> str:
+    """A hash of the names that could be imported from the folders of the worker's files."""
+    names = list(found.files)
+    for folder in sorted({os.path.dirname(name) for name in found.files}):
+        with suppress(OSError):
+            entries = sorted(os.listdir(os.path.join(found.root, folder)))
+            names += [f"{folder}/{entry}" for entry in entries if entry.removesuffix(".py").isidentifier()]
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
+
+
+def _inputs(
+    recipe: Recipe,
+    settings: Settings,
+    found: sources.Sources,
+    releases: Releases,
+    fresh: dict[str, Fingerprint],
+) -> Inputs:
     included = _included(releases, found.root or settings.cwd)
     paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
     paths |= {"holdout": recipe.gate.holdout} if recipe.gate else {}
-    prints = fingerprints.fingerprint_all(paths, releases.history.inputs)
+    prints = fingerprints.fingerprint_all(paths, releases.history.inputs | fresh)
     code = _own_code(settings, found) | included
     return Inputs(
-        settings, recipe.gate, recipe.store, found, code, prints, _experiment(settings, recipe.gate)
+        settings,
+        recipe.gate,
+        recipe.store,
+        found,
+        code,
+        prints,
+        _experiment(settings, recipe.gate),
+        _neighbours(found),
     )
 
 
@@ -114,7 +160,7 @@ def listed(paths: list[str], base: str) -> str:
     return ", ".join(short[:_MAX_LISTED]) + more
 
 
-def reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | None:
+def _reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | None:
     known = releases.history
     if not known.settings and not known.inputs:
         return "nothing has been decided yet"

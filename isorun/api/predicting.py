@@ -13,6 +13,7 @@ from isorun.api.runs import supervise
 from isorun.config import functions, sources, workers
 from isorun.config.publishing import read_publishing
 from isorun.errors import IsorunError, UsageError
+from isorun.launch.templates import Templates
 from isorun.progress import Observer
 from isorun.results.columns import Columns
 from isorun.results.finished import finished_trial
@@ -70,7 +71,12 @@ def _published(name: str, store: Store) -> Path | None:
 
 
 def predict(
-    model: Model, data: str, options: Mapping[str, Any], observer: Observer, interrupts: Interrupts
+    model: Model,
+    data: str,
+    options: Mapping[str, Any],
+    observer: Observer,
+    interrupts: Interrupts,
+    templates: Templates | None = None,
 ) -> Columns | None:
     """The finished mean of the folds' predictions, or None if interrupted."""
     settings = Settings(
@@ -82,7 +88,7 @@ def predict(
         folder = RunFolder(Path(scratch, "predict"))
         given = {**options, "task": "predict", "data": data}
         with scoring.open_scoring(model, scoring.steps(model, folder), folder, given, labels) as books:
-            [result] = supervise([books], labels, interrupts)
+            [result] = supervise([books], labels, interrupts, templates)
         if interrupts.count:
             return None
         if trouble := scoring.trouble(result, with_log=False):

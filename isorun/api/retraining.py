@@ -14,6 +14,7 @@ from isorun.config.publishing import Publishing, name_of, read_publishing
 from isorun.config.recipe import read_recipe
 from isorun.errors import UsageError
 from isorun.store.history import Decision, Entry
+from isorun.store.shelf import Shelf
 
 
 class Request(NamedTuple):
@@ -49,12 +50,12 @@ def begin(request: Request, locks: ExitStack) -> list[Night]:
 
 
 def _begin(night: Night, publishing: Publishing, request: Request, locks: ExitStack) -> None:
-    if not Releases(publishing).shelf.folder.exists():
+    if not Shelf(publishing.live).folder.exists():
         # A file that was never right leaves nothing behind.
         read_recipe(publishing, request.flags, request.store)
     night.releases = releases = locks.enter_context(holding(publishing))
-    night.inputs = inputs.survey(read_recipe(publishing, request.flags, request.store), releases)
-    night.cause = inputs.reason_to_train(night.inputs, releases, request.force)
+    recipe = read_recipe(publishing, request.flags, request.store)
+    night.inputs, night.cause = inputs.survey(recipe, releases, request.force)
     if night.cause:
         inputs.check_functions(night.inputs)
         if _starts_afresh(releases, request):
@@ -67,6 +68,7 @@ def _begin(night: Night, publishing: Publishing, request: Request, locks: ExitSt
     night.entry = Entry(Decision.UNCHANGED, inputs.reason_to_skip(releases), live=releases.live)
     # With their new times, large files that were only touched are not read again.
     releases.history.inputs = night.inputs.prints
+    releases.history.neighbours = night.inputs.neighbours
     releases.succeeded()
     releases.save()
     releases.export(night.entry)
@@ -85,9 +87,9 @@ def preview(request: Request) -> list[dict[str, Any]]:
         publishing = read_publishing(path)
         _claim(publishing, taken)
         releases = Releases(publishing)
-        found = inputs.survey(read_recipe(publishing, request.flags, request.store), releases)
+        recipe = read_recipe(publishing, request.flags, request.store)
+        found, cause = inputs.survey(recipe, releases, request.force)
         inputs.check_functions(found)
-        cause = inputs.reason_to_train(found, releases, request.force)
         resumes = releases.history.pending == found.training_hash and not _starts_afresh(releases, request)
         plans.append(
             {

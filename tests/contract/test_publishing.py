@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 from itertools import count
+from subprocess import PIPE
 
+import pytest
 from harness import ROOT, wait_for
 from nightly import brief, manifest, retrain
 
@@ -15,28 +17,32 @@ WORKER = """
         (job.dir / "model.txt").write_text(job.data.read_text() * 10_000)
         return float(job.data.read_text())
 """
-# isorun, killed just before its Nth change to the published files, or before its hook.
+# For each number N that it reads, forks an isorun that is killed just before its Nth change to the
+# published files, or its hook. With 0 it lives.
 DOOMED = """
     import os, signal, sys
+    import isorun.api.batch, isorun.api.retraining, isorun.display.choice
     from isorun.cli.main import main
 
-    left = int(sys.argv.pop(1))
     CHANGES = ("os.rename", "os.symlink", "os.mkdir", "os.rmdir", "os.remove", "subprocess.Popen")
 
     def audit(event, arguments):
         global left
-        writes = event == "open" and arguments[2] & os.O_WRONLY
-        named = repr(arguments[:2])
-        inside_rmtree = event in ("os.remove", "os.rmdir") and "/" not in named
-        ours = "live.versions" in named or "told.log" in named or inside_rmtree
-        if ours and (writes or event in CHANGES):
-            left -= 1
+        if event in CHANGES or (event == "open" and arguments[2] & os.O_WRONLY):
+            named = repr(arguments[:2])
+            inside_rmtree = event in ("os.remove", "os.rmdir") and "/" not in named
+            left -= "live.versions" in named or "told.log" in named or inside_rmtree
             if not left:
-                print(event, named, flush=True)
+                print(event, flush=True)
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    sys.addaudithook(audit)
-    main()
+    for line in sys.stdin:
+        if not os.fork():
+            left = int(line) or -1
+            sys.argv[1:] = ["retrain", "nightly.toml", "--json"]
+            sys.addaudithook(audit)
+            main()
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 READER = """
     import json, os, time
@@ -49,53 +55,55 @@ READER = """
         value = str(int(made["metrics"]["value"]["mean"]))
         assert (folder / "model/model.txt").read_text() == value * 10_000
         assert (folder / "worker/train.py").read_text().endswith(f"# {value}")
-        return made["version"]
 
-    if __name__ == "__main__":
+    with open("reads", "ab", buffering=0) as reads:
         while not os.path.exists("stop"):
-            version = check()
-            if not os.path.exists(f"seen-{version}"):
-                Path(f"seen-{version}").touch()
-            time.sleep(0.002)
+            check()
+            reads.write(b".")
+            time.sleep(0.005)
 """
 
 
+@pytest.mark.timeout(900)
 def test_a_kill_at_each_step_leaves_a_whole_version(project):
     hook = 'on_promote = ["sh", "-c", "cat >> told.log"]'
     project.write("nightly.toml", f'worker = "train.py"\ndata = "data.txt"\n[publish]\nkeep = 1\n{hook}')
     project.write("doomed.py", DOOMED)
     project.write("reader.py", READER)
-
-    def change(value):
-        project.write("data.txt", str(value))
-        project.write("train.py", f"{WORKER}    # {value}")
-
-    for value in (1, 2):
-        change(value)
-        retrain(project)
     place = {"cwd": project.path, "env": project.env}
-    reader = subprocess.Popen([sys.executable, "reader.py"], **place)
-    deaths = []
-    try:
-        for step in count(1):
-            change(version := step + 2)
-            command = [sys.executable, "doomed.py", str(step), "retrain", "nightly.toml", "--quiet"]
-            done = subprocess.run(command, capture_output=True, text=True, **place)
-            if done.returncode == 0:
-                break
-            assert done.returncode == -9, done.stderr
-            deaths.append((done.stdout.split()[0], manifest(project)["version"] == version))
-            assert manifest(project)["version"] in (version - 1, version)
-            subprocess.run([sys.executable, "-S", "-c", "import reader; reader.check()"], check=True, **place)
+    doomed = subprocess.Popen([sys.executable, "doomed.py"], stdin=PIPE, stdout=PIPE, text=True, **place)
 
-            assert brief(retrain(project)) == ("promoted", version, version), done.stdout
-            assert json.loads(project.lines("told.log")[-1])["version"] == version
-            kept = {"history.json", "lock", f"v{version - 1}", f"v{version}"}
-            assert set(os.listdir(project.path / "live.versions")) == kept
-            wait_for(lambda seen=project.path / f"seen-{version}": seen.exists() or reader.poll())
-    finally:
-        project.write("stop", "")
-        assert reader.wait() == 0
+    def night(version, step=0):
+        project.write("data.txt", str(version))
+        project.write("train.py", f"{WORKER}    # {version}")
+        print(step, file=doomed.stdin, flush=True)
+        return doomed.stdout.readline().strip(), int(doomed.stdout.readline())
+
+    def reads():
+        return (project.path / "reads").stat().st_size
+
+    project.write("reads", "")
+    deaths = []
+    with doomed:
+        assert [night(1)[1], night(2)[1]] == [0, 0]
+        reader = subprocess.Popen([sys.executable, "reader.py"], **place)
+        try:
+            for step in count(1):
+                said, code = night(version := step + 2, step)
+                if code == 0:
+                    break
+                assert code == -9 and manifest(project)["version"] in (version - 1, version)
+                deaths.append((said, manifest(project)["version"] == version))
+                wait_for(lambda before=reads(): reads() > before + 1 or reader.poll())  # noqa: B008
+
+                said, code = night(version)
+                assert (code, *brief(json.loads(said)["models"][0])) == (0, "promoted", version, version)
+                assert json.loads(project.lines("told.log")[-1])["version"] == version
+                kept = {"history.json", "lock", f"v{version - 1}", f"v{version}"}
+                assert set(os.listdir(project.path / "live.versions")) == kept
+        finally:
+            project.write("stop", "")
+            assert reader.wait() == 0
     expected = {("os.symlink", False), ("os.rename", False), ("os.remove", True), ("subprocess.Popen", True)}
     assert expected <= set(deaths)
     history = retrain(project, verb="models")["history"]

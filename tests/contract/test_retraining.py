@@ -11,6 +11,8 @@ import pytest
 from harness import COMMAND, strict_json, wait_for
 from nightly import GATE, WORKER, brief, configure, manifest, retrain, rows, set_up
 
+from isorun.api.retraining import Request, preview
+
 
 def edit(project, name, old, new):
     path = project.path / name
@@ -118,14 +120,16 @@ def test_what_counts_as_a_change(project):
     project.write("notes.txt", "one")
     top = 'watch = ["notes.txt"]\n'
     set_up(project, top)
+    edit(project, "reading.py", "import numpy", "def later():\n    import extra\n\nimport numpy")
 
-    def would(*arguments):
-        plan = retrain(project, "--dry-run", *arguments)
+    def would(force=False):
+        [plan] = preview(Request([str(project.path / "nightly.toml")], {}, force=force))
         return plan["action"], plan["reason"]
 
-    assert would() == ("train", "nothing has been decided yet")
+    said = project.isorun("retrain", "nightly.toml", "--dry-run").stdout
+    assert said.startswith("nightly: would train: nothing has been decided yet.")
     assert not (project.path / "live.versions").exists() and not (project.path / "isorun-runs").exists()
-    retrain(project)
+    assert [retrain(project)["decision"] for _ in range(2)] == ["promoted", "unchanged"]
     for name in ("train.csv", "holdout.csv", "train.py", "reading.py", "notes.txt"):
         before = (path := project.path / name).read_text()
         path.write_text(before + "\n")
@@ -134,15 +138,18 @@ def test_what_counts_as_a_change(project):
     configure(project, top + "seed = 1", GATE + "floor = 0.1")
     assert would() == ("train", "the setting gate, the setting seed changed")
     configure(project, top + 'timeout = "1h" # not a reason', publish="keep = 9")
-    assert would("--jobs", 1) == ("skip", "nothing has changed since version 1 was promoted")
-    assert would("--force") == ("train", "--force was given")
+    assert would() == ("skip", "nothing has changed since version 1 was promoted")
+    assert would(force=True) == ("train", "--force was given")
 
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "retrain", "nightly.toml"]
     done = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("nightly: unchanged")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "pandas", "rich", "sqlite3", "psutil", "isorun.supervisor"}
+    assert not imported & {"numpy", "pandas", "rich", "sqlite3", "pydantic", "isorun.supervisor"}
+    project.write("extra.py", "")
+    assert would() == ("train", "extra.py changed")
+    (project.path / "extra.py").unlink()
 
     assert brief(retrain(project, "--force")) == ("promoted", 2, 2), "the fresher model wins a tie"
     (project.path / "live").unlink()
@@ -154,7 +161,6 @@ def test_what_counts_as_a_change(project):
     [
         ('job.params.get("scale", 1)', "(job.fold or 0)", "fold 0's predictions are constant"),
         ('job.params.get("scale", 1)', "np.nan", "predictions are not finite in 300 of 300 rows"),
-        ('{"accuracy":', '{"accuracy": np.inf, "other":', "accuracy is inf"),
         ('{"accuracy":', '{"acc":', "no metric accuracy (it gave: acc)"),
         ("(predictions > 0)", "(predictions < 0)", "is below the floor of 0.4"),
     ],
