@@ -44,6 +44,9 @@ def training_command(result: Result, trial: TrialResult) -> str:
     if settings.command:
         words += ["--", *_applicable(settings.command, settings.params.keys() - trial.params.keys())]
     line = " ".join(map(quoted, words))
+    # A search that began in Python may have found modules in folders that a shell knows nothing of.
+    if folders := [folder for folder in settings.import_path if folder != settings.cwd]:
+        line = f"PYTHONPATH={quoted(os.pathsep.join(folders))} {line}"
     return line if here else f"(cd {quoted(settings.cwd)} && {line})"
 
 

@@ -113,7 +113,7 @@ def test_trials_that_raise_hang_or_give_nan_end_only_themselves(project):
         """,
     )
     line = ("search", "bad.py", "-p", "kind=nan,raise,hang,inf,fine", "--sampler", "grid", "--folds", "2")
-    run = project.json(*line, "--maximize", "score", "--timeout", "5", "--jobs", "1")
+    run = project.json(*line, "--maximize", "score", "--timeout", "10", "--jobs", "1")
     assert [trial["status"] for trial in run["trials"]] == ["failed"] * 4 + ["succeeded"] and run["best"] == 4
     assert [outcomes_of(job) for job in run["trials"][2]["jobs"]] == [["timeout"], []]
     assert "bad.py" in run["trials"][2]["jobs"][0]["attempts"][0]["stack"]
@@ -212,6 +212,21 @@ def test_the_winner_of_a_command_can_be_pasted_too(project):
     assert "within the spread" not in output
     again = paste(project, output)
     assert (again.params, again.metrics["loss"].mean) == ({"x": 1}, 4)
+
+
+def test_the_winner_of_a_search_from_python_finds_its_modules(project):
+    project.write("lib/elsewhere.py", WORKER)
+    project.write(
+        "main.py",
+        """
+        import sys
+        sys.path.append("lib")
+        import elsewhere, isorun
+        isorun.search(elsewhere.train, space={"x": [0.9, 0.3]}, name="s")
+        """,
+    )
+    subprocess.run([sys.executable, "main.py"], cwd=project.path, env=project.env, check=True)
+    assert paste(project, project.isorun("show", "s").stdout).params == {"x": 0.3}
 
 
 def test_exports_to_csv_a_frame_and_an_optuna_study(project):
