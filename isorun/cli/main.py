@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -41,6 +41,28 @@ def _options(
     pass
 
 
+class _AsTyped:
+    def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
+        return () if value is None and param.multiple else value
+
+
+def _command() -> Any:
+    """Typer checks even text with pydantic, whose import would double every command's start-up time.
+
+    If a later typer drops these attributes, this does nothing and the commands are only slower.
+    """
+    group: Any = typer.main.get_command(app)
+    for command in group.commands.values():
+        for parameter in command.params:
+            kind = getattr(getattr(parameter, "type_descriptor", None), "annotation", None)
+            if kind in (str, bool, list[str]):
+                parameter._runtime_param = _AsTyped()
+    # Left as None, --help would be checked too.
+    for command in (group, *group.commands.values()):
+        command.context_settings["default_map"] = {"help": False}
+    return group
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -51,7 +73,7 @@ def main() -> None:
     cut = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "search", "probe") else None
     command = None if cut is None else arguments[cut + 1 :]
     try:
-        app(arguments[:cut], prog_name="isorun", obj=command)
+        _command()(arguments[:cut], prog_name="isorun", obj=command)
     except IsorunError as error:
         print(f"isorun: {plain(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
