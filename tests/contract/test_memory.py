@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from gpus import GIB, ONE_CARD, Machine
 from harness import jobs_of, outcomes_of, wait_for, warnings_of
 
 HOLD = """
@@ -244,3 +245,22 @@ def test_probe_says_what_it_cannot_measure(project):
     failed = project.isorun("probe", "train.py", "-p", "n=0", code=1)
     assert "ZeroDivisionError" in failed.stdout and "train.py" in failed.stderr
     assert "-p n=VALUE" in project.refused("probe", "train.py", "-p", "n=1,2")
+
+
+def test_probe_measures_a_gpu_and_says_how_many_jobs_share_it(project):
+    Machine(project, ONE_CARD)
+    project.write(
+        "train.py",
+        """
+        import driver, helpers
+        def train(job):
+            if (size := job.batch_size(2)) > 3:
+                raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 MiB")
+            driver.allocate(size * helpers.GIB)
+            helpers.be_seen()
+        """,
+    )
+    found = project.json("probe", "train.py", "--threads", 1)
+    assert [trial["outcome"] for trial in found["trials"]] == ["succeeded", "device_oom", "succeeded"]
+    assert found["max_batch_size"] == 3
+    assert 2 * GIB <= found["peak_device_memory"] < found["gpu_memory"] < 4 * GIB
