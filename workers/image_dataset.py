@@ -50,7 +50,7 @@ class Dataset:
 
         def read(rows: Rows) -> Pixels:
             if decoder.size == grey.shape[1]:
-                return grey[rows, :, :, None].repeat(3, axis=3)
+                return np.asarray(grey[rows, :, :, None].repeat(3, axis=3), np.uint8)
             return np.stack([decoder.scale(Image.fromarray(image)) for image in grey[rows]])
 
         return cls("scikit-learn's digits", list("0123456789"), digits.target, read)
