@@ -139,8 +139,8 @@ class Checks:
                 command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=left
             )
         except subprocess.TimeoutExpired as late:
-            last = os.fsdecode(late.stderr or b"").strip().splitlines()[-1:]
-            raise Failed(f"out of time; name one framework to give it all. Last seen: {last}") from None
+            seen = os.fsdecode(late.stderr or b"").strip().splitlines()[-1:]
+            raise Failed(f"out of time; name one framework to give it all. Last seen: {seen}") from None
         require(done.stdout, done.stderr.strip()[-600:])
         results = [job for trial in json.loads(done.stdout)["trials"] for job in trial["jobs"]]
         for job in results:
@@ -164,7 +164,7 @@ class Checks:
         start = self.found.read(self.card).used or 0
         size = int((self.total - start - CONTEXT_ALLOWANCE) * 0.8)
         jobs = self.run("fill", 5, size=size)
-        levels = [*(job["metrics"]["before"] for job in jobs), self.found.read(self.card).used]
+        levels = [*(job["metrics"]["before"] for job in jobs), self.found.read(self.card).used or 0]
         require(all(len(job["attempts"]) == 1 for job in jobs), "a job needed a second attempt")
         require(min(job["metrics"]["after"] for job in jobs) > size * 0.9, "the jobs did not fill the card")
         require(max(levels) <= start + DRIFT, f"{format_size(max(levels) - start)} stayed behind")

@@ -62,7 +62,7 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
                 value = reserved
         putenv(name, value)
 
-    os.putenv = guarded  # type: ignore[assignment]
+    os.putenv = guarded
 
 
 def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:

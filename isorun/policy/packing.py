@@ -12,7 +12,7 @@ DRIFT = 128 * MIB
 
 
 class Need(NamedTuple):
-    count: int = 1
+    cards: int = 1
     # The allocator's cap on each card. With `whole`, only the least size of card.
     memory: int | None = None
     whole: bool = True
@@ -98,13 +98,13 @@ def choose(need: Need, places: Sequence[Standing]) -> list[Standing] | None:
     """Jobs spread out before they share, so that each has as much of a card's time as can be."""
     fitting = [place for place in places if fits(need, place)]
     fitting.sort(key=lambda place: (len(place.reservations), place.outside > place.tolerated, -place.room))
-    return fitting[: need.count] if len(fitting) >= need.count else None
+    return fitting[: need.cards] if len(fitting) >= need.cards else None
 
 
 def queued_for(need: Need, places: Sequence[Standing]) -> list[Card]:
     """The cards that later jobs must leave to this one. None, if outside processes are what it waits for."""
     cards = [place.card for place in places if fits(need, place._replace(reservations=()))]
-    return cards if len(cards) >= need.count else []
+    return cards if len(cards) >= need.cards else []
 
 
 def crowded(place: Standing) -> bool:
@@ -121,8 +121,8 @@ def at_once(need: Need, cards: Sequence[Card]) -> int:
         size = reservation(need, card)
         too_small = card.total is not None and card.total < (need.memory or 0)
         seats.append(0 if too_small else (card.total or 0) // size if size else 1)
-    jobs = sum(seats) // need.count
+    jobs = sum(seats) // need.cards
     # A job's seats lie on different cards.
-    while sum(min(count, jobs) for count in seats) < jobs * need.count:
+    while sum(min(count, jobs) for count in seats) < jobs * need.cards:
         jobs -= 1
     return jobs

@@ -126,6 +126,7 @@ def test_each_child_initialises_a_remote_tpu_once_and_a_closed_socket_is_device_
         assert "strategy strategy grpc://127.0.0.1:8470 initialise\n" in log_of(attempt)
 
 
+@pytest.mark.slow
 def test_doctor_on_a_sound_machine(project):
     project.env["CUDA_VISIBLE_DEVICES"] = ""
     report = project.json("doctor")
@@ -149,4 +150,5 @@ def test_doctor_names_each_fault_with_a_remedy(project):
     ]:
         index = next(index for index, line in enumerate(lines) if words in line)
         assert lines[index].startswith(status) and remedy in lines[index + 1]
+    assert any(line.startswith("ok") and "forking is safe" in line for line in lines)
     assert any("GPU-bbbb: 15.8 GiB free of 16.0 GiB" in line for line in lines)

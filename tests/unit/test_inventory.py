@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -95,6 +96,35 @@ def test_commands_take_turns_and_see_each_others_claims(pair):
     assert second.all() == {name: claim}
     first.drop(name)
     assert second.all() == {}
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can be two users")
+def test_users_see_each_others_claims():
+    code = """if True:
+        import os, sys
+        from isorun.launch.claims import Claim, Claims
+        os.umask(0o077)
+        os.setuid(int(sys.argv[1]))
+        shared = Claims()
+        with shared.turn():
+            shared.add(Claim(os.getuid(), {}, {}))
+        print(sorted(claim.owner for claim in shared.all().values()), shared.trouble, flush=True)
+        sys.stdin.read()
+    """
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o777)
+        environment = {**os.environ, claims.FOLDER_VARIABLE: f"{folder}/locks"}
+        options = {"env": environment, "text": True, "stdout": subprocess.PIPE}
+
+        def seen_by(user):
+            return subprocess.run([sys.executable, "-c", code, user], input="", **options).stdout
+
+        with subprocess.Popen(
+            [sys.executable, "-c", code, "60001"], stdin=subprocess.PIPE, **options
+        ) as first:
+            assert first.stdout.readline() == "[60001] None\n"
+            assert seen_by("60002") == "[60001, 60002] None\n"
+        assert seen_by("60003") == "[60003] None\n"
 
 
 def test_a_suspended_command_loses_its_place_in_the_queue_but_not_its_cards(pair, tmp_path):

@@ -33,7 +33,7 @@ def test_reservations_never_exceed_a_card_and_every_job_starts_in_turn(sizes, wi
         need = needs[job.trial]
         chosen = packing.choose(need, [packing.standing(card, Reading(GIB // 2), on(card)) for card in cards])
         if chosen:
-            assert len({place.card for place in chosen}) == need.count
+            assert len({place.card for place in chosen}) == need.cards
             assert all(place.card.total >= (need.memory or 0) for place in chosen)
             shares = {place.card.id: packing.reservation(need, place.card) for place in chosen}
             held[job] = Claim(1, shares, {place.card.id: place.outside for place in chosen})
