@@ -42,6 +42,7 @@ class Batch:
                 if self._goes_on(candidate.night):
                     with candidate.night.contained():
                         candidate.decide()
+                    candidate.night.refused = False
 
     def _goes_on(self, night: Night) -> bool:
         return night.entry is None and not self._interrupts.count

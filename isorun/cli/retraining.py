@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from isorun.cli import flags
 from isorun.cli.flags import option_names, with_options
@@ -29,24 +28,8 @@ _Schedule = Annotated[
 _EXITS = {"failed": 1, "busy": 75, "rejected": 3, "held": 3}
 
 
-_SWITCHES = {"--quiet": "quiet", "-q": "quiet", "--json": "json", "--force": "force"}
-
-
-class _Nightly(TyperCommand):
-    """Reads the usual cron line itself: typer's checks import pydantic, which doubles a skipped night."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        files = [word for word in args if word not in _SWITCHES]
-        if not files or any(word.startswith("-") for word in files):
-            return super().parse_args(ctx, args)
-        ctx.params = {parameter.name: parameter.default for parameter in self.params}
-        ctx.params |= {"files": files, **{_SWITCHES[word]: True for word in args if word in _SWITCHES}}
-        return []
-
-
 def register(app: typer.Typer) -> None:
-    app.command(cls=_Nightly)(retrain)
-    for verb in (models, promote, rollback):
+    for verb in (retrain, models, promote, rollback):
         app.command()(verb)
 
 
