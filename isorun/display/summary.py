@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -95,8 +96,9 @@ def _close_call(result: Result) -> list[str]:
     if best.n < 2 or not close:
         return []
     lead, rivals = format_number(abs(best.mean - others[0].mean)), plural(close, "other trial")
+    margin = "ties with" if math.isclose(best.mean, others[0].mean) else f"is {lead} ahead of"
     return [
-        f"The lead is within the spread: trial {ranked[0].number} is {lead} ahead of "
+        f"The lead is within the spread: trial {ranked[0].number} {margin} "
         f"trial {ranked[1].number}, and its folds vary by ± {format_number(best.std)}.",
         f"{rivals} may be as good.",
     ]
