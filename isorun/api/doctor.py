@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import isorun
-from isorun.child.doctor import FINDINGS_FILE
 from isorun.errors import IsorunError
 from isorun.hardware import GIB
 from isorun.launch import claims, inventory, nvml
@@ -35,6 +34,7 @@ from isorun.units import format_size
 
 OK, WARNING, FAULT = "ok", "warning", "fault"
 _PACKAGES = ("tensorflow", "keras", "jax", "torch", "numpy", "scikit-learn", "optuna", "nvidia-ml-py", "ray")
+_SEEN_FILE = "seen.json"
 _CHILD_TIME = 120.0
 _GPU_BUILDS = {
     "tensorflow": "Install TensorFlow's CUDA libraries: pip install 'isorun[cuda]'.",
@@ -209,7 +209,7 @@ def _in_child(name: str, found: Inventory, start: str) -> tuple[Attempt, dict[st
             cache_dir=folders[3],
             cwd=scratch,
             task="doctor",
-            params={"framework": name},
+            params={"framework": name, "file": _SEEN_FILE},
             start=start,
             preload=[name],
             timeout=_CHILD_TIME,
@@ -221,4 +221,4 @@ def _in_child(name: str, found: Inventory, start: str) -> tuple[Attempt, dict[st
         attempt = Attempt(1)
         outcomes.judge(attempt, ended[0].ending, Settings(timeout=_CHILD_TIME))
         succeeded = attempt.outcome is Outcome.SUCCEEDED
-        return attempt, json.loads(Path(spec.dir, FINDINGS_FILE).read_text()) if succeeded else {}
+        return attempt, json.loads(Path(spec.dir, _SEEN_FILE).read_text()) if succeeded else {}

@@ -8,8 +8,6 @@ from typing import Any
 from isorun.child.job import Job
 from isorun.protocol import Spec
 
-FINDINGS_FILE = "findings.json"
-
 
 def _tensorflow() -> tuple[dict[str, list[str]], float]:
     import tensorflow as tf
@@ -44,4 +42,4 @@ def run(spec: Spec, job: Job) -> Any:
     seen, total = {"tensorflow": _tensorflow, "jax": _jax, "torch": _torch}[spec.params["framework"]]()
     if total != 64**3:
         raise ArithmeticError(f"a product of matrices sums to {total}, not to {64**3}")
-    (job.dir / FINDINGS_FILE).write_text(json.dumps(seen))
+    (job.dir / spec.params["file"]).write_text(json.dumps(seen))

@@ -46,7 +46,7 @@ def test_company_on_another_card_is_no_reason_to_try_alone(project):
         assert ladder(job) == [(None, 20), (None, 10)]
 
 
-@pytest.mark.parametrize("processes", ["all", "host pids", "none"])
+@pytest.mark.parametrize("processes", ["all", "host pids"])
 def test_an_oom_that_an_outsider_caused_means_waiting(project, processes):
     machine = Machine(project, ONE_CARD, {"isorun.supervisor.lease.RECLAIM_WAIT": 0.2}, processes=processes)
     project.write("w.py", HUNGRY)

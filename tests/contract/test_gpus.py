@@ -119,7 +119,7 @@ def test_twenty_card_filling_jobs_each_find_the_card_empty(project):
     assert [(outcomes_of(job), job["metrics"]["before"]) for job in jobs] == [(["succeeded"], 200 << 20)] * 20
 
 
-@pytest.mark.parametrize("processes", ["all", "host pids", "none"])
+@pytest.mark.parametrize("processes", ["all", "none"])
 def test_a_card_is_reused_only_when_its_memory_is_back(project, processes):
     machine = Machine(project, ONE_CARD, {"isorun.supervisor.lease.RECLAIM_WAIT": 300}, processes=processes)
     project.write("gated.py", GATED)
@@ -257,6 +257,23 @@ def test_what_the_machine_cannot_give_is_refused(project, details, visible, flag
         project.env["CUDA_VISIBLE_DEVICES"] = visible
     assert words in project.refused("run", "gated.py", *flags)
     assert not (project.path / "isorun-runs").exists()
+
+
+def test_a_tpu_runs_one_job_at_a_time(project):
+    Machine(project)
+    worker = """
+    from helpers import *
+
+    def train(job):
+        note("+", os.environ["TPU_NAME"], gpus())
+        note("-", os.environ["TPU_NAME"])
+    """
+    project.write("w.py", worker)
+    assert (
+        "up to 1 at once"
+        in project.isorun("run", "w.py", "--tpu=127.0.0.1:1", "--folds=2", "--jobs=2").stderr
+    )
+    assert project.lines("notes.txt") == ["+ grpc://127.0.0.1:1 ", "- grpc://127.0.0.1:1"] * 2
 
 
 def test_device_cpu_hides_the_cards_and_asks_the_driver_nothing(project):

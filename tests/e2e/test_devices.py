@@ -5,6 +5,7 @@ from gpus import GIB, ONE_CARD, Machine
 from harness import Project, jobs_of, outcomes_of, warnings_of
 
 WORKER = """
+import dataclasses
 import keras
 import numpy as np
 import tensorflow as tf
@@ -64,7 +65,8 @@ def tpu(job):
     tf.config.list_logical_devices = lambda kind: [kind]
     tf.tpu.experimental.initialize_tpu_system = lambda resolver: calls.append("initialise")
     tf.distribute.TPUStrategy = lambda resolver: "strategy"
-    print(job.strategy(), job.strategy(), *calls)
+    spec = dataclasses.replace(job._spec, device="tpu", tpu="127.0.0.1:8470")
+    print(strategies.for_job(spec), strategies.for_job(spec), *calls)
     raise tf.errors.UnavailableError(None, None, "Socket closed")
 
 def train(job):
@@ -81,7 +83,7 @@ def log_of(attempt):
 def on_cpus(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("strategies"))
     project.write("w.py", WORKER)
-    flags = ("-pcase=mirrored,loaded,without_nccl", "--jobs=1", "--device=cpu")
+    flags = ("-pcase=mirrored,loaded,without_nccl,tpu", "--retries=0", "--jobs=1", "--device=cpu")
     yield jobs_of(project.json("run", "w.py", *flags, code=None))
     project.assert_nothing_left()
 
@@ -114,16 +116,10 @@ def test_tensorflow_is_capped_and_does_not_fall_back_to_the_cpu(project):
         assert "would have run on the CPU" in attempt["message"]
 
 
-def test_each_child_initialises_a_remote_tpu_once_and_a_closed_socket_is_device_lost(project):
-    project.write("w.py", WORKER)
-    project.env["ISORUN_DEVICE_LOCKS"] = str(project.path / "locks")
-    flags = ("-pcase=tpu", "--tpu=127.0.0.1:8470", "--retries=1", "--retry-delay=0", "--jobs=2")
-    done = project.isorun("run", "w.py", "--name=tpu", *flags, code=1)
-    (job,) = jobs_of(project.json("show", "tpu", code=None))
-    assert "up to 1 at once" in done.stderr
-    assert outcomes_of(job) == ["device_lost"] * 2
-    for attempt in job["attempts"]:
-        assert "strategy strategy grpc://127.0.0.1:8470 initialise\n" in log_of(attempt)
+def test_a_child_initialises_a_remote_tpu_once_and_a_closed_socket_is_device_lost(on_cpus):
+    (attempt,) = on_cpus[3]["attempts"]
+    assert attempt["outcome"] == "device_lost"
+    assert "strategy strategy grpc://127.0.0.1:8470 initialise\n" in log_of(attempt)
 
 
 @pytest.mark.slow
