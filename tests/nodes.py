@@ -93,18 +93,25 @@ class Cluster:
         site.mkdir(parents=True)
         self.scratch(name).mkdir()
         (site / "sitecustomize.py").write_text(_BLINDFOLD.format(hidden=self._hidden) + startup)
-        options = {"num_cpus": cpus, "num_gpus": gpus, "temp_dir": str(self.path)}
+        variables |= {"NODE": name, "TMPDIR": str(self.scratch(name)), "PYTHONPATH": str(site)}
+        # Ray gives a node a fixed 30 s to start, which a very busy machine can miss.
+        for _ in range(3):
+            said = self._start(name, {"num_cpus": cpus, "num_gpus": gpus}, variables)
+            if "node is up" in said:
+                return
+            self.kill(name)
+        raise AssertionError(said)
+
+    def _start(self, name, options, variables):
+        options["temp_dir"] = str(self.path)
         port = int(self.address.split(":")[1])
         options |= {"gcs_address": self.address} if self._nodes else {"gcs_server_port": port}
         command = [sys.executable, "-u", "-c", _NODE, json.dumps(options)]
         environment = {
             **self._environment(),
             **variables,
-            "NODE": name,
             "NODE_OF": str(self.path),
             "BOARD": str(self.board),
-            "TMPDIR": str(self.scratch(name)),
-            "PYTHONPATH": str(site),
         }
         log = self.path / name / "log"
         with open(log, "w") as output:
@@ -118,7 +125,7 @@ class Cluster:
                 start_new_session=True,
             )
         wait_for(lambda: "node is up" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
+        return log.read_text()
 
     def _environment(self):
         return {
@@ -131,6 +138,7 @@ class Cluster:
             "TPU_WORKER_ID": "0",
             "TPU_TOPOLOGY": "1x1",
             "RAY_worker_niceness": "0",
+            "RAY_agent_register_timeout_ms": "120000",
             "RAY_enable_worker_prestart": "0",
             "RAY_memory_monitor_refresh_ms": "0",
         }

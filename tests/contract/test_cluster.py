@@ -309,7 +309,9 @@ def test_jobs_share_the_gpus_that_ray_grants(driver, cluster):
     (cluster.board / "go").touch()
     process.wait()
     cluster.kill("gpu")
-    assert sorted(job["metrics"]["value"] for job in jobs_of(finished(process, driver))) == [0, 0, 1, 1]
+    jobs = jobs_of(finished(process, driver))
+    assert sorted(job["metrics"]["value"] for job in jobs) == [0, 0, 1, 1]
+    assert sorted(job["attempts"][0]["gpus"] for job in jobs) == [["0"], ["0"], ["1"], ["1"]]
     assert held == [{"CPU": 1, "GPU": 0.5}] * 4
 
 

@@ -43,12 +43,9 @@ class Errand:
         self._stopped = self._stopped or reason
         if self._node and self._phase == "running":
             self._node.order("stop", self._spec.token, reason, force)
-        if self._phase == "preparing" or (force and reason is Stop.INTERRUPTED):
-            self.abandon()
-
-    def abandon(self) -> None:
-        """Wait no longer. What still runs on the node ends with its agent."""
-        if self._waiting and self._phase != "committing":
+        # The user waits for no node. What still runs there ends with its agent.
+        insists = force and reason is Stop.INTERRUPTED and self._phase != "committing"
+        if self._waiting and (insists or self._phase == "preparing"):
             self._waiting.cancel()
 
     def answer(self, prune: bool) -> None:
@@ -87,12 +84,8 @@ class Errand:
         except NodeLostError as error:
             ending = Ending(token, stopped=self._stopped, lost=None if self._stopped else str(error))
         except OSError as error:
-            way = (
-                "its inputs could not be sent"
-                if self._phase == "preparing"
-                else "its files could not be fetched"
-            )
-            ending = Ending(token, lost=f"{way}: {error}", disk_full=error.errno in durable.DISK_FULL)
+            cause = f"its files could not be {'sent' if self._phase == 'preparing' else 'fetched'}: {error}"
+            ending = Ending(token, lost=cause, disk_full=error.errno in durable.DISK_FULL)
         self._tell(Ended(token, ending))
 
     async def _in_slot(self, slots: Slots, home: landing.Landing) -> Ending:
@@ -120,6 +113,7 @@ class Errand:
             node.order("start", remote)
             ending = await self._ending
             self._phase = "fetching"
+            ending.gpus = remote.gpus
             self._shape.learn(ending)
             if before is not None and self._stopped is not Stop.INTERRUPTED:
                 await self._reclaim(node, remote, before)

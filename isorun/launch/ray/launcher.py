@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import selectors
 import signal
@@ -25,6 +26,8 @@ from isorun.text import one_line
 _JOIN_WAIT = 45.0
 _PRIVATE_START_WAIT = 180.0
 _CLOSE_WAIT = 25.0
+# A call to a dead head blocks the gateway for a minute, and a second Ctrl-C should not wait for that.
+_FORCE_WAIT = 5.0
 # Ray puts sockets about 65 bytes below its folder, and a socket's path holds 107.
 _MAX_TEMP_PATH = 20
 
@@ -44,6 +47,7 @@ class RayLauncher:
         self._running: set[str] = set()
         self._events: list[Event] = []
         self._slots = self._wanted = 0
+        self._give_up_at = math.inf
         # "starting", "joining", "connected", "ready", then "gone".
         self._state = "starting"
         with ExitStack() as stack:
@@ -104,6 +108,8 @@ class RayLauncher:
         self._send("start", spec=spec.to_json())
 
     def stop(self, token: str, reason: Stop, force: bool = False) -> None:
+        if force and reason is Stop.INTERRUPTED:
+            self._give_up_at = min(self._give_up_at, time.monotonic() + _FORCE_WAIT)
         self._send("stop", token=token, reason=reason, force=force)
 
     def answer(self, token: str, prune: bool) -> None:
@@ -115,6 +121,11 @@ class RayLauncher:
                 self._alarm.recv(4096)
             else:
                 self._receive()
+        if self._running and time.monotonic() > self._give_up_at:
+            self._state = "gone"
+            self._events += [Ended(token, Ending(token, stopped=Stop.INTERRUPTED)) for token in self._running]
+            self._running.clear()
+            self._end_gateway()
         events, self._events = self._events, []
         return events
 
@@ -169,6 +180,8 @@ class RayLauncher:
         self._halt(f"{cause}{detail}. Resume when the cluster is back, or here with --ray off")
 
     def _end_gateway(self) -> None:
+        if self._gateway.returncode is not None:
+            return
         with suppress(OSError):
             self._link.shutdown(socket.SHUT_WR)
             self._link.settimeout(_CLOSE_WAIT if self._state == "ready" else 2)
