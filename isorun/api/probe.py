@@ -38,7 +38,7 @@ def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Int
     room = min(room, wanted.total_memory or room)
     limit = min(room, wanted.max_memory or room)
     given |= {"max_memory": limit, "timeout": wanted.timeout or _TIMEOUT, "jobs": 1, "max_failures": 0}
-    given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": [], "params": {}}
+    given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": []}
     if wanted.gpu_memory == "auto":
         given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
     with (

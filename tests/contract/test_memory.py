@@ -264,3 +264,12 @@ def test_probe_measures_a_gpu_and_says_how_many_jobs_share_it(project):
     assert [trial["outcome"] for trial in found["trials"]] == ["succeeded", "device_oom", "succeeded"]
     assert found["max_batch_size"] == 3
     assert 2 * GIB <= found["peak_device_memory"] < found["gpu_memory"] < 4 * GIB
+
+
+def test_probe_takes_a_command_and_its_first_fold(project):
+    options = ["-p", "batch_size=2", "--folds", 3, "--max-batch-size", 5]
+    found = project.json(
+        "probe", *options, "--", "sh", "-c", "echo {fold} {batch_size} >> seen; echo loss: 1"
+    )
+    assert project.lines("seen") == ["0 2", "0 4", "0 5"]
+    assert (found["max_batch_size"], found["limited_by"]) == (5, "max_batch_size")

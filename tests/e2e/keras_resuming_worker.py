@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -31,8 +32,12 @@ class Watcher(keras.callbacks.Callback):
         self.trained += 1
 
 
+def doomed(job):
+    return job.attempt == 1 and not job.unbroken
+
+
 def die(job):
-    if job.params["killed"] and job.attempt == 1:
+    if doomed(job):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -44,7 +49,7 @@ def network(optimizer=None, units=3, front=None, **options):
 
 
 def fit(model, callbacks, epochs=4, batch_size=16, **options):
-    return model.fit(X, Y, batch_size, epochs, 0, callbacks, shuffle=False, **options)
+    return model.fit(X, Y, batch_size, epochs, 0, callbacks, **options)
 
 
 def unbuilt_with_dropout(job, watcher):
@@ -77,24 +82,25 @@ def accumulating_and_loss_scaled(job, watcher):
 def scaled_rate(job, watcher):
     """The second attempt asks for half the rate. The unbroken one halves it at the same epoch."""
     schedule = keras.callbacks.LearningRateScheduler(
-        lambda epoch, rate: rate / 2 if epoch == 1 or (epoch == 2 and not job.params["killed"]) else rate
+        lambda epoch, rate: rate / 2 if epoch == 1 or (epoch == 2 and job.attempt == 1) else rate
     )
     model = network(keras.optimizers.SGD(0.01 / job.attempt), run_eagerly=True)
     return fit(model, [watcher(2), *job.callbacks(), schedule])
 
 
-def two_phases(job, watcher):
+def two_phases(job, watcher, lists=1):
     model, callbacks = network(), [watcher(4), *job.callbacks()]
     model.layers[0].trainable = False
     first = fit(model, callbacks, epochs=3).history["loss"]
     model.layers[0].trainable = True
     model.compile(keras.optimizers.RMSprop(0.001), "mse", run_eagerly=True)
-    history = fit(model, callbacks if job.params["case"] == "two_phases" else callbacks[:1] + job.callbacks())
+    history = fit(model, callbacks[:1] + job.callbacks() if lists == 2 else callbacks)
     history.history["first"] = first
     return history
 
 
-two_phases_two_lists = two_phases
+def two_phases_two_lists(job, watcher):
+    return two_phases(job, watcher, lists=2)
 
 
 def stopped_then_killed(job, watcher):
@@ -135,6 +141,16 @@ def mirrored(job, watcher):
     return fit(model, [watcher(2), *job.callbacks()])
 
 
+def tabular(job, watcher):
+    sys.path.append(str(Path(__file__).parents[2] / "workers"))
+    from tabular import train
+
+    watching, callbacks = watcher(2), job.callbacks()
+    job.params, job.callbacks = {"epochs": 4, "dropout": 0.2}, lambda: [watching, *callbacks]
+    train(job)
+    return watching.model.history
+
+
 def torn(job, watcher):
     for path in job.checkpoint_dir.iterdir():
         path.write_bytes(path.read_bytes()[:-100])
@@ -142,13 +158,13 @@ def torn(job, watcher):
 
 
 def mismatched(job, watcher):
-    units = 5 if job.params["killed"] and job.attempt == 1 else 3
+    units = 5 if doomed(job) else 3
     return fit(network(units=units, run_eagerly=True), [watcher(2), *job.callbacks()])
 
 
 def nan_weights(job, watcher):
     def spoil(epoch, logs):
-        if epoch == 2 and job.params["killed"] and job.attempt == 1:
+        if epoch == 2 and doomed(job):
             model.weights[1].assign([np.nan] * 3)
 
     model = network(run_eagerly=True)
@@ -162,7 +178,8 @@ def train(job):
         watchers.append(Watcher(job, at))
         return watchers[-1]
 
-    history = getattr(sys.modules[__name__], job.params["case"])(job, watcher)
+    case, _, job.unbroken = job.params["case"].partition("-")
+    history = getattr(sys.modules[__name__], case)(job, watcher)
     weights = np.concatenate([array.ravel() for array in history.model.get_weights()]).tolist()
     facts = {"weights": weights, "history": history.history, "epochs": history.epoch}
     (job.dir / "facts.json").write_text(json.dumps({**facts, "trained": watchers[0].trained}))

@@ -19,33 +19,37 @@ CASES = {
     "stopped_then_killed": (0, set()),
     "companions": (3, set()),
     "mirrored": (2, set()),
+    "tabular": (2, set()),
     "torn": (4, {"checkpoint_ignored"}),
     "mismatched": (4, {"checkpoint_ignored"}),
     "nan_weights": (2, {"checkpoint_skipped"}),
 }
+# The unbroken run that each case is compared with.
+_SHARED = {"two_phases_two_lists": "two_phases", "mismatched": "torn", "nan_weights": "torn"}
+UNBROKEN = {case: _SHARED.get(case, case) + "-unbroken" for case in CASES}
+TRIALS = [*CASES, *dict.fromkeys(UNBROKEN.values())]
+
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("checkpoints"))
     worker = Path(__file__).with_name("keras_resuming_worker.py")
-    grid = ["-p", "case=" + ",".join(CASES), "-p", "killed=false,true"]
+    grid = ["-p", "case=" + ",".join(TRIALS)]
     return project.json("run", worker, *grid, "--retry-delay", "0", "--max-failures", "0", code=None)
-
-
-def pair(run, case):
-    first = 2 * list(CASES).index(case)
-    return jobs_of(run)[first : first + 2]
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_killed_fit_ends_as_an_unbroken_one(run, case):
-    unbroken, killed = pair(run, case)
+    unbroken, killed = (jobs_of(run)[TRIALS.index(name)] for name in (UNBROKEN[case], case))
     assert outcomes_of(unbroken) == ["succeeded"], unbroken
     assert outcomes_of(killed) == ["killed", "succeeded"], killed
     expected, found = (json.loads(Path(job["dir"], "facts.json").read_text()) for job in (unbroken, killed))
     assert (found["trained"], warnings_of(killed) - {"memory_growth"}) == CASES[case]
-    assert found["weights"] == pytest.approx(expected["weights"], abs=1e-5)
+    # Bit for bit, unless two half batches stand in for a whole one.
+    error = 1e-5 if "accumulating" in case else 0
+    assert found["weights"] == pytest.approx(expected["weights"], abs=error, rel=0)
     assert found["epochs"] == expected["epochs"]
     assert found["history"] == {name: pytest.approx(v, rel=1e-4) for name, v in expected["history"].items()}
     assert killed["metrics"] == pytest.approx(unbroken["metrics"], rel=1e-4)
@@ -53,7 +57,7 @@ def test_a_killed_fit_ends_as_an_unbroken_one(run, case):
 
 
 def test_steps_count_on_through_fits_and_attempts(run):
-    trial = 2 * list(CASES).index("two_phases") + 1
+    trial = TRIALS.index("two_phases")
     with Ledger(Path(run["dir"], "ledger.sqlite")) as ledger:
         steps = [(report.attempt, report.step) for report in ledger.reports() if report.trial == trial]
     assert steps == [(1, 0), (1, 1), (1, 2), (1, 3), (2, 2), (2, 4), (2, 5), (2, 6)]

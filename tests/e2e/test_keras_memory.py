@@ -51,6 +51,8 @@ def train(job):
 """
 CASES = ["exhausted", "big_batch", "leaks", "steady", "numpy_in_a_layer", "infinite"]
 
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
@@ -103,9 +105,6 @@ def test_an_infinite_loss_ends_the_job_as_diverged(run):
 
 
 def test_probe_cuts_an_endless_fit_short_and_stops_at_the_size_of_the_data(project):
-    found = project.json("probe", "train.py", "-p", "case=infinite", "-p", "batch_size=4")
-    assert [(trial["batch_size"], trial["outcome"]) for trial in found["trials"]] == [
-        (4, "diverged"),
-        (8, "diverged"),
-    ]
+    found = project.json("probe", "train.py", "-p", "case=infinite")
+    assert [trial["outcome"] for trial in found["trials"]] == ["diverged"]
     assert (found["max_batch_size"], found["limited_by"]) == (8, "data")
