@@ -8,10 +8,12 @@ import signal
 import subprocess
 from contextlib import suppress
 
-from harness import wait_for
-
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-PATIENCE = 280
+SETTLED = """new Promise((done) => {
+    const check = () => document.body.ariaBusy === "false" && done();
+    new MutationObserver(check).observe(document.body, { attributes: true });
+    check();
+})"""
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
@@ -36,6 +38,7 @@ class Browser:
         self._session = self.send("Target.attachToTarget", targetId=target, flatten=True)
         for domain in ("Page", "Runtime", "Log", "Network"):
             self.send(f"{domain}.enable")
+        self.send("Page.setLifecycleEventsEnabled", enabled=True)
 
     def close(self):
         with suppress(ProcessLookupError):
@@ -76,10 +79,9 @@ class Browser:
 
     def visit(self, path):
         self.events.clear()
-        self.send("Page.navigate", url=path.as_uri())
-        wait_for(
-            lambda: self.js("document.readyState") == "complete" and self._of("Page.loadEventFired"), PATIENCE
-        )
+        loader = self.send("Page.navigate", url=path.as_uri())["loaderId"]
+        while ("load", loader) not in ((e["name"], e["loaderId"]) for e in self._of("Page.lifecycleEvent")):
+            self.events.append(self._receive())
 
     def open(self, path, width=1366):
         """Load a report, and wait until its charts are drawn."""
@@ -88,7 +90,8 @@ class Browser:
         self.settle()
 
     def settle(self):
-        wait_for(lambda: self.js("document.body.ariaBusy") == "false" or self.errors(), PATIENCE)
+        if not self.errors():
+            self.js(SETTLED)
 
     def _of(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]

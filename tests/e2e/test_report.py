@@ -179,6 +179,7 @@ class TestSearch:
         browser.resize(1366)
 
 
+@pytest.mark.slow
 def test_one_job_with_no_reports_and_no_objective(browser, project):
     project.write("train.py", "def train(job): return 3.5")
     project.isorun("run", "train.py", "--name", "one")
@@ -189,6 +190,7 @@ def test_one_job_with_no_reports_and_no_objective(browser, project):
     assert browser.texts("#failures .empty") == ["No attempt has failed."]
 
 
+@pytest.mark.slow
 def test_a_grid_in_which_all_fails_opens_on_the_trial_asked_for(browser, project):
     project.write("train.py", "def train(job): raise KeyError(job.params['n'])")
     values = ",".join(map(str, range(12)))
@@ -207,6 +209,7 @@ def test_a_grid_in_which_all_fails_opens_on_the_trial_asked_for(browser, project
     assert browser.texts(visible) == ["10"]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_going_and_then_killed_and_resumed(browser, project):
     project.write(
         "train.py",
