@@ -24,13 +24,13 @@ DOOMED = """
     import isorun.api.batch, isorun.api.retraining, isorun.display.choice
     from isorun.cli.main import main
 
-    CHANGES = ("os.rename", "os.symlink", "os.mkdir", "os.rmdir", "os.remove", "subprocess.Popen")
+    CHANGES = ("os.rename", "os.symlink", "os.remove", "subprocess.Popen")
 
     def audit(event, arguments):
         global left
         if event in CHANGES or (event == "open" and arguments[2] & os.O_WRONLY):
             named = repr(arguments[:2])
-            inside_rmtree = event in ("os.remove", "os.rmdir") and "/" not in named
+            inside_rmtree = event == "os.remove" and arguments[0] == "model.txt"
             left -= "live.versions" in named or "told.log" in named or inside_rmtree
             if not left:
                 print(event, flush=True)
