@@ -174,14 +174,18 @@ class Books:
     def reopen_failed(self) -> None:
         for trial in self.trials:
             if any(job.status is Status.FAILED for job in trial.jobs) and trial.status is not Status.PRUNED:
-                trial.status, trial.reason = Status.PENDING, None
-                for job in trial.jobs:
-                    if job.status is not Status.SUCCEEDED or trial.discarded:
-                        job.terms = Terms(since=job.attempts[-1].number + 1 if job.attempts else 1)
-                        job.metrics = {}
-                        self._set_job(trial, job, Status.PENDING)
-                trial.discarded = False
-                self.ledger.put_trial(trial)
+                self.reopen(trial.number)
+
+    def reopen(self, number: int) -> None:
+        trial = self.trials[number]
+        trial.status, trial.reason = Status.PENDING, None
+        for job in trial.jobs:
+            if job.status is not Status.SUCCEEDED or trial.discarded:
+                job.terms = Terms(since=job.attempts[-1].number + 1 if job.attempts else 1)
+                job.metrics = {}
+                self._set_job(trial, job, Status.PENDING)
+        trial.discarded = False
+        self.ledger.put_trial(trial)
 
     def terms_for(self, trial: TrialRecord, job: JobRecord) -> tuple[Terms, int | None]:
         """The job's terms, at no larger a batch than has worked in its trial, and the requested size."""
