@@ -43,7 +43,7 @@ class ModelState:
     def arrays(self) -> Iterator[tuple[str, Any]]:
         self._survey()
         for name, variable in self._variables.items():
-            array = np.asarray(variable.numpy())
+            array = _fetch(variable)
             # An infinite constant, such as a mask, is legitimate.
             if not np.isfinite(array).all() and (_learns(name, variable) or np.isnan(array).any()):
                 raise NotFiniteError
@@ -80,7 +80,7 @@ class ModelState:
 
     def _parts(self, optimizers: dict[str, Any] | None = None) -> dict[str, Any]:
         """The optimizers, and those that a LossScaleOptimizer or a MultiOptimizer wraps."""
-        parts = {}
+        parts: dict[str, Any] = {}
         for name, optimizer in (self._optimizers if optimizers is None else optimizers).items():
             inner = getattr(optimizer, "inner_optimizer", None)
             wrapped = getattr(optimizer, "optimizers", ()) if inner is None else [inner]
@@ -142,6 +142,12 @@ def _adapt(optimizer: Any, saved: dict[str, Any], first_rate: float | None) -> N
     rate = _rate(optimizer)
     if first_rate and rate and saved["first_rate"] and first_rate != saved["first_rate"]:
         optimizer.learning_rate = rate * first_rate / saved["first_rate"]
+
+
+def _fetch(variable: Any) -> Any:
+    """A TensorFlow variable's own `numpy()` runs two ops where one will do, and that is most of a save."""
+    inner = variable.value
+    return np.asarray((inner.value() if type(inner).__name__ == "ResourceVariable" else variable).numpy())
 
 
 def _learns(name: str, variable: Any) -> bool:
