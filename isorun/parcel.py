@@ -30,6 +30,8 @@ class Label:
     modules: dict[str, str] = field(default_factory=dict)
     # The variables that choose a framework's backend.
     variables: dict[str, str] = field(default_factory=dict)
+    # Whether `name` is the function itself in the caller's top level, unlike a partial's or a closure's.
+    is_named: bool = False
     python: str = _PYTHON
     format: int = FORMAT
 

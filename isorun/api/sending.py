@@ -104,9 +104,10 @@ def _pack(
             packer.dump({"copies": copies, "sources": _sources(functions), "registered": _registered(copies)})
             preload = contents.frameworks(modules, folders)
             variables = {name: os.environ[name] for name in _BACKEND_VARIABLES if name in os.environ}
-            parcel.Label(named[0][0], digest(), contents.own_modules(modules, folders), variables).append_to(
-                file
-            )
+            own = contents.own_modules(modules, folders)
+            name, function = named[0]
+            is_named = getattr(function, "__qualname__", None) == name
+            parcel.Label(name, digest(), own, variables, is_named).append_to(file)
     except OSError as error:
         raise _refusal(named) or StoreError(
             f"Cannot write {path}: {error.strerror}. Free some space, or point TMPDIR at a larger disk."

@@ -10,6 +10,7 @@ from isorun.config.order import trial_count
 from isorun.config.space import Dimension, Range, Space
 from isorun.errors import UsageError
 from isorun.model import Params
+from isorun.policy import ranking
 from isorun.results.run import read
 from isorun.settings import Settings
 from isorun.store.folders import Store
@@ -23,6 +24,9 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
         return settings
     other, space = read(store.existing(settings.from_run)), Space(settings.params)
     best = other.ranked() or ([other.best] if other.best else [])
+    if not best and (objective := ranking.objective_among(settings, set())):
+        # A grid need not have named an objective.
+        best = [other.trials[trial.number] for trial in ranking.ranked(other._records, objective)]
     if not best:
         raise UsageError(f"--from {other.name}: that run has no best trial yet. Resume it, or name another.")
     if not any(name in trial.params for trial in best for name in space.varied):

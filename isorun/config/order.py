@@ -53,9 +53,10 @@ def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | Non
     if texts["worker"]:
         given["worker"] = workers.normalise(texts["worker"], base)
     if (command := rest.pop("command", None)) is not None:
-        if not (command and isinstance(command, list | tuple) and all(isinstance(w, str) for w in command)):
+        words = command if isinstance(command, list | tuple) else ()
+        if not (words and all(isinstance(word, str | os.PathLike) for word in words)):
             raise UsageError(f'{prefix}command must be a list of words, as in ["python", "train.py"].')
-        given["command"] = list(command)
+        given["command"] = list(map(os.fsdecode, words))
     values = params.from_fixed(rest.pop("params", {}), mode)
     for key in ("grid", "space"):
         varied = params.from_varied(rest.pop(key, {}), key)

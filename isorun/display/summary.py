@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable
 
-from isorun.display import troubles, winner
+from isorun.display import troubles
 from isorun.display.grid import aligned
 from isorun.model import RunStatus, Status
-from isorun.policy.ranking import Summary
+from isorun.results import remarks, winner
+from isorun.results.remarks import metric_names
+from isorun.results.remarks import spread as spread
 from isorun.results.run import JobResult, Result, TrialResult
-from isorun.text import format_number, format_params, one_line, plain, plural
+from isorun.text import format_number, format_params, one_line, plain
 from isorun.units import format_duration, format_size
 
 _MAX_METRICS = 4
 _MAX_TRIALS = 20
-
-
-def spread(summary: Summary | None) -> str:
-    if summary is None:
-        return ""
-    return format_number(summary.mean) + (f" ± {format_number(summary.std)}" if summary.n > 1 else "")
 
 
 def command_for(result: Result, verb: str) -> str:
@@ -53,7 +48,9 @@ def problems(result: Result) -> list[str]:
         lines.append(f"Stopped: {plain(result.reason)}.")
     failed = any(job.status is Status.FAILED for trial in result.trials for job in trial.jobs)
     if result.status is not RunStatus.RUNNING and not result.ok:
-        if failed:
+        if remarks.lacks_objective(result):
+            lines.append(f"To carry on: {command_for(result, 'resume')} --maximize METRIC (or --minimize)")
+        elif failed:
             again = f"{command_for(result, 'resume')} --retry-failed"
             lines.append(f"To rerun what failed: {again} (with --allow-changes after an edit)")
         elif result.status is not RunStatus.COMPLETE:
@@ -63,18 +60,19 @@ def problems(result: Result) -> list[str]:
 
 def summary(result: Result, trial: TrialResult | None = None, everything: bool = False) -> str:
     """With `trial`, that trial's folds. With `everything`, no trial or metric is left out."""
-    metrics = _metric_names(result, None if everything else _MAX_METRICS)
+    metrics = metric_names(result, None if everything else _MAX_METRICS)
     shown = trial or result.best or (result.trials[0] if len(result.trials) == 1 else None)
     sections = [[headline(result)]]
     if len(result.trials) > 1 and trial is None:
         sections.append(_trial_table(result, metrics if everything else metrics[:2], everything))
-        sections.append(_close_call(result))
+        sections.append(remarks.close_call(result))
     if shown:
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
         why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
         sections.append([*named, *_fold_table(shown, metrics), *why])
-    sections += [[*troubles.warnings(result), *_remarks(result)], problems(result)]
+    notes = remarks.notes(result, "--maximize or --minimize")
+    sections += [[*troubles.warnings(result), *notes], problems(result)]
     if shown and not shown.discarded and any(job.status is Status.SUCCEEDED for job in shown.jobs):
         first = shown.jobs[0]
         place = first.dir if first.fold is None else f"{first.dir.parent}{os.sep}fold-*"
@@ -84,44 +82,6 @@ def summary(result: Result, trial: TrialResult | None = None, everything: bool =
     if shown and _is_search(result) and (trial or shown is result.best):
         sections.append([f"To train trial {shown.number}:", f"  {winner.training_command(result, shown)}"])
     return "\n\n".join("\n".join(section) for section in sections if section)
-
-
-def _close_call(result: Result) -> list[str]:
-    """Says so if the runner-up trails by no more than the winner's folds differ among themselves."""
-    ranked = result.ranked()
-    if len(ranked) < 2 or not result.objective:
-        return []
-    best, *others = (trial.metrics[result.objective.metric] for trial in ranked)
-    close = sum(abs(best.mean - other.mean) <= best.std for other in others)
-    if best.n < 2 or not close:
-        return []
-    lead, rivals = format_number(abs(best.mean - others[0].mean)), plural(close, "other trial")
-    margin = "ties with" if math.isclose(best.mean, others[0].mean) else f"is {lead} ahead of"
-    return [
-        f"The lead is within the spread: trial {ranked[0].number} {margin} "
-        f"trial {ranked[1].number}, and its folds vary by ± {format_number(best.std)}.",
-        f"{rivals} may be as good.",
-    ]
-
-
-def _remarks(result: Result) -> list[str]:
-    lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
-    finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
-    if result.best and result.best.discarded:
-        lines.append(f"The models of trial {result.best.number} were deleted before it became the best.")
-    if finished and result.best is None and not result.reason:
-        seen = ", ".join(_metric_names(result, 20)) or "none"
-        if result.objective:
-            lines.append(plain(f"No trial has a finite {result.objective.metric}. Metrics seen: {seen}."))
-        else:
-            lines.append(plain(f"To rank the trials, give --maximize or --minimize. Metrics seen: {seen}."))
-    return lines
-
-
-def _metric_names(result: Result, limit: int | None) -> list[str]:
-    names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
-    first = result.objective.metric if result.objective else None
-    return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:limit]
 
 
 def _peak(jobs: list[JobResult]) -> str:
@@ -146,10 +106,7 @@ def _trial_table(result: Result, metrics: list[str], everything: bool) -> list[s
     for trial in shown:
         done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
         folds = f"{done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
-        scores = [spread(trial.metrics.get(name)) for name in metrics]
-        if done < len(trial.jobs):
-            # A mean of some folds must not pass for a score: they may be the easy ones.
-            scores = [score and f"({score})" for score in scores]
+        scores = [remarks.score(trial, name) for name in metrics]
         params = format_params({name: value for name, value in trial.params.items() if name not in shared})
         rows.append([str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), params])
     hidden = len(trials) - len(shown)

@@ -23,6 +23,9 @@ class Desk(Protocol):
     def close_trial(self, number: int, status: Status, reason: str) -> None:
         """End a trial as pruned or failed: its running jobs are stopped, and the rest never start."""
 
+    def reopen(self, number: int) -> None:
+        """Make an ended trial pending again. Its finished folds stay, unless their models are gone."""
+
     def discard(self, number: int) -> None:
         """Delete an ended trial's models. Its metrics and logs stay."""
 

@@ -6,10 +6,17 @@ import math
 import os
 import time
 
-from isorun.model import TrialRecord
+from isorun.model import Status, TrialRecord
 from isorun.plans.base import Desk
 from isorun.policy import ranking
 from isorun.units import format_duration
+
+_FLAG = "--time-budget"
+
+
+def is_cut_short(trial: TrialRecord) -> bool:
+    """Whether only the clock ended it, so that a resume should finish it."""
+    return trial.status is Status.PRUNED and (trial.reason or "").startswith(_FLAG)
 
 
 class Budget:
@@ -20,7 +27,7 @@ class Budget:
         self._deadline = time.monotonic() + self._seconds
 
     def __str__(self) -> str:
-        return f"--time-budget {format_duration(self._seconds)}"
+        return f"{_FLAG} {format_duration(self._seconds)}"
 
     @property
     def left(self) -> float:
@@ -50,7 +57,7 @@ class Keep:
         settings = self._desk.settings
         if not settings.keep:
             return
-        self._held = {number: trial for number, trial in self._held.items() if ranking.is_over(trial)}
+        self._held = {n: t for n, t in self._held.items() if ranking.is_over(t) and not is_cut_short(t)}
         objective = ranking.objective_among(settings, self._seen)
         if settings.mode == "run" and self._seen and not (objective and objective.metric in self._seen):
             self._desk.say(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,19 +21,21 @@ from isorun.settings import Settings
 # How often a sampler may repeat itself before a random draw takes over, and then a walk of the space.
 _TRIES = 4
 _RANDOM_TRIES = 200
+# The level and the filters are the whole process's: two threads would each restore the other's silence.
+_QUIET = threading.RLock()
 
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
     """Silence Optuna for a block. A host program's own level comes back after it."""
     logger = optuna.logging.get_logger("optuna")
-    level = logger.level
-    logger.setLevel(max(level, optuna.logging.ERROR))
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with _QUIET, warnings.catch_warnings(action="ignore"):
+        level = logger.level
+        logger.setLevel(max(level, optuna.logging.ERROR))
+        try:
             yield
-    finally:
-        logger.setLevel(level)
+        finally:
+            logger.setLevel(level)
 
 
 def range_distribution(dimension: Range) -> BaseDistribution:

@@ -10,7 +10,7 @@ from isorun.config.order import DEFAULT_TRIALS, trial_count
 from isorun.config.space import Space
 from isorun.model import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.plans.base import Desk, Plan
-from isorun.plans.limits import Budget, Keep
+from isorun.plans.limits import Budget, Keep, is_cut_short
 from isorun.plans.referee import Referee
 from isorun.plans.sampling import sampler_for
 from isorun.policy import ranking
@@ -30,6 +30,8 @@ class SearchPlan(Plan):
         settings = desk.settings
         self._desk, self._folds = desk, settings.folds or 1
         self._budget = Budget(settings.time_budget)
+        for trial in filter(is_cut_short, desk.trials):
+            desk.reopen(trial.number)
         self._space = Space(settings.params)
         self._wanted = trial_count(settings)
         # Trials from before a change of the space count towards --trials, but use none of its points.
@@ -49,7 +51,7 @@ class SearchPlan(Plan):
             for trial in desk.trials
         }
         self._seconds = deque((s for t in desk.trials for job in t.jobs for s in _timed(job)), _RECENT_JOBS)
-        self._slots = 1
+        self._slots, self._knows_slots = 1, False
         self._readers: set[int] = set()
         self._unread: dict[str, bool] = {}
         desk.retract(_USED_UP)
@@ -89,7 +91,9 @@ class SearchPlan(Plan):
         desk, number = self._desk, len(self._desk.trials)
         if number >= self._planned:
             return None
-        if self._jobs_in_time() < self._folds + sum(map(len, self._open.values())):
+        # Until a job ends, a resumed search knows its pace, but not how many jobs run at once.
+        needed = self._folds + sum(map(len, self._open.values())) if self._knows_slots else 1
+        if self._jobs_in_time() < needed:
             if not self._open:
                 self._end_in_time()
             return None
@@ -131,6 +135,7 @@ class SearchPlan(Plan):
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._seconds.extend(_timed(job))
+        self._knows_slots = True
         self._referee.ended(trial, job)
         if job.status is Status.SUCCEEDED and len(self._readers) < _READERS:
             self._note_reads(trial, job)
@@ -158,7 +163,8 @@ class SearchPlan(Plan):
                 del self._open[number]
                 self._sampler.tell(trial, *self._referee.outlook(trial))
                 self._keep.ended(trial)
-        if not self._open and len(self._desk.trials) >= self._room:
+        trials = self._desk.trials
+        if not self._open and len(trials) >= self._room and not any(map(is_cut_short, trials)):
             tried = plural(self._space.size(self._room), "configuration")
             self._desk.say(f"{_USED_UP}: all {tried} have been tried.")
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from isorun.model import JobKey, RunStatus, Status
-from isorun.policy.ranking import Summary
+from isorun.results import remarks, winner
+from isorun.results.remarks import spread
 from isorun.results.run import Result, TrialResult
 from isorun.text import format_number, format_params, format_value, one_line, plain
 from isorun.units import format_duration, format_size
@@ -44,28 +45,22 @@ def result_html(result: Result) -> str:
     counts = Counter(job.status for trial in result.trials for job in trial.jobs)
     jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
     parts = [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
-    metrics = _metric_names(result)
+    metrics = remarks.metric_names(result, _MAX_METRICS)
     if len(result.trials) > 1:
-        parts.append(_trials(result, metrics))
+        parts += [_trials(result, metrics), preformatted(remarks.close_call(result))]
     if shown := result.best or (result.trials[0] if len(result.trials) == 1 else None):
         if len(result.trials) > 1 or shown.params:
             title = "Best: trial" if len(result.trials) > 1 else "Trial"
             parts.append(f"<p><b>{title} {shown.number}</b> {_text(format_params(shown.params, 600))}</p>")
         parts.append(_folds(shown, metrics))
-    parts.append(preformatted([*_troubles(result), f"Folder: {result.dir}"]))
+    lines = [*remarks.notes(result, "maximize= or minimize="), *_troubles(result), f"Folder: {result.dir}"]
+    if result.best and result._header.settings.mode == "search":
+        lines += [
+            f"To train trial {result.best.number}:",
+            f"  {winner.training_command(result, result.best)}",
+        ]
+    parts.append(preformatted(lines))
     return f'<div class="{_NO_MATH}">{"".join(parts)}</div>'
-
-
-def _metric_names(result: Result) -> list[str]:
-    names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
-    first = result.objective.metric if result.objective else None
-    return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:_MAX_METRICS]
-
-
-def _spread(summary: Summary | None) -> str:
-    if summary is None:
-        return ""
-    return format_number(summary.mean) + (f" ± {format_number(summary.std)}" if summary.n > 1 else "")
 
 
 def _more(count: int, what: str, where: str) -> str:
@@ -80,7 +75,7 @@ def _trials(result: Result, metrics: list[str]) -> str:
             str(trial.number),
             trial.status,
             f"{sum(job.status is Status.SUCCEEDED for job in trial.jobs)}/{len(trial.jobs)}",
-            *(_spread(trial.metrics.get(name)) for name in metrics),
+            *(remarks.score(trial, name) for name in metrics),
             *(one_line(format_value(trial.params.get(name, "")), 60) for name in params),
         ]
         for trial in trials[:_MAX_TRIALS]
@@ -103,7 +98,7 @@ def _folds(trial: TrialResult, metrics: list[str]) -> str:
             ]
         )
     if len(trial.jobs) > 1 and trial.metrics:
-        rows.append(["", "mean ± std", *(_spread(trial.metrics.get(name)) for name in metrics), "", ""])
+        rows.append(["", "mean ± std", *(spread(trial.metrics.get(name)) for name in metrics), "", ""])
     head = ["fold", "status", *metrics, "peak memory", "time"]
     return table(head, rows) + _more(len(trial.jobs) - _MAX_FOLDS, "folds", "result.trials")
 
@@ -130,5 +125,6 @@ def _troubles(result: Result) -> list[str]:
     found += [f"Stopped: {result.reason}."] if result.reason else []
     if result.status is not RunStatus.RUNNING and not result.ok:
         again = ", retry_failed=True" if failures else ""
-        found.append(f"To carry on: isorun.resume({result.name!r}{again})")
+        again = ', maximize="METRIC"' if remarks.lacks_objective(result) else again
+        found.append(f"To carry on: isorun.resume({result.name!r}{again}{winner.store_keyword(result)})")
     return found

@@ -92,11 +92,19 @@ def test_from_starts_with_the_best_of_another_run(project):
     assert "no run named first" in project.refused("search", "w.py", "-p", "x=0..1", "--from", "first")
 
 
+def test_from_ranks_a_grid_that_named_no_objective(project):
+    project.write("w.py", WORKER.replace("val_accuracy", "gain"))
+    project.isorun("run", "w.py", "-p", "x=0.9,0.25", "--name", "first")
+    run = project.json(*SEARCH, "-p", "x=0..1", "--from", "first", "--trials", "1", "--maximize", "gain")
+    assert run["trials"][0]["params"] == {"x": 0.25}
+
+
 def test_a_misspelt_objective_stops_after_the_first_job_and_can_be_corrected(project):
     line = (*SEARCH, "-p", "x=0..1", "--folds", "3", "--trials", "2", "--jobs", "1")
     run = project.json(*line, "--maximize", "val_acuracy", code=1)
     assert run["status"] == "stopped" and "Metrics seen: val_accuracy" in run["reason"]
     assert project.lines("starts") == ["0 0"]
+    assert "isorun resume s --maximize METRIC" in project.isorun("show", "s").stdout
     assert project.json("resume", "s", "--maximize", "val_accuracy")["trials"][0]["status"] == "succeeded"
 
 
@@ -178,6 +186,23 @@ def test_the_time_budget_ends_a_search_with_its_best_and_a_grid_so_that_it_resum
     assert project.json("resume", "g", "--time-budget", "1h")["status"] == "complete"
 
 
+def test_a_resume_finishes_the_trials_that_time_cut_short_and_repeats_no_fold(project):
+    line = (*SEARCH, "-p", "x=0.9,0.3", "--sampler", "grid", "--folds", "2", "--keep", "1", "--jobs", "1")
+    hold = project.write("hold-1-1", "")
+    parent = project.spawn(*line)
+    wait_for(lambda: "1 1" in project.lines("starts"))
+    parent.kill()
+    parent.wait()
+    project.assert_nothing_left(60)
+    run = project.json(*line, "--time-budget", "1")
+    assert (run["status"], run["best"], run["trials"][1]["status"]) == ("complete", 0, "pruned")
+    assert not any("used up" in note for note in run["notes"])
+    hold.unlink()
+    run = project.json("resume", "s", "--time-budget", "1h")
+    assert run["best"] == 1 and "used up" in run["notes"][-1] and project.lines("starts").count("1 0") == 1
+    assert models(project) == [1] and all(Path(job["dir"], "model").exists() for job in jobs_of(run)[2:])
+
+
 def paste(project, output, shell="bash"):
     """Run the printed command in a shell, and return its one trial."""
     line = output.partition("To train trial")[2].partition("\n")[2]
@@ -227,6 +252,24 @@ def test_the_winner_of_a_search_from_python_finds_its_modules(project):
     )
     subprocess.run([sys.executable, "main.py"], cwd=project.path, env=project.env, check=True)
     assert paste(project, project.isorun("show", "s").stdout).params == {"x": 0.3}
+
+
+def test_the_winners_line_names_a_function_of_the_callers_or_else_no_function(project):
+    project.write(
+        "main.py",
+        """
+        import functools, html, isorun
+        def fit(job, scale=1):
+            return {"loss": job.params["x"] * scale}
+        def line(worker):
+            result = isorun.search(worker, space={"x": [2, 1]}, store="st", seed=3)
+            return html.unescape(result._repr_html_()).rpartition("\\n")[2].partition("<")[0].strip()
+        again = eval(line(fit))
+        assert again.best.params == {"x": 1} and again.dir.parent.name == "st"
+        assert line(functools.partial(fit, scale=2)).startswith("isorun.run(YOUR_FUNCTION, ")
+        """,
+    )
+    subprocess.run([sys.executable, "main.py"], cwd=project.path, env=project.env, check=True)
 
 
 def test_exports_to_csv_a_frame_and_an_optuna_study(project):

@@ -193,3 +193,8 @@ def test_steps_give_round_numbers():
 def test_what_counts_as_a_wider_space(change, wider):
     old = {"model": "mlp,cnn", "lr": "log:1e-4..1e-1", "units": "8,16", "epochs": 5}
     assert space(**old | change).widens(space(**old)) is wider
+
+
+def test_a_commands_words_may_be_paths(tmp_path):
+    given = order.gather("run", {"command": ["python", tmp_path / "s.py"]}).given
+    assert given["command"] == ["python", f"{tmp_path}/s.py"]

@@ -54,3 +54,23 @@ def test_a_long_search_shows_its_best_first():
 
 def test_a_run_with_no_trials_has_no_table():
     assert "table" not in _page([]).tags
+
+
+def test_the_leaderboard_says_what_the_terminals_does():
+    def trial(number, status, *losses):
+        jobs = [JobRecord(fold, Status.PRUNED) for fold in range(2)]
+        for job, loss in zip(jobs, losses, strict=False):
+            job.status, job.metrics, job.attempts = Status.SUCCEEDED, {"loss": loss}, [Attempt(1)]
+        return TrialRecord(number, {"x": number}, status, jobs=jobs)
+
+    trials = [
+        trial(0, Status.SUCCEEDED, 1, 3),
+        trial(1, Status.SUCCEEDED, 1, 4),
+        trial(2, Status.PRUNED, 1.5),
+    ]
+    settings = Settings(mode="search", worker="w:train", folds=2)
+    header = Header(settings, {}, RunStatus.INTERRUPTED, None, 0, ["The space is used up."])
+    page = _Page(Result(RunFolder(Path("/runs/s")), header, trials)._repr_html_())
+    assert "(1.5000)" in page.texts
+    for part in ("lead is within the spread", "used up", "isorun run w:train -p x=0", "'s', store='/runs')"):
+        assert part in "".join(page.texts)

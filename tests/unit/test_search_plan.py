@@ -3,6 +3,8 @@
 import logging
 import math
 import random
+import threading
+import warnings
 from collections import Counter
 from statistics import median
 
@@ -12,6 +14,7 @@ import pytest
 from isorun.config import params
 from isorun.config.space import identity
 from isorun.model import FINAL, Attempt, JobRecord, Outcome, Report, Status, TrialRecord
+from isorun.plans.sampling import quiet_optuna
 from isorun.plans.search import SearchPlan
 from isorun.policy import ranking
 from isorun.settings import Settings
@@ -180,3 +183,30 @@ def test_optuna_is_silent_and_its_level_comes_back(caplog):
             assert logger.level == logging.DEBUG and not caplog.records
     finally:
         logger.removeHandler(caplog.handler)
+
+
+def test_searches_in_two_threads_leave_the_hosts_warnings_and_logging_alone():
+    logger = optuna.logging.get_logger("optuna")
+    before = logger.level, list(warnings.filters)
+    inside, first_left = threading.Event(), threading.Event()
+
+    def second():
+        with quiet_optuna():
+            inside.set()
+            first_left.wait()
+
+    thread = threading.Thread(target=second)
+    with quiet_optuna():
+        thread.start()
+        inside.wait(0.3)
+    first_left.set()
+    thread.join()
+    assert (logger.level, warnings.filters) == before
+
+
+@pytest.mark.parametrize(("hours", "trials"), [(4, 4), (0.5, 2)])
+def test_a_resumed_search_counts_on_all_its_slots_to_fit_the_budget(hours, trials):
+    bench = Bench({"x": "0..1"}, folds=5, pruner="none").run(bowl, slots=8, trials=2)
+    for job in (job for trial in bench.trials for job in trial.jobs):
+        job.attempts[-1].seconds = 3600
+    assert len(bench.run(bowl, slots=8, trials=4, time_budget=hours * 3600).trials) == trials

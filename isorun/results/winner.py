@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
-from isorun import placeholders
+from isorun import parcel, placeholders
 from isorun.config.options import GROUPS, OPTIONS
 from isorun.config.params import spelled
+from isorun.errors import UsageError
 from isorun.results.run import Result, TrialResult
 from isorun.settings import Settings
 from isorun.store.folders import Store
+from isorun.text import one_line
 
 _NOT_CARRIED = {"keep", "time_budget", *(option.name for option in GROUPS["Search"])}
 
@@ -31,11 +34,15 @@ def store_flag(result: Result) -> list[str]:
     return [] if result.dir.parent == Store().path else ["--store", str(result.dir.parent)]
 
 
+def store_keyword(result: Result) -> str:
+    return "".join(f", store={path!r}" for path in store_flag(result)[1:])
+
+
 def training_command(result: Result, trial: TrialResult) -> str:
     settings = result._header.settings
-    if settings.worker and settings.worker.startswith("pickle:"):
+    if (settings.worker or "").startswith(parcel.PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
-        return f"isorun.run(train, params={trial.params!r}{keywords})"
+        return f"isorun.run({_function(result)}, params={trial.params!r}{keywords}{store_keyword(result)})"
     here = _is_here(settings.cwd)
     words = ["isorun", "run", *_worker(settings)]
     for name, value in trial.params.items():
@@ -48,6 +55,14 @@ def training_command(result: Result, trial: TrialResult) -> str:
     if folders := [folder for folder in settings.import_path if folder != settings.cwd]:
         line = f"PYTHONPATH={quoted(os.pathsep.join(folders))} {line}"
     return line if here else f"(cd {quoted(settings.cwd)} && {line})"
+
+
+def _function(result: Result) -> str:
+    """A wrong name would train something else, so a function without one of its own gets a placeholder."""
+    with suppress(UsageError):
+        if (label := parcel.read_label(str(result.dir / parcel.FILE))).is_named:
+            return one_line(label.name)
+    return "YOUR_FUNCTION"
 
 
 def _is_here(folder: str) -> bool:
