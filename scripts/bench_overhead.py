@@ -133,7 +133,9 @@ def at_scale(repeats: int) -> None:
 
 
 def while_training(repeats: int) -> None:
-    shares, floods, plain = [], [], []
+    shares = []
+    floods: list[list[float]] = []
+    plain: list[list[float]] = []
     for _ in range(repeats):
         with scratch() as folder:
             (folder / "w.py").write_text(_TRAINING)
