@@ -143,8 +143,10 @@ def _plain(value: Any, depth: int, items: Iterator[int]) -> Any:
         raise ValueError("a whole number has at most 31 digits; pass a longer one as text")
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError("NaN and infinity are not JSON; pass them as text")
-    if value is None or isinstance(value, str | int | float):
+    if value is None or type(value) in (bool, str, int, float):
         return value
+    if isinstance(value, str | int | float):  # Such as an IntEnum, which a child would get as a number.
+        return json.loads(json.dumps(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "isoformat"):

@@ -232,3 +232,22 @@ def test_a_host_with_many_files_and_blocked_signals(project):
         assert isorun.call(signal.pthread_sigmask, signal.SIG_BLOCK, []) == set()
         """,
     )
+
+
+def test_calls_from_many_threads_each_get_their_own_answer(project):
+    python(
+        project,
+        """
+        import os
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work(number):
+            return 12 // number, os.getpid()
+
+        with ThreadPoolExecutor(7) as pool:
+            bad, *good = [pool.submit(isorun.call, work, number) for number in range(7)]
+        assert isinstance(bad.exception(), ZeroDivisionError)
+        values, pids = zip(*(future.result() for future in good))
+        assert values == (12, 6, 4, 3, 2, 2) and len(set(pids)) == 6
+        """,
+    )

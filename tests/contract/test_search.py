@@ -239,6 +239,31 @@ def test_the_winner_of_a_command_can_be_pasted_too(project):
     assert (again.params, again.metrics["loss"].mean) == ({"x": 1}, 4)
 
 
+@pytest.mark.parametrize("pruner", ["folds", "median"])
+def test_a_command_with_a_conditional_parameter_is_pruned(project, pruner):
+    project.write(
+        "script.py",
+        """
+        import argparse, time
+        parser = argparse.ArgumentParser()
+        for flag in ("--x", "--extra", "--fold"):
+            parser.add_argument(flag, type=int, default=0)
+        given = parser.parse_args()
+        for epoch in (1, 2, 3):
+            print(f"Epoch {epoch}/3\\n1/1 - 0s - loss: {(given.x + given.extra) * (10 + given.fold)}.0")
+        while given.extra and given.fold:
+            time.sleep(1)
+        """,
+    )
+    project.write("s.toml", "[space]\nx = [3, 2, 1, 9]\nextra = {values = [5], when = {x = 9}}")
+    line = ("search", "s.toml", "--sampler", "grid", "--folds", "2", "--pruner", pruner, "--jobs", "1")
+    words = (sys.executable, "script.py", "--x", "{x}", "--extra", "{extra}", "--fold", "{fold}")
+    run = project.json(*line, "--timeout", "60", "--", *words)
+    assert [trial["status"] for trial in run["trials"]] == ["succeeded"] * 3 + ["pruned"]
+    assert [trial["params"] for trial in run["trials"][2:]] == [{"x": 1}, {"x": 9, "extra": 5}]
+    assert run["best"] == 2
+
+
 def test_the_winner_of_a_search_from_python_finds_its_modules(project):
     project.write("lib/elsewhere.py", WORKER)
     project.write(

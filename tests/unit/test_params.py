@@ -2,6 +2,7 @@ import json
 import math
 from contextlib import suppress
 from functools import reduce
+from http import HTTPMethod, HTTPStatus
 from itertools import product
 
 import pytest
@@ -198,3 +199,7 @@ def test_what_counts_as_a_wider_space(change, wider):
 def test_a_commands_words_may_be_paths(tmp_path):
     given = order.gather("run", {"command": ["python", tmp_path / "s.py"]}).given
     assert given["command"] == ["python", f"{tmp_path}/s.py"]
+
+
+def test_an_enums_member_becomes_the_value_that_is_stored():
+    assert repr(params.jsonable([HTTPStatus.OK, HTTPMethod.GET])) == "[200, 'GET']"
