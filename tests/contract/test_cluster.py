@@ -309,6 +309,7 @@ def test_jobs_share_the_gpus_that_ray_grants(driver, cluster):
     (cluster.board / "go").touch()
     process.wait()
     cluster.kill("gpu")
+    wait_for(lambda: cluster.state()["nodes"] == 2)
     jobs = jobs_of(finished(process, driver))
     assert sorted(job["metrics"]["value"] for job in jobs) == [0, 0, 1, 1]
     assert sorted(job["attempts"][0]["gpus"] for job in jobs) == [["0"], ["0"], ["1"], ["1"]]

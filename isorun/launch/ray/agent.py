@@ -83,11 +83,13 @@ class Agent:
             self._arriving[transfer] = unpacker
         return whole
 
-    def get(self, transfer: str, sources: dict[str, str]) -> list[chunks.Piece]:
-        """The next chunk of `sources`."""
+    def get(self, transfer: str, sources: dict[str, str], spent: list[str]) -> list[chunks.Piece]:
+        """The next chunk of `sources`. With the last, the `spent` folders are removed."""
         stream = self._leaving.pop(transfer, None) or chunks.pack(sources)
         chunk = next(stream)
-        if chunk[-1].kind != "end":
+        if chunk[-1].kind == "end":
+            self.remove(transfer, spent)
+        else:
             self._leaving[transfer] = stream
         return chunk
 

@@ -102,6 +102,7 @@ class Errand:
     async def _on_node(self, node: Node, remote: Spec, home: landing.Landing) -> Ending:
         # Shielded: a job that is pruned meanwhile must not waste what its neighbours wait for.
         await asyncio.shield(node.supply(self._inputs))
+        spent = [remote.folder, remote.dir, remote.checkpoint_dir]
         try:
             if os.path.isdir(self._spec.checkpoint_dir):
                 await node.send([self._spec.checkpoint_dir])
@@ -117,13 +118,13 @@ class Errand:
             self._shape.learn(ending)
             if before is not None and self._stopped is not Stop.INTERRUPTED:
                 await self._reclaim(node, remote, before)
-            await node.fetch(remote.token, landing.wanted(remote, ending), home.incoming)
+            await node.fetch(remote.token, landing.wanted(remote, ending), home.incoming, spent)
             self._phase = "committing"
             await asyncio.to_thread(home.commit, ending)
         except OSError:
-            await self._tidy(node, remote)
+            with suppress(NodeLostError):
+                await node.call("remove", remote.token, spent)
             raise
-        await self._tidy(node, remote)
         return ending
 
     async def _reclaim(self, node: Node, remote: Spec, before: int) -> None:
@@ -135,7 +136,3 @@ class Errand:
                 self._tell(Warned(remote.token, "device_not_released", message))
                 return
             await asyncio.sleep(0.1)
-
-    async def _tidy(self, node: Node, remote: Spec) -> None:
-        with suppress(NodeLostError):
-            await node.call("remove", remote.token, [remote.folder, remote.dir, remote.checkpoint_dir])

@@ -171,6 +171,8 @@ class RayLauncher:
         words = [line for line in tail.splitlines() if line.strip(" +-|")]
         cause = f"the connection to Ray at {self._brief.address} was lost"
         detail = f" ({one_line(words[-1], 300)})" if words else ""
+        if "Failed to connect to GCS" in tail:
+            detail = " (its head does not answer)"
         if self._state != "ready":
             raise UsageError(f"No job could start: {cause}{detail}. Check the cluster with `ray status`.")
         self._selector.unregister(self._link)

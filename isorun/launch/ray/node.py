@@ -133,13 +133,15 @@ class Node:
             async with _in_flight:
                 whole = await self.call("put", transfer, await asyncio.to_thread(next, stream, []))
 
-    async def fetch(self, transfer: str, sources: dict[str, str], folder: str) -> None:
-        """Bring the node's `sources` into `folder`, under their names, and verify them."""
+    async def fetch(self, transfer: str, sources: dict[str, str], folder: str, spent: list[str]) -> None:
+        """Bring the node's `sources` into `folder` and verify them. The node then removes `spent`."""
         with closing(chunks.Unpacker(folder, self.root)) as unpacker:
             whole = False
             while not whole:
                 async with _in_flight:
-                    whole = await asyncio.to_thread(unpacker.feed, await self.call("get", transfer, sources))
+                    whole = await asyncio.to_thread(
+                        unpacker.feed, await self.call("get", transfer, sources, spent)
+                    )
 
     def lose(self, cause: str) -> None:
         if self.gone is None:

@@ -18,7 +18,7 @@ _CHECKED_NODES = 8
 
 
 async def survey(brief: Brief, fleet: Fleet, note: Callable[[str], None]) -> Shape:
-    nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    nodes = _living()
     shape = Shape(brief, [*nodes.values(), *_autoscaled()], note)
 
     async def check(identity: str) -> int | None:
@@ -29,8 +29,15 @@ async def survey(brief: Brief, fleet: Fleet, note: Callable[[str], None]) -> Sha
 
     fitting = [identity for identity, resources in nodes.items() if shape.fits(resources)]
     sizes = await asyncio.gather(*map(check, fitting[:_CHECKED_NODES]))
+    if not set(fitting) <= _living().keys():
+        # A node that had just died was still listed. It must not decide what jobs wait for.
+        return await survey(brief, fleet, note)
     shape.share_cards(min(filter(None, sizes), default=None))
     return shape
+
+
+def _living() -> dict[str, Resources]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def _autoscaled() -> list[Resources]:
