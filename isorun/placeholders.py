@@ -16,6 +16,10 @@ def names_in(words: list[str]) -> set[str]:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, float) and value < 0 and "e" in repr(value):
+        from decimal import Decimal
+
+        return format(Decimal(repr(value)), "f")  # argparse takes -1e-05 for a flag.
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 

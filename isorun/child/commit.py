@@ -30,11 +30,18 @@ def dump_stack(spec: Spec, pid: int, pause: float) -> None:
         time.sleep(pause)
 
 
+def account(spec: Spec) -> Returned | None:
+    """What the child has said of its own end."""
+    with suppress(OSError, ValueError, TypeError):
+        return Returned(**json.loads(Path(spec.folder, RETURNED_FILE).read_bytes()))
+    return None
+
+
 def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int) -> None:
     """Complete `ending` and write it as result.json, after the files that it vouches for."""
     folder = Path(spec.folder)
-    with suppress(OSError, ValueError, TypeError):
-        ending.returned = Returned(**json.loads((folder / RETURNED_FILE).read_bytes()))
+    ending.returned = account(spec)
+    with suppress(OSError):
         (folder / RETURNED_FILE).unlink()
     with suppress(OSError), open(folder / STACK_FILE, errors="replace") as stack:
         ending.stack = stack.read(_MAX_STACK) or None

@@ -21,10 +21,8 @@ from isorun.cgroup import Cgroup
 from isorun.child import entry, tree
 from isorun.child.forking import Origin
 from isorun.child.logfile import LogFile
-from isorun.child.watch import Watch
+from isorun.child.watch import POLITE, Watch
 from isorun.protocol import LOG_FILE, Decoder, Spec, encode
-
-_POLITE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup) -> Callable[[], None]:
@@ -32,10 +30,12 @@ def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup)
     try:
         tree.adopt_orphans()
         keeper = os.getpid()
-        for number in _POLITE:
+        for number in POLITE:
             signal.signal(number, lambda *_: None)
         while spec := _next_spec(link, parent):
-            log = LogFile(os.path.join(spec.folder, LOG_FILE))
+            log = LogFile(
+                os.path.join(spec.folder, LOG_FILE), piped=spec.worker is None and bool(spec.command)
+            )
             with suppress(OSError):
                 log.write(os.pread(2, 1 << 16, 0))  # What the template printed while it imported.
             ours, theirs = socket.socketpair()
@@ -76,5 +76,5 @@ def _detach(keeper: int, descriptors: list[int]) -> None:
         os.close(descriptor)
     os.setsid()
     tree.die_with(keeper)
-    for number in _POLITE:
+    for number in POLITE:
         signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)

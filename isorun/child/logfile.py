@@ -14,10 +14,15 @@ _CUT = b"\n[isorun: this log passed its cap, and output between here and the nex
 
 
 class LogFile:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, piped: bool = False) -> None:
+        """`piped` output passes through the keeper. A shell's `> /dev/stderr` would empty a file."""
         self.path = path
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = 0
+        self._pipe: tuple[int, ...] = os.pipe() if piped else ()
+        self.inlets = self._pipe[:1]
+        for inlet in self.inlets:
+            os.set_blocking(inlet, False)
         # A resumed run waits on this lock for the processes of the run that was killed.
         with suppress(OSError):
             fcntl.flock(self._fd, fcntl.LOCK_EX)
@@ -26,13 +31,22 @@ class LogFile:
         with suppress(OSError):
             os.write(self._fd, data)
 
+    def relay(self) -> bool:
+        """Move piped output into the file. Whether there was any."""
+        for inlet in self.inlets:
+            with suppress(BlockingIOError):
+                self.write(os.read(inlet, _TAIL))
+                return True
+        return False
+
     def close(self) -> None:
-        os.close(self._fd)
+        for descriptor in (self._fd, *self._pipe):
+            os.close(descriptor)
 
     def become_output(self) -> None:
         """In the child: make the log standard output and error, without sharing the lock."""
-        os.close(self._fd)
-        output = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        output = os.dup(self._pipe[1]) if self._pipe else os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        self.close()
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)

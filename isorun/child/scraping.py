@@ -14,7 +14,7 @@ from isorun.protocol import MAX_METRICS
 METRICS_FILE = "metrics.json"
 _MAX_FILE = 16 << 20
 _MAX_NAME = 120
-_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|(?a:nan|inf))"
 _PAIR = re.compile(
     r"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])([^\W\d][\w./@-]{0,99})['\"]?"
     rf" ?(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))(?:(?:np\.\w+|tensor)\()?({_NUMBER})%?"
@@ -24,7 +24,7 @@ _PAIR = re.compile(
 )
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
 _KERAS_HEADER = re.compile(r"Epoch (\d{1,9})/\d+$")
-_KERAS_PROGRESS = re.compile(r" *\d+/(?:\d+|Unknown) ")
+_KERAS_PROGRESS = re.compile(r" *(\d+)/\1 ")
 _NOISE = re.compile(r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [IWEF] ")
 
 
@@ -77,12 +77,13 @@ class Scraper:
         self._unnamed = unnamed
         self._claimed: set[str] = set()
         self._keras_epoch: int | None = None
+        self._keras_bar: tuple[str, set[str]] | None = None
         self.metrics: Metrics = {}
 
     def feed(self, line: str) -> tuple[float, Metrics] | None:
         """A step and its metrics, if the line completes an epoch or names a step."""
         if header := _KERAS_HEADER.match(line):
-            self._keras_epoch = int(header[1]) - 1
+            self._keras_epoch, self._keras_bar = int(header[1]) - 1, None
             return None
         matched = dict(self._matches(line))
         self._claimed |= matched.keys()
@@ -91,9 +92,12 @@ class Scraper:
         found = {name: value for name, value in found.items() if self._admits(name, value)}
         if not found:
             return None
-        if self._keras_epoch is not None and _KERAS_PROGRESS.match(line):
-            step, self._keras_epoch = self._keras_epoch, None
-            return step, found
+        if self._keras_epoch is not None and (bar := _KERAS_PROGRESS.match(line)):
+            # A callback that prints breaks the bar in two, and only the second has the validation metrics.
+            first = self._keras_bar
+            if first is None or (bar[1] == first[0] and found.keys() > first[1]):
+                self._keras_bar = bar[1], set(found)
+                return self._keras_epoch, found
         if not counters and (epoch := _EPOCH.search(line)):
             counters = [float(epoch[1])]
         return (counters[0], found) if counters and abs(counters[0]) < 1e15 else None

@@ -16,10 +16,11 @@ from isorun.child import commit, tree
 from isorun.child.logfile import LogFile
 from isorun.child.memory import Meter
 from isorun.child.scraping import Scraper
-from isorun.protocol import RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.protocol import MAX_METRICS, RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
 from isorun.tail import Tail
 
 GRACE = 3.0
+POLITE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STACK_PAUSE = 0.3
 _TICK = 0.1
 _TICK_WITH_CAP = 0.01
@@ -49,6 +50,8 @@ class Watch:
         self.pids: list[int] = []
         self.high_water = 0
         self.exited = False
+        self.signalled = False
+        self.awaits_verdict = False
 
     def close(self) -> None:
         self.alarm.close()
@@ -60,12 +63,15 @@ class Watch:
         self.pids = [pid]
         self.link.setblocking(False)
         self.channel.setblocking(False)
+        for number in POLITE:
+            signal.signal(number, self._note_signal)
         tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
         while not self.exited:
             writers = [self.link] if self.backlog and self.link in self.decoders else []
             readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
-            ready = select.select(readers, writers, [], tick)[0]
+            ready = select.select([*readers, *self.log.inlets], writers, [], tick)[0]
             self.alarm.clear()
+            self.log.relay()
             self._listen(self.channel, self._from_child)
             self._listen(self.link, self._from_parent)
             if any(descriptor in ready for descriptor in parent):
@@ -78,6 +84,18 @@ class Watch:
             self._flush()
         self._finish()
         return self.link in self.decoders
+
+    def _note_signal(self, *_: object) -> None:
+        self.signalled = self.signalled or self.returned_at is None
+
+    def _await_stop(self) -> None:
+        """systemd and Slurm signal every process at once, so the job may end before the parent says stop."""
+        deadline = time.monotonic() + GRACE
+        while self.link in self.decoders and not self.stopping and (left := deadline - time.monotonic()) > 0:
+            select.select([self.link], [], [], left)
+            self._listen(self.link, self._from_parent)
+        if self.link not in self.decoders:
+            self._stop(Stop.INTERRUPTED, grace=0)
 
     def _reap(self) -> bool:
         """Collect ended children, adopted ones too. Whether any remains."""
@@ -118,7 +136,11 @@ class Watch:
                 self._tell("started", pid=self.pid, host=ending.host, **message)
             case "report":
                 ending.last_step = message["step"]
-                ending.reported.update(message["metrics"])
+                for name, value in message["metrics"].items():
+                    # The ending must fit in one message.
+                    if name in ending.reported or len(ending.reported) < MAX_METRICS:
+                        ending.reported[name] = value
+                self.awaits_verdict = message["waits"]
                 others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
                 if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
                     self._tell("report", **{**message, "memory": message["memory"] + others})
@@ -140,6 +162,7 @@ class Watch:
         if message["kind"] == "stop":
             self._stop(Stop(message["reason"]), grace=0 if message["force"] else GRACE)
         elif message["kind"] == "verdict":
+            self.awaits_verdict, self.active_at = False, time.monotonic()
             with suppress(OSError):
                 self.channel.send(encode("verdict", prune=message["prune"]))
             if message["prune"]:
@@ -171,7 +194,7 @@ class Watch:
             self.stopping = reason
             if reason in (Stop.TIMEOUT, Stop.STALL):
                 commit.dump_stack(self.spec, self.pid, _STACK_PAUSE)
-            if reason is not Stop.MEMORY and self._has_returned():
+            if reason is not Stop.MEMORY and not self.signalled and self._has_returned():
                 # The work is done and the child is on its way out: do not waste the fold.
                 self.kill_at = now + GRACE
                 return
@@ -187,10 +210,10 @@ class Watch:
             self.listed_at = now
             self.pids = tree.descendants(os.getpid())
             self._scrape(self.output.read)
-            if self.log.grew():
+            if self.log.grew() or self.awaits_verdict:
                 self.active_at = now
             if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
-                self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
+                self._end_lingering()
         self.meter.measure(self.pids, now - self.began)
         if now - self.told_at >= _USAGE_INTERVAL:
             self.told_at = now
@@ -205,14 +228,24 @@ class Watch:
             self.ending.stopped = self.stopping
             tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
 
+    def _end_lingering(self) -> None:
+        """After a success a thread may still be saving. After a failure it would only hold the slot."""
+        returned = commit.account(self.spec)
+        if returned and returned.how != "returned" and not self.spec.command:
+            tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
+        else:
+            self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
+
     def _finish(self) -> None:
         with suppress(OSError):
             os.killpg(self.pid, signal.SIGKILL)
         while self._reap():
             tree.send(tree.descendants(os.getpid()), signal.SIGKILL)
             self.alarm.wait(0.05)
-        while self._listen(self.channel, self._from_child):
+        while self._listen(self.channel, self._from_child) or self.log.relay():
             pass
+        if self.signalled:
+            self._await_stop()
         self._scrape(self.output.finish)
         self.log.grew()
         ending = self.ending

@@ -8,6 +8,7 @@ import shutil
 import sys
 
 from isorun import placeholders
+from isorun.config import workers
 from isorun.config.options import suggestion
 from isorun.errors import UsageError
 from isorun.settings import Settings
@@ -73,6 +74,15 @@ def script_of(settings: Settings) -> str | None:
     first, *rest = settings.command or [""]
     if "python" in os.path.basename(first) and rest and rest[0].endswith(".py") and "{" not in rest[0]:
         raise UsageError(f"The script {os.path.join(settings.cwd, rest[0])} does not exist. Check the path.")
+    return None
+
+
+def module_of(settings: Settings) -> str | None:
+    """The file that `python -m name` runs, if it lies in the run's folder."""
+    match [word for word in settings.command or [] if word != "-u"]:
+        case [program, "-m", name, *_] if "python" in os.path.basename(program):
+            files = (workers.module_file(each, [settings.cwd], False) for each in (f"{name}.__main__", name))
+            return next(filter(None, files), None)
     return None
 
 

@@ -73,6 +73,9 @@ def inspect(settings: Settings) -> Sources:
 
 def _of_command(settings: Settings) -> Sources:
     """Only a script that can start from the template gets a `worker`."""
+    if module := commands.module_of(settings):
+        with suppress(UsageError):
+            return Sources(files=scan(module, settings.cwd).files, root=settings.cwd)
     if (script := commands.script_of(settings)) is None:
         return Sources()
     root = os.path.dirname(os.path.realpath(script))

@@ -22,7 +22,7 @@ class Row:
     @property
     def epoch(self) -> str:
         """Steps count from 0, and epochs on screen from 1, as in Keras's own output."""
-        return "" if self.step is None else f"{self.step + 1:g}"
+        return "" if self.step is None else f"{self.step + 1:.10g}"
 
 
 class Board(LineDisplay):

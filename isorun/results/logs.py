@@ -38,6 +38,8 @@ def log_lines(
             and fold in (None, job.fold or 0)
             and number in (None, attempt.number)
         ]
+        if number is not None and not (matches or follow):
+            raise UsageError(f"No such job of {result.name} has an attempt {number}. Leave --attempt out.")
         for label, job, attempt in matches:
             label += f" attempt {attempt.number}" if attempt.number > 1 else ""
             if label not in tails:

@@ -111,3 +111,25 @@ def test_jobs_that_overwrite_one_file_are_warned_and_link_parts_them(project):
     assert project.lines("data/in.txt") == ["rows"]
     project.write("s.py", "import sys\nopen(f'model-{sys.argv[1]}.pkl', 'w')")
     assert "Warning" not in project.isorun("run", "-p", "a=1,2,3", *command).stdout
+
+
+def test_a_shell_that_writes_to_dev_stderr_keeps_its_log(project):
+    project.write("s.sh", "echo auc: 0.9; echo note > /dev/stderr; seq 50000; echo acc: 0.5")
+    [job] = jobs_of(project.json("run", "--", "sh", "s.sh"))
+    assert job["metrics"] == {"auc": 0.9, "acc": 0.5}
+    lines = Path(job["attempts"][0]["log"]).read_text().splitlines()
+    assert lines == ["auc: 0.9", "note", *map(str, range(1, 50001)), "acc: 0.5"]
+
+
+def test_a_module_run_with_dash_m_is_fingerprinted(project):
+    project.write("pkg/__init__.py", "")
+    project.write("pkg/__main__.py", "from . import model")
+    project.write("pkg/model.py", "print('auc: 1')")
+    project.isorun("run", "--name", "r", "--", PYTHON, "-m", "pkg")
+    project.write("pkg/model.py", "print('auc: 0.5')")
+    assert "model.py" in project.refused("resume", "r")
+
+
+def test_logs_names_an_attempt_that_does_not_exist(project):
+    project.isorun("run", "--name", "r", "--", "echo", "hi")
+    assert "attempt 2" in project.refused("logs", "r", "--attempt", "2")

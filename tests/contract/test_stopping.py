@@ -132,3 +132,64 @@ def test_a_closed_pipe_does_not_end_the_run(project):
     parent = project.spawn(*RUN, stderr=write)
     os.close(write)
     assert parent.wait() == 0
+
+
+def test_a_job_that_hears_a_shutdown_before_the_parent_does_not_count_as_finished(project):
+    project.write(
+        "w.py",
+        """
+        import os, signal
+        def train(job):
+            os.kill(os.getppid(), signal.SIGTERM)  # As systemd does, to every process of the service.
+            return {"half_trained": 1}
+        """,
+    )
+    parent = project.spawn("run", "w.py", "--name", "r")
+    wait_for(lambda: list(project.path.glob("isorun-runs/r/attempts/*/*/returned.json")))
+    parent.terminate()
+    assert parent.wait() == 143
+    assert outcomes_of(jobs_of(project.json("show", "r"))[0]) == ["interrupted"]
+
+
+def test_a_failed_worker_is_not_kept_alive_by_its_thread(project):
+    project.write(
+        "w.py",
+        """
+        import threading
+        def train(job):
+            threading.Thread(target=threading.Event().wait).start()
+            raise ValueError("bad")
+        """,
+    )
+    [job] = jobs_of(project.json("run", "w.py", code=1, timeout=120))
+    assert outcomes_of(job) == ["exception"] and job["attempts"][0]["message"] == "ValueError: bad"
+
+
+def test_a_job_that_reports_endless_names_still_ends(project):
+    project.write(
+        "w.py",
+        """
+        def train(job):
+            for step in range(60):
+                job.report(step, **{f"{step}_{n}".ljust(100, "x"): 1 for n in range(400)})
+        """,
+    )
+    [job] = jobs_of(project.json("run", "w.py", timeout=120))
+    assert len(job["metrics"]) == 500
+
+
+def test_waiting_for_a_suspended_parent_is_no_stall(project):
+    project.write(
+        "w.py",
+        """
+        import os, signal, subprocess, psutil
+        def train(job):
+            parent = psutil.Process().parents()[2].pid
+            os.kill(parent, signal.SIGSTOP)
+            subprocess.Popen(["sh", "-c", f"trap '' TERM; sleep 6; kill -CONT {parent}"])
+            job.report(0, loss=1)
+        """,
+    )
+    options = ("-p", "a=1,2", "--trials", "1", "--pruner", "median", "--minimize", "loss")
+    [job] = jobs_of(project.json("search", "w.py", *options, "--stall-timeout", "4", timeout=120))
+    assert outcomes_of(job) == ["succeeded"]

@@ -87,3 +87,20 @@ def test_other_braces_are_left_alone_and_absent_parameters_take_their_flags_alon
     assert placeholders.fill(words, {"a": [1, True]}) == [
         *("{a}", "${HOME}", '{"k": [1,true]}', "{print $1}", "--a", "[1,true]")
     ]
+
+
+def test_an_epoch_whose_bar_a_callback_breaks_still_reports_its_validation():
+    lines = [
+        *("Epoch 1/2", "3/4 - 0s - loss: 9", "Epoch 1: saving model", "4/4 - 0s - loss: 3 - val_loss: 4"),
+        *("Epoch 2/2", "4/4 - 0s - loss: 2", "Epoch 2: saving model", "4/4 - 0s - loss: 2 - val_loss: 3"),
+        *("4/4 - 0s - loss: 1", "x: \u0131nf"),
+    ]
+    assert list(filter(None, map(Scraper([], "value").feed, lines))) == [
+        (0, {"loss": 3, "val_loss": 4}),
+        (1, {"loss": 2}),
+        (1, {"loss": 2, "val_loss": 3}),
+    ]
+
+
+def test_a_small_negative_number_does_not_look_like_a_flag():
+    assert placeholders.fill(["{a}", "{b}"], {"a": -1.5e-05, "b": 1.5e-05}) == ["-0.000015", "1.5e-05"]
