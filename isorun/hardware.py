@@ -30,6 +30,8 @@ class Holder(NamedTuple):
     pid: int
     memory: int
     ancestors: frozenset[int] = frozenset()
+    # False if it only draws, as a desktop does.
+    computes: bool = True
 
 
 class Reading(NamedTuple):

@@ -133,6 +133,8 @@ class Checks:
         command += [f"--param={name}={value}" for name, value in params.items()]
         cards = self.found.cards if party > 1 and not flags else [self.card]
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(card.id for card in cards)}
+        if path := environment.get("PYTHONPATH"):  # As in PYTHONPATH=. from a checkout that is not installed.
+            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
         left = max(1, self.deadline - time.monotonic())
         try:
             done = subprocess.run(

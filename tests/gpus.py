@@ -12,7 +12,7 @@ GIB = 1 << 30
 TWO_CARDS = [{"uuid": "GPU-aaaa", "total": 16 * GIB}, {"uuid": "GPU-bbbb", "total": 16 * GIB}]
 ONE_CARD = TWO_CARDS[:1]
 STANDINS = ROOT / "tests" / "standins" / "gpu"
-CONTAINERS = ["host pids", "no sizes", "none", "unsupported"]
+CONTAINERS = ["host pids", "no sizes", "pid 1", "none", "unsupported"]
 
 _HELPERS = '''
 import os, time
@@ -63,9 +63,11 @@ class Machine:
         }
 
     @contextmanager
-    def outsider(self, size, card=0):
+    def outsider(self, size, card=0, draws=False):
         """Somebody else's process, which holds memory on a card until the block ends."""
         code = f"import driver; driver.allocate({size}, driver.cards()[{card}]); print(flush=True); input()"
+        if draws:
+            code = f"import driver, os; (driver.folder() / f'draws_{{os.getpid()}}').touch(); {code}"
         environment = {**self.project.env, "STANDIN_CONSTANTS": "{}"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen([sys.executable, "-c", code], env=environment, **pipes) as process:

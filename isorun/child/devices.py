@@ -54,15 +54,25 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
     """Many scripts pick card 0 for themselves, which would put every job on it. Hiding all cards stands."""
     putenv, ours = os.putenv, set(reserved.split(","))
 
+    def allowed(wanted: str) -> str:
+        if not wanted.strip() or wanted.strip().startswith("-") or set(wanted.split(",")) <= ours:
+            return wanted
+        warn("gpu_choice", f"the worker sets {_VISIBLE}, but keeps the GPU that it was given")
+        return reserved
+
     def guarded(name: Any, value: Any) -> None:
-        if os.fsdecode(name) == _VISIBLE:
-            wanted = os.fsdecode(value)
-            if wanted.strip() and not wanted.strip().startswith("-") and not set(wanted.split(",")) <= ours:
-                warn("gpu_choice", f"the worker sets {_VISIBLE}, but keeps the GPU that it was given")
-                value = reserved
-        putenv(name, value)
+        putenv(name, allowed(os.fsdecode(value)) if os.fsdecode(name) == _VISIBLE else value)
+
+    class Environment(os._Environ[str]):
+        """PyTorch counts cards from this mapping, and subprocesses are often given a copy of it."""
+
+        def __setitem__(self, name: str, value: str) -> None:
+            super().__setitem__(
+                name, allowed(value) if name == _VISIBLE and isinstance(value, str) else value
+            )
 
     os.putenv = guarded
+    os.environ.__class__ = Environment
 
 
 def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:

@@ -43,8 +43,9 @@ class Origin:
         if bridge and getattr(bridge, "_backends", None):
             return replace(self, trouble="JAX's runtime started in the template")
         with suppress(OSError):
-            if b"/libcuda.so" in Path("/proc/self/maps").read_bytes():
-                return replace(self, trouble="the CUDA driver is loaded in the template")
+            # An import may load the driver's library, which does no harm until CUDA starts.
+            if b"/dev/nvidia" in Path("/proc/self/maps").read_bytes():
+                return replace(self, trouble="CUDA started in the template")
         return self
 
     def obstacle(self, folders: list[str]) -> str | None:

@@ -33,7 +33,7 @@ def has_replicas(spec: Spec) -> bool:
     if (
         tf.distribute.get_strategy().num_replicas_in_sync > 1
         or spec.device == "tpu"
-        or (spec.gpu_count or 1) > 1
+        or (spec.device != "cpu" and (spec.gpu_count or 1) > 1)
     ):
         return True
     processors = tf.config.list_physical_devices("CPU")

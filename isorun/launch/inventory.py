@@ -21,6 +21,8 @@ class Inventory(NamedTuple):
     cards: tuple[Card, ...] = ()
     # Why there is none of the kind that was asked for.
     lack: str | None = None
+    # Whether that is because NVML failed.
+    broken: bool = False
 
     def read(self, card: Card) -> Reading:
         return nvml.connect().read(card) if self.kind == "gpu" else Reading()
@@ -28,6 +30,7 @@ class Inventory(NamedTuple):
 
 def take(kind: str, remote_tpu: str | None = None) -> Inventory:
     """The devices for `--device kind`. Nothing here touches the network."""
+    found = Inventory()
     if kind == "gpu" or (kind == "auto" and nvml.library_exists()):
         found = gpus()
         if found.cards or kind == "gpu":
@@ -36,14 +39,14 @@ def take(kind: str, remote_tpu: str | None = None) -> Inventory:
         return Inventory("tpu", (Card(f"TPU-{remote_tpu}", f"the TPU {remote_tpu}"),))
     if kind in ("auto", "tpu") and tpu_chips():
         return Inventory("tpu", (Card(f"TPU-{LOCAL_TPU}", "the TPU"),))
-    return Inventory(lack="this machine has no TPU chip in /dev" if kind == "tpu" else None)
+    return Inventory(lack="this machine has no TPU chip in /dev") if kind == "tpu" else found
 
 
 def gpus() -> Inventory:
     try:
         boards = nvml.connect().boards()
     except nvml.NoDriver as error:
-        return Inventory(lack=f"no NVIDIA driver answers ({error})")
+        return Inventory(lack=f"no NVIDIA driver answers ({error})", broken=True)
     if cards := visible(boards, os.environ):
         return Inventory("gpu", tuple(cards))
     if any(board.cards for board in boards):

@@ -55,7 +55,9 @@ def connect() -> Nvml:
 class Nvml:
     def __init__(self, api: Any) -> None:
         self._api = api
-        self._errors = (api.NVMLError, getattr(api, "NVMLLibraryMismatchError", api.NVMLError))
+        mismatch = getattr(api, "NVMLLibraryMismatchError", api.NVMLError)
+        # Some drivers under WSL give names that are no text.
+        self._errors = (api.NVMLError, mismatch, UnicodeDecodeError)
         self._handles: dict[str, Any] = {}
 
     def driver_version(self) -> str | None:
@@ -87,8 +89,16 @@ class Nvml:
         except self._errors as error:
             return Reading(lost=type(error).__name__ == "NVMLError_GpuIsLost")
         rates = self._ask("nvmlDeviceGetUtilizationRates", handle)
-        processes = self._ask("nvmlDeviceGetComputeRunningProcesses", handle)
-        return Reading(memory.total - memory.free, _holders(processes), rates and rates.gpu)
+        holders = _holders(self._ask("nvmlDeviceGetComputeRunningProcesses", handle))
+        if holders is not None:
+            holders += self._drawers(handle, {holder.pid for holder in holders})
+        return Reading(memory.total - memory.free, holders, rates and rates.gpu)
+
+    def _drawers(self, handle: Any, counted: set[int]) -> tuple[Holder, ...]:
+        """Unless they are named, a browser that grows during a job looks like memory that the job left."""
+        processes = self._ask("nvmlDeviceGetGraphicsRunningProcesses", handle) or ()
+        drawers = _holders([each for each in processes if each.usedGpuMemory and each.pid not in counted])
+        return tuple(holder._replace(computes=False) for holder in drawers or ())
 
     def _instances(self, handle: Any, label: str) -> Iterator[Card]:
         for index in range(self._ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
@@ -111,8 +121,11 @@ class Nvml:
 
 
 def _holders(processes: list[Any] | None) -> tuple[Holder, ...] | None:
-    """A container is shown the host's process ids, or its own with no sizes. One such entry spoils all."""
-    if processes is None:
+    """A container is shown the host's process ids, its own with no sizes, or one id for all its processes.
+
+    One such entry spoils all.
+    """
+    if processes is None or len({process.pid for process in processes} - {1}) < len(processes):
         return None
     holders = []
     for process in processes:
@@ -141,12 +154,29 @@ def _ancestors(pid: int) -> frozenset[int] | None:
     return frozenset(found)
 
 
+def callers() -> frozenset[int]:
+    """This process and those that started it, which most likely wait for it: a notebook's kernel, say."""
+    return frozenset({os.getpid(), *(_ancestors(os.getpid()) or ())})
+
+
+def has_context(pid: int) -> bool:
+    """Whether the process has used CUDA, which shows even where NVML names no process.
+
+    NVML opens the driver's files and maps none. A desktop maps some, and does not open nvidia-uvm.
+    """
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        if b"/dev/nvidia" in maps.read():
+            links = (f"/proc/{pid}/fd/{number}" for number in os.listdir(f"/proc/{pid}/fd"))
+            return any(os.path.realpath(link).endswith("/dev/nvidia-uvm") for link in links)
+    return False
+
+
 def describe(pid: int) -> str:
     """Its name and user, but not its arguments, which may hold secrets."""
     import psutil
 
     if pid == os.getpid():
-        return f"this very process ({pid}), which keeps its memory until it ends"
+        return f"this very process ({pid})"
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         return f"process {pid} ({process.name()}, user {process.username()})"

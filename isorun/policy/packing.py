@@ -18,6 +18,8 @@ class Need(NamedTuple):
     whole: bool = True
     # Whether it must wait until outside processes have left.
     clear: bool = False
+    # What the user asked for. A `memory` above that is isorun's guess, and not worth a wait for outsiders.
+    least: int | None = None
 
 
 class Standing(NamedTuple):
@@ -60,7 +62,8 @@ def strangers(reading: Reading, claims: Sequence[Claim]) -> list[Holder]:
 def standing(card: Card, reading: Reading, claims: Sequence[Claim], resident: int = 0) -> Standing:
     """`claims` are the card's reservations, without the queue."""
     others = strangers(reading, claims)
-    found = Standing(card, 0, tuple(claim.cards[card.id] for claim in claims), resident, bool(others))
+    occupied = any(holder.computes for holder in others)
+    found = Standing(card, 0, tuple(claim.cards[card.id] for claim in claims), resident, occupied)
     if reading.used is None:
         return found
     if reading.holders:
@@ -105,6 +108,13 @@ def queued_for(need: Need, places: Sequence[Standing]) -> list[Card]:
     """The cards that later jobs must leave to this one. None, if outside processes are what it waits for."""
     cards = [place.card for place in places if fits(need, place._replace(reservations=()))]
     return cards if len(cards) >= need.cards else []
+
+
+def within_reach(need: Need, places: Sequence[Standing]) -> Need:
+    """Where outsiders leave no room for a guessed share, the job takes all that they do leave."""
+    if need.least is None or need.least >= (need.memory or 0) or queued_for(need, places):
+        return need
+    return need._replace(memory=need.least or None, whole=True)
 
 
 def crowded(place: Standing) -> bool:

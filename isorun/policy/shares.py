@@ -45,7 +45,8 @@ class Shares:
         usual = self._usual(trial)
         memory = max(usual or 0, terms.gpu_memory or 0, proven.gpu_memory or 0)
         whole = usual is None or terms.whole_gpu or proven.whole_gpu
-        return Need(self._count, min(memory, self._largest or 0) or None, whole, terms.clear_gpu)
+        least = self._asked if isinstance(self._asked, int) else 0
+        return Need(self._count, min(memory, self._largest or 0) or None, whole, terms.clear_gpu, least)
 
     def learn(self, trial: int, terms: Terms, attempt: Attempt) -> None:
         if attempt.outcome is not Outcome.SUCCEEDED:

@@ -43,6 +43,14 @@ class Grant(NamedTuple):
     cap: int | None
 
 
+class Deadlock(NamedTuple):
+    """A job waits for memory that is held by a process which waits for the job."""
+
+    caller: int
+    # False where NVML names no process, and the caller is only known to have used CUDA.
+    certain: bool
+
+
 class Cards:
     """At most one job of a command waits for cards. Among commands, the one that has waited longest wins."""
 
@@ -50,6 +58,8 @@ class Cards:
         self.claims = Claims()
         # Why the last request was refused.
         self.obstacle = ""
+        self.deadlock: Deadlock | None = None
+        self._suspects: list[int] | None = None
         self._queued: str | None = None
         self._residents: dict[str, int] = {}
 
@@ -65,6 +75,7 @@ class Cards:
                 self.obstacle = "another isorun command is choosing its cards"
                 return None
             self.leave_queue()
+            self.deadlock = None
             claims = self.claims.all()
             views = [self.look(inventory, card, claims) for card in inventory.cards]
             working = [view for view in views if not view.reading.lost]
@@ -75,12 +86,36 @@ class Cards:
             ahead = [c for c in claims.values() if c.waiting_since is not None and c.waiting_since < since]
             promised = {card for claim in ahead for card in claim.cards}
             places = [view.standing for view in views]
+            need = packing.within_reach(need, places)
             if chosen := packing.choose(need, [place for place in places if place.card.id not in promised]):
                 return self._grant(need, [view for view in views if view.standing in chosen])
             wanted = dict.fromkeys(card.id for card in packing.queued_for(need, places))
             self._queued = self.claims.add(Claim(os.getpid(), wanted, {}, since))
             self.obstacle = "; ".join(filter(None, (_obstacle(need, view) for view in views)))
+            if not wanted:
+                self.deadlock = self._deadlock(need, views)
+            elif not self.obstacle and packing.choose(need, places):
+                self.obstacle = "another isorun command has waited longer for the same card"
         return None
+
+    def _deadlock(self, need: Need, views: list[View]) -> Deadlock | None:
+        """Whether the job would not fit even if all but this command's callers left the cards."""
+        callers, places, found = nvml.callers(), [], []
+        for view in views:
+            place = view.standing
+            if not view.reading.holders:
+                if self._suspects is None:
+                    self._suspects = sorted(filter(nvml.has_context, callers), reverse=True)
+                found += [Deadlock(pid, False) for pid in self._suspects]
+                places.append(place if self._suspects else Standing(place.card))
+                continue
+            held = [holder for holder in view.reading.holders if holder.pid in callers and holder.computes]
+            found += [Deadlock(holder.pid, True) for holder in held]
+            size = sum(holder.memory for holder in held)
+            # The driver's own memory stays too.
+            stays = min(place.outside, size + packing.overhead(place.card) // 2)
+            places.append(place._replace(outside=stays, occupied=bool(held)))
+        return found[0] if found and not packing.queued_for(need, places) else None
 
     def leave_queue(self) -> None:
         if self._queued:

@@ -98,9 +98,12 @@ class Lease:
     def _note_outsiders(self, views: list[View]) -> None:
         attempt = self.flight.attempt
         for view in views:
-            # While the job runs, only named processes count: unnamed memory may be its own.
-            sure = view.standing.occupied or self.ending is not None
-            if sure and not attempt.crowded_by and packing.crowded(view.standing):
+            place = view.standing
+            if self.ending is None:
+                # While the job runs, only named processes count: unnamed memory may be its own.
+                named = packing.strangers(view.reading, list(view.claims.values()))
+                place = place._replace(outside=sum(holder.memory for holder in named))
+            if not attempt.crowded_by and packing.crowded(place):
                 attempt.crowded_by = view.outsiders()
 
     def _watch_load(self, views: list[View], now: float) -> None:

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from isorun.hardware import Card
-from isorun.launch import claims, inventory
+from isorun.launch import claims, inventory, nvml
 from isorun.launch.base import Ended, Event, Launcher, Started
 from isorun.launch.inventory import Inventory
 from isorun.model import JobKey
@@ -18,7 +18,7 @@ from isorun.policy import shares
 from isorun.policy.packing import Need
 from isorun.protocol import Spec, Stop
 from isorun.supervisor.books import Books
-from isorun.supervisor.cards import Cards, Grant
+from isorun.supervisor.cards import Cards, Deadlock, Grant
 from isorun.supervisor.flight import Flight
 from isorun.supervisor.lease import Lease
 
@@ -27,7 +27,7 @@ _RECLAIM_POLL = 0.05
 # How long a job waits before the user hears why, and how often that is said again.
 QUIET_WAIT = 2.0
 _REMINDER = 600.0
-# How long a job that ran out of memory waits for outsiders that hold less than half of a card.
+# How long a job waits for outsiders that hold less than half of a card, or that may be its own caller.
 PATIENCE = 600.0
 _ADVICE = "--gpu-memory SIZE makes do with what is free, and --device cpu does without"
 
@@ -45,6 +45,11 @@ class Placer:
                 self._inventories[books.key] = found
                 self._shares[books.key] = shares.Shares(books.settings, found.cards)
                 _tell_of(books, found)
+            elif found.broken:
+                books.say(
+                    f"Warning: {found.lack}, so jobs are given no GPU. "
+                    "See `isorun doctor`, or give --device cpu."
+                )
         self._cards = Cards() if self._inventories else None
         self._grants: dict[JobKey, Grant] = {}
         self._leases: dict[str, Lease] = {}
@@ -60,13 +65,15 @@ class Placer:
         if job != self._waiter:
             self._waiter, self._waiting_since = job, time.time()
             self._retry_at, self._tell_at = 0.0, now + QUIET_WAIT
+            self._cards.deadlock = None
         if now < self._retry_at:
             return False
         books, found = self._runs[job.run], self._inventories[job.run]
         terms = books.trials[job.trial].job(job.fold).terms
         need = self._shares[job.run].need(job.trial, terms) if found.kind == "gpu" else Need()
-        patient = not need.clear or time.time() - self._waiting_since < PATIENCE
-        grant = self._cards.request(found, need, self._waiting_since, patient)
+        deadlock = self._cards.deadlock
+        hopeless = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
+        grant = self._cards.request(found, need, self._waiting_since, not (need.clear and hopeless))
         if trouble := self._cards.claims.trouble:
             books.say(
                 f"Warning: {trouble}, so another isorun command may pick the same device. "
@@ -76,9 +83,13 @@ class Placer:
             self._grants[job], self._waiter = grant, None
             return True
         self._retry_at = now + POLL / 2
-        if self._cards.obstacle and now >= self._tell_at:
+        deadlock = self._cards.deadlock if found.kind == "gpu" else None
+        if deadlock and hopeless and not self._leases:
+            books.halt(f"{self._cards.obstacle}. {_way_out(deadlock)}, and resume the run. {_ADVICE}")
+        elif self._cards.obstacle and now >= self._tell_at:
             self._tell_at = now + _REMINDER
-            advice = f" {_ADVICE}." if found.kind == "gpu" and not (self._leases or need.clear) else ""
+            advice = f" {_way_out(deadlock)}." if deadlock else ""
+            advice += f" {_ADVICE}." if found.kind == "gpu" and not (self._leases or need.clear) else ""
             books.observer.note(f"{job.label} waits: {self._cards.obstacle}.{advice}")
         return False
 
@@ -154,6 +165,14 @@ class Placer:
             elif ending := lease.settle(views, now):
                 events.append(Ended(token, ending))
         return events
+
+
+def _way_out(deadlock: Deadlock) -> str:
+    holder = "The holder is" if deadlock.certain else "The likely holder is"
+    return (
+        f"{holder} the caller, {nvml.describe(deadlock.caller)}, which keeps its GPU memory until it ends. "
+        "Restart it (in a notebook, the kernel), leave the GPU to the jobs"
+    )
 
 
 def _tell_of(books: Books, found: Inventory) -> None:

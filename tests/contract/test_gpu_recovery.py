@@ -97,6 +97,8 @@ def test_a_worker_that_picks_card_0_keeps_its_own(project):
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
 
     def train(job):
+        assert os.environ.copy()["CUDA_VISIBLE_DEVICES"] == gpus()
+        os.putenv("CUDA_VISIBLE_DEVICES", "0")
         note(gpus())
         until(lambda: len(notes()) == 2)
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

@@ -7,6 +7,7 @@ for as long after that as a file named "late" exists.
 import ctypes
 import fcntl
 import json
+import mmap
 import os
 import uuid
 from pathlib import Path
@@ -15,6 +16,7 @@ MIB = 1 << 20
 CONTEXT = 400 * MIB
 DRIVER = 200 * MIB
 INVALID, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, TOO_SMALL, NOT_LOADED, LOST = 2, 3, 4, 6, 7, 9, 15
+_mapped = []
 
 
 def folder():
@@ -70,6 +72,15 @@ def allocate(size, card=None):
         (folder() / f"held_{card['uuid']}_{os.getpid()}_{size}_{uuid.uuid4().hex}").touch()
 
 
+def map_file(name):
+    """Leaves the trace in /proc/self/maps that a library or a device file would."""
+    path = folder() / name
+    path.parent.mkdir(exist_ok=True)
+    with open(path, "ab+") as file:
+        file.truncate(1)
+        _mapped.append(mmap.mmap(file.fileno(), 1))
+
+
 class Cuda:
     def cuInit(self, flags):
         import sitecustomize
@@ -114,7 +125,7 @@ class Nvml:
         return _put(text, _card(handle)["uuid"].encode())
 
     def nvmlDeviceGetName(self, handle, text, size):
-        return _put(text, _card(handle).get("name", "Stand-in").encode())
+        return _put(text, _card(handle).get("name", "Stand-in").encode("latin-1"))
 
     def nvmlDeviceGetComputeMode(self, handle, mode):
         return _put(mode, _card(handle).get("mode", 0))
@@ -143,13 +154,17 @@ class Nvml:
         reference._obj.gpu = machine().get("busy", 90)
         return 0
 
-    def nvmlDeviceGetComputeRunningProcesses_v3(self, handle, count, processes):
+    def nvmlDeviceGetGraphicsRunningProcesses_v3(self, handle, count, processes):
+        return self.nvmlDeviceGetComputeRunningProcesses_v3(handle, count, processes, drawing=True)
+
+    def nvmlDeviceGetComputeRunningProcesses_v3(self, handle, count, processes, drawing=False):
         view = machine().get("processes", "all")
         held = {} if view == "none" else holders(_card(handle))
+        held = {pid: size for pid, size in held.items() if (folder() / f"draws_{pid}").exists() == drawing}
         if view == "unsupported" or (processes is None and held):
             _put(count, len(held))
             return NOT_SUPPORTED if view == "unsupported" else TOO_SMALL
         for process, (pid, size) in zip(processes or (), held.items(), strict=False):
-            process.pid = pid + (1 << 23) if view == "host pids" else pid
+            process.pid = {"host pids": pid + (1 << 23), "pid 1": 1}.get(view, pid)
             process.usedGpuMemory = 0 if view == "no sizes" else size
         return _put(count, len(held))
