@@ -114,9 +114,10 @@ def _new_run(releases: Releases, found: inputs.Inputs) -> RunFolder:
     known = releases.history
     folder = Store(found.store).create_named_after(known.name)
     earlier = [RunFolder(Path(path)) for path in known.runs if path != str(folder.path)]
+    needed = found.params_from and Store(found.store).existing(found.params_from).path
     for old in earlier[: 1 - _RUNS_KEPT]:
         # A copy of a project lists the original's runs, which are not its own to remove.
-        if old.path.parent == folder.path.parent and not lock.is_held(old.lock):
+        if old.path.parent == folder.path.parent and old.path != needed and not lock.is_held(old.lock):
             files.remove(old.path)
     known.runs = [str(run.path) for run in (*earlier[1 - _RUNS_KEPT :], folder)]
     known.pending = found.training_hash

@@ -28,6 +28,7 @@ from isorun.supervisor.books import Books
 
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
 _SERIOUS_OVERLAP = 0.05
+_EMPTY = "training saved no file, so the version holds no model; save it in job.dir, or a command's {dir}"
 
 
 def _finite(value: float | None) -> float | None:
@@ -40,6 +41,7 @@ class Candidate:
         self.night, self._releases, self._inputs = night, night.releases, night.inputs
         self._trained, self._gate, self._draft = trained, night.inputs.gate, night.releases.shelf.draft
         self._manifest: dict[str, Any] = {}
+        self._rival = night.releases.incumbent
         self._live_trouble: str | None = None
         # The ended scoring runs, by folder.
         self.results: dict[str, Result] = {}
@@ -99,8 +101,8 @@ class Candidate:
 
     def _model(self, live: bool) -> Model:
         base = self._releases.publishing.base
-        if live:
-            return bundle.open_model(self._releases.shelf.live, base)
+        if live and self._rival:
+            return bundle.open_model(self._releases.shelf.version(self._rival), base)
         return bundle.model_of(self._draft, self._manifest, base)
 
     def _open(
@@ -121,7 +123,7 @@ class Candidate:
         model = self._model(live=False)
         points = scoring.steps(model, self._folder("candidate"), sound=True)
         runs = [self._open("candidate", model, points, labels, stack)]
-        if self._releases.live:
+        if self._rival:
             try:
                 model = self._model(live=True)
                 if model.worker is None:
@@ -144,11 +146,12 @@ class Candidate:
         return [self._open("rescored", self._model(live=False), [point], labels, stack)]
 
     def _same_code(self) -> bool:
-        folders = (self._draft, self._releases.shelf.live)
+        assert self._rival
+        folders = (self._draft, self._releases.shelf.version(self._rival))
         return len({fingerprints.fingerprint(str(f / bundle.WORKER_FOLDER)).digest for f in folders}) == 1
 
     def _live_score(self) -> Score | None:
-        if not self._releases.live:
+        if not self._rival:
             return None
         rescored = self._result("rescored")
         if (result := rescored if rescored and rescored.ok else self._result("live")) is None:
@@ -158,27 +161,30 @@ class Candidate:
     def decide(self) -> None:
         if self._refuse_changed():
             return
-        ours, theirs, scored = (
-            Score({}),
-            self._live_score() if self._gate else None,
-            self._result("candidate"),
-        )
+        ours, scored = Score({}), self._result("candidate")
+        theirs = self._live_score() if self._gate else None
         if self._gate and scored:
             if trouble := scoring.trouble(scored):
                 self.night.fail(f"the candidate could not be scored: {trouble}", str(self._trained.dir))
                 return
             ours = Score(scored.trials[-1].jobs[0].metrics, _findings(scored)["flaw"])
-            verdict = gates.judge(self._gate, ours, theirs, self._releases.live)
+            verdict = gates.judge(self._gate, ours, theirs, self._rival)
         else:
             verdict = self._judge_ungated()
+        empty = verdict.decision != "rejected" and not bundle.holds_files(self._model(live=False))
+        if empty and self._rival and (self._gate or bundle.holds_files(self._model(live=True))):
+            # Both versions may have read one file from elsewhere, which is always a tie.
+            verdict, empty = Verdict("rejected", _EMPTY), False
         if verdict.decision == "promoted" and self._releases.history.on_hold:
             verdict = Verdict("held", f"{verdict.reason}, but a rollback holds new versions")
         entry = Entry(Decision(verdict.decision), verdict.reason, self._releases.next_version)
-        entry.run = str(self._trained.dir)
+        entry.run, entry.warnings = str(self._trained.dir), [_EMPTY] * empty
         if self._gate:
             entry.metric, entry.score = self._gate.metric, _finite(ours.metrics.get(self._gate.metric))
             entry.live_score = _finite(theirs.metrics.get(self._gate.metric)) if theirs else None
             self._warn_of_overlap(entry)
+        if scored:
+            self._warn_of_averaging(entry, scored)
         self._commit(entry, ours.metrics)
 
     def _judge_ungated(self) -> Verdict:
@@ -191,6 +197,13 @@ class Candidate:
             if len((fold := read_fold(job)).rows) > 1 and (found := soundness.flaw(fold.columns)):
                 flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
         return gates.judge_ungated({name: summary.mean for name, summary in best.metrics.items()}, flaw)
+
+    def _warn_of_averaging(self, entry: Entry, scored: Result) -> None:
+        """Floats that happen to be whole may well be amounts, so they are not worth a mail."""
+        for warning in scored.trials[-1].jobs[0].attempts[-1].warnings:
+            if warning["kind"].startswith("averaged_"):
+                entry.warnings.append(warning["message"])
+                self.night.minor += entry.warnings[-1:] if warning["kind"] == "averaged_floats" else []
 
     def _warn_of_overlap(self, entry: Entry) -> None:
         data = self._inputs.settings.data

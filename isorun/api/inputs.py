@@ -34,6 +34,8 @@ class Inputs(NamedTuple):
     # The settings that make it another experiment.
     experiment: dict[str, Any]
     neighbours: str
+    # The run that the parameters are taken from.
+    params_from: str | None
 
     @property
     def training_hash(self) -> str:
@@ -85,6 +87,7 @@ def _inputs(
 ) -> Inputs:
     included = _included(releases, found.root or settings.cwd)
     paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
+    paths |= {f"link {index}": path for index, path in enumerate(settings.link)}
     paths |= {"holdout": recipe.gate.holdout} if recipe.gate else {}
     prints = fingerprints.fingerprint_all(paths, releases.history.inputs | fresh)
     code = _own_code(settings, found) | included
@@ -97,6 +100,7 @@ def _inputs(
         prints,
         _experiment(settings, recipe.gate),
         _neighbours(found),
+        recipe.params_from,
     )
 
 
@@ -184,10 +188,12 @@ def _last_judged(releases: Releases) -> Decision | None:
 
 
 def reason_to_skip(releases: Releases) -> str:
+    sees_data = any(role.split()[0] in ("data", "watch", "link") for role in releases.history.inputs)
+    blind = "" if sees_data else "; new data is noticed only if data or watch names it"
     for entry in reversed(releases.history.entries):
         if entry.run and entry.version:
-            return f"nothing has changed since version {entry.version} was {entry.decision}"
-    return "nothing has changed"
+            return f"nothing has changed since version {entry.version} was {entry.decision}{blind}"
+    return f"nothing has changed{blind}"
 
 
 def changed_since(inputs: Inputs) -> list[str]:

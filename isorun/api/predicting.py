@@ -17,9 +17,9 @@ from isorun.launch.templates import Templates
 from isorun.progress import Observer
 from isorun.results.columns import Columns
 from isorun.results.finished import finished_trial
-from isorun.results.run import read
+from isorun.results.run import Result, read
 from isorun.settings import Settings
-from isorun.store import bundle
+from isorun.store import bundle, fingerprints
 from isorun.store.bundle import Model
 from isorun.store.folders import RunFolder, Store
 from isorun.supervisor.interrupts import Interrupts
@@ -37,9 +37,9 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
         settings = result._header.settings
         folders = [str(job.dir) for job in finished_trial(result, trial).jobs]
         place = settings.cwd if os.path.isdir(settings.cwd) else cwd
-        model = Model(settings.worker, place, folders, tuple(settings.import_path))
+        model = Model(settings.worker, place, folders, tuple(settings.import_path), _edited(result))
     if worker is not None:
-        return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd)
+        return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd, edited=())
     if model.worker is None or model.worker.startswith("pickle:"):
         raise UsageError(
             f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
@@ -49,6 +49,15 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     if os.path.isabs(where) and not os.path.exists(where):
         raise UsageError(f"The worker of {name}, {where}, is gone. Give its new path as --worker.")
     return model
+
+
+def _edited(result: Result) -> tuple[str, ...]:
+    prints = result._header.fingerprints
+    code = [known for role, known in prints.items() if role.split()[0] in ("worker", "code")]
+    present = (known for known in code if os.path.isfile(known.path))
+    return tuple(
+        known.path for known in present if fingerprints.fingerprint(known.path).digest != known.digest
+    )
 
 
 def _published(name: str, store: Store) -> Path | None:
@@ -83,6 +92,8 @@ def predict(
         task="predict", worker=model.worker, cwd=model.cwd, import_path=list(model.import_path)
     )
     functions.require(sources.inspect(settings), "predict", "prediction")
+    for path in model.edited:
+        observer.note(f"Warning: {path} changed after training, and must still prepare its input as it did.")
     labels = scoring.Labels(observer)
     with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
         folder = RunFolder(Path(scratch, "predict"))

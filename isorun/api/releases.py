@@ -54,14 +54,21 @@ class Releases:
                 f'in {publishing.file} or, if the file was renamed, add name = "{self.history.name}".'
             )
         self.live = self.shelf.live_version()
+        if not self.shelf.history.exists() or self.history.last_version < (self.live or 0):
+            # The history was lost or is an old copy, and the folders show which numbers are taken.
+            self.history.last_version = max(self.shelf.numbers(), default=0)
         # The decision that a killed process left unfinished.
         self.recovered: Entry | None = None
 
     @property
     def next_version(self) -> int:
-        """Where the history was lost, the folders show which numbers are taken."""
-        lost = self.live and self.history.last_version < self.live
-        return (max(self.shelf.numbers()) if lost else self.history.last_version) + 1
+        return self.history.last_version + 1
+
+    @property
+    def incumbent(self) -> int | None:
+        """The version to beat: the live one or, if the link is gone, the one that was live last."""
+        kept = (number for number in self.history.lineage[-1:] if self.shelf.version(number).is_dir())
+        return self.live or next(kept, None)
 
     def save(self) -> None:
         history.save(self.shelf.history, self.history)

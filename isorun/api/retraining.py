@@ -41,11 +41,16 @@ def begin(request: Request, locks: ExitStack) -> list[Night]:
     nights = [Night(path, name_of(path)) for path in request.paths]
     taken: dict[object, str] = {}
     for night in nights:
+        own = locks.enter_context(ExitStack())
         with night.contained():
             night.publishing = read_publishing(night.file)
             night.name = night.publishing.name
             _claim(night.publishing, taken)
-            _begin(night, night.publishing, request, locks)
+            _begin(night, night.publishing, request, own)
+        if night.entry:
+            # It can be rolled back while the others train.
+            own.close()
+            night.releases = None
     return nights
 
 
@@ -66,6 +71,10 @@ def _begin(night: Night, publishing: Publishing, request: Request, locks: ExitSt
         night.entry = releases.recovered
         return
     night.entry = Entry(Decision.UNCHANGED, inputs.reason_to_skip(releases), live=releases.live)
+    if releases.live is None and (last := releases.incumbent):
+        night.entry.warnings.append(
+            f"{publishing.live} is gone; `isorun promote` with version {last} puts it back"
+        )
     # With their new times, large files that were only touched are not read again.
     releases.history.inputs = night.inputs.prints
     releases.history.neighbours = night.inputs.neighbours

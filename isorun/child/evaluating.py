@@ -30,9 +30,11 @@ def run(spec: Spec, job: Job) -> Any:
     flaw = _flaw(parts) if spec.params.get("sound") else None
     form = None
     if flaw is None:
-        finished = predicting.finished_mean(worker, spec, parts)
+        finished = predicting.finished_mean(worker, spec, job, parts)
         finished.save(job.dir / predictions.FILE)
         form = finished.form
+        if spec.params.get("sound") and (found := soundness.flaw(finished.columns())):
+            flaw = f"its final predictions {found}"
     (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form}))
     return {} if flaw else _scores(worker, spec, job, finished)
 

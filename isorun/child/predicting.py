@@ -40,8 +40,10 @@ def fold_predictions(worker: ModuleType, spec: Spec, job: Job) -> list[Predictio
     return [Predictions.of(predict(Path(spec.params["model_path"]), job.data), "predict")]
 
 
-def finished_mean(worker: ModuleType, spec: Spec, parts: list[Predictions]) -> Predictions:
+def finished_mean(worker: ModuleType, spec: Spec, job: Job, parts: list[Predictions]) -> Predictions:
     mean = predictions.mean(parts)
+    if doubt := predictions.doubt(parts):
+        job._channel.warn(*doubt)
     if not callable(finish := getattr(worker, "finish", None)):
         return mean
     finished = Predictions.of(finish(mean.value(), Path(spec.params["model_path"])), "finish")
@@ -53,6 +55,6 @@ def finished_mean(worker: ModuleType, spec: Spec, parts: list[Predictions]) -> P
 def run(spec: Spec, job: Job) -> dict[str, float]:
     worker = load_worker(spec)
     parts = fold_predictions(worker, spec, job)
-    made = finished_mean(worker, spec, parts) if spec.params.get("last") else parts[0]
+    made = finished_mean(worker, spec, job, parts) if spec.params.get("last") else parts[0]
     made.save(job.dir / predictions.FILE)
     return {"rows": made.rows}

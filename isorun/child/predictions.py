@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isorun.child.soundness import is_id
 from isorun.errors import WorkerError
 
 FILE = "predictions.npz"
@@ -76,13 +77,29 @@ class Predictions(NamedTuple):
         return [(f"prediction_{index}", part) for index, part in enumerate(array.reshape(len(array), -1).T)]
 
 
+def _is_several_outputs(values: Any) -> bool:
+    """Such as (ids, scores), or the heads or batches of a Keras model, which NumPy would read as rows."""
+    if not isinstance(values, list | tuple) or not values:
+        return False
+    shape: Any = getattr(values[0], "shape", ())
+    # A list may hold each row as an array of its own.
+    return bool(len(shape) >= (2 if isinstance(values, list) else 1) and shape[0] > 1)
+
+
 def _plain(values: Any, function: str) -> Any:
+    if _is_several_outputs(values):
+        raise WorkerError(
+            f"{function} returned a {type(values).__name__} of arrays. Join them into one array or "
+            "DataFrame, with one row for each input row."
+        )
     try:
         array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     except ValueError:
         raise WorkerError(f"{function} returned rows of unequal lengths. {_WANTED}") from None
     if array.ndim == 0:
         raise WorkerError(f"{function} returned a {type(values).__name__}. {_WANTED}")
+    if 0 in array.shape[1:]:
+        raise WorkerError(f"{function} returned rows with no values. {_WANTED}")
     if array.dtype.kind == "V":  # bfloat16
         return array.astype("float32")
     if array.dtype.kind == "O":
@@ -113,12 +130,47 @@ def mean(parts: list[Predictions]) -> Predictions:
                 f"The folds' predictions cannot be averaged: fold 0 gave {parts[0].form}, and fold {fold} "
                 f"gave {part.form}. Make predict return the same rows and columns for every fold."
             )
-    columns = zip(*(part.arrays for part in parts), strict=True)
-    return Predictions(parts[0].names, [_combined(list(arrays)) for arrays in columns])
+    for name, arrays in _by_column(parts):
+        if is_id(name) and not _agree(arrays) and _are_reordered(arrays):
+            raise WorkerError(
+                f"The folds' predictions cannot be averaged: their column {name} shows the rows in "
+                "different orders. Make predict keep the input's order, without shuffling."
+            )
+    return Predictions(parts[0].names, [_combined(arrays) for _, arrays in _by_column(parts)])
+
+
+def doubt(parts: list[Predictions]) -> tuple[str, str] | None:
+    """A warning's kind and text, if `mean` averages what may be class numbers: 0 and 2 would give 1."""
+    for name, arrays in _by_column(parts):
+        if not _agree(arrays) and all(map(_is_whole_column, arrays)):
+            kind = "averaged_floats" if arrays[0].dtype.kind == "f" else "averaged_integers"
+            return kind, (
+                f"the folds disagree on whole numbers in {name}, which were averaged; if these are classes, "
+                "return probabilities, or labels as text for a vote"
+            )
+    return None
+
+
+def _is_whole_column(array: Any) -> bool:
+    return array.dtype.kind in "iuf" and array.size == len(array) and bool((array == np.round(array)).all())
+
+
+def _by_column(parts: list[Predictions]) -> list[tuple[str, list[Any]]]:
+    names = parts[0].names or ["prediction"]
+    return [(str(name), [part.arrays[index] for part in parts]) for index, name in enumerate(names)]
+
+
+def _agree(arrays: list[Any]) -> bool:
+    return all(np.array_equal(arrays[0], other) for other in arrays[1:])
+
+
+def _are_reordered(arrays: list[Any]) -> bool:
+    distinct = [np.unique(array) for array in arrays]
+    return len(distinct[0]) == len(arrays[0]) and _agree(distinct)
 
 
 def _combined(arrays: list[Any]) -> Any:
-    if all(np.array_equal(arrays[0], other) for other in arrays[1:]):
+    if _agree(arrays):
         return arrays[0]
     if any(array.dtype.kind in "iuf" for array in arrays):
         total = np.zeros(arrays[0].shape)

@@ -30,9 +30,13 @@ def flaw(columns: list[tuple[str, Any]]) -> str | None:
     return None
 
 
+def is_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
 def _names_rows(name: str, column: Any) -> bool:
     """An id varies however broken the model is, so it must not count."""
-    if _ID_NAME.search(name):
+    if is_id(name):
         return True
     if column.dtype.kind == "f" or name.startswith("predict"):
         return False

@@ -60,7 +60,8 @@ def read_recipe(publishing: Publishing, flags: Mapping[str, Any], store: str | N
         )
     if gate and settings.data and os.path.samefile(gate.holdout, settings.data):
         raise UsageError(f"{file}: the holdout is the training data. Keep its rows in a file of their own.")
-    _check_outputs(publishing, [settings.data, gate and gate.holdout, *settings.watch, *publishing.include])
+    watched = [*settings.watch, *settings.link, *publishing.include]
+    _check_outputs(publishing, [settings.data, gate and gate.holdout, *watched])
     # Under cron the current folder is arbitrary, so the default store lies beside the file.
     place = store or given.store or os.environ.get("ISORUN_STORE")
     place = options.absolute(place, "") if place else os.path.join(publishing.base, "isorun-runs")

@@ -31,6 +31,8 @@ class Model(NamedTuple):
     cwd: str
     folders: list[str]
     import_path: tuple[str, ...] = ()
+    # The worker's files that were edited after training.
+    edited: tuple[str, ...] = ()
 
 
 def copy_models(folder: Path, jobs: Mapping[int | None, Path], linked: Collection[str]) -> list[str]:
@@ -51,6 +53,10 @@ def copy_models(folder: Path, jobs: Mapping[int | None, Path], linked: Collectio
     for fold, source in jobs.items():
         shutil.copytree(source, folder / names[fold], ignore=left_out)
     return list(names.values())
+
+
+def holds_files(model: Model) -> bool:
+    return any(names for folder in model.folders for _, _, names in os.walk(folder))
 
 
 def copy_worker(folder: Path, files: Mapping[str, str]) -> None:

@@ -154,6 +154,10 @@ def test_what_counts_as_a_change(project):
     assert brief(retrain(project, "--force")) == ("promoted", 2, 2), "the fresher model wins a tie"
     (project.path / "live").unlink()
     assert would() == ("train", "the live model is gone")
+    project.write("train.csv", rows(300, 3, shuffled=True))
+    assert brief(retrain(project, code=3)) == ("rejected", 3, None), "it is no first model"
+    assert "version 2 puts it back" in project.isorun("retrain", "nightly.toml", "--quiet").stderr
+    assert brief(retrain(project, 2, verb="promote")) == ("promoted", 2, 2)
 
 
 @pytest.mark.parametrize(
@@ -289,6 +293,7 @@ def test_parameters_from_a_search(project):
     assert manifest(project)["params"] == {"scale": 1}
     configure(project, f'params_from = "{model["run"].rpartition("/")[2]}"\n[params]\nother = 3')
     assert retrain(project, "--dry-run")["params"] == {"scale": [1], "other": [3]}
+    assert [retrain(project, "--force")["version"] for _ in range(3)] == [2, 3, 4], "the search is kept"
 
 
 def test_a_worker_in_a_package_is_published_with_it(project):
@@ -309,11 +314,13 @@ def test_a_command_is_published_without_its_linked_inputs(project):
     project.isorun("retrain", "nightly.toml", env={"TEST_MARK": project.mark})
     assert {path.name: path.read_text() for path in project.path.glob("live/model/*")} == {"model.txt": "7"}
     assert "--worker" in project.refused("predict", "live", "input.txt")
+    project.write("input.txt", "8")
+    assert retrain(project, "--dry-run")["reason"] == "input.txt changed"
 
 
 def test_the_cron_line_runs(project):
     folder = "it's 100% $ure"
-    project.write(f"{folder}/train.py", "def train(job):\n    return 1")
+    project.write(f"{folder}/train.py", "def train(job):\n    (job.dir / 'model').touch()")
     project.write(f"{folder}/nightly.toml", 'worker = "train.py"')
     printed = project.isorun("retrain", f"{folder}/nightly.toml", "--print-cron", "--jobs", 1).stdout
     assert printed.startswith("0 2 * * * /") and printed.endswith(" --quiet --jobs 1\n")

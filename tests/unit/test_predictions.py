@@ -69,3 +69,20 @@ def test_csv_cells():
     write_csv(columns, text := io.StringIO())
     assert text.getvalue() == '\'=a,b\n-1,0.1\n"x\ny\x1b[2J",\n'
     assert printable(columns)[0][1].tolist() == ["-1", "xy"]
+
+
+@pytest.mark.parametrize("value", [(np.arange(3), np.ones(3)), [np.ones((3, 1))] * 2, np.ones((3, 0))])
+def test_several_outputs_are_not_taken_for_rows(value):
+    with pytest.raises(WorkerError, match="predict returned"):
+        of(value)
+
+
+@pytest.mark.parametrize("row", [np.ones(2), np.ones((1, 2)), np.float32(1), (1, 2)])
+def test_a_list_of_rows_is_a_table(row):
+    assert of([row] * 3).rows == 3
+
+
+def test_folds_in_different_orders_are_refused():
+    folds = [of(pd.DataFrame({"id": ids, "y": [0.1, 0.2, 0.3]})) for ids in ([1, 2, 3], [3, 1, 2])]
+    with pytest.raises(WorkerError, match="different orders"):
+        mean(folds)
