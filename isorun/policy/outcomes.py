@@ -24,6 +24,11 @@ _REMEDIES = {
     Outcome.LOST: "Resume with --retry-failed.",
 }
 _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU}
+# A shell or a launcher passes on the signal that ended its program as an exit status.
+_FROM_A_SHELL = {
+    128 + signal.Signals[f"SIG{name}"]: signal.Signals[f"SIG{name}"]
+    for name in ("KILL", "TERM", "SEGV", "ABRT", "BUS", "ILL", "FPE")
+}
 _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 _COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack", "gpus")
@@ -139,23 +144,24 @@ def _summary(kind: str, message: str) -> str:
 
 def _unannounced(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str]:
     """The process ended without a word of its own."""
-    if ending.oom_kills and (ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL):
+    number = ending.signal or (_FROM_A_SHELL.get(ending.exit_code or 0) if settings.command else None)
+    if ending.oom_kills and (number == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL):
         return Outcome.HOST_OOM, "the kernel killed it for lack of memory (SIGKILL)"
-    if ending.signal and ending.signal in _FROM_OUTSIDE:
-        return Outcome.KILLED, f"killed by {_signal_name(ending.signal)}"
+    if number and number in _FROM_OUTSIDE:
+        return Outcome.KILLED, f"killed by {_signal_name(number)}"
     if ending.exit_code == 0:
         return Outcome.NO_RESULT, "the process exited with status 0 and no result"
-    if ending.signal:
-        how = f"{_signal_name(ending.signal)} ({signal.strsignal(ending.signal)}){_place(ending.stack)}"
+    if number:
+        how = f"{_signal_name(number)} ({signal.strsignal(number)}){_place(ending.stack)}"
     else:
         how = f"exited with status {ending.exit_code}"
-    gave_up = ending.signal in (None, signal.SIGABRT)
+    gave_up = number in (None, signal.SIGABRT)
     if gave_up and (last := ending.log_tail.strip().splitlines()):
         how += f"; its last line: {one_line(last[-1], 300)}"
     found = signatures.in_log(ending.log_tail, attempt.device) if gave_up else None
     if found:
         return found.outcome, how
-    return Outcome.EXCEPTION if settings.command and not ending.signal else Outcome.CRASH, how
+    return Outcome.EXCEPTION if settings.command and not number else Outcome.CRASH, how
 
 
 def _signal_name(number: int) -> str:

@@ -56,6 +56,8 @@ _HARMLESS = re.compile(r"not a failure|Garbage collection: deallocate|% of free 
 _ALLOCATION = re.compile(
     r"allocating tensor with shape ?\[[\d,]*\]|allocat(?:e:?|ing) [\d.,]+ ?(?:[KMGTPE]i?B|bytes)", re.I
 )
+# PyTorch asks the driver for blocks of these sizes on behalf of any small tensor.
+_BLOCK = re.compile(r"Tried to allocate 20?\.00 MiB")
 
 
 def _in_text(text: str, device: str | None, log: str) -> tuple[Outcome, bool] | None:
@@ -98,4 +100,4 @@ def in_log(log: str, device: str | None) -> Diagnosis | None:
 def failed_allocation(text: str) -> str | None:
     """The size or shape that could not be had. If it ignores the batch size, the batch is no cause."""
     match = _ALLOCATION.search(text)
-    return match[0] if match else None
+    return match[0] if match and not _BLOCK.search(text) else None

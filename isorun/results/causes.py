@@ -9,6 +9,9 @@ from typing import NamedTuple
 from isorun.model import Attempt, JobKey, Status
 from isorun.results.run import JobResult, Result
 
+# Warnings whose numbers say what was run, so that one job's cannot stand for another's.
+_EXACT = {"batch_backoff", "batch_changed", "mixed_batch_sizes", "unused_parameter", "changed_input"}
+
 
 class Case(NamedTuple):
     """One attempt, and where it belongs."""
@@ -59,6 +62,7 @@ def warnings(result: Result) -> list[tuple[str, list[str]]]:
     found: dict[tuple[str, str], tuple[str, dict[str, None]]] = {}
     for case in cases(result):
         for warning in case.attempt.warnings:
-            key = (warning["kind"], _kind(warning["message"]))
-            found.setdefault(key, (warning["message"], {}))[1][case.label] = None
+            kind, message = warning["kind"], warning["message"]
+            key = (kind, message if kind in _EXACT else _kind(message))
+            found.setdefault(key, (message, {}))[1][case.label] = None
     return [(message, list(labels)) for message, labels in found.values()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -207,6 +208,19 @@ def _finished(trial: TrialRecord) -> Iterator[Attempt]:
     return (job.attempts[-1] for job in trial.jobs if job.status is Status.SUCCEEDED)
 
 
+def _sizes_in_turn(job: JobRecord) -> list[int]:
+    """The batch sizes behind the job's model: its last attempt's, after those of the checkpoints."""
+    sizes: list[int | None] = []
+    for attempt in job.attempts:
+        if any(warning["kind"] == "checkpoint_ignored" for warning in attempt.warnings):
+            sizes.clear()
+        if attempt.outcome is Outcome.DIVERGED:
+            sizes.clear()
+        elif attempt is job.attempts[-1] or (attempt.checkpointed and attempt.last_step is not None):
+            sizes.append(attempt.batch_size)
+    return [size for size, _ in groupby(filter(None, sizes))]
+
+
 def _add_warnings(records: list[TrialRecord]) -> None:
     """The warnings that only a view of several jobs can give."""
     used = {
@@ -217,6 +231,11 @@ def _add_warnings(records: list[TrialRecord]) -> None:
         if name not in last.unread_params
     }
     for trial in records:
+        for job in trial.jobs:
+            if job.status is Status.SUCCEEDED and len(course := _sizes_in_turn(job)) > 1:
+                listed = ", then ".join(map(str, course))
+                message = f"it resumed from a checkpoint, so it ran at batch size {listed}"
+                job.attempts[-1].warn("batch_changed", message)
         lasts = list(_finished(trial))
         sizes = sorted({last.batch_size for last in lasts if last.batch_size})
         for last in lasts:

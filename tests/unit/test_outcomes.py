@@ -124,3 +124,19 @@ SILENT = [
 @pytest.mark.parametrize(("evidence", "outcome"), SILENT)
 def test_exit_status_counters_and_last_words_decide_the_rest(evidence, outcome):
     assert judged(**evidence).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [(139, "crash"), (134, "crash"), (137, "killed"), (143, "killed"), (2, "exception")],
+)
+def test_a_shell_passes_on_the_signal_that_ended_its_program(status, outcome):
+    attempt = Attempt(1)
+    judge(attempt, Ending("token", exit_code=status), Settings(command=["sh", "train.sh"]))
+    assert attempt.outcome == outcome
+
+
+@pytest.mark.parametrize(("size", "told"), [("20.00 MiB", False), ("2.00 MiB", False), ("2.00 GiB", True)])
+def test_the_size_of_a_pytorch_block_says_nothing_about_the_batch(size, told):
+    error = ("OutOfMemoryError", f"CUDA out of memory. Tried to allocate {size}.")
+    assert bool(judged("gpu", returned=raised(error)).allocation) == told
