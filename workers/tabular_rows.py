@@ -132,18 +132,19 @@ class _Body:
         names = [cell.strip(_SPACES) for cell in self.header]
         held: list[Row] = []
         after_gap = False
-        totals = 0
+        totals: set[str] = set()
         for line, cells in rows:
             first = next(filter(None, (cell.strip(_SPACES) for cell in cells)), "")
-            is_total = bool(_TOTAL.fullmatch(first))
-            totals += is_total
+            # A word that comes again is a value of the data.
+            if is_total := bool(_TOTAL.fullmatch(first)) and first not in totals:
+                totals.add(first)
             if not first:
                 self.remarks[_BLANK].append(line)
             elif cells[0].strip(_SPACES) == names[0] and [cell.strip(_SPACES) for cell in cells] == names:
                 self.remarks["Skipped a repeat of the header"].append(line)
             elif len(cells) == 1 < len(names) and first.startswith(("#", "```")):
                 self.remarks["Skipped comments"].append(line)
-            elif (is_total and totals == 1) or self._is_remark(cells, after_gap or bool(held)):
+            elif is_total or self._is_remark(cells, after_gap or bool(held)):
                 held.append((line, cells))
             else:
                 yield from (self._fit(*row) for row in held)

@@ -87,7 +87,8 @@ def _close_pauses(timeline: Timeline) -> None:
             skipped, interrupted = skipped + gap, False
         span.start -= skipped
         timeline.length = max(timeline.length, span.end)
-        interrupted |= span.case.attempt.outcome is Outcome.INTERRUPTED
+        # An attempt that only gave way to others for memory has a message that says so.
+        interrupted |= span.case.attempt.outcome is Outcome.INTERRUPTED and not span.case.attempt.message
 
 
 def _assign_slots(timeline: Timeline) -> None:

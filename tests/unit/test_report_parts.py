@@ -87,6 +87,12 @@ def test_the_clock_skips_the_time_until_a_resume(tmp_path):
     assert [span.start for span in times.spans] == [0, 5, 12, 13]
 
 
+def test_giving_way_for_memory_is_no_pause(tmp_path):
+    evicted = ran(0, 1, Outcome.INTERRUPTED)
+    evicted.message = "stopped to free memory for older jobs"
+    assert laid_out(tmp_path, evicted, ran(0, 5), ran(5.1, 5)).pauses == []
+
+
 def test_a_killed_attempt_does_not_run_until_now(tmp_path):
     assert laid_out(tmp_path, ran(0, None, Outcome.INTERRUPTED)).length == 0
     folder = tmp_path / "attempts/trial-0/job.1"

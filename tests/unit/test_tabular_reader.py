@@ -95,6 +95,7 @@ FORMS = {
     "units row": lambda: under_header(",kg,-,,,"),
     "repeated header": lambda: under_header(",".join(HEADER)),
     "total and footnote": lambda: text() + "Total,1248.375,1210,,,\n\nSource: field notes\n",
+    "two totals": lambda: text() + "Subtotal,1248.375,1210,,,\nGrand total,1248.375,1210,,,\n",
     "markdown fence": lambda: f"```csv\n{text()}```\n",
     "stray spaces": lambda: text(cell=lambda v: f" {v}  ", header=[f" {name} " for name in HEADER]),
     "spaces around quotes": lambda: text(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
