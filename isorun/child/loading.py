@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from isorun import parcel
 from isorun.child import bytecode
@@ -52,4 +52,4 @@ def load_function(worker: str) -> Callable[..., Any]:
     if not callable(function):
         where, _, name = worker.rpartition(":")
         raise WorkerError(f"{where} has no function {name}(job). Define it, or name another after a colon.")
-    return function
+    return cast("Callable[..., Any]", function)
