@@ -112,7 +112,7 @@ def _open_books(
     if checked.changes:
         books.say(f"Resumed after a change of {', '.join(checked.changes[:10])}; earlier results are kept.")
         files.remove(folder.cache)
-        files.remove(folder.all_checkpoints)
+        books.drop_checkpoints()
     books.plan = plan_for(books)
     at_once = machine.jobs_at_once(books.settings)
     books.share = 1 / at_once if at_once else 0.0

@@ -24,6 +24,11 @@ class Breaker:
         self._streak = 0
         self._trials.clear()
 
+    def pruned(self) -> None:
+        """A job that trained until it was pruned ends a streak, once others have run to the end."""
+        if self._proven:
+            self.succeeded()
+
     def failed(self, trial: int, attempt: Attempt, trials: int) -> str | None:
         """Why to stop, if a job of a run with `trials` trials in all has failed for good."""
         if attempt.outcome in OUT_OF_MEMORY:

@@ -57,6 +57,22 @@ def _advanced(history: list[Attempt]) -> bool:
     )
 
 
+def _leaks_regardless(history: list[Attempt]) -> bool:
+    """Each further halving would train for longer, and die at the same epoch."""
+    if len(history) < 2:
+        return False
+    before, last = history[-2:]
+    leaked = all(
+        attempt.outcome in OUT_OF_MEMORY
+        and not attempt.checkpointed
+        and any(warning["kind"] == "memory_growth" for warning in attempt.warnings)
+        for attempt in (before, last)
+    )
+    return (
+        leaked and last.batch_size != before.batch_size and (last.last_step or 0) <= (before.last_step or 0)
+    )
+
+
 def _more_of_the_card(history: list[Attempt], terms: Terms) -> Retry | None:
     """What leaves the experiment as it is comes before a smaller batch."""
     last = history[-1]
@@ -83,6 +99,11 @@ def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retr
     if last.had_company and not (last.over_cap or on_card or terms.alone):
         return Retry(replace(terms, alone=True), "it runs again, alone")
     more = "Raise --max-memory" if last.over_cap else "Give it more memory"
+    if _leaks_regardless(history):
+        return GiveUp(
+            "The batch is not the cause: memory grows with each epoch, and a smaller batch got no further. "
+            "Fix the leak, or pass job.callbacks() to fit, so that the job restarts from a checkpoint."
+        )
     if last.batch_size is None:
         return GiveUp(
             f"{more}, or make the model or its data smaller. It had not asked job.batch_size(), "

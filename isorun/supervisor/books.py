@@ -155,6 +155,8 @@ class Books:
         """Let the plan and the breaker hear of a job that has ended for good."""
         if job.status is Status.SUCCEEDED:
             self._breaker.succeeded()
+        elif job.status is Status.PRUNED and job.attempts[-1].last_step is not None:
+            self._breaker.pruned()
         elif job.status is Status.FAILED:
             reason = self._breaker.failed(trial.number, job.attempts[-1], self.plan.trials_planned())
             if reason and (self.plan.jobs_left() or self.done < len(self.trials) * len(trial.jobs)):
@@ -170,6 +172,17 @@ class Books:
                 lock.is_held(self.folder.log(*place), wait=_ORPHAN_WAIT)
                 ending = Ending.read(Path(self.folder.attempt(*place), RESULT_FILE), attempt.token)
                 self.end(trial, job, ending or Ending(attempt.token, stopped="interrupted"))
+
+    def drop_checkpoints(self) -> None:
+        """Unfinished jobs start over, so how far they had come is no longer a mark to pass."""
+        files.remove(self.folder.all_checkpoints)
+        memory = self.ledger.memory()
+        for trial in self.trials:
+            for job in (job for job in trial.jobs if job.status is not Status.SUCCEEDED):
+                for attempt in (attempt for attempt in job.attempts if attempt.checkpointed):
+                    attempt.checkpointed = False
+                    samples = memory.get((trial.number, job.fold, attempt.number))
+                    self.ledger.put_attempt(trial.number, job.fold, attempt, samples)
 
     def reopen_failed(self) -> None:
         for trial in self.trials:

@@ -102,3 +102,18 @@ def test_what_is_no_general_fault():
     assert failures_until_stop(Breaker(None, True), "diverged") is None
     assert failures_until_stop(Breaker(None, False), "exception", lambda _: 0) is None
     assert failures_until_stop(Breaker(0, False), "exception") is None
+
+
+def test_a_leak_with_no_checkpoint_is_not_halved_to_the_end():
+    leak = {"last_step": 31, "warnings": [{"kind": "memory_growth", "message": "grows"}]}
+    terms, remedy = course(lambda *_: leak)
+    assert terms == [(False, None), (False, 32)] and "job.callbacks()" in remedy
+
+
+@pytest.mark.parametrize("proven", [True, False])
+def test_pruned_jobs_end_a_streak_of_failures_once_a_job_has_succeeded(proven):
+    breaker, reasons = Breaker(None, proven), []
+    for trial in range(30):
+        reasons.append(breaker.failed(trial, Attempt(1, outcome="exception"), 100))
+        breaker.pruned()
+    assert any(reasons) != proven
