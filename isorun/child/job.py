@@ -60,6 +60,8 @@ class Job:
         """A job for calling a worker in this process. It seeds this process as a child would be."""
         import tempfile
 
+        if params is not None and not isinstance(params, Mapping):
+            raise UsageError('params must be a dict of names and values, as in {"units": 32}.')
         if folds is not None and fold is None:
             fold = 0
         if fold is not None and not 0 <= fold < (folds or splits.DEFAULT_FOLDS):

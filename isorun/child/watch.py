@@ -192,9 +192,11 @@ class Watch:
         now = time.monotonic()
         if self.stopping is None:
             self.stopping = reason
+            # Asked first, as the signal for the stack can wake a job that then returns.
+            done = reason is not Stop.MEMORY and not self.signalled and self._has_returned()
             if reason in (Stop.TIMEOUT, Stop.STALL):
                 commit.dump_stack(self.spec, self.pid, _STACK_PAUSE)
-            if reason is not Stop.MEMORY and not self.signalled and self._has_returned():
+            if done:
                 # The work is done and the child is on its way out: do not waste the fold.
                 self.kill_at = now + GRACE
                 return

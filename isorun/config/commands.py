@@ -65,13 +65,13 @@ def _program(settings: Settings) -> str | None:
 
 def script_of(settings: Settings) -> str | None:
     """The first word that names a script, which is then fingerprinted as a worker's file is."""
-    for position, word in enumerate(settings.command or []):
-        path = os.path.abspath(os.path.join(settings.cwd, word))
-        is_local_program = position == 0 and os.sep in word and not os.path.isabs(word)
-        named_as_one = word.lower().endswith(_SCRIPTS) or (is_local_program and "python" not in word)
-        if named_as_one and os.path.isfile(path):
-            return path
     first, *rest = settings.command or [""]
+    words = [word for word in (first, *rest) if word.lower().endswith(_SCRIPTS)]
+    if os.sep in first and not os.path.isabs(first) and "python" not in first:
+        words.append(first)
+    for word in words:
+        if os.path.isfile(path := os.path.abspath(os.path.join(settings.cwd, word))):
+            return path
     if "python" in os.path.basename(first) and rest and rest[0].endswith(".py") and "{" not in rest[0]:
         raise UsageError(f"The script {os.path.join(settings.cwd, rest[0])} does not exist. Check the path.")
     return None

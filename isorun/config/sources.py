@@ -6,6 +6,7 @@ import ast
 import importlib
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,8 @@ from isorun.settings import Settings
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 _NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = _NUMERIC | {"tensorflow", "keras", "torch", "jax"}
+# Held while warnings are silenced: two threads that overlap there leave them silenced for good.
+QUIET = threading.RLock()
 _MAX_FILES = 500
 _MAX_SOURCE = 16 << 20
 
@@ -128,7 +131,7 @@ def _parse(path: str, strict: bool) -> ast.Module:
     try:
         if os.path.getsize(path) > _MAX_SOURCE:
             raise ValueError("it is larger than 16 MiB")
-        with warnings.catch_warnings(action="ignore"):
+        with QUIET, warnings.catch_warnings(action="ignore"):
             return ast.parse(Path(path).read_bytes(), path)
     except OSError as error:
         trouble = f"Cannot read {path}: {error.strerror}. Check the path."

@@ -23,6 +23,8 @@ from isorun.tail import Tail
 # Logs and free memory have no descriptor to wait on.
 _POLL = 0.1
 _TEMPLATE_TRIES = 3
+# An ending gathers many of a child's messages, and one that was dropped would leave its attempt running.
+_MAX_ENDING = 32 << 20
 
 
 @dataclass
@@ -34,7 +36,7 @@ class _Attempt:
     tries: int
     # Whether its keeper has served before.
     reused: bool
-    decoder: Decoder = field(default_factory=Decoder)
+    decoder: Decoder = field(default_factory=lambda: Decoder(_MAX_ENDING))
     pid: int | None = None
     stopped: Stop | None = None
     fault: str | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from isorun.config.options import MAX_JOBS
+from isorun.config.sources import QUIET
 from isorun.config.space import Choice, Dimension, Range, Space, identity
 from isorun.model import Params, TrialRecord
 from isorun.settings import Settings
@@ -21,15 +21,13 @@ from isorun.settings import Settings
 # How often a sampler may repeat itself before a random draw takes over, and then a walk of the space.
 _TRIES = 4
 _RANDOM_TRIES = 200
-# The level and the filters are the whole process's: two threads would each restore the other's silence.
-_QUIET = threading.RLock()
 
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
     """Silence Optuna for a block. A host program's own level comes back after it."""
     logger = optuna.logging.get_logger("optuna")
-    with _QUIET, warnings.catch_warnings(action="ignore"):
+    with QUIET, warnings.catch_warnings(action="ignore"):
         level = logger.level
         logger.setLevel(max(level, optuna.logging.ERROR))
         try:

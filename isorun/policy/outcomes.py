@@ -62,7 +62,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
     if attempt.outcome in OUT_OF_MEMORY:
         attempt.allocation = signatures.failed_allocation(attempt.message or "")
     if attempt.disk_full:
-        attempt.remedy = "Free some disk space (see `isorun clean`), then resume."
+        attempt.remedy = "The log shows which file. Free some space there (see `isorun clean`), then resume."
     elif not attempt.fatal:
         attempt.remedy = _REMEDIES.get(attempt.outcome)
 

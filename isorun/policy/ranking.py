@@ -82,6 +82,11 @@ def ranked(trials: Iterable[TrialRecord], objective: Objective) -> list[TrialRec
     return [trial for _, trial in sorted(scored, key=lambda pair: pair[0], reverse=objective.maximize)]
 
 
+def rivals(leader: Summary, means: Iterable[float]) -> int:
+    """How many of the other trials' `means` trail the leader by no more than its own folds differ."""
+    return sum(abs(leader.mean - mean) <= leader.std for mean in means) if leader.n > 1 else 0
+
+
 def best(settings: Settings, trials: list[TrialRecord]) -> TrialRecord | None:
     if len(trials) == 1 and not settings.objective:
         return trials[0] if trials[0].status is Status.SUCCEEDED else None

@@ -9,6 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from isorun.model import Status
+from isorun.policy import ranking
 from isorun.policy.ranking import Objective, Summary
 from isorun.results.run import JobResult, Result, TrialResult
 
@@ -49,10 +50,9 @@ class Board:
 
     @property
     def rivals(self) -> int:
-        """How many trials trail the best by no more than its own folds differ."""
-        if not self.rows or self.rows[0].rank is None or not (best := self.rows[0].score) or best.n < 2:
+        if not self.rows or self.rows[0].rank is None or not (best := self.rows[0].score):
             return 0
-        return sum(abs(best.mean - score) <= best.std for score in self.scores.values()) - 1
+        return max(0, ranking.rivals(best, self.scores.values()) - 1)
 
 
 def build(result: Result, chosen: int | None, parameters: int) -> Board:

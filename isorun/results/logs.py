@@ -20,7 +20,9 @@ def log_lines(
     """Batches of lines, from the attempts that match. With `follow`, until the run has ended."""
     tails: dict[str, Tail | None] = {}
     while True:
+        began = time.monotonic()
         result = read(folder)
+        pause = max(_INTERVAL, 10 * (time.monotonic() - began))
         follow = follow and result.status is RunStatus.RUNNING
         trials = result.trials
         if trial is not None and not follow:
@@ -53,7 +55,7 @@ def log_lines(
                 tails[label] = None
         if not follow:
             return
-        time.sleep(_INTERVAL)
+        time.sleep(pause)
 
 
 def _batches(tail: Tail, ended: bool) -> Iterator[list[str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from isorun.model import Status
+from isorun.policy import ranking
 from isorun.policy.ranking import Summary
 from isorun.results.run import Result, TrialResult
 from isorun.text import format_number, plain, plural
@@ -43,8 +44,7 @@ def close_call(result: Result) -> list[str]:
     if len(ranked) < 2 or not result.objective:
         return []
     best, *others = (trial.metrics[result.objective.metric] for trial in ranked)
-    close = sum(abs(best.mean - other.mean) <= best.std for other in others)
-    if best.n < 2 or not close:
+    if not (close := ranking.rivals(best, (other.mean for other in others))):
         return []
     lead, rivals = format_number(abs(best.mean - others[0].mean)), plural(close, "other trial")
     margin = "ties with" if math.isclose(best.mean, others[0].mean) else f"is {lead} ahead of"

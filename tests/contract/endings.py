@@ -55,6 +55,10 @@ def returns_when_told_to_stop(job):
         time.sleep(0.05)
     return {"score": 0}
 
+def wakes_at_any_signal(job):
+    signal.pause()
+    return {"score": 0}
+
 def hoards(job):
     hoard = [b"x" * (10 << 20) for _ in range(60)]
     time.sleep(600)
@@ -110,6 +114,7 @@ WAYS = [
 HANGS = [
     ("hangs", "timeout", "in hangs"),
     ("hangs_in_native_code", "timeout", "in hangs_in_native_code"),
+    ("wakes_at_any_signal", "timeout", "--timeout"),
     ("returns_when_told_to_stop", "timeout", "--timeout"),
 ]
 
@@ -118,7 +123,7 @@ def run_table(project, *options):
     """Run every way, with `options` added, and return each way's job."""
     project.write("ways.py", WORKER)
     jobs = {}
-    for ways, limit in ((WAYS, ["--max-memory", "300M"]), (HANGS, ["--timeout", "3", "--jobs", "3"])):
+    for ways, limit in ((WAYS, ["--max-memory", "300M"]), (HANGS, ["--timeout", "3", "--jobs", "4"])):
         names = [way[0] for way in ways]
         fixed = ["-p", "way=" + ",".join(names), "--retries", "0", "--max-failures", "0"]
         document = project.json("run", "ways.py", *fixed, *limit, *options, code=1)

@@ -25,7 +25,7 @@ model.save(os.path.join(args.out, "model.keras"))
 
 def test_an_ordinary_argparse_keras_script_is_searched_with_no_edit(project):
     project.write("legacy.py", SCRIPT)
-    options = ("-p", "lr=log:1e-4..1e-1", "--trials", "3", "--minimize", "val_loss", "--name", "s")
+    options = ("-p", "lr=log:1e-4..1e-1", "--trials", "3", "--minimize", "loss", "--name", "s")
     command = (sys.executable, "legacy.py", "--lr", "{lr}", "--out", "{dir}")
     document = project.json("search", *options, "--", *command)
     assert {job["attempts"][0]["start"] for job in jobs_of(document)} == {"fork"}
