@@ -33,6 +33,7 @@ _EXEC = {"exec": Rival("isorun --start exec", 2.8)}
 _REFERENCE = {
     "ray": Rival("Ray Tune, default", 3.5),
     "interpreters": Rival("a new interpreter for each job", 3),
+    **_EXEC,
     "optuna": Rival("Optuna's loop with clear_session()", 1.6),
     "ray-reuse": Rival("Ray Tune, reused actors", 1.25),
     "joblib": Rival("joblib", 1 / 1.05),
@@ -128,13 +129,18 @@ _PARTS: dict[str, tuple[str, Callable[[int], None]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(_PARTS)}; default: all")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"{', '.join(_PARTS)}; default: all but start, which is part of peers",
+    )
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.repeats < 1 or set(arguments.parts) - _PARTS.keys():
         parser.error(f"give --repeats from 1 up, and parts from: {', '.join(_PARTS)}")
     print(f"{bench_peers.CORES} cores; median (lowest-highest) of {arguments.repeats}")
-    for part in arguments.parts or _PARTS:
+    for part in arguments.parts or list(_PARTS)[1:]:
         title, measure = _PARTS[part]
         print(f"\n{title}", flush=True)
         measure(arguments.repeats)

@@ -136,10 +136,3 @@ def supervise(
             files.remove(books.folder.cache)
             files.remove(books.folder.all_checkpoints)
     return [Result(books.folder, books.header, books.trials) for books in runs]
-
-
-def execute(
-    order: Order, observer: Observer, interrupts: Interrupts, templates: Templates | None = None
-) -> Result:
-    with open_run(order, observer) as books:
-        return supervise([books], observer, interrupts, templates)[0]

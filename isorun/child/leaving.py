@@ -1,4 +1,4 @@
-"""A forked child's exit. Tearing down an interpreter that holds TensorFlow takes 200 ms.
+"""A forked child's exit. Tearing down an interpreter that holds TensorFlow costs more than its fork.
 
 That is skipped only where it could write nothing: threads are joined and exit handlers run as
 usual, and any file, finaliser or foreign extension that the job left behind means a normal exit.

@@ -68,7 +68,9 @@ def show(
     trial: flags.TrialFlag = None,
     everything: Annotated[bool, typer.Option("--all", help="List every trial and metric.")] = False,
     csv: Annotated[str | None, _export("--csv", "Write the trials as CSV.")] = None,
-    oof: Annotated[str | None, _export("--oof", "Write the out-of-fold predictions as CSV.")] = None,
+    oof: Annotated[
+        str | None, _export("--oof", "Write the out-of-fold predictions as CSV or Parquet.")
+    ] = None,
     html: Annotated[str | None, _export("--html", "Write a report that opens offline.")] = None,
     study: Annotated[str | None, _export("--study", "Write an Optuna study as a SQLite file.")] = None,
     store: flags.StoreFlag = None,

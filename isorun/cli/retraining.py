@@ -43,7 +43,9 @@ def retrain(
     schedule: _Schedule = None,
     store: Annotated[
         str | None,
-        typer.Option("--store", metavar="DIR", help="Where runs live. Default: isorun-runs beside the file."),
+        typer.Option(
+            "--store", metavar="DIR", help="Where runs live. Default: $ISORUN_STORE, or beside the file."
+        ),
     ] = None,
     json: flags.JsonFlag = False,
     quiet: flags.Quiet = False,

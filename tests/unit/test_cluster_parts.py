@@ -9,8 +9,9 @@ import pytest
 from isorun.errors import UsageError
 from isorun.hardware import GIB, MIB
 from isorun.launch.base import Ended
-from isorun.launch.ray import cargo, chunks
+from isorun.launch.ray import cargo, chunks, environment
 from isorun.launch.ray.chunks import Piece, Unpacker, pack
+from isorun.launch.ray.landing import Landing
 from isorun.launch.ray.pressure import Valve
 from isorun.launch.ray.shapes import Devices, Shape
 from isorun.launch.ray.wire import Brief
@@ -73,6 +74,31 @@ def test_damage_is_noticed(project, damage):
     assert not (project.path / "outside").exists()
 
 
+def test_a_checkpoints_link_leads_to_the_copy_on_the_node(project):
+    saved = project.write("checkpoint/epoch-7", "weights")
+    saved.with_name("latest").symlink_to(saved)
+    node = project.path / "node"
+    unpack(pack({str(saved.parent).lstrip("/"): str(saved.parent)}), node)
+    assert os.readlink(f"{node}{saved.parent}/latest") == f"{node}{saved}"
+
+
+@pytest.mark.parametrize(("link", "target"), [("attempt", "mine"), ("attempt/output.log", "mine/notes")])
+def test_a_link_from_a_node_takes_nothing_from_the_driver(project, link, target):
+    notes = project.write("mine/notes", "private")
+    folder = project.path / "attempt"
+    with closing(Landing(replace(SPEC, folder=str(folder)))) as landing:
+        place = folder / "incoming" / link
+        place.parent.mkdir(parents=True)
+        place.symlink_to(project.path / target)
+        landing.commit(Ending("t"))
+    assert notes.exists() and (folder / "output.log").read_text() == ""
+
+
+def test_a_private_cluster_ignores_the_settings_of_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_REDIS_ADDRESS", "127.0.0.1:1")
+    assert "RAY_REDIS_ADDRESS" not in environment.for_private_cluster(str(tmp_path))
+
+
 def test_only_what_was_sent_is_looked_for_on_the_node():
     params = {"model_path": "/m/0", "part_paths": ["/m/a", "/m/b"], "shared": "/nfs/x", "near": "/data2"}
     spec = replace(SPEC, task="predict", worker="/home/p/w.py:train", data="/data", params=params)
@@ -100,6 +126,7 @@ def test_a_command_brings_its_files_but_not_its_interpreter(project):
         ({"threads": 2}, [CPU_NODE], {"CPU": 2}),
         ({"threads": 2}, [], {"CPU": 2}),
         ({}, [CPU_NODE, GPU_NODE], {"CPU": 1, "GPU": 1}),
+        ({}, [CPU_NODE, {"GPU": 1}], {"CPU": 1}),
         ({"device": "cpu", "memory": GIB}, [GPU_NODE], {"CPU": 1, "memory": GIB}),
         ({"device": "gpu", "gpus": 2, "threads": 8}, [CPU_NODE, GPU_NODE], {"CPU": 4, "GPU": 2}),
         ({"device": "tpu"}, [{"CPU": 8, "TPU": 4}], {"CPU": 1, "TPU": 4}),

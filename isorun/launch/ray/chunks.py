@@ -75,6 +75,7 @@ class Unpacker:
     """Writes chunks under `root`. Each file appears by rename, so that a reader never sees half of it.
 
     A link's target loses `prefix`, the folder in which the sender mirrors this machine's paths.
+    Without one, `root` is such a mirror, and a link to something in it leads to that copy.
     """
 
     def __init__(self, root: str, prefix: str = "") -> None:
@@ -128,7 +129,9 @@ class Unpacker:
         if not set(places).isdisjoint(parent for place in places for parent in place.parents):
             raise _damaged()
         for place, link in zip(places, self._links, strict=True):
-            place.symlink_to(os.fsdecode(link.data).removeprefix(self._prefix))
+            target = os.fsdecode(link.data).removeprefix(self._prefix)
+            mirrored = not self._prefix and target.startswith("/") and os.path.lexists(self._root + target)
+            place.symlink_to(self._root + target if mirrored else target)
 
     def _path(self, name: str) -> Path:
         if name.startswith("/") or ".." in name.split("/"):

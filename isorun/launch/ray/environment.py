@@ -50,7 +50,9 @@ def for_private_cluster(home: str) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
     }
     before = {name: os.environ.get(name) for name in (*changes, *_SET_IN_RAY_WORKERS)}
-    return {**for_gateway(), **changes, _BEFORE: json.dumps(before), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    # The user's settings for another Ray can name other hosts, as RAY_REDIS_ADDRESS does.
+    kept = {name: value for name, value in for_gateway().items() if not name.startswith("RAY_")}
+    return {**kept, **changes, _BEFORE: json.dumps(before), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def leave_ray() -> None:

@@ -84,7 +84,8 @@ class Errand:
         except NodeLostError as error:
             ending = Ending(token, stopped=self._stopped, lost=None if self._stopped else str(error))
         except OSError as error:
-            cause = f"its files could not be {'sent' if self._phase == 'preparing' else 'fetched'}: {error}"
+            way = "sent to" if self._phase == "preparing" else "fetched from"
+            cause = f"its files could not be {way} {self._node.host if self._node else 'a node'}: {error}"
             ending = Ending(token, lost=cause, disk_full=error.errno in durable.DISK_FULL)
         self._tell(Ended(token, ending))
 

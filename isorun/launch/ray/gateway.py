@@ -163,6 +163,8 @@ def main() -> None:
             line.say("joining")
             connecting.connect(brief.address)
             line.connected = True
+            # systemd signals every process at once. The supervisor says when to stop, after the last fetch.
+            signal.signal(signal.SIGTERM, lambda *_: None)
             line.say("connected")
             asyncio.run(_Gateway(brief, line).run())
         except UsageError as error:

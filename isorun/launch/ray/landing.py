@@ -41,7 +41,10 @@ class Landing:
     def commit(self, ending: Ending) -> None:
         """Move what has come, and was verified, into place."""
         attempt, job, checkpoint = (Path(self.incoming, name) for name in ("attempt", "job", "checkpoint"))
-        for path in attempt.iterdir() if attempt.is_dir() else ():
+        # A link from a node may lead anywhere on this machine, so none is read or moved through.
+        for path in attempt.iterdir() if attempt.is_dir() and not attempt.is_symlink() else ():
+            if path.is_symlink():
+                continue
             if path.name == LOG_FILE:
                 self._rewrite_log(path)
             elif path.name not in (SPEC_FILE, RESULT_FILE):

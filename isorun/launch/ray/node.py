@@ -21,6 +21,8 @@ from isorun.launch.ray import chunks, porter
 _CHUNKS = 8
 _in_flight = asyncio.Semaphore(_CHUNKS)
 _CLOSE_WAIT = 7.0
+# Ray waits for ever for an agent that cannot start, as behind a firewall.
+_OPEN_WAIT = 180.0
 
 ray.cloudpickle.register_pickle_by_value(porter)
 _Porter = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=_CHUNKS + 8)(
@@ -62,7 +64,12 @@ class Node:
 
     async def _open(self) -> None:
         ours = porter.versions()
-        theirs = await self._await(self._actor.open.remote(ours))
+        try:
+            async with asyncio.timeout(_OPEN_WAIT):
+                theirs = await self._await(self._actor.open.remote(ours))
+        except TimeoutError:
+            self.lose(f"the node {self.host} gave no answer in {_OPEN_WAIT:.0f} s (are Ray's ports open?)")
+            raise NodeLostError(self.gone) from None
         for name, version in ours.items():
             if theirs[name] != version:
                 found = f"no usable {name}" if theirs[name] == "none" else f"{name} {theirs[name]}"

@@ -38,8 +38,10 @@ class Shape:
     def __init__(self, brief: Brief, nodes: list[Resources], note: Callable[[str], None]) -> None:
         self._brief, self._note = brief, note
         self._peaks: deque[int] = deque(maxlen=_RECENT)
+        # A node without CPUs takes no job, whatever devices it has.
+        nodes = [node for node in nodes if node.get("CPU")]
         self.resources = _devices(brief, nodes)
-        self._nodes = [node for node in nodes if self.fits(node) and node.get("CPU")]
+        self._nodes = [node for node in nodes if self.fits(node)]
         self._reserve("CPU", brief.threads)
         if brief.memory:
             self._reserve("memory", brief.memory)
