@@ -39,4 +39,4 @@ def spread(values: Sequence[float], digits: int = 1) -> str:
 
 def row(name: str, figure: str, target: str = "", met: bool | None = None) -> None:
     verdict = "" if met is None else "met" if met else "MISSED"
-    print(f"  {name:<44}{figure:<38}{target:<22}{verdict}".rstrip(), flush=True)
+    print(f"  {name:<46}{figure:<38}{target:<22}{verdict}".rstrip(), flush=True)

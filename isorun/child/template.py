@@ -25,8 +25,10 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     parent = _watch(int(sys.argv[2]))
     tree.adopt_orphans()
+    gc.disable()  # Imports make little garbage, and the collector would walk their objects many times.
     origin = _import_while_wanted(sys.argv[3:], control, parent)
     gc.freeze()
+    gc.enable()
     # Only a child gets past this line. It runs at the top of the stack, and so can exit normally.
     work = _serve(control, parent, origin)
     work()

@@ -171,11 +171,11 @@ def test_a_child_starts_clean(project, start):
     project.write(
         "code/w.py",
         f"""
-        import os, signal, sys, threading
+        import gc, os, signal, sys, threading
         def train(job):
             assert os.getcwd() == {str(project.path)!r} and sys.path[0] == os.path.dirname(__file__)
             assert os.getcwd() not in sys.path and sys.argv == [__file__]
-            assert sys.stdin.read() == "" and threading.active_count() == 1
+            assert sys.stdin.read() == "" and threading.active_count() == 1 and gc.isenabled()
             assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
             assert signal.getsignal(signal.SIGTERM) is signal.getsignal(signal.SIGCHLD) is signal.SIG_DFL
             assert signal.set_wakeup_fd(-1) == -1 and not hasattr(sys, "seen")
