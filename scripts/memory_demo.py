@@ -4,7 +4,7 @@
 
 Needs Linux and matplotlib. Both sides are measured alike, from outside: the proportional share (PSS) of
 anonymous and shared memory, summed over all their processes, isorun's own included. Under isorun
-the later models reuse the code that XLA compiled for the first, which is why they peak lower.
+the later models reuse the code that XLA compiled for the first.
 """
 
 from __future__ import annotations
