@@ -42,8 +42,15 @@ def _options(
 
 
 class _AsTyped:
+    """Lets text, and options that were not given, pass. Only the rest goes to typer's own check."""
+
     def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
-        return () if value is None and param.multiple else value
+        if value is None:
+            return () if param.multiple or param.nargs == -1 else None
+        if param.type_descriptor.annotation in (str, bool, list[str]):
+            return value
+        param._runtime_param = None
+        return param.get_runtime_param().coerce(value, param=param, ctx=ctx)
 
 
 def _command() -> Any:
@@ -54,8 +61,7 @@ def _command() -> Any:
     group: Any = typer.main.get_command(app)
     for command in group.commands.values():
         for parameter in command.params:
-            kind = getattr(getattr(parameter, "type_descriptor", None), "annotation", None)
-            if kind in (str, bool, list[str]):
+            if hasattr(parameter, "type_descriptor") and hasattr(parameter, "get_runtime_param"):
                 parameter._runtime_param = _AsTyped()
     # Left as None, --help would be checked too.
     for command in (group, *group.commands.values()):

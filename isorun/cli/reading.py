@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from typing import Annotated, Any
@@ -82,7 +83,10 @@ def show(
     from isorun.results.run import read
     from isorun.store.folders import Store
 
+    gc.disable()  # Every record lives until the exit, and the collector would walk them again and again.
     result = read(Store(store).existing(name))
+    gc.freeze()
+    gc.enable()
     chosen = None if trial is None else result.trial(trial)
     exports = {"csv": csv, "oof": oof, "html": html, "study": study}
     for kind, path in exports.items():

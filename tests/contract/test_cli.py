@@ -85,6 +85,7 @@ def test_the_environment_is_never_stored(grid):
         ("run w.py --store w.py/x", "Cannot create"),
         ("run w.py --maximize a --minimize b", "exclude each other"),
         ("resume gg", "Did you mean g?"),
+        ("show g --trial x", "--trial"),
         ("show g --trial 2", "no trial 2"),
         ("logs g --fold 3", "no fold 3"),
         ("replay g --fold 3", "no such job"),
@@ -211,11 +212,11 @@ def test_a_terminal_gets_the_live_view(project):
 def test_help_and_a_run_load_no_framework_in_the_parent(project):
     project.write("w.py", "import numpy\ndef train(job): pass")
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import isorun.__main__"
-    for arguments in (["--help"], ["run", "w.py"]):
+    for arguments in (["--help"], ["run", "w.py", "--name", "r"], ["show", "r"]):
         done = subprocess.run([sys.executable, "-c", code, *arguments], cwd=project.path, capture_output=True)
         loaded = set(done.stdout.decode().splitlines()[-1].split())
         assert done.returncode == 0 and "typer" in loaded
-        assert not loaded & {"tensorflow", "keras", "numpy", "pandas", "optuna", "ray", "w"}
+        assert not loaded & {"tensorflow", "keras", "numpy", "pandas", "optuna", "ray", "pydantic", "w"}
 
 
 def test_init_copies_a_worker_and_overwrites_no_edit(project):
