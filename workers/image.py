@@ -60,7 +60,8 @@ def train(job: Job) -> dict[str, float]:
     batch_size = replicas * max(1, min(job.batch_size(32), len(fit)) // replicas)
     with strategy.scope():
         model = _built(len(classes), settings, precision)
-        model.compile(_optimizer(job, settings, replicas), loss="sparse_categorical_crossentropy")
+        optimizer = keras.optimizers.Adam(settings.lr, gradient_accumulation_steps=job.accumulation_steps)
+        model.compile(optimizer, loss="sparse_categorical_crossentropy")
     if not job.fold:
         say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
     validation = image_batches.for_validation(dataset, val, batch_size, settings)
@@ -208,11 +209,3 @@ def _built(classes: int, settings: Settings, precision: str) -> keras.Model:
         return build(classes, settings)
     finally:
         keras.config.set_dtype_policy(before)
-
-
-def _optimizer(job: Job, settings: Settings, replicas: int) -> keras.optimizers.Optimizer:
-    accumulation = job.accumulation_steps
-    if accumulation and replicas > 1:  # Keras fails on it under MirroredStrategy.
-        say("Keras cannot accumulate gradients over several devices, so the effective batch is smaller.")
-        accumulation = None
-    return keras.optimizers.Adam(settings.lr, gradient_accumulation_steps=accumulation)

@@ -127,15 +127,13 @@ def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None
 
 
 def _compiled(job: Job, inputs: int, classes: int, network: Network) -> keras.Model:
-    strategy, accumulation, steps = job.strategy(), job.accumulation_steps, _STEPS_PER_EXECUTION
-    if strategy.num_replicas_in_sync > 1:  # Keras fails on either setting under MirroredStrategy.
-        if accumulation:
-            _say("Keras cannot accumulate gradients over several devices, so the effective batch is smaller.")
-        accumulation, steps = None, 1
+    strategy = job.strategy()
+    # Keras fails on several steps at once under MirroredStrategy.
+    steps = 1 if strategy.num_replicas_in_sync > 1 else _STEPS_PER_EXECUTION
     with strategy.scope():
         model = build(inputs, classes, network)
         model.compile(
-            optimizer=keras.optimizers.Adam(network.lr, gradient_accumulation_steps=accumulation),
+            optimizer=keras.optimizers.Adam(network.lr, gradient_accumulation_steps=job.accumulation_steps),
             loss="sparse_categorical_crossentropy" if classes else "mean_squared_error",
             steps_per_execution=steps,
         )

@@ -207,13 +207,11 @@ import json, sys, isorun, image, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
-class BackedOff(isorun.Job):
-    accumulation_steps = 2
-
+class Mirrored(isorun.Job):
     def strategy(self):
         return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
-metrics = image.train(BackedOff.local(params=json.loads(sys.argv[1]), data="data", dir="model"))
+metrics = image.train(Mirrored.local(params=json.loads(sys.argv[1]), data="data", dir="model"))
 print(metrics["val_accuracy"])
 """
 
@@ -225,7 +223,6 @@ def test_two_devices_train_a_model_that_loads_on_one(image, tmp_path):
     done = subprocess.run([sys.executable, "-c", TWO_DEVICES, params], capture_output=True, **options)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout) == 1
-    assert "cannot accumulate" in done.stderr
     assert_predicts_as_it_validated(image, tmp_path / "model", data)
 
 

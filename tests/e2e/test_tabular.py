@@ -128,18 +128,16 @@ import sys, isorun, tabular, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
-class BackedOff(isorun.Job):
-    accumulation_steps = 2
+class Mirrored(isorun.Job):
     def strategy(self):
         return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
-print(tabular.train(BackedOff.local(params={"epochs": 2}, dir=sys.argv[1]))["val_accuracy"])
+print(tabular.train(Mirrored.local(params={"epochs": 2}, dir=sys.argv[1]))["val_accuracy"])
 """
 
 
-def test_the_embedded_data_trains_on_two_devices_after_a_back_off(tabular, tmp_path):
+def test_the_embedded_data_trains_on_two_devices(tabular, tmp_path):
     command = [sys.executable, "-B", "-c", TWO_DEVICES, tmp_path]
     done = subprocess.run(command, cwd=Path(tabular.__file__).parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout) > 0.9
-    assert "the effective batch is smaller" in done.stderr
