@@ -1,15 +1,17 @@
 """The parts of the Ray launcher that need no cluster."""
 
 import os
+import shutil
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+import isorun
 from isorun.errors import UsageError
 from isorun.hardware import GIB, MIB
 from isorun.launch.base import Ended
-from isorun.launch.ray import cargo, chunks, environment
+from isorun.launch.ray import cargo, chunks, environment, porter
 from isorun.launch.ray.chunks import Piece, Unpacker, pack
 from isorun.launch.ray.landing import Landing
 from isorun.launch.ray.pressure import Valve
@@ -190,3 +192,14 @@ def test_a_node_short_of_memory_starts_nothing_and_then_gives_up_its_newest_job(
     node.free = 50
     valve.wait()
     assert node.calls[3:] == ["c"]
+
+
+def test_installs_of_one_version_differ_if_their_code_does(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    original = porter.versions()
+    copy = shutil.copytree(isorun.__path__[0], tmp_path / "isorun")
+    monkeypatch.setattr(isorun, "__path__", [str(copy)])
+    (copy / ".#model.py").write_text("An editor's lock")
+    assert porter.versions() == original
+    (copy / "model.py").write_text("# From another commit")
+    assert porter.versions()["isorun"] != original["isorun"]

@@ -75,7 +75,7 @@ class Node:
                 found = f"no usable {name}" if theirs[name] == "none" else f"{name} {theirs[name]}"
                 raise UsageError(
                     f"The node {self.host} has {found}, and this machine has {name} {version}. "
-                    "Install the same version on both, in the Python that runs Ray."
+                    "Install the same version on both, from one commit, in the Python that runs Ray."
                 )
         self.root = await self.call("root")
         self._tasks = [asyncio.create_task(work) for work in (self._listen(), self._speak())]
