@@ -97,6 +97,7 @@ def _inputs(books: Books) -> list[str]:
     roots = [root for root in (sources.root, *settings.import_path) if root and not cargo.is_installed(root)]
     paths = [path for path in sources.files.values() if by_path or not cargo.is_installed(path)]
     paths += [path for root in roots for path in cargo.modules_in(root)]
+    paths += sources.chosen.values()
     paths += cargo.command_files(settings.command or [], settings.cwd)
     paths += [path for path in (settings.data, *settings.watch, *settings.link) if path]
     return list(dict.fromkeys(paths))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from isorun.config.order import Order, overlay
+from isorun.config.sources import CHOSEN
 from isorun.config.space import Space
 from isorun.errors import ChangedInputsError
 from isorun.model import Fingerprint
@@ -50,7 +51,8 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
 def check_inputs(
     name: str, stored: dict[str, Fingerprint], current: dict[str, Fingerprint], allow_changes: bool
 ) -> list[str]:
-    """The paths that differ, if they may."""
+    """The paths that differ, if they may. A wider search may bring scripts of its own."""
+    current = {role: now for role, now in current.items() if role in stored or not role.startswith(CHOSEN)}
     changed = fingerprints.differences(stored, current)
     _refuse_unless(allow_changes, name, changed)
     return changed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from isorun.errors import UsageError
 from isorun.settings import Settings
 
 _SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
+_MAX_CHOICES = 500
 
 
 def check(settings: Settings) -> None:
@@ -75,6 +77,19 @@ def script_of(settings: Settings) -> str | None:
     if "python" in os.path.basename(first) and rest and rest[0].endswith(".py") and "{" not in rest[0]:
         raise UsageError(f"The script {os.path.join(settings.cwd, rest[0])} does not exist. Check the path.")
     return None
+
+
+def scripts_chosen(settings: Settings) -> list[str]:
+    """The scripts that the listed values of parameters name, as in `python train_{model}.py`."""
+    paths = []
+    for word in settings.command or []:
+        names = sorted(placeholders.names_in([word]))
+        if names and all(isinstance(settings.params.get(name), list) for name in names):
+            choices = itertools.product(*(settings.params[name] for name in names))
+            for values in itertools.islice(choices, _MAX_CHOICES):
+                [filled] = placeholders.fill([word], dict(zip(names, values, strict=True)))
+                paths.append(os.path.abspath(os.path.join(settings.cwd, filled)))
+    return [path for path in dict.fromkeys(paths) if path.lower().endswith(_SCRIPTS) and os.path.isfile(path)]
 
 
 def module_of(settings: Settings) -> str | None:

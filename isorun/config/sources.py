@@ -25,6 +25,8 @@ _NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = _NUMERIC | {"tensorflow", "keras", "torch", "jax"}
 # Held while warnings are silenced: two threads that overlap there leave them silenced for good.
 QUIET = threading.RLock()
+# Begins the role of a file that only some values of a parameter run.
+CHOSEN = "chosen "
 _MAX_FILES = 500
 _MAX_SOURCE = 16 << 20
 
@@ -36,6 +38,8 @@ class Sources:
     # The worker's file, then the modules beside it that it imports, by their paths relative to `root`.
     files: dict[str, str] = field(default_factory=dict)
     root: str = ""
+    # The scripts that a command's parameters name, with their modules, by paths relative to its folder.
+    chosen: dict[str, str] = field(default_factory=dict)
     preload: list[str] = field(default_factory=list)
     import_env: dict[str, str] = field(default_factory=dict)
     # What a pickled function holds. These are not files, and so are not among the inputs.
@@ -47,6 +51,7 @@ class Sources:
             f"code {name}" if index else "worker": path
             for index, (name, path) in enumerate(self.files.items())
         }
+        code |= {CHOSEN + name: path for name, path in self.chosen.items()}
         watched = {f"watch {index}": path for index, path in enumerate(settings.watch)}
         return {**code, **({"data": settings.data} if settings.data else {}), **watched}
 
@@ -54,7 +59,7 @@ class Sources:
 def inspect(settings: Settings) -> Sources:
     commands.check(settings)
     if settings.worker is None:
-        return _of_command(settings)
+        return replace(_of_command(settings), chosen=_chosen(settings))
     if settings.worker.startswith(parcel.PREFIX):
         return _of_pickle(settings, parcel.read_label(settings.worker.removeprefix(parcel.PREFIX)))
     worker = workers.reference(settings.worker)
@@ -81,13 +86,26 @@ def _of_command(settings: Settings) -> Sources:
             return Sources(files=scan(module, settings.cwd).files, root=settings.cwd)
     if (script := commands.script_of(settings)) is None:
         return Sources()
-    root = os.path.dirname(os.path.realpath(script))
     if commands.runs_in_this_python(settings, script):
-        return replace(scan(os.path.realpath(script), root), worker=f"{os.path.realpath(script)}:__main__")
+        real = os.path.realpath(script)
+        return replace(scan(real, os.path.dirname(real)), worker=f"{real}:__main__")
+    return _of_script(script)
+
+
+def _of_script(script: str) -> Sources:
     if script.endswith(".py"):
+        root = os.path.dirname(os.path.realpath(script))
         with suppress(UsageError):  # Another Python may read what this one cannot.
             return Sources(files=scan(os.path.realpath(script), root).files, root=root)
     return Sources(files={os.path.basename(script): script}, root=os.path.dirname(script))
+
+
+def _chosen(settings: Settings) -> dict[str, str]:
+    return {
+        os.path.relpath(path, settings.cwd): path
+        for script in commands.scripts_chosen(settings)
+        for path in (script, *_of_script(script).files.values())
+    }
 
 
 def _of_pickle(settings: Settings, label: parcel.Label) -> Sources:

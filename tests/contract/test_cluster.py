@@ -1,6 +1,7 @@
 """The contract on a real cluster of two nodes, which share no disk with the driver."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -246,6 +247,48 @@ def test_a_command_gets_its_script_and_its_links(driver, cluster):
     assert Path(jobs[0]["dir"], "model.txt").read_text().strip() in ("head", "second")
 
 
+def test_the_scripts_that_a_parameter_chooses_are_sent(driver, cluster):
+    for score in (1, 2):
+        driver.write(f"model_{score}.sh", f"echo score: {score}")
+    run = driver.json("run", "-p", "model=1,2", "--ray", cluster.address, "--", "sh", "model_{model}.sh")
+    assert [job["metrics"] for job in jobs_of(run)] == [{"score": 1}, {"score": 2}]
+
+
+def test_retrain_trains_and_scores_there_and_publishes_here(driver, cluster):
+    driver.write(
+        "train.py",
+        """
+        import os
+
+        assert "NODE" in os.environ
+
+        def train(job):
+            (job.dir / "slope").write_text(job.data.read_text())
+
+        def predict(model_dir, data):
+            return [int((model_dir / "slope").read_text()) * int(x) for x in data.read_text().split()[1:]]
+
+        def evaluate(predictions, data):
+            return {"error": abs(float(sum(predictions)) - 9)}
+        """,
+    )
+    driver.write("holdout.csv", "x\n1\n2\n")
+    driver.write(
+        "nightly.toml",
+        f"""
+        worker = "train.py"
+        data = "slope.txt"
+        ray = "{cluster.address}"
+        gate = {{holdout = "holdout.csv", minimize = "error"}}
+        publish = {{path = "live"}}
+        """,
+    )
+    for slope, decision in (("2", "promoted"), ("7", "rejected")):
+        driver.write("slope.txt", slope)
+        assert decision in driver.isorun("retrain", "nightly.toml", code=None).stdout
+    assert [path.read_text() for path in (driver.path / "live").rglob("slope")] == ["2"]
+
+
 def test_predict_sends_the_models_out(driver, cluster):
     driver.write("new.csv", "x\n1\n2\n")
     driver.write(
@@ -364,4 +407,4 @@ def test_a_node_with_another_isorun_is_refused(driver, cluster):
     cluster.add("old", startup="import isorun; isorun.__version__ = '0.0.1'")
     message = driver.refused("run", "train.py", "--ray", cluster.address)
     cluster.kill("old")
-    assert "has isorun 0.0.1, and this machine has isorun" in message
+    assert re.search(r"has isorun 0\.0\.1 \(source \w{8}\), and this machine has isorun", message)

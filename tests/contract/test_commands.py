@@ -133,3 +133,20 @@ def test_a_module_run_with_dash_m_is_fingerprinted(project):
 def test_logs_names_an_attempt_that_does_not_exist(project):
     project.isorun("run", "--name", "r", "--", "echo", "hi")
     assert "attempt 2" in project.refused("logs", "r", "--attempt", "2")
+
+
+def test_a_resume_notices_a_change_in_a_script_that_a_parameter_chooses(project):
+    project.write("shared.py", "BASE = 10")
+    for score in (1, 2, 3):
+        project.write(f"model_{score}.py", f"import shared; print('score:', shared.BASE + {score})")
+
+    def search(models):
+        options = ["--name", "s", "--trials", 3, "--sampler", "grid", "--maximize", "score"]
+        return [*options, "-p", f"model={models}", "--", PYTHON, "model_{model}.py"]
+
+    project.isorun("search", *search("1,2"))
+    widened = project.json("search", *search("1,2,3"))
+    assert sorted(job["metrics"]["score"] for job in jobs_of(widened)) == [11, 12, 13]
+    for name in ("model_3.py", "shared.py"):
+        project.write(name, "print('score: 0')")
+        assert name in project.refused("search", *search("1,2,3"))
