@@ -1,7 +1,8 @@
 """The manual's commands work, and its links lead somewhere.
 
 In an empty folder for each page, blocks with a title are saved as that file and `sh` blocks are run.
-Commands in other blocks need hardware, a cluster or the reader's data, and have only their flags checked.
+`console` blocks need what the reader has, and take minutes: a slow test supplies that, and runs them too.
+Commands in other blocks install, or need a real GPU or cluster, and have only their flags checked.
 """
 
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 
 import pytest
+import readers
 import typer
 from harness import ROOT
 
@@ -23,16 +25,31 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@each([page for page in PAGES if "```sh\n" in page.read_text()])
-def test_the_commands_run(project, page):
+def with_blocks(language):
+    return [page for page in PAGES if f"```{language}\n" in page.read_text()]
+
+
+def follow(project, page, languages):
     project.env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     for language, title, text in BLOCK.findall(page.read_text()):
         if title:
             project.write(title, text)
-        elif language == "sh":
+        elif language in languages and not text.startswith("scripts/"):  # Those start these tests.
             options = {"cwd": project.path, "env": project.env, "input": "", "text": True}
             done = subprocess.run(["bash", "-ec", text], capture_output=True, **options)
             assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr[-3000:]}"
+
+
+@each(with_blocks("sh"))
+def test_the_commands_run(project, page):
+    follow(project, page, {"sh"})
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+@each(with_blocks("console"))
+def test_the_commands_run_on_the_readers_files(project, page):
+    follow(project, page, readers.prepare(project, page))
 
 
 @each(PAGES)
