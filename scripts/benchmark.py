@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -139,6 +140,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.repeats < 1 or set(arguments.parts) - _PARTS.keys():
         parser.error(f"give --repeats from 1 up, and parts from: {', '.join(_PARTS)}")
+    # An installed isorun has its bytecode. Without this, a clone would compile itself at each start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"{bench_peers.CORES} cores; median (lowest-highest) of {arguments.repeats}")
     for part in arguments.parts or list(_PARTS)[1:]:
         title, measure = _PARTS[part]
