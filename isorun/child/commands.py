@@ -38,7 +38,7 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
         values["batch_size"] = job.batch_size(values["batch_size"])
     for name in values.keys() - {"store"}:
         os.environ["ISORUN_" + re.sub(r"\W", "_", name).upper()] = placeholders.as_text(values[name])
-    words = list(spec.command or [])
+    words = placeholders.fill(spec.command or [], values)
     if spec.link:
         for place, target in sorted(links(spec).items()):
             if not os.path.lexists(place):
@@ -50,10 +50,11 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
         words = [os.path.abspath(word) if word in found else word for word in words]
         os.chdir(spec.dir)
     os.environ["PWD"] = os.getcwd()
-    return placeholders.fill(words, values)
+    return words
 
 
 def become(spec: Spec, job: Job) -> NoReturn:
+    words = spec.command or [""]
     try:
         words = _prepare(spec, job)
         os.environ.setdefault("PYTHONFAULTHANDLER", "1")
@@ -61,7 +62,7 @@ def become(spec: Spec, job: Job) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         os.execvp(words[0], words)
     except (OSError, ValueError) as error:
-        print(f"cannot run {(spec.command or [''])[0]}: {error}", file=sys.stderr)
+        print(f"cannot run {words[0]}: {error}", file=sys.stderr)
         os._exit(127)
 
 

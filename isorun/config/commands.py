@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import re
 import shutil
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 
 from isorun import placeholders
 from isorun.config import workers
 from isorun.config.options import suggestion
+from isorun.config.space import Space
 from isorun.errors import UsageError
 from isorun.settings import Settings
 
@@ -79,17 +83,23 @@ def script_of(settings: Settings) -> str | None:
     return None
 
 
-def scripts_chosen(settings: Settings) -> list[str]:
-    """The scripts that the listed values of parameters name, as in `python train_{model}.py`."""
-    paths = []
-    for word in settings.command or []:
+def variants(settings: Settings) -> Iterator[Settings]:
+    """The command cut down to each script that placeholders may name, as in `python train_{model}.py`."""
+    command = settings.command or []
+    values = {"fold": list(range(settings.folds or 0))} | {
+        name: [dimension.nth(position) for position in range(int(min(dimension.count, _MAX_CHOICES)))]
+        for name, dimension in Space(settings.params).dimensions.items()
+        if dimension.count < math.inf
+    }
+    for index, word in enumerate(command):
         names = sorted(placeholders.names_in([word]))
-        if names and all(isinstance(settings.params.get(name), list) for name in names):
-            choices = itertools.product(*(settings.params[name] for name in names))
-            for values in itertools.islice(choices, _MAX_CHOICES):
-                [filled] = placeholders.fill([word], dict(zip(names, values, strict=True)))
-                paths.append(os.path.abspath(os.path.join(settings.cwd, filled)))
-    return [path for path in dict.fromkeys(paths) if path.lower().endswith(_SCRIPTS) and os.path.isfile(path)]
+        choices = itertools.product(*(values.get(name, []) for name in names))
+        for choice in itertools.islice(choices, _MAX_CHOICES if names else 0):
+            [filled] = placeholders.fill([word], dict(zip(names, choice, strict=True)))
+            if index and command[index - 1] == "-m":
+                yield replace(settings, command=[command[0], "-m", filled])
+            elif not index or filled.lower().endswith(_SCRIPTS):
+                yield replace(settings, command=[filled])
 
 
 def module_of(settings: Settings) -> str | None:

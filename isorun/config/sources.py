@@ -101,11 +101,12 @@ def _of_script(script: str) -> Sources:
 
 
 def _chosen(settings: Settings) -> dict[str, str]:
-    return {
-        os.path.relpath(path, settings.cwd): path
-        for script in commands.scripts_chosen(settings)
-        for path in (script, *_of_script(script).files.values())
-    }
+    paths = []
+    for variant in commands.variants(settings):
+        if script := commands.script_of(variant):
+            paths.append(script)  # By the name that the command uses, which may be a link's.
+        paths += _of_command(variant).files.values()
+    return {os.path.relpath(path, settings.cwd): path for path in paths}
 
 
 def _of_pickle(settings: Settings, label: parcel.Label) -> Sources:

@@ -150,3 +150,39 @@ def test_a_resume_notices_a_change_in_a_script_that_a_parameter_chooses(project)
     for name in ("model_3.py", "shared.py"):
         project.write(name, "print('score: 0')")
         assert name in project.refused("search", *search("1,2,3"))
+
+
+CONDITIONAL = """
+[space]
+kind = "x,y"
+n = {values = [1], when = {kind = ["x", "y"]}}
+"""
+CHOOSERS = {
+    "range": ("search", "--trials", 2, "--maximize", "score", "-p", "n=int:0..1", "--", PYTHON, "t_{n}.py"),
+    "conditional": ("search", "s.toml", "--maximize", "score", "--", PYTHON, "t_{n}.py", "{kind}"),
+    "fold": ("run", "--folds", 2, "--", PYTHON, "t_{fold}.py"),
+    "module": ("run", "-p", "n=0,1", "--", PYTHON, "-m", "t_{n}"),
+    "program": ("run", "-p", "n=0,1", "--", "./t_{n}"),
+    "linked": ("run", "-p", "n=0,1", "--link", "s.toml", "--", PYTHON, "t_{n}.py"),
+    "linked program": ("run", "-p", "n=0,1", "--link", "s.toml", "--", "./t_{n}"),
+}
+
+
+@pytest.mark.parametrize("form", CHOOSERS)
+def test_each_way_of_choosing_a_script_runs_it_and_notices_its_change(project, form):
+    def write(name, score):
+        project.write(name, f"#!{PYTHON}\nprint('score: {score}')")
+        (project.path / name).chmod(0o755)
+
+    project.write("s.toml", CONDITIONAL)
+    for name in ("t_0.py", "t_1.py", "t_0", "t_1"):
+        write(name, 7)
+    verb, *rest = CHOOSERS[form]
+    assert [job["metrics"] for job in jobs_of(project.json(verb, "--name", "r", *rest))] == [{"score": 7}] * 2
+    changed = "t_1" if "program" in form else "t_1.py"
+    write(changed, 80)
+    assert changed in project.refused("resume", "r")
+
+
+def test_a_chosen_program_that_is_missing_is_named(project):
+    assert "cannot run ./t_a:" in project.isorun("run", "-p", "n=a", "--", "./t_{n}", code=1).stdout
