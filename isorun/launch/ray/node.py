@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ _CLOSE_WAIT = 7.0
 _OPEN_WAIT = 180.0
 
 ray.cloudpickle.register_pickle_by_value(porter)
+# Read once, so that an upgrade on disk does not turn away nodes that join this run later.
+_our_versions = functools.cache(porter.versions)
 _Porter = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=_CHUNKS + 8)(
     type("isorun", (porter.Porter,), {"__module__": porter.__name__})
 )
@@ -63,7 +66,7 @@ class Node:
         self.opened = asyncio.create_task(self._open())
 
     async def _open(self) -> None:
-        ours = porter.versions()
+        ours = _our_versions()
         try:
             async with asyncio.timeout(_OPEN_WAIT):
                 theirs = await self._await(self._actor.open.remote(ours))
