@@ -16,10 +16,10 @@ from isorun.errors import (
 )
 
 if TYPE_CHECKING:
-    from isorun.api.calls import call
-    from isorun.api.python import load, predict, resume, run, search
-    from isorun.child.job import Job
-    from isorun.results.run import JobResult, Result, TrialResult
+    from isorun.api.call import call
+    from isorun.api.functions import load, predict, resume, run, search
+    from isorun.job.job import Job
+    from isorun.results.result import JobResult, Result, TrialResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,10 +44,10 @@ __all__ = [
 
 # Imported on first use, since every child and every `isorun --help` imports this module.
 _HOMES = {
-    "Job": "isorun.child.job",
-    "call": "isorun.api.calls",
-    **dict.fromkeys(("JobResult", "Result", "TrialResult"), "isorun.results.run"),
-    **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.python"),
+    "Job": "isorun.job.job",
+    "call": "isorun.api.call",
+    **dict.fromkeys(("JobResult", "Result", "TrialResult"), "isorun.results.result"),
+    **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.functions"),
 }
 
 

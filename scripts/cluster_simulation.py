@@ -21,18 +21,18 @@ from pathlib import Path
 
 import psutil
 
-from isorun.api import machine
-from isorun.api.runs import open_run
-from isorun.config.order import Order
+from isorun.config.request import Order
+from isorun.core.observer import Observer
+from isorun.core.protocol import Decoder, Ending, Returned, Spec, Stop, encode
+from isorun.core.records import Capacity, RunStatus, Status
+from isorun.core.units import format_size
 from isorun.launch.base import Ended, Event, Reported, Started
-from isorun.launch.ray import wire
-from isorun.model import Capacity, RunStatus, Status
-from isorun.progress import Observer
-from isorun.protocol import Decoder, Ending, Returned, Spec, Stop, encode
-from isorun.results.run import read
+from isorun.launch.ray import messages
+from isorun.results.result import read
+from isorun.runs import backend
+from isorun.runs.open import open_run
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.loop import Supervisor
-from isorun.units import format_size
 
 FOLDS = 5
 OFFERED = 0.8
@@ -46,7 +46,7 @@ class SimulatedNodes:
         self._random = random.Random(0)
         self._running: list[tuple[float, str]] = []
         self._messages: list[bytes] = []
-        self._decoder = Decoder(wire.MAX_MESSAGE)
+        self._decoder = Decoder(messages.MAX_MESSAGE)
         self.busy_seconds = 0.0
         self.most_at_once = 0
 
@@ -59,16 +59,16 @@ class SimulatedNodes:
         self.busy_seconds += seconds
         heapq.heappush(self._running, (time.monotonic() + seconds, spec.token))
         self.most_at_once = max(self.most_at_once, len(self._running))
-        self._messages.append(wire.encode_event(Started(spec.token, 1, "node", "fork", None)))
+        self._messages.append(messages.encode_event(Started(spec.token, 1, "node", "fork", None)))
 
     def wait(self, timeout: float | None) -> list[Event]:
         if not self._messages and self._running:
             time.sleep(max(0, min(timeout or 1, self._running[0][0] - time.monotonic())))
         now = time.monotonic()
         while self._running and self._running[0][0] <= now:
-            self._messages += map(wire.encode_event, self._end(heapq.heappop(self._running)[1]))
+            self._messages += map(messages.encode_event, self._end(heapq.heappop(self._running)[1]))
         data, self._messages = b"".join(self._messages), []
-        return list(map(wire.decode_event, self._decoder.feed(data)))
+        return list(map(messages.decode_event, self._decoder.feed(data)))
 
     def _end(self, token: str) -> list[Event]:
         metrics = {"loss": self._random.random(), "val_accuracy": self._random.random()}
@@ -123,7 +123,7 @@ def measure_gateway(options: argparse.Namespace) -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory(dir=options.folder) as folder,
         open_run(grid(folder, options.jobs, options.ray), Observer()) as books,
-        closing(machine.launcher_for([books])) as launcher,
+        closing(backend.launcher_for([books])) as launcher,
     ):
         [gateway] = psutil.Process().children()
         wall, cpu = time.monotonic(), sum(gateway.cpu_times()[:2])

@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from isorun.units import format_size, parse_size
+from isorun.core.units import format_size, parse_size
 
 LIMIT = 200 << 20
 WORKER = """

@@ -20,10 +20,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from isorun.hardware import CONTEXT_ALLOWANCE, MIB
-from isorun.launch import inventory, nvml
-from isorun.policy.packing import DRIFT, overhead
-from isorun.units import format_size
+from isorun.core.hardware import CONTEXT_ALLOWANCE, MIB
+from isorun.core.units import format_size
+from isorun.devices import inventory, nvml
+from isorun.devices.packing import DRIFT, overhead
 
 TIME_LIMIT = 280.0
 # Each defines hold(), which keeps one piece of device memory.

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from isorun.child import runtimes, tree
-from isorun.hardware import RESERVED_VARIABLE
-from isorun.protocol import Returned, Spec
+from isorun.child import frameworks
+from isorun.core.hardware import RESERVED_VARIABLE
+from isorun.core.protocol import Returned, Spec
+from isorun.system import process_tree
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ADVICE = "See `isorun doctor`, or give --device cpu"
@@ -35,7 +36,7 @@ def prepare(spec: Spec) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
         if jax := sys.modules.get("jax"):
             jax.config.update("jax_platforms", "cpu")
-    runtimes.set_jax_fraction(spec, of_whole_card=False)
+    frameworks.set_jax_fraction(spec, of_whole_card=False)
     if spec.tpu:
         from isorun.child import tpus
 
@@ -47,7 +48,7 @@ def attend(spec: Spec, warn: Callable[[str, str], None]) -> None:
     if spec.gpus:
         _keep_visible(",".join(spec.gpus), warn)
     if spec.task in _ON_DEVICE and (spec.gpus or spec.gpu_memory or spec.device in ("gpu", "tpu")):
-        runtimes.guard(spec)
+        frameworks.guard(spec)
 
 
 def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
@@ -77,7 +78,7 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
 
 def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:
     """Add where the job ran. A result from the wrong kind of device is no result."""
-    kind = runtimes.used()
+    kind = frameworks.used()
     expected = "gpu" if spec.gpus else "tpu" if spec.tpu else spec.device
     if not _has_accelerator(spec):
         kind = kind or "cpu"
@@ -87,12 +88,12 @@ def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -
         if spec.device == "auto":
             warn(f"{expected}_unused", f"it ran on the CPU although it had a {expected.upper()}. {_ADVICE}")
         else:
-            message = runtimes.fallback_message(spec)
+            message = frameworks.fallback_message(spec)
             print(message, file=sys.stderr)
             errors = [{"type": "DeviceError", "types": ["DeviceError"], "message": message}]
             returned = Returned("raised", errors=errors, fatal=True)
     returned.device = kind
-    returned.device_memory = runtimes.peak_memory() if kind in ("gpu", "tpu") else None
+    returned.device_memory = frameworks.peak_memory() if kind in ("gpu", "tpu") else None
     return returned
 
 
@@ -107,18 +108,18 @@ def _delegated() -> bool:
     """Whether subprocesses may have done the work, as under PyTorch's DistributedDataParallel."""
     times = os.times()
     return times.children_user + times.children_system > _SUBPROCESS_SECONDS or bool(
-        tree.children(os.getpid())
+        process_tree.children(os.getpid())
     )
 
 
 def strategy(spec: Spec) -> Any:
-    from isorun.child import strategies
+    from isorun.job import strategy as strategies
 
     return strategies.for_job(spec)
 
 
 def can_accumulate(spec: Spec) -> bool:
     """Keras's gradient accumulation fails under a strategy with several replicas."""
-    from isorun.child import strategies
+    from isorun.job import strategy as strategies
 
     return not strategies.has_replicas(spec)

@@ -12,16 +12,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import commands, devices, forking, leaving, loading, tasks
-from isorun.child.channel import Channel
-from isorun.child.commit import STACK_SIGNAL
-from isorun.child.job import Job
-from isorun.child.memory import resident
-from isorun.interpreter import python_command
-from isorun.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
+from isorun.child import devices, fast_exit, fork_safety, load_worker
+from isorun.child.tasks import command as commands
+from isorun.child.tasks import dispatch
+from isorun.core.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
+from isorun.job.channel import Channel
+from isorun.job.job import Job
+from isorun.keeper.commit import STACK_SIGNAL
+from isorun.system.interpreter import python_command
+from isorun.system.process_memory import resident
 
 
-def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None:
+def begin(spec: Spec, connection: socket.socket, origin: fork_safety.Origin) -> None:
     """Just after the fork: carry on in this process if that is safe, else become a new interpreter."""
     with suppress(OSError):
         # Under memory pressure the kernel picks a child, and never the parent.
@@ -39,17 +41,17 @@ def begin(spec: Spec, connection: socket.socket, origin: forking.Origin) -> None
         _start_anew(spec, connection, spec.start_reason)
     if spec.start == "exec":
         restart(spec.start_reason)
-    reason = origin.obstacle(loading.import_folders(spec))
-    if reason := reason or (forking.cuda_obstacle() if spec.check_cuda else None):
+    reason = origin.obstacle(load_worker.import_folders(spec))
+    if reason := reason or (fork_safety.cuda_obstacle() if spec.check_cuda else None):
         restart(reason)
     channel = Channel(connection)
     channel.send("started", start="fork", reason=None)
     prepare(spec)
     if origin.packages:
-        forking.watch_environment(lambda: channel.has_reported, restart)
+        fork_safety.watch_environment(lambda: channel.has_reported, restart)
     _record_stacks(spec)
-    ours, libraries = leaving.open_descriptors(), leaving.libraries_loaded()
-    leaving.leave(_work(spec, channel), ours, origin.packages, libraries)
+    ours, libraries = fast_exit.open_descriptors(), fast_exit.libraries_loaded()
+    fast_exit.leave(_work(spec, channel), ours, origin.packages, libraries)
 
 
 def main() -> None:
@@ -73,7 +75,7 @@ def _start_anew(spec: Spec, connection: socket.socket, reason: str | None) -> No
 def prepare(spec: Spec) -> None:
     """Give this process the job's folder, import path, devices and variables."""
     os.chdir(spec.cwd)
-    sys.path[:0] = loading.import_folders(spec)
+    sys.path[:0] = load_worker.import_folders(spec)
     sys.argv = [(spec.worker or "").rpartition(":")[0]]
     facts = {
         "TRIAL": spec.trial,
@@ -110,7 +112,7 @@ def _record_stacks(spec: Spec) -> None:
 
 def _work(spec: Spec, channel: Channel) -> int:
     pid = os.getpid()
-    returned, exit_code = tasks.perform(spec, channel)
+    returned, exit_code = dispatch.perform(spec, channel)
     if os.getpid() != pid:
         # The worker forked, and this copy ran off the end of it.
         os._exit(exit_code)

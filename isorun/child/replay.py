@@ -10,11 +10,12 @@ import sys
 import traceback
 from pathlib import Path
 
-from isorun.child import commands, entry, tasks
-from isorun.child.channel import Channel
-from isorun.child.job import Diverged, Job
-from isorun.child.metrics import from_return_value
-from isorun.protocol import Spec
+from isorun.child import entry
+from isorun.child.tasks import command, dispatch
+from isorun.core.protocol import Spec
+from isorun.job.channel import Channel
+from isorun.job.job import Diverged, Job
+from isorun.job.metrics import from_return_value
 
 
 def main() -> None:
@@ -24,9 +25,9 @@ def main() -> None:
     faulthandler.enable()
     entry.prepare(spec)
     if spec.command:
-        commands.become(spec, Job(spec, Channel()))
+        command.become(spec, Job(spec, Channel()))
     try:
-        metrics = from_return_value(tasks.call(spec, Job(spec, Channel())), lambda *_: None) or {}
+        metrics = from_return_value(dispatch.call(spec, Job(spec, Channel())), lambda *_: None) or {}
     except KeyboardInterrupt:
         sys.exit(130)
     except (Exception, Diverged, SystemExit) as error:

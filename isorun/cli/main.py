@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import isorun
-from isorun.cli import checking, cleaning, predicting, probing, reading, retraining, scaffolding, training
+from isorun.cli import clean, doctor, init, predict, probe, retrain, run, show
+from isorun.core.text import plain
 from isorun.errors import IsorunError
-from isorun.text import plain
 
 app = typer.Typer(
     help="Train each model or fold in a fresh process, so that its memory comes back.",
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for verbs in (training, reading, predicting, retraining, probing, scaffolding, checking, cleaning):
+for verbs in (run, show, predict, retrain, probe, init, doctor, clean):
     verbs.register(app)
 
 

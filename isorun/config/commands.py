@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from isorun import placeholders
 from isorun.config import workers
 from isorun.config.options import suggestion
 from isorun.config.space import Space
+from isorun.core import placeholders
+from isorun.core.settings import Settings
 from isorun.errors import UsageError
-from isorun.settings import Settings
 
 _SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
 _MAX_CHOICES = 500

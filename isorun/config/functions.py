@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from isorun.config.sources import Sources, scan
+from isorun.config.source_scan import Sources, scan
 from isorun.errors import UsageError
 
 _ARGUMENTS = {"predict": "model_dir, data", "evaluate": "predictions, data"}

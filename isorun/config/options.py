@@ -10,8 +10,8 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from isorun.core.units import parse_duration, parse_size
 from isorun.errors import UsageError
-from isorun.units import parse_duration, parse_size
 
 MAX_FOLDS = 1000
 MAX_JOBS = 100_000

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from isorun.config.options import suggestion
+from isorun.core.records import Params
 from isorun.errors import UsageError
-from isorun.model import Params
 
 MAX_PARAMETERS = 500
 MAX_CONDITION_DEPTH = 20

@@ -6,8 +6,8 @@ import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
+from isorun.core.observer import Observer
 from isorun.display.lines import LineDisplay
-from isorun.progress import Observer
 
 
 def _write_unbuffered(text: str) -> None:

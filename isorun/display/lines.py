@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from isorun.model import Attempt, JobKey, JobRecord, Outcome
-from isorun.progress import Observer
-from isorun.text import format_metrics, plain
-from isorun.units import format_duration, format_size
+from isorun.core.observer import Observer
+from isorun.core.records import Attempt, JobKey, JobRecord, Outcome
+from isorun.core.text import format_metrics, plain
+from isorun.core.units import format_duration, format_size
 
 _BACKLOG = 20_000
 _INTERVAL = 0.1

@@ -10,10 +10,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from isorun.display.board import Board
+from isorun.core.text import format_metrics
+from isorun.core.units import format_duration, format_size
 from isorun.display.lines import Line
-from isorun.text import format_metrics
-from isorun.units import format_duration, format_size
+from isorun.display.state import Board
 
 _REFRESH = 0.5
 

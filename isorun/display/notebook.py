@@ -9,11 +9,11 @@ from collections import deque
 from html import escape
 from typing import Any
 
-from isorun.display.board import Board
+from isorun.core.text import format_metrics, one_line
+from isorun.core.units import format_duration, format_size
 from isorun.display.lines import Line
-from isorun.results.notebook import preformatted, table
-from isorun.text import format_metrics, one_line
-from isorun.units import format_duration, format_size
+from isorun.display.result_html import preformatted, table
+from isorun.display.state import Board
 
 _REFRESH = 0.5
 _MAX_ROWS = 20

@@ -6,15 +6,15 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 
-from isorun.display import troubles
-from isorun.display.grid import aligned
-from isorun.model import RunStatus, Status
-from isorun.results import remarks, winner
-from isorun.results.remarks import metric_names
-from isorun.results.remarks import spread as spread
-from isorun.results.run import JobResult, Result, TrialResult
-from isorun.text import format_number, format_params, one_line, plain
-from isorun.units import format_duration, format_size
+from isorun.core.records import RunStatus, Status
+from isorun.core.text import format_number, format_params, one_line, plain
+from isorun.core.units import format_duration, format_size
+from isorun.display import failures
+from isorun.display.table import aligned
+from isorun.results import leaderboard, rerun_command
+from isorun.results.leaderboard import metric_names
+from isorun.results.leaderboard import spread as spread
+from isorun.results.result import JobResult, Result, TrialResult
 
 _MAX_METRICS = 4
 _MAX_TRIALS = 20
@@ -22,7 +22,9 @@ _MAX_TRIALS = 20
 
 def command_for(result: Result, verb: str) -> str:
     """The command that applies `verb` to this run from the current folder."""
-    return " ".join(map(winner.quoted, ["isorun", verb, result.name, *winner.store_flag(result)]))
+    return " ".join(
+        map(rerun_command.quoted, ["isorun", verb, result.name, *rerun_command.store_flag(result)])
+    )
 
 
 def headline(result: Result) -> str:
@@ -43,12 +45,12 @@ def _is_search(result: Result) -> bool:
 
 def problems(result: Result) -> list[str]:
     """What went wrong and what to do next: all that --quiet prints."""
-    lines = troubles.failures(result)
+    lines = failures.failures(result)
     if result.reason:
         lines.append(f"Stopped: {plain(result.reason)}.")
     failed = any(job.status is Status.FAILED for trial in result.trials for job in trial.jobs)
     if result.status is not RunStatus.RUNNING and not result.ok:
-        if remarks.lacks_objective(result):
+        if leaderboard.lacks_objective(result):
             lines.append(f"To carry on: {command_for(result, 'resume')} --maximize METRIC (or --minimize)")
         elif failed:
             again = f"{command_for(result, 'resume')} --retry-failed"
@@ -65,14 +67,14 @@ def summary(result: Result, trial: TrialResult | None = None, everything: bool =
     sections = [[headline(result)]]
     if len(result.trials) > 1 and trial is None:
         sections.append(_trial_table(result, metrics if everything else metrics[:2], everything))
-        sections.append(remarks.close_call(result))
+        sections.append(leaderboard.close_call(result))
     if shown:
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
         why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
         sections.append([*named, *_fold_table(shown, metrics), *why])
-    notes = remarks.notes(result, "--maximize or --minimize")
-    sections += [[*troubles.warnings(result), *notes], problems(result)]
+    notes = leaderboard.notes(result, "--maximize or --minimize")
+    sections += [[*failures.warnings(result), *notes], problems(result)]
     if shown and not shown.discarded and any(job.status is Status.SUCCEEDED for job in shown.jobs):
         first = shown.jobs[0]
         place = first.dir if first.fold is None else f"{first.dir.parent}{os.sep}fold-*"
@@ -80,7 +82,9 @@ def summary(result: Result, trial: TrialResult | None = None, everything: bool =
     elif result.trials:
         sections.append([plain(f"Folder: {result.dir}")])
     if shown and _is_search(result) and (trial or shown is result.best):
-        sections.append([f"To train trial {shown.number}:", f"  {winner.training_command(result, shown)}"])
+        sections.append(
+            [f"To train trial {shown.number}:", f"  {rerun_command.training_command(result, shown)}"]
+        )
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
@@ -106,7 +110,7 @@ def _trial_table(result: Result, metrics: list[str], everything: bool) -> list[s
     for trial in shown:
         done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
         folds = f"{done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
-        scores = [remarks.score(trial, name) for name in metrics]
+        scores = [leaderboard.score(trial, name) for name in metrics]
         params = format_params({name: value for name, value in trial.params.items() if name not in shared})
         rows.append([str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), params])
     hidden = len(trials) - len(shown)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from isorun.model import Capacity, Metrics
-from isorun.protocol import Ending, Spec, Stop
+from isorun.core.protocol import Ending, Spec, Stop
+from isorun.core.records import Capacity, Metrics
 
 
 class Started(NamedTuple):

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from isorun import durable
+from isorun.core.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.core.records import Capacity
 from isorun.launch.base import Ended, Event, Output, Reported, Started, Usage, Warned
-from isorun.launch.host import Host
 from isorun.launch.templates import Template, Templates
-from isorun.model import Capacity
-from isorun.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Decoder, Ending, Spec, Stop, encode
-from isorun.tail import Tail
+from isorun.system import atomic
+from isorun.system.host import Host
+from isorun.system.log_tail import Tail
 
 # Logs and free memory have no descriptor to wait on.
 _POLL = 0.1
@@ -85,7 +85,7 @@ class LocalLauncher:
             link, reused = (idle.pop(), True) if idle else (template.fork(), False)
             attempt = _Attempt(spec, template, link, Tail(folder / LOG_FILE), tries, reused)
         except OSError as error:
-            full = error.errno in durable.DISK_FULL
+            full = error.errno in atomic.DISK_FULL
             ending = Ending(spec.token, lost=f"the child could not be started: {error}", disk_full=full)
             self._events.append(Ended(spec.token, ending))
             return
@@ -192,7 +192,7 @@ class LocalLauncher:
         if ending is None:
             cause = attempt.fault or "the process that watched over it died"
             ending = Ending(spec.token, stopped=attempt.stopped, lost=None if attempt.stopped else cause)
-            ending.disk_full = any(os.strerror(number) in cause for number in durable.DISK_FULL)
+            ending.disk_full = any(os.strerror(number) in cause for number in atomic.DISK_FULL)
         self._end(attempt, ending)
 
     def _end(self, attempt: _Attempt, ending: Ending, keep_keeper: bool = False) -> None:

@@ -12,8 +12,8 @@ import weakref
 from contextlib import suppress
 from typing import NamedTuple
 
-from isorun.interpreter import python_command
-from isorun.protocol import Spec
+from isorun.core.protocol import Spec
+from isorun.system.interpreter import python_command
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MAX_TEMPLATES = 4
@@ -39,7 +39,7 @@ class Template:
         self._control, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as chatter:
             self._process = subprocess.Popen(
-                python_command("isorun.child.template", theirs.fileno(), os.getpid(), *modules),
+                python_command("isorun.keeper.template", theirs.fileno(), os.getpid(), *modules),
                 stdin=subprocess.DEVNULL,
                 stdout=chatter,
                 stderr=chatter,

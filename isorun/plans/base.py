@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Protocol
 
-from isorun.model import JobRecord, Metrics, Params, Report, Status, TrialRecord
-from isorun.settings import Settings
+from isorun.core.records import JobRecord, Metrics, Params, Report, Status, TrialRecord
+from isorun.core.settings import Settings
 from isorun.store.folders import RunFolder
 
 

@@ -8,7 +8,7 @@ from isorun.plans.grid import GridPlan
 
 def plan_for(desk: Desk) -> Plan:
     if desk.settings.mode == "search":
-        from isorun.plans.search import SearchPlan
+        from isorun.plans.search.plan import SearchPlan
 
         return SearchPlan(desk)
     return GridPlan(desk)

@@ -6,10 +6,10 @@ import random
 from collections import OrderedDict
 
 from isorun.config.space import Space, identity
-from isorun.model import FINAL, JobRecord, Params, Status, TrialRecord
+from isorun.core.records import FINAL, JobRecord, Params, Status, TrialRecord
+from isorun.core.settings import Settings
 from isorun.plans.base import Desk, Plan
 from isorun.plans.limits import Budget, Keep
-from isorun.settings import Settings
 
 _SUSPICIOUS = 2
 

@@ -6,10 +6,10 @@ import math
 import os
 import time
 
-from isorun.model import Status, TrialRecord
+from isorun.core.records import Status, TrialRecord
+from isorun.core.units import format_duration
 from isorun.plans.base import Desk
 from isorun.policy import ranking
-from isorun.units import format_duration
 
 _FLAG = "--time-budget"
 

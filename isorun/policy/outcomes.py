@@ -6,12 +6,12 @@ import math
 import re
 import signal
 
-from isorun.model import OUT_OF_MEMORY, Attempt, Metrics, Outcome
-from isorun.policy import signatures
-from isorun.protocol import Ending, Returned, Stop
-from isorun.settings import Settings
-from isorun.text import one_line
-from isorun.units import format_duration, format_size
+from isorun.core.protocol import Ending, Returned, Stop
+from isorun.core.records import OUT_OF_MEMORY, Attempt, Metrics, Outcome
+from isorun.core.settings import Settings
+from isorun.core.text import one_line
+from isorun.core.units import format_duration, format_size
+from isorun.policy import error_patterns
 
 _REMEDIES = {
     Outcome.EXCEPTION: "See the traceback in the log; `isorun replay` reruns the job under a debugger.",
@@ -33,6 +33,7 @@ _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 _COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack", "gpus")
 _EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed", "used_xla_cache")
+_NOT_THE_USERS = r"/lib/python\d|^<|/isorun/(child|job|keeper|pickling|predictions|system|core)/"
 
 
 def metrics_of(ending: Ending, settings: Settings) -> Metrics:
@@ -60,7 +61,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
     attempt.outcome, attempt.message = _name(attempt, ending, settings)
     attempt.over_cap = ending.stopped == Stop.MEMORY
     if attempt.outcome in OUT_OF_MEMORY:
-        attempt.allocation = signatures.failed_allocation(attempt.message or "")
+        attempt.allocation = error_patterns.failed_allocation(attempt.message or "")
     if attempt.disk_full:
         attempt.remedy = "The log shows which file. Free some space there (see `isorun clean`), then resume."
     elif not attempt.fatal:
@@ -73,7 +74,7 @@ def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome
         return _stopped(Stop(ending.stopped), ending, settings)
     texts = [error["message"] for error in returned.errors] if returned else [ending.log_tail[-2000:]]
     succeeded = returned is not None and returned.how == "returned" and not ending.lost
-    if not succeeded and (ending.disk_full or any(map(signatures.DISK_FULL.search, texts))):
+    if not succeeded and (ending.disk_full or any(map(error_patterns.DISK_FULL.search, texts))):
         attempt.disk_full = True
         return Outcome.EXCEPTION, "the disk is full"
     if ending.lost:
@@ -122,7 +123,7 @@ def _finished(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
 
 
 def _raised(attempt: Attempt, returned: Returned, ending: Ending) -> tuple[Outcome, str]:
-    found = signatures.in_exceptions(returned.errors, attempt.device, ending.log_tail)
+    found = error_patterns.in_exceptions(returned.errors, attempt.device, ending.log_tail)
     error = returned.errors[found.link if found else 0]
     message = _summary(error["type"], error["message"])
     if found:
@@ -158,7 +159,7 @@ def _unannounced(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[
     gave_up = number in (None, signal.SIGABRT)
     if gave_up and (last := ending.log_tail.strip().splitlines()):
         how += f"; its last line: {one_line(last[-1], 300)}"
-    found = signatures.in_log(ending.log_tail, attempt.device) if gave_up else None
+    found = error_patterns.in_log(ending.log_tail, attempt.device) if gave_up else None
     if found:
         return found.outcome, how
     return Outcome.EXCEPTION if settings.command and not number else Outcome.CRASH, how
@@ -173,7 +174,7 @@ def _place(stack: str | None) -> str:
     threads = (stack or "").split("\n\n")
     thread = next((text for text in threads if "Current thread" in text), threads[-1])
     frames = _FRAME.findall(thread)
-    own = [frame for frame in frames if not re.search(r"/lib/python\d|^<|/isorun/child/", frame[0])]
+    own = [frame for frame in frames if not re.search(_NOT_THE_USERS, frame[0])]
     if not frames:
         return ""
     path, line, function = (own or frames)[0]

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from isorun.model import FINAL, Metrics, Status, TrialRecord
-from isorun.settings import Settings
+from isorun.core.records import FINAL, Metrics, Status, TrialRecord
+from isorun.core.settings import Settings
 
 
 class Summary(NamedTuple):

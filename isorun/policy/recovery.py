@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from isorun.model import OUT_OF_MEMORY, Attempt, Outcome, Terms
-from isorun.settings import Settings
-from isorun.units import format_size
+from isorun.core.records import OUT_OF_MEMORY, Attempt, Outcome, Terms
+from isorun.core.settings import Settings
+from isorun.core.units import format_size
 
 _TRANSIENT = {Outcome.DEVICE_LOST, Outcome.LOST, Outcome.KILLED}
 _BAD_CACHE = re.compile(r"/\.xla/|[Ss]erialized (?:HLO|cache)|AOT|[Dd]eserializ\w+ .*[Ee]xecutable")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
-from isorun.model import Capacity, JobKey
-from isorun.policy.admission import Admission
+from isorun.core.records import Capacity, JobKey
+from isorun.policy.memory_admission import Admission
 
 _ROUNDING = 1e-9
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
+from isorun.core.records import JobKey, RunStatus
 from isorun.errors import UsageError
-from isorun.model import JobKey, RunStatus
-from isorun.results.run import read
+from isorun.results.result import read
 from isorun.store.folders import RunFolder
-from isorun.tail import Tail
+from isorun.system.log_tail import Tail
 
 _INTERVAL = 0.25
 

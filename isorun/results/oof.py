@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from isorun.child.oof import FORMAT
+from isorun.core.protocol import OOF_FILE
+from isorun.core.records import Status
 from isorun.errors import StoreError, UsageError
-from isorun.model import Status
-from isorun.protocol import OOF_FILE
-from isorun.results import columns
-from isorun.results.columns import Columns
-from isorun.results.finished import finished_trial
+from isorun.predictions import write as columns
+from isorun.predictions.oof import FORMAT
+from isorun.predictions.write import Columns
+from isorun.results.chosen_trial import finished_trial
 
 if TYPE_CHECKING:
-    from isorun.results.run import JobResult, Result
+    from isorun.results.result import JobResult, Result
 
 _SAME_SPLIT = "Give job.split the same rows, in the same order, in every fold: job.seed differs by fold."
 

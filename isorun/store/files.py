@@ -6,7 +6,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from isorun.model import TrialRecord
+from isorun.core.records import TrialRecord
 from isorun.store.folders import RunFolder
 
 

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from isorun.core.records import Fingerprint
 from isorun.errors import UsageError
-from isorun.model import Fingerprint
 from isorun.store.folders import LEDGER_FILE
 
 # Up to this size content is always read. Above it, unchanged sizes and times are trusted.

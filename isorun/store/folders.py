@@ -9,8 +9,8 @@ import time
 from itertools import count
 from pathlib import Path
 
+from isorun.core.protocol import LOG_FILE
 from isorun.errors import UsageError
-from isorun.protocol import LOG_FILE
 
 DEFAULT_STORE = "isorun-runs"
 LEDGER_FILE = "ledger.sqlite"

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from isorun.errors import StoreError
-from isorun.model import (
+from isorun.core.records import (
     Attempt,
     Fingerprint,
     JobRecord,
@@ -23,7 +22,8 @@ from isorun.model import (
     TrialRecord,
     known_fields,
 )
-from isorun.settings import Settings
+from isorun.core.settings import Settings
+from isorun.errors import StoreError
 from isorun.store import database
 
 FORMAT = 1

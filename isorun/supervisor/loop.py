@@ -6,16 +6,16 @@ import time
 from collections import Counter
 from contextlib import closing
 
+from isorun.core.observer import Observer
+from isorun.core.protocol import Ending, Stop
+from isorun.core.records import Capacity, JobKey, RunStatus, Status
 from isorun.errors import StoreError
 from isorun.launch.base import Ended, Event, Launcher, Output, Reported, Started, Usage, Warned
-from isorun.model import Capacity, JobKey, RunStatus, Status
 from isorun.policy.scheduler import Evict, Request, Scheduler
-from isorun.progress import Observer
-from isorun.protocol import Ending, Stop
-from isorun.supervisor.books import Books
-from isorun.supervisor.flight import Flight
+from isorun.supervisor.attempt import Flight
+from isorun.supervisor.device_placement import Placer
 from isorun.supervisor.interrupts import Interrupts
-from isorun.supervisor.placer import Placer
+from isorun.supervisor.run_state import Books
 
 _LONGEST_WAIT = 1.0
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from isorun.config.sources import Sources
-from isorun.model import Attempt, JobRecord, TrialRecord
-from isorun.policy.shares import kind_asked_for
-from isorun.protocol import Spec
-from isorun.settings import Settings
+from isorun.config.source_scan import Sources
+from isorun.core.protocol import Spec
+from isorun.core.records import Attempt, JobRecord, TrialRecord
+from isorun.core.settings import Settings
+from isorun.devices.shares import kind_asked_for
 from isorun.store.folders import RunFolder
 
 

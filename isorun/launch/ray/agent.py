@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isorun.launch import inventory
+from isorun.core.protocol import LOG_FILE, MAX_LOG, Spec
+from isorun.devices import inventory
 from isorun.launch.base import Ended, Event
 from isorun.launch.local import LocalLauncher
-from isorun.launch.ray import cards, chunks, environment
-from isorun.launch.ray.pressure import Valve
-from isorun.launch.ray.scratch import Scratch
-from isorun.protocol import LOG_FILE, MAX_LOG, Spec
+from isorun.launch.ray import environment, gpus
+from isorun.launch.remote import transfer as chunks
+from isorun.launch.remote.pressure import Valve
+from isorun.launch.remote.scratch import Scratch
 
 _LONG_POLL = 2.0
 _LOG_CHUNK = 256 << 10
@@ -33,8 +34,8 @@ class News(NamedTuple):
 class Agent:
     """Ray calls its methods from several threads. One thread of its own drives the launcher."""
 
-    gpu_size = staticmethod(cards.shareable_size)
-    gpu_use = staticmethod(cards.memory_used)
+    gpu_size = staticmethod(gpus.shareable_size)
+    gpu_use = staticmethod(gpus.memory_used)
     tpu_chips = staticmethod(inventory.tpu_chips)
 
     def __init__(self) -> None:

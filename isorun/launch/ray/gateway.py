@@ -17,14 +17,14 @@ from typing import Any
 
 import ray
 
+from isorun.core.protocol import Decoder, Spec, Stop, encode
 from isorun.errors import UsageError
 from isorun.launch.base import Ended, Event, Output, Usage
-from isorun.launch.ray import connecting, wire
-from isorun.launch.ray.errand import Errand
-from isorun.launch.ray.fleet import Fleet
+from isorun.launch.ray import connect, messages
+from isorun.launch.ray.attempt import Errand
+from isorun.launch.ray.nodes import Fleet
 from isorun.launch.ray.slots import Slots
 from isorun.launch.ray.survey import survey
-from isorun.protocol import Decoder, Spec, Stop, encode
 
 # How long clean-up may take once the supervisor has gone. Ray then frees whatever remains.
 _LAST_WORDS = 20.0
@@ -52,7 +52,7 @@ class _Line:
         self.outbox.put(encode(kind, **fields))
 
     def _read(self) -> None:
-        decoder = Decoder(wire.MAX_MESSAGE)
+        decoder = Decoder(messages.MAX_MESSAGE)
         with suppress(OSError):
             # The socket alone would miss the death of a parent that has forked.
             while os.getppid() == self._parent:
@@ -78,7 +78,7 @@ class _Line:
 
 
 class _Gateway:
-    def __init__(self, brief: wire.Brief, line: _Line) -> None:
+    def __init__(self, brief: messages.Brief, line: _Line) -> None:
         self._brief, self._line = brief, line
         self._fleet = Fleet(self._note)
         self._errands: dict[str, Errand] = {}
@@ -138,7 +138,7 @@ class _Gateway:
         if isinstance(event, Ended):
             del self._errands[event.token]
         if not (isinstance(event, Output | Usage) and self._line.outbox.qsize() > _MAX_BACKLOG):
-            self._line.outbox.put(wire.encode_event(event))
+            self._line.outbox.put(messages.encode_event(event))
 
     def _offer(self, count: int) -> None:
         if count != self._offered:
@@ -158,10 +158,10 @@ def main() -> None:
     """Arguments: the socket to the supervisor, and its pid."""
     line = _Line(int(sys.argv[1]), int(sys.argv[2]))
     if message := line.inbox.get():
-        brief = wire.Brief(**message["brief"])
+        brief = messages.Brief(**message["brief"])
         try:
             line.say("joining")
-            connecting.connect(brief.address)
+            connect.connect(brief.address)
             line.connected = True
             # systemd signals every process at once. The supervisor says when to stop, after the last fetch.
             signal.signal(signal.SIGTERM, lambda *_: None)
@@ -171,6 +171,6 @@ def main() -> None:
             line.say("refused", text=str(error))
             while line.inbox.get():
                 pass
-        if brief.address != wire.LOCAL:
+        if brief.address != messages.LOCAL:
             ray.shutdown()
     _leave()

@@ -14,14 +14,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from isorun.core.protocol import Decoder, Ending, Spec, Stop, encode
+from isorun.core.records import Capacity
+from isorun.core.text import one_line
 from isorun.errors import UsageError
-from isorun.interpreter import python_command
 from isorun.launch.base import Ended, Event
-from isorun.launch.ray import environment, wire
-from isorun.launch.ray.scratch import Scratch
-from isorun.model import Capacity
-from isorun.protocol import Decoder, Ending, Spec, Stop, encode
-from isorun.text import one_line
+from isorun.launch.ray import environment, messages
+from isorun.launch.remote.scratch import Scratch
+from isorun.system.interpreter import python_command
 
 _JOIN_WAIT = 45.0
 _PRIVATE_START_WAIT = 180.0
@@ -37,13 +37,13 @@ class RayLauncher:
 
     def __init__(
         self,
-        brief: wire.Brief,
+        brief: messages.Brief,
         note: Callable[[str], None],
         halt: Callable[[str], None],
         interrupted: Callable[[], object] = lambda: False,
     ) -> None:
         self._brief, self._note, self._halt = brief, note, halt
-        self._decoder = Decoder(wire.MAX_MESSAGE)
+        self._decoder = Decoder(messages.MAX_MESSAGE)
         self._running: set[str] = set()
         self._events: list[Event] = []
         self._slots = self._wanted = 0
@@ -58,7 +58,7 @@ class RayLauncher:
 
     def _start_gateway(self, stack: ExitStack) -> None:
         variables = environment.for_gateway()
-        if self._brief.address == wire.LOCAL:
+        if self._brief.address == messages.LOCAL:
             home = Scratch("isorun-", None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp")
             stack.callback(home.remove)
             variables = environment.for_private_cluster(home.path)
@@ -84,7 +84,7 @@ class RayLauncher:
 
     def _await_ready(self, interrupted: Callable[[], object]) -> None:
         address = self._brief.address
-        limit = _PRIVATE_START_WAIT if address == wire.LOCAL else _JOIN_WAIT
+        limit = _PRIVATE_START_WAIT if address == messages.LOCAL else _JOIN_WAIT
         deadline = time.monotonic() + limit
         while self._state != "ready" and not interrupted():
             self.wait(0.1)
@@ -148,7 +148,7 @@ class RayLauncher:
         for message in self._decoder.feed(data):
             match message["kind"]:
                 case "event":
-                    self._events.append(event := wire.decode_event(message))
+                    self._events.append(event := messages.decode_event(message))
                     if isinstance(event, Ended):
                         self._running.discard(event.token)
                 case "slots":

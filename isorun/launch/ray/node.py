@@ -16,7 +16,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from isorun.errors import UsageError
 from isorun.launch.base import Event
-from isorun.launch.ray import chunks, porter
+from isorun.launch.ray import actor
+from isorun.launch.remote import transfer as chunks
 
 # Chunks in flight, over all nodes. This bounds the driver's memory.
 _CHUNKS = 8
@@ -25,11 +26,11 @@ _CLOSE_WAIT = 7.0
 # Ray waits for ever for an agent that cannot start, as behind a firewall.
 _OPEN_WAIT = 180.0
 
-ray.cloudpickle.register_pickle_by_value(porter)
+ray.cloudpickle.register_pickle_by_value(actor)
 # Read once, so that an upgrade on disk does not turn away nodes that join this run later.
-_our_versions = functools.cache(porter.versions)
+_our_versions = functools.cache(actor.versions)
 _Porter = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=_CHUNKS + 8)(
-    type("isorun", (porter.Porter,), {"__module__": porter.__name__})
+    type("isorun", (actor.Porter,), {"__module__": actor.__name__})
 )
 
 

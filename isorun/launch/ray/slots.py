@@ -14,10 +14,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from isorun.launch.ray import porter
-from isorun.launch.ray.fleet import Fleet
+from isorun.launch.ray import actor
 from isorun.launch.ray.node import Node, NodeLostError
-from isorun.launch.ray.shapes import Devices, Resources, Shape
+from isorun.launch.ray.nodes import Fleet
+from isorun.launch.ray.resources import Devices, Resources, Shape
 
 # The most demand shown at once. More follows as the cluster meets it.
 _MAX_PENDING = 256
@@ -25,7 +25,7 @@ _MAX_PENDING = 256
 _IDLE = 5.0
 _RETRY_PAUSE = 1.0
 
-_granted_gpus = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(porter.granted_gpus)
+_granted_gpus = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(actor.granted_gpus)
 
 
 @dataclass(eq=False)

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import ray
 
-from isorun.launch.ray.fleet import Fleet
+from isorun.launch.ray.messages import Brief
 from isorun.launch.ray.node import NodeLostError
-from isorun.launch.ray.shapes import Resources, Shape
-from isorun.launch.ray.wire import Brief
+from isorun.launch.ray.nodes import Fleet
+from isorun.launch.ray.resources import Resources, Shape
 
 # So many nodes have their versions checked before any job starts. The rest are checked on first use.
 _CHECKED_NODES = 8

@@ -1,0 +1,80 @@
+"""`isorun.call`: a run of one job in a temporary store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from isorun.api import session
+from isorun.child.tasks import call as calling
+from isorun.config.request import Order
+from isorun.core.records import Outcome
+from isorun.core.text import plain
+from isorun.display.embedded import Echo
+from isorun.errors import CallError
+from isorun.pickling import inspect, send
+from isorun.pickling.load import ReplyUnpickler
+from isorun.results.result import Result
+from isorun.runs import open as runs
+
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
+_ONCE = {"mode": "run", "task": "call", "retries": 0, "no_backoff": True, "no_xla_cache": True}
+
+
+class ChildTraceback(Exception):
+    """Shows where in the child an exception was raised, as that exception's cause."""
+
+
+def call(
+    function: Callable[_Arguments, _Value], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> _Value:
+    """Call `function` in a fresh process, and return its value. All its memory comes back.
+
+    Its exception is raised here, with the child's traceback as the cause. If the child ends in any
+    other way, `CallError` is raised. The function is never tried a second time.
+    """
+    with session.scratch() as scratch:
+        sent = send.call(function, args, kwargs, scratch)
+        # A new process draws new random numbers, where a job repeats those of its fold.
+        given = {**_ONCE, **sent.settings, "cwd": os.getcwd(), "seed": int.from_bytes(os.urandom(4))}
+        with Echo() as echo, runs.open_run(Order(given, "call", str(scratch)), echo) as books:
+            result = session.supervise(books, echo)
+        value: _Value = _reply(result, inspect.name_of(function), sent.originals)
+        return value
+
+
+def _reply(result: Result, name: str, originals: list[Any]) -> Any:
+    jobs = [job for trial in result.trials for job in trial.jobs if job.attempts]
+    if not jobs:
+        raise CallError(f"The child process for {name} could not be started: {result.reason}.", Outcome.LOST)
+    attempt, folder = jobs[0].attempts[-1], jobs[0].log().parent
+    if attempt.outcome is not Outcome.SUCCEEDED:
+        cause = ChildTraceback(f"\n{plain(attempt.stack)}") if attempt.stack and not attempt.fatal else None
+        message = (
+            f"The child process for {name} failed ({attempt.outcome}): {attempt.message or result.reason}."
+        )
+        raise CallError(message, attempt.outcome or Outcome.LOST) from cause
+    if not (folder / calling.TRACEBACK_FILE).exists():
+        try:
+            return _load(folder / calling.VALUE_FILE, originals)
+        except Exception as error:
+            raise CallError(
+                f"{name} returned a value that this process cannot load. Return plain data instead.",
+                Outcome.NO_RESULT,
+            ) from error
+    text = plain((folder / calling.TRACEBACK_FILE).read_text(encoding="utf-8")).rstrip()
+    raised: BaseException = CallError(
+        f"{name} raised an exception that cannot be sent back: {text.splitlines()[-1]}", Outcome.EXCEPTION
+    )
+    with suppress(Exception):
+        raised = _load(folder / calling.ERROR_FILE, originals)
+    raise raised from ChildTraceback(f"\n{text}")
+
+
+def _load(path: Path, originals: list[Any]) -> Any:
+    with open(path, "rb") as file:
+        return ReplyUnpickler(file, originals).load()

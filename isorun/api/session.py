@@ -1,0 +1,107 @@
+"""Carries a run out inside someone else's program, whose signal handlers and children are left alone."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from isorun.core.observer import Observer
+from isorun.errors import StoreError
+from isorun.launch.templates import Templates
+from isorun.results.result import Result
+from isorun.runs import open as runs
+from isorun.supervisor.interrupts import Interrupts
+from isorun.supervisor.run_state import Books
+from isorun.system import lock
+
+_Value = TypeVar("_Value")
+_SCRATCH = "isorun-scratch-"
+_SCRATCH_LOCK = "lock"
+# A signal that another thread receives does not end a wait, and its handler runs only once the wait ends.
+_SIGNAL_POLL = 0.1
+
+_templates = Templates()
+atexit.register(_templates.close)
+_swept = False
+
+
+def supervise(books: Books, observer: Observer) -> Result:
+    return interruptibly(lambda interrupts: runs.supervise([books], observer, interrupts, templates())[0])
+
+
+def templates() -> Templates:
+    """The templates that stay warm for as long as this process lives."""
+    _templates.refresh()
+    return _templates
+
+
+def interruptibly(task: Callable[[Interrupts], _Value]) -> _Value:
+    """What a signal handler raises, as on Ctrl-C, stops `task`, and is raised once its children are gone."""
+    interrupts, over = Interrupts(), threading.Event()
+    results: list[_Value] = []
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            results.append(task(interrupts))
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            over.set()
+
+    thread = threading.Thread(target=work, name="isorun-supervisor", daemon=True)
+    started = False
+    while not over.is_set():
+        try:
+            if not started:
+                started = True
+                thread.start()
+            over.wait(_SIGNAL_POLL)
+        except BaseException as error:
+            errors.append(error)
+            interrupts.request()
+            if thread not in threading.enumerate():
+                break
+    if errors:
+        raise errors[0]
+    return results[0]
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A private temporary folder. If this process is killed, the next one removes it."""
+    _sweep()
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=_SCRATCH))
+    except OSError as error:
+        raise StoreError(
+            f"Cannot create a temporary folder: {error.strerror}. Point TMPDIR at a disk with free space."
+        ) from None
+    try:
+        with lock.Lock(folder / _SCRATCH_LOCK, "A temporary folder"):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _sweep() -> None:
+    """Only folders of this machine's, since a lock may not show across a network."""
+    global _swept
+    if _swept:
+        return
+    _swept = True
+    for path in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/{_SCRATCH_LOCK}"):
+        with suppress(OSError):
+            facts = path.parent.lstat()
+            ours = facts.st_uid == os.getuid() and path.read_bytes().endswith(
+                f" {os.uname().nodename}\n".encode()
+            )
+            if ours and not lock.is_held(path):
+                shutil.rmtree(path.parent)

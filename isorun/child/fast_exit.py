@@ -1,0 +1,96 @@
+"""A forked child's exit. Tearing down an interpreter that holds TensorFlow costs more than its fork.
+
+That is skipped only where it could write nothing: threads are joined and exit handlers run as
+usual, and any file, finaliser or foreign extension that the job left behind means a normal exit.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import fcntl
+import gc
+import os
+import stat
+import sys
+import threading
+import types
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from isorun.system.process_tree import libc
+
+# Their finalisers only free memory, or act on a descriptor, and descriptors are checked apart.
+_PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "_ctypes", "isorun"})
+_GENERATORS = {types.GeneratorType: "gi", types.CoroutineType: "cr", types.AsyncGeneratorType: "ag"}
+
+
+def open_descriptors() -> set[int]:
+    """Files, pipes and sockets that are open for writing."""
+    found = set()
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            if writable and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+                found.add(descriptor)
+    return found
+
+
+_VISITOR = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_ulonglong), ctypes.c_size_t, ctypes.c_void_p
+)
+
+
+def libraries_loaded() -> int | None:
+    """How many shared libraries this process has ever loaded, where the loader says."""
+    counts = []
+
+    def visit(info: Any, size: int, _: object) -> int:
+        if size >= 48 and sys.maxsize > 2**32:
+            counts.append(info[4])  # dl_phdr_info.dlpi_adds
+        return 1
+
+    if hasattr(libc, "dl_iterate_phdr"):
+        libc.dl_iterate_phdr(_VISITOR(visit), None)
+    return counts[0] if counts else None
+
+
+def leave(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
+    """`ours` are isorun's descriptors; `packages` and `libraries` are what the template had loaded."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    trusted = _PLAIN_MODULES | (packages - sys.stdlib_module_names)
+    if open_descriptors() - ours or _has_finalisers(trusted):
+        sys.exit(exit_code)
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    if libraries is None or libraries != libraries_loaded():
+        libc.exit(exit_code)  # A library that the job loaded may have native exit handlers.
+    libc.fflush(None)
+    os._exit(exit_code)
+
+
+def _has_finalisers(trusted: frozenset[str]) -> bool:
+    """The template's objects are frozen, so the collector lists only what this job made."""
+    objects = gc.get_objects()
+    kinds = set(map(type, objects))
+    for kind in kinds - _GENERATORS.keys():
+        owner = next((base for base in kind.__mro__ if "__del__" in vars(base)), None)
+        if owner is not None and not {_package(owner.__module__), _package(kind.__module__)} <= trusted:
+            return True
+    if kinds & _GENERATORS.keys():
+        for generator in (item for item in objects if type(item) in _GENERATORS):
+            frame = getattr(generator, _GENERATORS[type(generator)] + "_frame")
+            if frame and _package(frame.f_globals.get("__name__")) not in trusted:
+                return True
+    return any(
+        _package(vars(item).get("__name__")) not in trusted | sys.stdlib_module_names
+        for item in (objects if types.ModuleType in kinds else ())
+        if type(item) is types.ModuleType and str(vars(item).get("__file__")).endswith(".so")
+    )
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]

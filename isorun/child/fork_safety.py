@@ -1,0 +1,93 @@
+"""Whether a forked child would behave as a new interpreter, and the way out when it would not."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from typing import Any
+
+from isorun.core.protocol import IMPORT_TIME_VARIABLES
+
+_CUDA_WAIT = 120
+_CUDA_NO_DEVICE = 100
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The template that a child comes from."""
+
+    # Top-level modules that it imported for the worker.
+    packages: frozenset[str]
+    # Why no child of it may run without exec.
+    trouble: str | None
+
+    @classmethod
+    def after_importing(cls, modules: set[str], trouble: str | None) -> Origin:
+        return cls(frozenset(name for name in modules if "." not in name), trouble)
+
+    def checked(self) -> Origin:
+        """A started runtime has threads and device state that do not survive a fork."""
+        if self.trouble or not self.packages:
+            return self
+        context = sys.modules.get("tensorflow.python.eager.context")
+        if context and context.context_safe() is not None:
+            return replace(self, trouble="TensorFlow's runtime started in the template")
+        bridge = sys.modules.get("jax._src.xla_bridge")
+        if bridge and getattr(bridge, "_backends", None):
+            return replace(self, trouble="JAX's runtime started in the template")
+        with suppress(OSError):
+            # An import may load the driver's library, which does no harm until CUDA starts.
+            if b"/dev/nvidia" in Path("/proc/self/maps").read_bytes():
+                return replace(self, trouble="CUDA started in the template")
+        return self
+
+    def obstacle(self, folders: list[str]) -> str | None:
+        """Why a worker that imports from `folders` needs a new interpreter, if it does."""
+        if self.trouble or not self.packages:
+            return self.trouble
+        endings = [*all_suffixes(), f"{os.sep}__init__.py"]
+        for folder in folders:
+            with suppress(OSError):
+                for name in self.packages.intersection(entry.split(".")[0] for entry in os.listdir(folder)):
+                    loaded = getattr(sys.modules.get(name), "__file__", None) or ""
+                    for path in (os.path.join(folder, name + ending) for ending in endings):
+                        if os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(loaded):
+                            return f"{path} has the name of a module that the template imported"
+        return None
+
+
+def cuda_obstacle() -> str | None:
+    """Why CUDA does not start after this fork, if so. A copy tries, and this process stays untouched."""
+    if not (pid := os.fork()):
+        status = 0
+        try:
+            signal.alarm(_CUDA_WAIT)
+            status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+        finally:
+            # A new interpreter would find no library or no device either.
+            os._exit(0 if status == _CUDA_NO_DEVICE else min(status, 255))
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return "CUDA fails to start in a forked child" if code else None
+
+
+def watch_environment(too_late: Callable[[], bool], restart: Callable[[str], None]) -> None:
+    """Call `restart` if the worker changes a variable that the template's imports have already read."""
+    pid = os.getpid()
+    at_import = {name: os.environ.get(name) for name in IMPORT_TIME_VARIABLES}
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "os.putenv" and event != "os.unsetenv":
+            return
+        name = os.fsdecode(arguments[0])
+        value = os.fsdecode(arguments[1]) if len(arguments) > 1 else None
+        if at_import.get(name, value) != value and os.getpid() == pid and not too_late():
+            restart(f"the worker sets {name}, which is read at import")
+
+    sys.addaudithook(hook)

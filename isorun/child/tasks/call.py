@@ -1,0 +1,73 @@
+"""The child of `isorun.call`: calls the function, and leaves its value or its exception in files."""
+
+from __future__ import annotations
+
+import io
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from isorun.core import function_file
+from isorun.core.protocol import Spec
+from isorun.errors import WorkerError
+from isorun.pickling import load
+from isorun.pickling.dump import Packer
+
+if TYPE_CHECKING:
+    from isorun.job.job import Job
+
+# These go in the attempt's folder, since `job.dir` is flushed to the disk and a value may be huge.
+VALUE_FILE = "value.pickle"
+ERROR_FILE = "error.pickle"
+TRACEBACK_FILE = "traceback.txt"
+
+
+def run(spec: Spec, job: Job) -> None:
+    folder = Path(spec.folder)
+    copies: list[Any] = []
+    try:
+        (function, arguments, keywords), copies = load.load(
+            (spec.worker or "").removeprefix(function_file.PREFIX)
+        )
+        value = function(*arguments, **keywords)
+    except Exception as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        text = "".join(traceback.format_exception(type(error), error, frames))
+        (folder / TRACEBACK_FILE).write_text(text, encoding="utf-8", errors="replace")
+        (folder / ERROR_FILE).write_bytes(_pickled_error(error, copies))
+        return
+    with open(folder / VALUE_FILE, "wb") as file:
+        try:
+            Packer(file, copies).dump(value)
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise WorkerError(
+                f"its return value, a {type(value).__name__}, cannot be sent back ({error}). "
+                "Return plain data, or save it to a file and return the path"
+            ) from None
+
+
+class _Rebuilt:
+    def __init__(self, *recipe: object) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load.exception, self._recipe
+
+
+def _pickled_error(error: Exception, copies: list[Any]) -> bytes:
+    """The fullest form that loads again with the same message. Empty if there is none."""
+    kind = type(error)
+    with suppress(Exception):
+        forms = (error, _Rebuilt(kind, error.args, vars(error)), _Rebuilt(kind, (str(error),), {}))
+        for form in forms:
+            with suppress(Exception):
+                file = io.BytesIO()
+                Packer(file, copies).dump(form)
+                file.seek(0)
+                loaded = load.ReplyUnpickler(file, copies).load()
+                if type(loaded) is kind and str(loaded) == str(error):
+                    return file.getvalue()
+    return b""

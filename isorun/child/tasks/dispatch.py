@@ -1,0 +1,100 @@
+"""Runs what the spec asks for, and turns its return value or exception into plain data."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import traceback
+from typing import Any
+
+from isorun.child import devices, load_worker, seeding
+from isorun.child.tasks import command
+from isorun.core.protocol import Returned, Spec
+from isorun.job.channel import Channel
+from isorun.job.job import Diverged, Job, Pruned
+from isorun.job.metrics import from_return_value
+
+# A task's module has `run(spec, job)`, which returns what a worker may return.
+_TASK_MODULES = {
+    "call": "isorun.child.tasks.call",
+    "doctor": "isorun.child.tasks.doctor",
+    "evaluate": "isorun.child.tasks.evaluate",
+    "predict": "isorun.child.tasks.predict",
+}
+_MAX_MESSAGE = 6000
+_MAX_CHAIN = 8
+
+
+def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
+    """The child's account, and the exit code that goes with it."""
+    job = Job(spec, channel)
+    try:
+        value = call(spec, job)
+        unread = [] if spec.command else job._unread()
+        return Returned("returned", from_return_value(value, channel.warn), unread_params=unread), 0
+    except SystemExit as leaving:
+        code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+        if code and not isinstance(leaving.code, int):
+            print(leaving.code, file=sys.stderr)
+        return Returned("exited", message=f"sys.exit({leaving.code!r})"[:_MAX_MESSAGE]), code
+    except BaseException as error:
+        return _describe(error), 1
+
+
+def call(spec: Spec, job: Job) -> Any:
+    devices.attend(spec, job._channel.warn)
+    if spec.command:
+        return command.run_script(spec, job)
+    seeding.seed_all(spec.seed)
+    if spec.task != "train":
+        return importlib.import_module(_TASK_MODULES[spec.task]).run(spec, job)
+    assert spec.worker is not None
+    return load_worker.load_function(spec.worker)(job)
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """Keras hides the original exception in a suppressed context, so suppression is ignored."""
+    chain = [error]
+    for link in chain:
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for cause in (link.__cause__, link.__context__, *members):
+            if cause is not None and not any(cause is seen for seen in chain) and len(chain) < _MAX_CHAIN:
+                chain.append(cause)
+    return chain
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return _shortened(str(error), _MAX_MESSAGE)
+    except Exception:
+        return ""
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n...\n{text[-limit // 2 :]}"
+
+
+def _describe(error: BaseException) -> Returned:
+    chain = _chain(error)
+    for link in chain:
+        if isinstance(link, Pruned | Diverged):
+            return Returned("pruned" if isinstance(link, Pruned) else "diverged", message=_text(link))
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (
+        __name__,
+        load_worker.__name__,
+        command.__name__,
+    ):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    fatal = bool(getattr(error, "isorun_fatal", False))
+    print(_text(error) if fatal else text.rstrip(), file=sys.stderr)
+    errors = [
+        {
+            "type": type(link).__name__,
+            "types": [base.__name__ for base in type(link).__mro__],
+            "message": _text(link),
+        }
+        for link in chain
+    ]
+    return Returned("raised", errors=errors, traceback=_shortened(text, 4 * _MAX_MESSAGE), fatal=fatal)

@@ -1,0 +1,56 @@
+"""The task "evaluate": as "predict", and then the last child checks and scores the predictions.
+
+With the parameter `finished_path`, it only scores the finished predictions in that file. With `sound`,
+predictions that have a flaw are not scored.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from isorun.child.tasks import predict
+from isorun.core.protocol import Spec
+from isorun.job.job import Job
+from isorun.predictions import checks
+from isorun.predictions import format as predictions
+from isorun.predictions.format import Predictions
+
+FINDINGS_FILE = "findings.json"
+
+
+def run(spec: Spec, job: Job) -> Any:
+    if not spec.params.get("last"):
+        return predict.run(spec, job)
+    worker = predict.load_worker(spec)
+    if "finished_path" in spec.params:
+        return _scores(worker, spec, job, Predictions.load(spec.params["finished_path"]))
+    parts = predict.fold_predictions(worker, spec, job)
+    flaw = _flaw(parts) if spec.params.get("sound") else None
+    form = None
+    if flaw is None:
+        finished = predict.finished_mean(worker, spec, job, parts)
+        finished.save(job.dir / predictions.FILE)
+        form = finished.form
+        if spec.params.get("sound") and (found := checks.flaw(finished.columns())):
+            flaw = f"its final predictions {found}"
+    (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form}))
+    return {} if flaw else _scores(worker, spec, job, finished)
+
+
+def _flaw(parts: list[Predictions]) -> str | None:
+    """Each fold is checked, since the mean hides one dead model among sound ones."""
+    for fold, part in enumerate(parts):
+        if flaw := checks.flaw(part.columns()):
+            return f"fold {fold}'s predictions {flaw}" if len(parts) > 1 else f"its predictions {flaw}"
+    return None
+
+
+def _scores(worker: ModuleType, spec: Spec, job: Job, finished: Predictions) -> Any:
+    evaluate = predict.function(worker, "evaluate", "predictions, data")
+    wants_folder = "model_dir" in inspect.signature(evaluate).parameters
+    extra = {"model_dir": Path(spec.params["model_path"])} if wants_folder else {}
+    return evaluate(finished.value(), job.data, **extra)

@@ -1,0 +1,61 @@
+"""The task "predict": one fold's predictions, or the finished mean of all folds'.
+
+Parameters: `model_path` is a fold's folder. With `part_paths` the child averages those files, and
+without, it predicts. With `last`, it then applies the worker's `finish`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from isorun.child import load_worker as loading
+from isorun.core.protocol import Spec
+from isorun.errors import WorkerError
+from isorun.job.job import Job
+from isorun.predictions import format as predictions
+from isorun.predictions.format import Predictions
+
+
+def load_worker(spec: Spec) -> ModuleType:
+    assert spec.worker is not None
+    # Importing a published worker must leave its folder as it is.
+    sys.dont_write_bytecode = True
+    return loading.load_module(spec.worker)
+
+
+def function(worker: ModuleType, name: str, arguments: str) -> Callable[..., Any]:
+    found: object = getattr(worker, name, None)
+    if not callable(found):
+        raise WorkerError(f"{worker.__file__} has no function {name}({arguments}). Define it.")
+    return found
+
+
+def fold_predictions(worker: ModuleType, spec: Spec, job: Job) -> list[Predictions]:
+    if "part_paths" in spec.params:
+        return [Predictions.load(path) for path in spec.params["part_paths"]]
+    predict = function(worker, "predict", "model_dir, data")
+    return [Predictions.of(predict(Path(spec.params["model_path"]), job.data), "predict")]
+
+
+def finished_mean(worker: ModuleType, spec: Spec, job: Job, parts: list[Predictions]) -> Predictions:
+    mean = predictions.mean(parts)
+    if doubt := predictions.doubt(parts):
+        job._channel.warn(*doubt)
+    if not callable(finish := getattr(worker, "finish", None)):
+        return mean
+    finished = Predictions.of(finish(mean.value(), Path(spec.params["model_path"])), "finish")
+    if finished.rows != mean.rows:
+        raise WorkerError(f"finish returned {finished.rows} rows for {mean.rows}. Keep one for each.")
+    return finished
+
+
+def run(spec: Spec, job: Job) -> dict[str, float]:
+    worker = load_worker(spec)
+    parts = fold_predictions(worker, spec, job)
+    made = finished_mean(worker, spec, job, parts) if spec.params.get("last") else parts[0]
+    made.save(job.dir / predictions.FILE)
+    return {"rows": made.rows}

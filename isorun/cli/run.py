@@ -1,0 +1,162 @@
+"""The verbs that train: run, search, resume and replay."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from isorun.cli import flags
+from isorun.cli.flags import option_names, with_options
+from isorun.core.text import format_params, format_value, one_line, plain, plural
+
+if TYPE_CHECKING:
+    from isorun.config.request import Order
+
+_NewName = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="The run's name. An existing one is resumed.")
+]
+_AllowChanges = Annotated[
+    bool, typer.Option("--allow-changes", help="Resume although the code, data or parameters have changed.")
+]
+_RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed jobs again.")]
+_OPERATING = option_names("Machine", "Limits and recovery")
+_MAX_PREVIEW = 30
+
+
+def register(app: typer.Typer) -> None:
+    starting = [*option_names("Work"), *_OPERATING, *option_names("Commands after --")]
+    app.command("run", help="Train a model, or a grid of them, on folds.")(_starter("run", starting))
+    app.command("search", help="Search for the best parameters, with cross-validation.")(
+        _starter("search", [*option_names("Search"), *starting])
+    )
+    app.command()(resume)
+    app.command()(replay)
+
+
+def _starter(mode: str, names: list[str]) -> Any:
+    @with_options(names)
+    def start(
+        context: typer.Context,
+        worker: flags.Worker = None,
+        param: flags.ParamFlags = None,
+        name: _NewName = None,
+        store: flags.StoreFlag = None,
+        allow_changes: _AllowChanges = False,
+        retry_failed: _RetryFailed = False,
+        json: flags.JsonFlag = False,
+        quiet: flags.Quiet = False,
+        dry_run: flags.DryRun = False,
+        **keywords: Any,
+    ) -> None:
+        from isorun.config.request import gather
+
+        table = {**keywords, "worker": worker, "command": context.obj or None, "name": name, "store": store}
+        order = gather(mode, table, param)
+        order.allow_changes, order.retry_failed = allow_changes, retry_failed
+        _carry_out(order, json, quiet, dry_run)
+
+    return start
+
+
+@with_options(
+    [
+        "trials",
+        "sampler",
+        "pruner",
+        "maximize",
+        "minimize",
+        "keep",
+        "time_budget",
+        "tensorboard",
+        "data",
+        *_OPERATING,
+    ]
+)
+def resume(
+    name: flags.Name,
+    store: flags.StoreFlag = None,
+    allow_changes: _AllowChanges = False,
+    retry_failed: _RetryFailed = False,
+    json: flags.JsonFlag = False,
+    quiet: flags.Quiet = False,
+    dry_run: flags.DryRun = False,
+    **keywords: Any,
+) -> None:
+    """Carry a run on, from its stored settings."""
+    from isorun.config.options import parse_options
+    from isorun.config.request import Order
+    from isorun.store.folders import Store
+
+    Store(store).existing(name)
+    order = Order(parse_options(keywords, os.getcwd()), name, store, allow_changes, retry_failed)
+    _carry_out(order, json, quiet, dry_run)
+
+
+def _carry_out(order: Order, json: bool, quiet: bool, dry_run: bool) -> None:
+    if dry_run:
+        _preview(order, json)
+        return
+    from isorun.core.records import RunStatus
+    from isorun.display import choice, summary
+    from isorun.runs.open import open_run, supervise
+    from isorun.supervisor.interrupts import Interrupts
+
+    # Until the run is open, which may mean hashing much data, a signal simply ends the process.
+    with (
+        choice.for_terminal(quiet) as observer,
+        open_run(order, observer) as books,
+        Interrupts().from_signals() as interrupts,
+    ):
+        [result] = supervise([books], observer, interrupts)
+    if json:
+        flags.print_json(result.to_dict())
+    elif not quiet:
+        print(("\n" if sys.stdout.isatty() else "") + summary.summary(result))
+    if (json or quiet) and not result.ok:
+        print("\n".join([summary.headline(result), *summary.problems(result)]), file=sys.stderr)
+    if interrupts.count and result.status is not RunStatus.COMPLETE:
+        raise typer.Exit(interrupts.exit_code)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def _preview(order: Order, json: bool) -> None:
+    from isorun.config.params import describe
+    from isorun.runs.dry_run import preview
+
+    plan = preview(order)
+    if json:
+        flags.print_json(plan)
+        return
+    jobs = plural(plan["jobs"], "job") if plan["jobs"] else "as many jobs as time allows"
+    jobs = f"up to {jobs}" if plan["jobs"] and plan["space"] else jobs
+    verb = f"resume {plan['name']} ({plan['jobs_done']:,} done):" if plan["resumes"] else "start"
+    lines = [f"Would {verb} {jobs}, in {plan['store']}"]
+    for key in ("worker", "command", "data", "folds", "jobs_at_once", "threads", "start"):
+        lines += [f"  {key.replace('_', ' ')}: {format_value(plan[key])}"] if plan[key] is not None else []
+    for name, values in (plan["space"] or {}).items():
+        lines.append(f"  parameter {name}: {one_line(describe(values))}")
+    for number, trial in enumerate(plan["trials"][:_MAX_PREVIEW]):
+        lines.append(f"  trial {number}: {format_params(trial['params']) or 'no parameters'}")
+    if len(plan["trials"]) > _MAX_PREVIEW:
+        lines.append(f"  and {plural(len(plan['trials']) - _MAX_PREVIEW, 'more trial')}")
+    print(plain("\n".join(lines)))
+
+
+def replay(
+    name: flags.Name,
+    trial: flags.TrialFlag = None,
+    fold: flags.FoldFlag = None,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Open the debugger on an exception.")] = False,
+    store: flags.StoreFlag = None,
+) -> None:
+    """Run one job again in the foreground, in a scratch folder. Default: the first that failed."""
+    from isorun.runs.replay import prepare
+    from isorun.store.folders import Store
+
+    job = prepare(Store(store).existing(name), trial, fold, pdb)
+    changed = f" Changed since the run: {', '.join(job.changed)}." if job.changed else ""
+    print(plain(f"Replaying {job.label} in {job.dir}.{changed}"), file=sys.stderr, flush=True)
+    os.execve(job.command[0], job.command, job.environment)

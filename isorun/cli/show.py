@@ -1,0 +1,119 @@
+"""The verbs that read runs, also while they go on: list, show and logs."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from isorun.cli import flags
+from isorun.core.text import plain
+from isorun.errors import IsorunError, UsageError
+
+
+def register(app: typer.Typer) -> None:
+    app.command("list")(list_runs)
+    app.command()(show)
+    app.command()(logs)
+
+
+def list_runs(store: flags.StoreFlag = None, json: flags.JsonFlag = False) -> None:
+    """List the runs in the store, oldest first."""
+    from isorun.display.summary import spread
+    from isorun.display.table import aligned
+    from isorun.results.result import read
+    from isorun.store.folders import Store
+
+    place = Store(store)
+    results = []
+    for name in place.names():
+        try:
+            results.append(read(place.folder(name)))
+        except IsorunError as error:
+            print(plain(f"isorun: {error}"), file=sys.stderr)
+    entries: list[dict[str, Any]] = []
+    rows = [["name", "status", "created", "trials", "jobs", "best"]]
+    for result in sorted(results, key=lambda result: result.created):
+        jobs = [job for trial in result.trials for job in trial.jobs]
+        done = sum(job.status == "succeeded" for job in jobs)
+        best = result.best
+        facts = {"trials": len(result.trials), "jobs": len(jobs), "succeeded": done}
+        about = {
+            "name": result.name,
+            "dir": str(result.dir),
+            "status": result.status,
+            "created": result.created,
+        }
+        entries.append({**about, **facts, "best": best.number if best else None})
+        metric = result.objective.metric if result.objective else next(iter(best.metrics if best else ()), "")
+        score = f"{metric} {spread(best.metrics.get(metric))}" if best else ""
+        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(result.created))
+        rows.append(
+            [result.name, result.status, created, str(len(result.trials)), f"{done}/{len(jobs)}", score]
+        )
+    if json:
+        flags.print_json({"runs": entries})
+    else:
+        print("\n".join(aligned(rows)) if results else plain(f"There are no runs in {place.path}."))
+
+
+def _export(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="FILE", help=help)
+
+
+def show(
+    name: flags.Name,
+    trial: flags.TrialFlag = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every trial and metric.")] = False,
+    csv: Annotated[str | None, _export("--csv", "Write the trials as CSV.")] = None,
+    oof: Annotated[
+        str | None, _export("--oof", "Write the out-of-fold predictions as CSV or Parquet.")
+    ] = None,
+    html: Annotated[str | None, _export("--html", "Write a report that opens offline.")] = None,
+    study: Annotated[str | None, _export("--study", "Write an Optuna study as a SQLite file.")] = None,
+    store: flags.StoreFlag = None,
+    json: flags.JsonFlag = False,
+) -> None:
+    """Show a run's results, or export them."""
+    from isorun.display.summary import summary
+    from isorun.export.formats import export
+    from isorun.results.result import read
+    from isorun.store.folders import Store
+
+    gc.disable()  # Every record lives until the exit, and the collector would walk them again and again.
+    result = read(Store(store).existing(name))
+    gc.freeze()
+    gc.enable()
+    chosen = None if trial is None else result.trial(trial)
+    exports = {"csv": csv, "oof": oof, "html": html, "study": study}
+    for kind, path in exports.items():
+        if path is not None:
+            export(result, kind, path, trial)
+            print(plain(f"Wrote {path}"), file=sys.stderr)
+    if json:
+        flags.print_json(result.to_dict())
+    elif not any(exports.values()):
+        print(summary(result, chosen, everything))
+
+
+def logs(
+    name: flags.Name,
+    trial: flags.TrialFlag = None,
+    fold: flags.FoldFlag = None,
+    attempt: Annotated[
+        int | None, typer.Option("--attempt", metavar="N", help="This attempt, from 1.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
+    store: flags.StoreFlag = None,
+) -> None:
+    """Print what a run's jobs printed."""
+    from isorun.results.logs import log_lines
+    from isorun.store.folders import Store
+
+    if attempt is not None and attempt < 1:
+        raise UsageError("Attempts count from 1.")
+    for lines in log_lines(Store(store).existing(name), trial, fold, attempt, follow):
+        print("\n".join(lines), flush=True)

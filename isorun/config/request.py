@@ -1,0 +1,146 @@
+"""What the user asked for, gathered from a TOML file and from flags or keywords."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from isorun.config import params, workers
+from isorun.config.options import MAX_JOBS, absolute, parse_options, text
+from isorun.config.space import Range, Space
+from isorun.config.toml import read_toml
+from isorun.core.settings import Settings
+from isorun.errors import UsageError
+
+DEFAULT_TRIALS = 30
+
+_SEARCH_ONLY = ("trials", "sampler", "pruner", "from_run")
+
+
+@dataclass
+class Order:
+    # Only the settings that were given, so that a resumed run keeps its others.
+    given: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    store: str | None = None
+    allow_changes: bool = False
+    retry_failed: bool = False
+
+
+def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`upper` wins, and its objective or its program replaces the other kind."""
+    merged = dict(lower)
+    for pair in (("maximize", "minimize"), ("worker", "command")):
+        if any(name in upper for name in pair):
+            merged.update(dict.fromkeys(pair))
+    return {**merged, **upper}
+
+
+def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | None = None) -> Order:
+    """Read a TOML file's table, or a call's keywords. Paths are relative to `base`."""
+    rest = {key: value for key, value in table.items() if value is not None}
+    prefix = f"{source}: " if source else ""
+    texts = {}
+    for key in ("worker", "name", "store"):
+        try:
+            texts[key] = text(rest.pop(key)) if key in rest else None
+        except ValueError:
+            raise UsageError(f'{prefix}{key} must be text, as in {key} = "...".') from None
+    given: dict[str, Any] = {}
+    if texts["worker"]:
+        given["worker"] = workers.normalise(texts["worker"], base)
+    if (command := rest.pop("command", None)) is not None:
+        words = command if isinstance(command, list | tuple) else ()
+        if not (words and all(isinstance(word, str | os.PathLike) for word in words)):
+            raise UsageError(f'{prefix}command must be a list of words, as in ["python", "train.py"].')
+        given["command"] = list(map(os.fsdecode, words))
+    values = params.from_fixed(rest.pop("params", {}), mode)
+    for key in ("grid", "space"):
+        varied = params.from_varied(rest.pop(key, {}), key)
+        if twice := varied.keys() & values.keys():
+            raise UsageError(f"{prefix}the parameter {min(twice)} is given twice. Keep one.")
+        values |= varied
+    given |= {"params": values, **parse_options(rest, base, source)}
+    return Order(given, texts["name"], texts["store"] and absolute(texts["store"], base))
+
+
+def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) -> Order:
+    """The order of `run` or `search`. `table["worker"]` may be a TOML file; `flags` are those of `-p`."""
+    cwd = os.getcwd()
+    worker = table.get("worker")
+    order = Order({"mode": mode, "cwd": cwd, "params": {}})
+    if isinstance(worker, str | os.PathLike) and os.fspath(worker).lower().endswith(".toml"):
+        path = absolute(os.fspath(worker), cwd)
+        order = from_table(read_toml(path), mode, os.path.dirname(path), path)
+        # A command's arguments are relative to the file as well.
+        order.given |= {"mode": mode, "cwd": os.path.dirname(path) if "command" in order.given else cwd}
+        table = {**table, "worker": None}
+    upper = from_table(table, mode, cwd)
+    values = order.given["params"] | upper.given["params"] | params.from_flags(flags or [])
+    given = {**overlay(order.given, upper.given), "params": values}
+    return Order(given, upper.name or order.name, upper.store or order.store)
+
+
+def trial_count(settings: Settings) -> int:
+    """How many trials the run plans at most. A search that only time ends counts as having many."""
+    if settings.mode != "search" and settings.points is not None:
+        return len(settings.points)
+    if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):
+        return Space(settings.params).size(MAX_JOBS + 1)
+    return settings.trials or (MAX_JOBS // (settings.folds or 1) if settings.time_budget else DEFAULT_TRIALS)
+
+
+def job_count(settings: Settings) -> int:
+    trials = trial_count(settings)
+    if settings.mode == "search":
+        trials = Space(settings.params).size(trials)
+    return trials * (settings.folds or 1)
+
+
+def check(settings: Settings) -> None:
+    """Refuse options that do not go together."""
+    if bool(settings.worker) == bool(settings.command):
+        raise UsageError("Give either a worker, such as train.py or tabular, or a command after --.")
+    if settings.maximize and settings.minimize:
+        raise UsageError("--maximize and --minimize exclude each other. Keep one.")
+    if not os.path.isdir(settings.cwd):
+        raise UsageError(
+            f"The run's folder {settings.cwd} is gone. Repeat its command, with --name, instead."
+        )
+    space = Space(settings.params)
+    (_check_search if settings.mode == "search" else _check_grid)(settings, space)
+    if job_count(settings) > MAX_JOBS:
+        raise UsageError(
+            f"That is too many jobs: the limit is {MAX_JOBS:,}. "
+            "Use fewer values, folds or trials, or sample a big grid with `isorun search`."
+        )
+
+
+def _check_grid(settings: Settings, space: Space) -> None:
+    for name, dimension in space.dimensions.items():
+        if isinstance(dimension, Range):
+            raise UsageError(f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c.")
+    if any(getattr(settings, name) is not None for name in _SEARCH_ONLY):
+        raise UsageError("--trials, --sampler, --pruner and --from belong to `isorun search`, not to a grid.")
+
+
+def _check_search(settings: Settings, space: Space) -> None:
+    if not space.varied:
+        raise UsageError(
+            "There is nothing to search. Give a range or several values, as in -p lr=log:1e-4..1e-1 "
+            "or -p units=32,64, or use `isorun run`."
+        )
+    if settings.pruner == "folds" and not settings.folds:
+        raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")
+    if settings.sampler != "grid":
+        return
+    for name, dimension in space.dimensions.items():
+        if dimension.count == math.inf:
+            raise UsageError(f"--sampler grid cannot list the range of {name}. Give its values: a,b,c.")
+    if space.size(MAX_JOBS + 1) > MAX_JOBS:
+        raise UsageError(
+            f"The grid has more than {MAX_JOBS:,} points. Use fewer values, or --sampler random or qmc."
+        )

@@ -1,0 +1,1 @@
+"""Types and formats that every process shares. Standard library only."""

@@ -1,0 +1,228 @@
+"""What crosses the boundary between parent and child: two JSON files, and JSON lines on a socket."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from isorun.core.records import Metrics, Params, known_fields
+
+SPEC_FILE = "spec.json"
+LOG_FILE = "output.log"
+STACK_FILE = "stack.txt"
+RETURNED_FILE = "returned.json"
+RESULT_FILE = "result.json"
+OOF_FILE = "oof.npz"
+
+MAX_LINE = 2 << 20
+MAX_METRICS = 500
+MAX_LOG = 64 << 20
+
+# Libraries read these once, at import, so a forked child cannot change them.
+IMPORT_TIME_VARIABLES = frozenset(
+    {
+        "CUDA_MODULE_LOADING",
+        "JAX_DEFAULT_MATMUL_PRECISION",
+        "JAX_ENABLE_X64",
+        "JAX_PLATFORMS",
+        "JAX_PLATFORM_NAME",
+        "KERAS_BACKEND",
+        "KERAS_HOME",
+        "KERAS_MAX_EPOCHS",
+        "KERAS_MAX_STEPS_PER_EPOCH",
+        "KERAS_NNX_ENABLED",
+        "MKL_NUM_THREADS",
+        "MPLBACKEND",
+        "NUMEXPR_NUM_THREADS",
+        "OMP_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "SCIPY_ARRAY_API",
+        "TF_CPP_MAX_VLOG_LEVEL",
+        "TF_CPP_MIN_LOG_LEVEL",
+        "TF_CPP_VMODULE",
+        "TF_ENABLE_ONEDNN_OPTS",
+        "TF_USE_LEGACY_KERAS",
+    }
+)
+
+
+class Stop(StrEnum):
+    """Why isorun ended an attempt."""
+
+    INTERRUPTED = "interrupted"
+    PRESSURE = "pressure"
+    PRUNED = "pruned"
+    TIMEOUT = "timeout"
+    STALL = "stall"
+    MEMORY = "memory"
+    GPU_MEMORY = "device_oom"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that one attempt needs. `folder` holds the files named above; `dir` is `job.dir`."""
+
+    token: str
+    folder: str
+    dir: str
+    checkpoint_dir: str
+    cache_dir: str
+    cwd: str
+    task: str = "train"
+    worker: str | None = None
+    command: list[str] | None = None
+    import_path: list[str] = field(default_factory=list)
+    params: Params = field(default_factory=dict)
+    trial: int = 0
+    fold: int | None = None
+    folds: int | None = None
+    attempt: int = 1
+    run_seed: int = 0
+    data: str | None = None
+    batch_size: int | None = None
+    requested_batch_size: int | None = None
+    prunable: bool = False
+    threads: int = 1
+    start: str = "fork"
+    start_reason: str | None = None
+    preload: list[str] = field(default_factory=list)
+    # Import-time variables that the worker's source sets before it imports anything that reads them.
+    import_env: dict[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    stall_timeout: float | None = None
+    max_memory: int | None = None
+    device: str = "auto"
+    # Entries for CUDA_VISIBLE_DEVICES. None leaves the launcher's own, of which `gpu_count` are used.
+    gpus: list[str] | None = None
+    gpu_count: int | None = None
+    # The cap on each GPU, and the size of the largest, which JAX's cap is a fraction of.
+    gpu_memory: int | None = None
+    gpu_total: int | None = None
+    # "local" or a remote TPU's name, and the device files of local chips.
+    tpu: str | None = None
+    tpu_chips: list[str] = field(default_factory=list)
+    # Whether to try CUDA in a copy of a forked child first. The launcher decides.
+    check_cuda: bool = False
+    metric_regex: list[str] = field(default_factory=list)
+    objective: str | None = None
+    link: list[str] = field(default_factory=list)
+    xla_cache: bool = False
+
+    @property
+    def seed(self) -> int:
+        """The job's seed: a function of the run's seed and the fold alone."""
+        return (self.run_seed * 1_000_003 + (self.fold or 0)) % 2**31
+
+    @property
+    def xla_cache_dir(self) -> str:
+        return f"{self.cache_dir}/.xla"
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Spec:
+        return cls(**known_fields(cls, json.loads(text)))
+
+
+@dataclass
+class Returned:
+    """The child's own account of how the worker ended."""
+
+    # "returned", "raised", "exited", "pruned" or "diverged".
+    how: str
+    metrics: Metrics | None = None
+    message: str | None = None
+    # The exception and its causes, outermost first: "type" with its bases in "types", and "message".
+    errors: list[dict[str, Any]] = field(default_factory=list)
+    traceback: str | None = None
+    fatal: bool = False
+    device: str | None = None
+    device_memory: int | None = None
+    unread_params: list[str] = field(default_factory=list)
+    file_memory: int = 0
+
+
+@dataclass
+class Ending:
+    """The evidence about an attempt whose processes are all gone. This is result.json."""
+
+    token: str
+    returned: Returned | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    stopped: str | None = None
+    # Set when the attempt's keeper or node vanished: what is known of it.
+    lost: str | None = None
+    pid: int | None = None
+    host: str | None = None
+    start: str | None = None
+    start_reason: str | None = None
+    # Set by a launcher that chooses the GPUs itself.
+    gpus: list[str] | None = None
+    started: float | None = None
+    seconds: float | None = None
+    peak_memory: int | None = None
+    # [seconds, bytes] pairs.
+    memory: list[list[float]] = field(default_factory=list)
+    oom_kills: int = 0
+    disk_full: bool = False
+    stack: str | None = None
+    log_tail: str = ""
+    batch_size: int | None = None
+    requested_batch_size: int | None = None
+    last_step: float | None = None
+    reported: Metrics = field(default_factory=dict)
+    checkpointed: bool = False
+    used_xla_cache: bool = False
+    warnings: list[dict[str, str]] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "returned": self.returned and vars(self.returned)}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Ending:
+        returned = values.get("returned")
+        return cls(
+            **{
+                **known_fields(cls, values),
+                "returned": returned and Returned(**known_fields(Returned, returned)),
+            }
+        )
+
+    @classmethod
+    def read(cls, path: Path, token: str) -> Ending | None:
+        """The committed result at `path`, if it is whole and is that attempt's."""
+        try:
+            ending = cls.from_dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+        return ending if ending.token == token else None
+
+
+def encode(kind: str, /, **fields: Any) -> bytes:
+    return json.dumps({"kind": kind, **fields}).encode() + b"\n"
+
+
+class Decoder:
+    """Turns a byte stream into messages. A line that is too long or no message is dropped."""
+
+    def __init__(self, limit: int = MAX_LINE) -> None:
+        self._limit = limit
+        self._partial = b""
+
+    def feed(self, data: bytes) -> list[dict[str, Any]]:
+        *lines, rest = (self._partial + data).split(b"\n")
+        self._partial = rest[: self._limit + 1]
+        messages = []
+        for line in lines:
+            try:
+                message = json.loads(line) if len(line) <= self._limit else None
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(message, dict) and isinstance(message.get("kind"), str):
+                messages.append(message)
+        return messages

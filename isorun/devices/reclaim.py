@@ -1,0 +1,55 @@
+"""What a card's readings say of one job: how much it holds, whether that is back, whether it idles."""
+
+from __future__ import annotations
+
+from collections import deque
+from statistics import median
+
+from isorun.core.hardware import Reading
+from isorun.devices.packing import DRIFT
+
+_IDLE_PERCENT = 30
+_FULL_CORE = 0.85
+_IDLE_SAMPLES = 12
+
+
+def held_by(keeper: int, reading: Reading) -> int:
+    """What the descendants of `keeper` are known to hold."""
+    return sum(holder.memory for holder in reading.holders or () if keeper in holder.ancestors)
+
+
+def unexplained(reading: Reading, reserved_by_others: int) -> int | None:
+    """The memory that no living process accounts for. It rises with a job's, and lingers after it.
+
+    Without a list of processes, the card's other jobs are taken to hold all that they have reserved.
+    """
+    if reading.used is None:
+        return None
+    explained = sum(holder.memory for holder in reading.holders) if reading.holders else reserved_by_others
+    return reading.used - explained
+
+
+def lingering(before: int | None, reading: Reading, reserved_by_others: int) -> int:
+    """How much has not come back since `before`, which `unexplained` gave at the job's start."""
+    now = unexplained(reading, reserved_by_others)
+    return now - before if now is not None and before is not None and now - before > DRIFT else 0
+
+
+class Idleness:
+    """Spots a job that keeps a core busy and its GPU waiting, for longer than compiling usually takes."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[int, float]] = deque(maxlen=_IDLE_SAMPLES)
+
+    def add(self, busy: int, cores: float) -> None:
+        self._samples.append((busy, cores))
+
+    def warning(self) -> str | None:
+        starved = sum(busy < _IDLE_PERCENT and cores >= _FULL_CORE for busy, cores in self._samples)
+        if len(self._samples) < _IDLE_SAMPLES or starved < _IDLE_SAMPLES - 1:
+            return None
+        return (
+            f"the GPU works {median(busy for busy, _ in self._samples):.0f}% of the time while the CPU is "
+            "saturated, so the input pipeline is the bottleneck. Cache, parallelise and prefetch the input, "
+            "raise the batch size, or pack small models with --gpu-memory auto"
+        )

@@ -1,0 +1,153 @@
+"""Reservations that all isorun commands on a machine see, whoever runs them.
+
+A claim is a small file that its owner keeps locked, so it ends with the owner's process. Each file is
+new and has one writer: nobody opens another's for writing, or follows a link.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from isorun.core.hardware import RESERVED_VARIABLE, Claim
+
+FOLDER_VARIABLE = "ISORUN_DEVICE_LOCKS"
+# Not under TMPDIR, which differs between users.
+_DEFAULT_FOLDER = "/tmp/isorun-devices"
+_FORMAT = 1
+_SUFFIX = ".claim"
+_MAX_SIZE = 64 << 10
+# A command that is suspended stops renewing its place in the queue, and so loses it.
+_QUEUE_LIFE = 10.0
+
+
+def folder() -> str:
+    return os.environ.get(FOLDER_VARIABLE) or _DEFAULT_FOLDER
+
+
+class Claims:
+    """Where the folder cannot be used, `trouble` says why, and claims hold within this command only."""
+
+    def __init__(self) -> None:
+        self.trouble: str | None = None
+        self._own: dict[str, Claim] = {}
+        self._locks: dict[str, int] = {}
+        self._folder: int | None = None
+        if RESERVED_VARIABLE not in os.environ:
+            with self._noting_trouble():
+                self._folder = _open_folder(folder())
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        """Whether this command may now look and claim with no other doing so. It never blocks."""
+        granted = True
+        if self._folder is not None:
+            with self._noting_trouble():
+                try:
+                    fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    granted = False
+        try:
+            yield granted
+        finally:
+            if self._folder is not None:
+                with suppress(OSError):
+                    fcntl.flock(self._folder, fcntl.LOCK_UN)
+
+    def all(self) -> dict[str, Claim]:
+        found = dict(self._own)
+        if self._folder is not None:
+            with self._noting_trouble():
+                for name in os.listdir(self._folder):
+                    if name.endswith(_SUFFIX) and name not in found and (claim := _read(self._folder, name)):
+                        found[name] = claim
+        return found
+
+    def add(self, claim: Claim) -> str:
+        """Returns the claim's name."""
+        name = os.urandom(8).hex() + _SUFFIX
+        self._own[name] = claim
+        if self._folder is not None:
+            with self._noting_trouble():
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                self._locks[name] = descriptor = os.open(name, flags, 0o644, dir_fd=self._folder)
+                # Readers ignore an empty file, so none can take this one for dead before it is locked.
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.fchmod(descriptor, 0o644)
+                os.write(descriptor, json.dumps({"format": _FORMAT, **claim._asdict()}).encode())
+        return name
+
+    def drop(self, name: str) -> None:
+        del self._own[name]
+        if (descriptor := self._locks.pop(name, None)) is not None:
+            with suppress(OSError):
+                os.unlink(name, dir_fd=self._folder)
+            os.close(descriptor)
+
+    def try_out(self) -> str | None:
+        """Make a claim on nothing, to learn of any trouble."""
+        with self.turn():
+            self.drop(self.add(Claim(os.getpid(), {}, {})))
+        return self.trouble
+
+    def close(self) -> None:
+        for name in list(self._own):
+            self.drop(name)
+        if self._folder is not None:
+            os.close(self._folder)
+            self._folder = None
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.trouble = f"{folder()} cannot be used ({error.strerror})"
+
+
+def _open_folder(path: str) -> int:
+    made = False
+    with suppress(FileExistsError):
+        os.mkdir(path)
+        made = True
+    descriptor = os.open(
+        path, os.O_RDONLY | os.O_DIRECTORY | (os.O_NOFOLLOW if path == _DEFAULT_FOLDER else 0)
+    )
+    if made:
+        os.fchmod(descriptor, 0o1777)
+    return descriptor
+
+
+def _read(parent: int, name: str) -> Claim | None:
+    """The claim, if its owner lives. A dead one's file is removed, where this user may."""
+    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        try:
+            details = os.fstat(descriptor)
+            if not stat.S_ISREG(details.st_mode) or not (data := os.read(descriptor, _MAX_SIZE)):
+                return None
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                os.unlink(name, dir_fd=parent)
+                return None
+        finally:
+            os.close(descriptor)
+        claim = _parse(json.loads(data))
+        return claim if claim.waiting_since is None or time.time() - details.st_mtime < _QUEUE_LIFE else None
+    return None
+
+
+def _parse(values: dict[str, Any]) -> Claim:
+    since = values["waiting_since"]
+    return Claim(
+        int(values["owner"]),
+        {card: None if size is None else max(0, int(size)) for card, size in values["cards"].items()},
+        {card: int(size or 0) for card, size in values["outside"].items()},
+        None if since is None else float(since),
+    )

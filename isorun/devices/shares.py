@@ -1,0 +1,64 @@
+"""How much of which devices a run's jobs ask for, and what finished jobs teach about that."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+from isorun.core.hardware import MIB, Card
+from isorun.core.records import Attempt, Outcome, Terms
+from isorun.core.settings import Settings
+from isorun.devices.packing import Need
+
+_RECENT = 10
+_HEADROOM = 1.25
+_STEP = 256 * MIB
+
+
+def kind_asked_for(settings: Settings) -> str:
+    """--tpu, --gpus and --gpu-memory each ask for their kind of device, unless --device says otherwise."""
+    if settings.device != "auto":
+        return settings.device
+    return "tpu" if settings.tpu else "gpu" if settings.gpus or settings.gpu_memory else "auto"
+
+
+def largest_share(cards: Sequence[Card], count: int) -> int | None:
+    """The most memory that each of `count` cards has, if that is known."""
+    totals = sorted((card.total for card in cards if card.total is not None), reverse=True)
+    return totals[count - 1] if len(totals) >= count else None
+
+
+class Shares:
+    """Under `--gpu-memory auto`, jobs get whole cards until one has finished with a measured peak."""
+
+    def __init__(self, settings: Settings, cards: Sequence[Card]) -> None:
+        self._count = settings.gpus or 1
+        self._asked = settings.gpu_memory
+        self._largest = largest_share(cards, self._count)
+        self._peaks: deque[int] = deque(maxlen=_RECENT)
+        self._trial_peaks: dict[int, int] = {}
+        # What a fold needed after running out of memory, so that its siblings need not.
+        self._proven: dict[int, Terms] = {}
+
+    def need(self, trial: int, terms: Terms) -> Need:
+        proven = self._proven.get(trial, terms)
+        usual = self._usual(trial)
+        memory = max(usual or 0, terms.gpu_memory or 0, proven.gpu_memory or 0)
+        whole = usual is None or terms.whole_gpu or proven.whole_gpu
+        least = self._asked if isinstance(self._asked, int) else 0
+        return Need(self._count, min(memory, self._largest or 0) or None, whole, terms.clear_gpu, least)
+
+    def learn(self, trial: int, terms: Terms, attempt: Attempt) -> None:
+        if attempt.outcome is not Outcome.SUCCEEDED:
+            return
+        if terms.gpu_memory or terms.whole_gpu:
+            self._proven[trial] = terms
+        if peak := attempt.peak_device_memory:
+            self._peaks.append(peak)
+            self._trial_peaks[trial] = max(peak, self._trial_peaks.get(trial, 0))
+
+    def _usual(self, trial: int) -> int | None:
+        if not isinstance(self._asked, str):
+            return self._asked
+        peak = self._trial_peaks.get(trial) or max(self._peaks, default=0)
+        return -(-int(peak * _HEADROOM) // _STEP) * _STEP or None

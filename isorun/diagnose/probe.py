@@ -1,0 +1,126 @@
+"""Measures a worker's memory with short trials in a temporary store."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from isorun.config.request import Order
+from isorun.core.observer import Observer
+from isorun.core.records import OUT_OF_MEMORY, Attempt, Outcome, Params, Terms
+from isorun.core.settings import Settings
+from isorun.devices import inventory
+from isorun.devices.shares import Shares
+from isorun.diagnose.probe_plan import ProbePlan, fitted
+from isorun.errors import UsageError
+from isorun.runs import backend
+from isorun.runs.open import open_run, supervise
+from isorun.supervisor.interrupts import Interrupts
+from isorun.system.host import Host
+
+_TIMEOUT = 120.0
+# Of the free memory. The rest gives the cap, which is polled, time to act.
+_USABLE = 0.9
+# What a TOML file may say about its real run.
+_IGNORED = ("keep", "time_budget", "tensorboard", "maximize", "minimize", "ray")
+_SEARCH = ("trials", "sampler", "pruner", "from_run")
+
+
+def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Interrupts) -> dict[str, Any]:
+    """The document that `isorun probe --json` prints."""
+    given = {name: value for name, value in order.given.items() if name not in (*_IGNORED, *_SEARCH)}
+    wanted, params = Settings(**given), _one_configuration(given["params"])
+    room = int(Host().memory()[0] * _USABLE)
+    room = min(room, wanted.total_memory or room)
+    limit = min(room, wanted.max_memory or room)
+    given |= {"max_memory": limit, "timeout": wanted.timeout or _TIMEOUT, "jobs": 1, "max_failures": 0}
+    given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": []}
+    if wanted.gpu_memory == "auto":
+        given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
+    with (
+        tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
+        _marked(),
+        open_run(Order(given, "probe", store), Observer()) as books,
+    ):
+        books.observer = observer
+        books.plan = plan = ProbePlan(books, params, max_batch_size)
+        supervise([books], observer, interrupts)
+    return _findings(plan, limit, room, replace(wanted, jobs=None))
+
+
+def _one_configuration(values: dict[str, Any]) -> Params:
+    for name, choices in values.items():
+        if not isinstance(choices, list) or len(choices) != 1:
+            raise UsageError(
+                f"probe measures one configuration, and {name} has several values. "
+                f"Give the one that needs most memory, as in -p {name}=VALUE."
+            )
+    return {name: choices[0] for name, choices in values.items()}
+
+
+@contextmanager
+def _marked() -> Iterator[None]:
+    """Children inherit this, and `job.callbacks()` then cuts each fit short."""
+    os.environ["ISORUN_PROBE"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["ISORUN_PROBE"]
+
+
+def _findings(plan: ProbePlan, limit: int, room: int, wanted: Settings) -> dict[str, Any]:
+    # A real run would train at the first size that fits, too.
+    size, typical = next((trial for trial in plan.tried if fitted(trial[1])), (None, Attempt(1)))
+    peak, share = typical.peak_memory, _gpu_share(typical, wanted)
+    if share and not isinstance(wanted.gpu_memory, int):
+        wanted = replace(wanted, gpu_memory=share)
+    processors = backend.jobs_at_once(wanted)
+    by_memory = max(1, room // peak) if peak else None
+    return {
+        "batch_size": size,
+        "peak_memory": peak,
+        "peak_device_memory": typical.peak_device_memory,
+        "gpu_memory": wanted.gpu_memory if share else None,
+        "memory_limit": limit,
+        "max_batch_size": plan.fits,
+        "limited_by": _bound(plan),
+        "jobs": by_memory and min(by_memory, processors or by_memory),
+        "jobs_by_memory": by_memory,
+        "jobs_by_processors": processors,
+        "trials": [
+            {
+                "batch_size": size,
+                "fits": fitted(attempt),
+                "outcome": attempt.outcome and attempt.outcome.value,
+                "message": attempt.message,
+                "peak_memory": attempt.peak_memory,
+                "peak_device_memory": attempt.peak_device_memory,
+                "seconds": attempt.seconds,
+                "device": attempt.device,
+            }
+            for size, attempt in plan.tried
+        ],
+    }
+
+
+def _gpu_share(attempt: Attempt, wanted: Settings) -> int | None:
+    """What `--gpu-memory auto` would give each job after this one."""
+    if not attempt.gpus:
+        return None
+    shares = Shares(replace(wanted, gpu_memory="auto"), inventory.take("gpu").cards)
+    shares.learn(0, Terms(), replace(attempt, outcome=Outcome.SUCCEEDED))
+    return shares.need(0, Terms()).memory
+
+
+def _bound(plan: ProbePlan) -> str | None:
+    """What kept the batch from being larger."""
+    last = plan.tried[-1][1] if plan.tried else Attempt(1)
+    if not fitted(last) and last.outcome not in OUT_OF_MEMORY:
+        return "failure"
+    if plan.fails or not fitted(last):
+        return "memory"
+    return "data" if plan.whole_data else "max_batch_size" if plan.fits else None

@@ -1,0 +1,136 @@
+"""A result as a notebook shows it. It borrows the notebook's own styles, and so suits light and dark."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from isorun.core.records import JobKey, RunStatus, Status
+from isorun.core.text import format_number, format_params, format_value, one_line, plain
+from isorun.core.units import format_duration, format_size
+from isorun.results import leaderboard, rerun_command
+from isorun.results.leaderboard import spread
+from isorun.results.result import Result, TrialResult
+
+_MAX_TRIALS = 20
+_MAX_FOLDS = 20
+_MAX_METRICS = 6
+_MAX_PARAMS = 12
+_MAX_TROUBLES = 10
+# Notebooks typeset what stands between dollar signs, except in elements of these classes.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
+
+
+def _text(value: object) -> str:
+    return escape(plain(str(value)))
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return (
+        f'<table class="dataframe {_NO_MATH}"><thead>{line("th", head)}</thead><tbody>{body}</tbody></table>'
+    )
+
+
+def preformatted(lines: Iterable[str]) -> str:
+    text = _text("\n".join(lines))
+    return f'<pre style="white-space: pre-wrap; margin: 0.5em 0">{text}</pre>' if text else ""
+
+
+def result_html(result: Result) -> str:
+    counts = Counter(job.status for trial in result.trials for job in trial.jobs)
+    jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+    parts = [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
+    metrics = leaderboard.metric_names(result, _MAX_METRICS)
+    if len(result.trials) > 1:
+        parts += [_trials(result, metrics), preformatted(leaderboard.close_call(result))]
+    if shown := result.best or (result.trials[0] if len(result.trials) == 1 else None):
+        if len(result.trials) > 1 or shown.params:
+            title = "Best: trial" if len(result.trials) > 1 else "Trial"
+            parts.append(f"<p><b>{title} {shown.number}</b> {_text(format_params(shown.params, 600))}</p>")
+        parts.append(_folds(shown, metrics))
+    lines = [
+        *leaderboard.notes(result, "maximize= or minimize="),
+        *_troubles(result),
+        f"Folder: {result.dir}",
+    ]
+    if result.best and result._header.settings.mode == "search":
+        lines += [
+            f"To train trial {result.best.number}:",
+            f"  {rerun_command.training_command(result, result.best)}",
+        ]
+    parts.append(preformatted(lines))
+    return f'<div class="{_NO_MATH}">{"".join(parts)}</div>'
+
+
+def _more(count: int, what: str, where: str) -> str:
+    return f"<p>And {count:,} more {what}: see <code>{where}</code>.</p>" if count > 0 else ""
+
+
+def _trials(result: Result, metrics: list[str]) -> str:
+    trials = list({trial.number: trial for trial in (*result.ranked(), *result.trials)}.values())
+    params = list(dict.fromkeys(name for trial in trials for name in trial.params))[:_MAX_PARAMS]
+    rows = [
+        [
+            str(trial.number),
+            trial.status,
+            f"{sum(job.status is Status.SUCCEEDED for job in trial.jobs)}/{len(trial.jobs)}",
+            *(leaderboard.score(trial, name) for name in metrics),
+            *(one_line(format_value(trial.params.get(name, "")), 60) for name in params),
+        ]
+        for trial in trials[:_MAX_TRIALS]
+    ]
+    head = ["trial", "status", "jobs", *metrics, *params]
+    return table(head, rows) + _more(len(trials) - _MAX_TRIALS, "trials", "result.to_frame()")
+
+
+def _folds(trial: TrialResult, metrics: list[str]) -> str:
+    rows = []
+    for job in trial.jobs[:_MAX_FOLDS]:
+        last = job.attempts[-1] if job.attempts else None
+        rows.append(
+            [
+                "" if job.fold is None else str(job.fold),
+                job.status,
+                *(format_number(job.metrics[name]) if name in job.metrics else "" for name in metrics),
+                format_size(last.peak_memory) if last and last.peak_memory else "",
+                format_duration(last.seconds) if last and last.seconds is not None else "",
+            ]
+        )
+    if len(trial.jobs) > 1 and trial.metrics:
+        rows.append(["", "mean ± std", *(spread(trial.metrics.get(name)) for name in metrics), "", ""])
+    head = ["fold", "status", *metrics, "peak memory", "time"]
+    return table(head, rows) + _more(len(trial.jobs) - _MAX_FOLDS, "folds", "result.trials")
+
+
+def _troubles(result: Result) -> list[str]:
+    """Each distinct failure and warning, at the first job that had it."""
+    failures: dict[object, str] = {}
+    warnings: dict[object, str] = {}
+    for trial in result.trials:
+        for job in trial.jobs:
+            label = JobKey("", trial.number, job.fold).label
+            if job.status is Status.FAILED:
+                last = job.attempts[-1]
+                lines = [
+                    f"Failed ({label}): {last.outcome}: {one_line(last.message or '', 600)}",
+                    last.remedy,
+                ]
+                failures.setdefault(last.message, "\n  ".join([*filter(None, lines), f"Log: {job.log()}"]))
+            for warning in (warning for attempt in job.attempts for warning in attempt.warnings):
+                warnings.setdefault(
+                    warning["kind"], f"Warning ({label}): {one_line(warning['message'], 600)}."
+                )
+    found = [*list(failures.values())[:_MAX_TROUBLES], *warnings.values()]
+    found += [f"Stopped: {result.reason}."] if result.reason else []
+    if result.status is not RunStatus.RUNNING and not result.ok:
+        again = ", retry_failed=True" if failures else ""
+        again = ', maximize="METRIC"' if leaderboard.lacks_objective(result) else again
+        found.append(
+            f"To carry on: isorun.resume({result.name!r}{again}{rerun_command.store_keyword(result)})"
+        )
+    return found

@@ -1,0 +1,1 @@
+"""A run in other formats: CSV, an Optuna study, TensorBoard and HTML."""

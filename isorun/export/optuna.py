@@ -1,0 +1,138 @@
+"""A run as an Optuna study, for Optuna's plots and dashboard."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import tempfile
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from isorun.config.space import Choice, Range, Space, identity
+from isorun.core.records import FINAL, Status, TrialRecord
+from isorun.errors import UsageError
+from isorun.plans.search.samplers import quiet_optuna, range_distribution
+from isorun.policy import ranking
+from isorun.policy.ranking import Objective
+from isorun.results.result import Result
+from isorun.store.ledger import Ledger
+
+
+class _Parameter:
+    """One distribution for all trials, wide enough for those from before a change of the space."""
+
+    def __init__(self, dimension: Choice | Range | None, used: list[Any]) -> None:
+        self._as_text = False
+        self.distribution: BaseDistribution
+        if isinstance(dimension, Range) and all(map(dimension.holds, used)):
+            self.distribution = range_distribution(dimension)
+            return
+        listed = dimension.values if isinstance(dimension, Choice) else []
+        values = list({identity(value): value for value in [*listed, *used]}.values())
+        # Optuna's choices are scalars, and it takes 1 and true for the same one.
+        self._as_text = any(isinstance(v, list | dict) for v in values) or len(set(values)) < len(values)
+        self.distribution = CategoricalDistribution([self.shown(value) for value in values])
+
+    def shown(self, value: Any) -> Any:
+        return identity(value) if self._as_text else value
+
+
+def _parameters(result: Result) -> dict[str, _Parameter]:
+    used = defaultdict(list)
+    for trial in result.trials:
+        for name, value in trial.params.items():
+            used[name].append(value)
+    dimensions = Space(result._header.settings.params).dimensions
+    return {name: _Parameter(dimensions.get(name), values) for name, values in used.items()}
+
+
+def _intermediate_values(result: Result, objective: Objective) -> dict[int, dict[int, float]]:
+    """With folds, each fold's score by its number. Without, what the job reported by its step."""
+    if result._header.settings.folds:
+        return {
+            trial.number: {
+                job.fold or 0: job.metrics[objective.metric]
+                for job in trial.jobs
+                if job.status is Status.SUCCEEDED and objective.metric in job.metrics
+            }
+            for trial in result.trials
+        }
+    curves: dict[int, dict[float, float]] = defaultdict(dict)
+    with Ledger(result._folder.ledger) as ledger:
+        for report in ledger.reports():
+            if objective.metric in report.metrics:
+                curves[report.trial][report.step] = report.metrics[objective.metric]
+    # Optuna's steps are whole numbers from 0 up. Any others are counted instead.
+    whole = all(isinstance(step, int) and 0 <= step < 2**31 for curve in curves.values() for step in curve)
+    return {
+        number: {int(step) if whole else count: curve[step] for count, step in enumerate(sorted(curve))}
+        for number, curve in curves.items()
+    }
+
+
+def _frozen(
+    trial: TrialRecord, objective: Objective, parameters: dict[str, _Parameter], steps: dict[int, float]
+) -> FrozenTrial:
+    value = ranking.score(trial, objective)
+    state = TrialState.PRUNED if trial.status is Status.PRUNED else TrialState.FAIL
+    summaries = ranking.summarise(trial).items()
+    facts: dict[str, Any] = {f"{name}_mean": s.mean for name, s in summaries}
+    facts |= {f"{name}_std": s.std for name, s in summaries}
+    facts = {name: number for name, number in facts.items() if math.isfinite(number)}
+    frozen = optuna.create_trial(
+        state=TrialState.COMPLETE
+        if value is not None
+        else state
+        if trial.status in FINAL
+        else TrialState.RUNNING,
+        value=value,
+        params={name: parameters[name].shown(given) for name, given in trial.params.items()},
+        distributions={name: parameters[name].distribution for name in trial.params},
+        intermediate_values=steps,
+        user_attrs=facts | ({"reason": trial.reason} if trial.reason else {}),
+    )
+    spans = [
+        (a.started, a.started + (a.seconds or 0)) for job in trial.jobs for a in job.attempts if a.started
+    ]
+    if spans:
+        frozen.datetime_start = datetime.fromtimestamp(min(start for start, _ in spans))
+        if frozen.datetime_complete:
+            frozen.datetime_complete = datetime.fromtimestamp(max(end for _, end in spans))
+    return frozen
+
+
+def to_study(result: Result, storage: optuna.storages.BaseStorage | None = None) -> optuna.Study:
+    """Trials keep their numbers."""
+    if (objective := result.objective) is None:
+        raise UsageError(
+            f"A study needs an objective, and {result.name} has none. "
+            "Give it one: `isorun resume` takes --maximize and --minimize."
+        )
+    with quiet_optuna():
+        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
+        study = optuna.create_study(storage=storage, study_name=result.name, direction=direction)
+        study.set_metric_names([objective.metric])
+        parameters, steps = _parameters(result), _intermediate_values(result, objective)
+        for trial in result._records:
+            study.add_trial(_frozen(trial, objective, parameters, steps.get(trial.number, {})))
+    return study
+
+
+def write(result: Result, path: Path, trial: int | None) -> None:
+    """The whole study, whatever `trial` says. It is built elsewhere, since `path` may not fit in a URL."""
+    with tempfile.TemporaryDirectory(prefix="isorun-study-") as folder, quiet_optuna():
+        storage = optuna.storages.RDBStorage(f"sqlite:///{folder}/study.db")
+        try:
+            to_study(result, storage)
+        finally:
+            storage.remove_session()
+            storage.engine.dispose()
+        with open(Path(folder, "study.db"), "rb") as source, open(path, "wb") as target:
+            shutil.copyfileobj(source, target)

@@ -1,0 +1,1 @@
+"""What a worker sees: the `Job` object and its parts."""

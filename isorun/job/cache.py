@@ -1,0 +1,160 @@
+"""`job.cache`: arrays that one child computes and every child maps from the disk."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import reprlib
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isorun.errors import WorkerError
+from isorun.system import atomic
+
+_FORMAT = 1
+_INDEX = "index.json"
+_MAX_DEPTH = 8
+_MAX_ARRAYS = 500
+_POLL = 0.05
+_computing: set[tuple[int, Path]] = set()
+
+
+def cached(
+    folder: Path, name: str, function: Callable[[], Any], waiting: Callable[[], None] = lambda: None
+) -> Any:
+    """What `function` returns, from `folder`. `waiting` is called often while another job computes it."""
+    if not isinstance(name, str) or not name or not callable(function):
+        raise WorkerError('job.cache takes a name and a function, as in job.cache("x", lambda: load(path)).')
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+    entry = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest}"
+    with suppress(FileNotFoundError, EOFError, ValueError):
+        return _load(entry)
+    folder.mkdir(parents=True, exist_ok=True)
+    with _sole_writer(entry, name, waiting):
+        with suppress(FileNotFoundError, EOFError, ValueError):
+            return _load(entry)
+        _store(entry, name, function())
+        # The job that computed it maps it too, so that every job sees the same and holds no copy.
+        return _load(entry)
+
+
+@contextmanager
+def _sole_writer(entry: Path, name: str, waiting: Callable[[], None]) -> Iterator[None]:
+    """The lock dies with its holder, so a job that waits takes over from one that is killed."""
+    claim = (threading.get_ident(), entry)
+    if claim in _computing:
+        raise WorkerError(f"The function of job.cache({name!r}) asks for that same name. Use another.")
+    with open(entry.with_suffix(".lock"), "a") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                waiting()
+                time.sleep(_POLL)
+        _computing.add(claim)
+        try:
+            yield
+        finally:
+            _computing.discard(claim)
+            # Closing is not enough: a pool that the function forked holds the descriptor too.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _store(entry: Path, name: str, value: Any) -> None:
+    arrays: list[np.ndarray[Any, Any]] = []
+    try:
+        layout = _flatten(value, arrays, 0)
+    except ValueError as error:
+        raise WorkerError(
+            f"job.cache({name!r}) cannot store {error}. "
+            "Return an array of numbers or strings, or a tuple, list or dict of them."
+        ) from None
+    draft = entry.with_suffix(".new")
+    for path in (draft, entry):
+        shutil.rmtree(path, ignore_errors=True)
+    try:
+        draft.mkdir()
+        for number, array in enumerate(arrays):
+            _save(draft / f"{number}.npy", array)
+        (draft / _INDEX).write_text(json.dumps({"format": _FORMAT, "layout": layout}))
+        atomic.sync_tree(draft)
+        os.rename(draft, entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _save(path: Path, array: np.ndarray[Any, Any]) -> None:
+    class Stream:
+        """NumPy's own way of writing to a file hides that the disk is full."""
+
+        def write(self, data: bytes) -> None:
+            file.write(data)
+
+    with open(path, "wb") as file:
+        np.save(Stream(), array, allow_pickle=False)
+
+
+def _flatten(value: Any, arrays: list[np.ndarray[Any, Any]], depth: int) -> Any:
+    """The layout of `value` as JSON, with its arrays appended to `arrays`."""
+    if depth > _MAX_DEPTH or len(arrays) >= _MAX_ARRAYS:
+        raise ValueError(f"more than {_MAX_ARRAYS} arrays, or more than {_MAX_DEPTH} levels of nesting")
+    if isinstance(value, dict):
+        if not all(isinstance(key, str | int) for key in value):
+            raise ValueError("a dict whose keys are not text or whole numbers")
+        return {"dict": [[key, _flatten(item, arrays, depth + 1)] for key, item in value.items()]}
+    if isinstance(value, tuple | list):
+        kind = "tuple" if isinstance(value, tuple) else "list"
+        return {kind: [_flatten(item, arrays, depth + 1) for item in value]}
+    if isinstance(value, str | int | float) or (value is None and depth):
+        return {"plain": value}
+    if hasattr(value, "columns"):
+        raise ValueError("a DataFrame, which would lose its column names; use its to_numpy()")
+    if isinstance(value, np.ma.MaskedArray) or not hasattr(value, "__array__"):
+        raise ValueError(reprlib.repr(value) if value is None else f"a {type(value).__name__}")
+    array = np.asarray(value)
+    if array.dtype == object and all(isinstance(item, str) for item in array.flat):
+        array = array.astype(str)
+    if array.dtype.hasobject or (array.dtype.kind == "V" and not array.dtype.names):
+        raise ValueError(f"an array of dtype {array.dtype}")
+    arrays.append(array)
+    return {"array": len(arrays) - 1}
+
+
+def _load(entry: Path) -> Any:
+    index = json.loads((entry / _INDEX).read_bytes())
+    if index["format"] != _FORMAT:
+        raise ValueError("another format")
+    return _unflatten(index["layout"], entry)
+
+
+def _unflatten(layout: dict[str, Any], entry: Path) -> Any:
+    [(kind, content)] = layout.items()
+    match kind:
+        case "dict":
+            return {key: _unflatten(item, entry) for key, item in content}
+        case "tuple" | "list":
+            items = [_unflatten(item, entry) for item in content]
+            return tuple(items) if kind == "tuple" else items
+        case "array":
+            return _map(entry / f"{content}.npy")
+    return content
+
+
+def _map(path: Path) -> Any:
+    """Copy-on-write: a job may change its array, and no other job sees that."""
+    try:
+        return np.load(path, mmap_mode="c")
+    except OSError:
+        # The kernel refuses a writable map that is larger than its memory.
+        return np.load(path, mmap_mode="r")

@@ -1,0 +1,170 @@
+"""`Job`: all that a worker gets from isorun."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from isorun.child import devices, seeding
+from isorun.core.protocol import OOF_FILE, Spec
+from isorun.errors import UsageError, WorkerError
+from isorun.job import splits
+from isorun.job.channel import Channel
+from isorun.job.metrics import number, numbers
+from isorun.job.params import WatchedParams
+from isorun.predictions import oof
+from isorun.system.process_memory import resident
+
+
+class Pruned(BaseException):
+    """Ends a job whose trial was pruned. Not an `Exception`, so that a worker's handlers let it pass."""
+
+
+class Diverged(BaseException):
+    """Ends a job whose loss is no longer a number."""
+
+
+class Job:
+    """One fold of one trial."""
+
+    def __init__(self, spec: Spec, channel: Channel) -> None:
+        self._spec = spec
+        self._channel = channel
+        self._split: splits.Split | None = None
+        self._requested: int | None = None
+        self._params = WatchedParams(spec.params)
+        self.params: dict[str, Any] = self._params
+        self.trial: int = spec.trial
+        self.fold: int | None = spec.fold
+        self.folds: int | None = spec.folds
+        self.attempt: int = spec.attempt
+        self.seed: int = spec.seed
+        self.data: Path | None = Path(spec.data) if spec.data else None
+        self.dir: Path = Path(spec.dir)
+
+    def __repr__(self) -> str:
+        return f"Job(trial={self.trial}, fold={self.fold}, attempt={self.attempt}, params={self.params})"
+
+    @classmethod
+    def local(
+        cls,
+        params: Mapping[str, Any] | None = None,
+        *,
+        fold: int | None = None,
+        folds: int | None = None,
+        seed: int = 0,
+        data: str | os.PathLike[str] | None = None,
+        dir: str | os.PathLike[str] | None = None,
+    ) -> Job:
+        """A job for calling a worker in this process. It seeds this process as a child would be."""
+        import tempfile
+
+        if params is not None and not isinstance(params, Mapping):
+            raise UsageError('params must be a dict of names and values, as in {"units": 32}.')
+        if folds is not None and fold is None:
+            fold = 0
+        if fold is not None and not 0 <= fold < (folds or splits.DEFAULT_FOLDS):
+            raise UsageError(f"There is no fold {fold} among {folds or splits.DEFAULT_FOLDS}; count from 0.")
+        scratch = Path(tempfile.mkdtemp(prefix="isorun-local-"))
+        output = Path(dir).absolute() if dir else scratch / "job"
+        output.mkdir(parents=True, exist_ok=True)
+        spec = Spec(
+            token="local",
+            folder=str(scratch),
+            dir=str(output),
+            checkpoint_dir=str(scratch / "checkpoints"),
+            cache_dir=str(scratch / "cache"),
+            cwd=os.getcwd(),
+            params=dict(params or {}),
+            fold=fold,
+            folds=folds,
+            run_seed=seed,
+            data=os.path.abspath(data) if data else None,
+        )
+        seeding.seed_loaded(spec.seed)
+        return cls(spec, Channel())
+
+    def split(
+        self, n: int, *, stratify: Any = None, groups: Any = None, ordered: bool = False
+    ) -> tuple[Any, Any]:
+        """The positions of this fold's training rows and of its validation rows, among `n`."""
+        self._split = splits.split(n, self.fold, self.folds, self._spec.run_seed, stratify, groups, ordered)
+        return self._split.fit, self._split.validation.copy()
+
+    def batch_size(self, default: int) -> int:
+        """The parameter `batch_size`, else `default`, less any back-off. Calling it allows back-off."""
+        requested = self.params.get("batch_size")
+        size = number(default if requested is None else requested)
+        if size is None or size < 1 or not size.is_integer():
+            raise WorkerError(f"A batch size is a whole number from 1 up, not {requested or default!r}.")
+        self._requested = int(size)
+        actual = min(self._requested, self._spec.batch_size or self._requested)
+        self._channel.send("batch", requested=self._requested, size=actual)
+        return actual
+
+    @property
+    def accumulation_steps(self) -> int | None:
+        """How many backed-off batches make up the requested one; None without back-off."""
+        requested = self._requested or self._spec.requested_batch_size
+        if not requested or not self._spec.batch_size or requested <= self._spec.batch_size:
+            return None
+        if not devices.can_accumulate(self._spec):
+            message = (
+                "Keras cannot accumulate gradients over several devices, so the effective batch is smaller"
+            )
+            self._channel.warn("no_accumulation", message)
+            return None
+        return max(2, round(requested / self._spec.batch_size))
+
+    def report(self, step: float, **metrics: Any) -> None:
+        """Record progress. The job ends here if its trial is pruned, or if `loss` is NaN."""
+        position = number(step)
+        if position is None or not math.isfinite(position):
+            raise WorkerError("job.report takes the step first, as in job.report(epoch, loss=loss).")
+        step = int(position) if position.is_integer() else position
+        values = numbers(metrics, self._channel.warn)
+        memory = resident(os.getpid()).own
+        pruned = self._channel.report(self._spec.prunable, step=step, metrics=values, memory=memory)
+        if math.isnan(values.get("loss", 0)):
+            raise Diverged(f"the loss became NaN at step {step}")
+        if pruned:
+            raise Pruned(f"pruned at step {step}")
+
+    def callbacks(self) -> list[Any]:
+        """Keras callbacks that report each epoch, checkpoint, resume, and stop on a NaN loss."""
+        from isorun.job.keras.callbacks import callbacks_for
+
+        return callbacks_for(self)
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        """A folder that outlives a failed attempt, and is removed when the job succeeds."""
+        folder = Path(self._spec.checkpoint_dir)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def save_oof(
+        self, predictions: Any, ids: Any = None, *, rows: Any = None, total: int | None = None
+    ) -> None:
+        """Save the predictions for the validation rows of the last `split`, in their order.
+
+        A worker that split only some of its file's rows gives their positions in the file as `rows`,
+        and the file's length as `total`.
+        """
+        oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split)
+
+    def cache(self, name: str, function: Callable[[], Any]) -> Any:
+        """The arrays that `function` returns: computed by one child, memory-mapped by all."""
+        from isorun.job.cache import cached
+
+        return cached(Path(self._spec.cache_dir), name, function, lambda: self._channel.send("alive"))
+
+    def strategy(self) -> Any:
+        """The `tf.distribute` strategy for this job's devices."""
+        return devices.strategy(self._spec)
+
+    def _unread(self) -> list[str]:
+        return sorted(self._params.unread)

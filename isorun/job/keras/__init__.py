@@ -1,0 +1,1 @@
+"""`job.callbacks()`: reporting, pruning and checkpoints for Keras."""

@@ -1,0 +1,89 @@
+"""The state of Keras's own callbacks in the same fit, without which a resumed fit would end otherwise."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from isorun.job.keras.checkpoint_file import ArrayFile
+from isorun.job.metrics import number
+
+_FIELDS = {
+    keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_epoch"),
+    keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
+    keras.callbacks.ModelCheckpoint: ("best",),
+    keras.callbacks.LearningRateScheduler: (),
+}
+
+
+def place_after_companions(callback: Any, container: Any) -> list[Any]:
+    """Move `callback` behind them in a CallbackList, so that it sees what they made of each epoch."""
+    callbacks = list(container.callbacks)
+    companions = [other for other in callbacks if isinstance(other, tuple(_FIELDS))]
+    if companions and callback in callbacks[: callbacks.index(companions[-1])]:
+        callbacks.remove(callback)
+        callbacks.insert(callbacks.index(companions[-1]) + 1, callback)
+        container.callbacks = callbacks
+    return companions
+
+
+class Companions:
+    def __init__(self, callbacks: list[Any], job_dir: Path) -> None:
+        self._callbacks = {
+            f"{type(each).__name__}-{position}": each for position, each in enumerate(callbacks)
+        }
+        self._job_dir = job_dir
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            name: {
+                "fields": {field: _plain(getattr(callback, field, None)) for field in _fields(callback)},
+                "best_weights": len(getattr(callback, "best_weights", None) or ()),
+                "file": self._saved_model(callback),
+            }
+            for name, callback in self._callbacks.items()
+        }
+
+    def arrays(self, description: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, saved in description.items():
+            for position in range(saved["best_weights"]):
+                yield f"{name}/{position}", np.asarray(self._callbacks[name].best_weights[position])
+            if saved["file"]:
+                yield f"{name}/file", np.memmap(self._job_dir / saved["file"], mode="r")
+
+    def restore(self, description: dict[str, Any], file: ArrayFile) -> None:
+        for name in description.keys() & self._callbacks.keys():
+            callback, saved = self._callbacks[name], description[name]
+            for field, value in saved["fields"].items():
+                if value is not None:
+                    setattr(callback, field, value)
+            if saved["best_weights"]:
+                callback.best_weights = [file[f"{name}/{n}"] for n in range(saved["best_weights"])]
+            if saved["file"]:
+                path = self._job_dir / saved["file"]
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file[f"{name}/file"])
+
+    def _saved_model(self, callback: Any) -> str | None:
+        """ModelCheckpoint's newest file, if it lies in `job.dir`, which each attempt gets empty."""
+        if not isinstance(callback, keras.callbacks.ModelCheckpoint):
+            return None
+        parts = re.split(r"\{[^{}]*\}", os.path.abspath(callback.filepath))
+        paths = [Path(path) for path in glob.glob("*".join(map(glob.escape, parts)))]
+        ours = [p for p in paths if p.is_relative_to(self._job_dir) and p.is_file() and p.stat().st_size]
+        return str(max(ours, key=os.path.getmtime).relative_to(self._job_dir)) if ours else None
+
+
+def _fields(callback: Any) -> tuple[str, ...]:
+    return next(fields for kind, fields in _FIELDS.items() if isinstance(callback, kind))
+
+
+def _plain(value: Any) -> float | None:
+    return value if isinstance(value, int) else number(value)

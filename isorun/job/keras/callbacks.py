@@ -1,0 +1,172 @@
+"""The Keras callbacks behind `job.callbacks()`."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from isorun.job.job import Diverged, Job
+from isorun.job.keras.callback_state import Companions, place_after_companions
+from isorun.job.keras.checkpoint import Checkpoint, Position, Series
+from isorun.job.keras.model_state import ModelState
+from isorun.job.metrics import number
+
+Logs = dict[str, Any]
+
+_MAX_LOGGED_VALUES = 1000
+_PROBED_BATCHES = 3
+_series: weakref.WeakKeyDictionary[Job, Series] = weakref.WeakKeyDictionary()
+
+
+def callbacks_for(job: Job) -> list[Any]:
+    if os.environ.get("ISORUN_PROBE"):
+        return [Shortener(job)]
+    return [Recorder(job), *([Pulse(job)] if job._spec.stall_timeout else [])]
+
+
+class Recorder(keras.callbacks.Callback):
+    """Reports and checkpoints each epoch, and resumes. Steps count on through a job's fits, from 0."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+        self._companions: list[Any] = []
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        # Keras tells a callback nothing of the others, so their list is taken from the caller.
+        caller = sys._getframe(1).f_locals.get("self")
+        if isinstance(caller, keras.callbacks.CallbackList):
+            self._companions = place_after_companions(self, caller)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        job = self._job
+        if job not in _series:
+            _series[job] = Series(Path(job._spec.checkpoint_dir), job._spec.max_memory, job._channel.warn)
+        self._series = _series[job]
+        companions = Companions(self._companions, job.dir)
+        self._checkpoint = Checkpoint(self._series, ModelState(self.model), companions)
+        self._latest: Logs | None = None
+        self._position = self._checkpoint.restore() or Position()
+        self._saved = self._mark()
+        self._resuming = bool(self._position.epochs)
+        if self._resuming:
+            done = self._position.epochs[-1] + 1
+            self.model._initial_epoch = max(done, self.params["epochs"]) if self._position.stopped else done
+            print(f"isorun: resumed from the checkpoint after epoch {done}", file=sys.stderr)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._settle()
+        if not self._position.epochs:
+            self._position.offset = max(0, self._series.next_step - epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self._latest = {} if logs is None else logs
+        self._position.epochs.append(epoch)
+        self._position.logs.append(_storable(self._latest))
+        self._position.stopped = bool(self.model.stop_training)
+        self._report()
+        if self._checkpoint.due():
+            self._save()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._settle()
+        if not self._position.epochs:
+            return
+        if self._latest is None:
+            # Nothing was left to train. The last report stands in for what a worker does not return.
+            self._report()
+            return
+        self._position.stopped = bool(self.model.stop_training)
+        if self._mark() != self._saved and (self._checkpoint.exists or self._checkpoint.due()):
+            self._save()
+
+    def _settle(self) -> None:
+        """What has to wait until the other callbacks have had their turn."""
+        if self._latest is not None:
+            self._position.logs[-1] = _storable(self._latest)
+        if self._resuming:
+            self._resuming = False
+            self.model._initial_epoch = None
+            if history := getattr(self.model, "history", None):
+                for epoch, logs in zip(self._position.epochs, self._position.logs, strict=True):
+                    history.on_epoch_end(epoch, logs)
+
+    def _report(self) -> None:
+        logs, step = self._position.logs[-1], self._position.epochs[-1] + self._position.offset
+        self._series.next_step = step + 1
+        scalars = {name: value for name, value in logs.items() if isinstance(value, float)}
+        self._job.report(step, **{name: scalars[name] for name in scalars if name not in ("step", "self")})
+        if math.isinf(scalars.get("loss", 0)):
+            raise Diverged(f"the loss became infinite at step {step}")
+
+    def _save(self) -> None:
+        self._checkpoint.save(self._position)
+        self._saved = self._mark()
+
+    def _mark(self) -> tuple[Any, ...]:
+        position = self._position
+        return len(position.epochs), position.stopped, [list(logs) for logs in position.logs[-1:]]
+
+
+def _storable(logs: Logs) -> Logs:
+    """An epoch's logs as JSON: numbers, and short lists of them, such as a score for each class."""
+    stored: Logs = {}
+    for name, value in logs.items():
+        if (single := number(value)) is not None:
+            stored[str(name)] = single
+            continue
+        with suppress(Exception):
+            if np.size(value) <= _MAX_LOGGED_VALUES and np.ndim(value):
+                stored[str(name)] = np.asarray(value, float).tolist()
+    return stored
+
+
+class Pulse(keras.callbacks.Callback):
+    """Tells --stall-timeout that batches still pass, so that a long and silent epoch is no stall."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._channel = job._channel
+        self._interval = min(1.0, (job._spec.stall_timeout or 0) / 10)
+        self._due = 0.0
+
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + self._interval
+            self._channel.send("alive")
+
+    on_test_batch_begin = on_predict_batch_begin = on_train_batch_begin
+
+
+class Shortener(keras.callbacks.Callback):
+    """Under `isorun probe`: ends each fit after a few batches, so that the rest of the worker runs too."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+        self._batches = 0
+        self._fitting = False
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._batches, self._fitting = 0, True
+        self._job.report(0, batches_per_epoch=self.params.get("steps") or 0)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        self._batches += 1
+        self.model.stop_training |= self._batches >= _PROBED_BATCHES
+
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        self.model.stop_evaluating |= self._fitting and batch + 1 >= _PROBED_BATCHES
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._fitting = False

@@ -1,0 +1,1 @@
+"""The template and keeper processes, which start and watch children. They run no user code."""

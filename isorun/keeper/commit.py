@@ -1,0 +1,95 @@
+"""Gathers the evidence about an ended attempt, and makes it and the job's files durable."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from isorun.child.tasks import command
+from isorun.core.protocol import RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
+from isorun.keeper import scrape_metrics
+from isorun.keeper.logfile import LogFile
+from isorun.system import atomic, process_tree
+from isorun.system.process_memory import Meter
+
+# A signal that workers and their libraries leave alone.
+STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 7) + 7
+_MAX_STACK = 16 << 10
+# TensorFlow follows a real OOM with a long allocator dump, which a short tail would end in.
+_LOG_TAIL = 96 << 10
+_NEARLY_FULL = 256 << 10
+
+
+def dump_stack(spec: Spec, pid: int, pause: float) -> None:
+    """Have the child write its Python stack. It creates the file once it can."""
+    if os.path.exists(os.path.join(spec.folder, STACK_FILE)):
+        process_tree.send([pid], STACK_SIGNAL)
+        time.sleep(pause)
+
+
+def account(spec: Spec) -> Returned | None:
+    """What the child has said of its own end."""
+    with suppress(OSError, ValueError, TypeError):
+        return Returned(**json.loads(Path(spec.folder, RETURNED_FILE).read_bytes()))
+    return None
+
+
+def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int) -> None:
+    """Complete `ending` and write it as result.json, after the files that it vouches for."""
+    folder = Path(spec.folder)
+    ending.returned = account(spec)
+    with suppress(OSError):
+        (folder / RETURNED_FILE).unlink()
+    with suppress(OSError), open(folder / STACK_FILE, errors="replace") as stack:
+        ending.stack = stack.read(_MAX_STACK) or None
+        (folder / STACK_FILE).unlink()
+    # The kernel's high-water mark catches a spike between two polls, but includes mapped files.
+    files = max(meter.files, ending.returned.file_memory if ending.returned else 0)
+    ending.peak_memory = max(meter.peak, high_water - files)
+    ending.memory = meter.samples
+    if spec.command:
+        _conclude_command(spec, ending)
+    returned = ending.returned is not None and ending.returned.how == "returned"
+    if not returned or ending.exit_code != 0:
+        ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
+        ending.checkpointed = _written_since(spec.checkpoint_dir, ending.started or 0)
+        ending.used_xla_cache = spec.xla_cache and _written_since(spec.xla_cache_dir, 0)
+        ending.disk_full = _nearly_full(folder)
+    if ending.stack:
+        log.write(b"\n" + ending.stack.encode())
+    try:
+        if returned:
+            atomic.sync_tree(spec.dir)
+            atomic.sync(os.path.dirname(spec.dir))
+        atomic.write_text(folder / RESULT_FILE, json.dumps(ending.to_dict()))
+    except OSError as error:
+        ending.disk_full = error.errno in atomic.DISK_FULL
+        ending.lost = f"the result could not be saved: {error}"
+
+
+def _conclude_command(spec: Spec, ending: Ending) -> None:
+    command.remove_links(spec)
+    if ending.exit_code == 0:
+        ending.returned = ending.returned or Returned("returned")
+        try:
+            ending.reported |= scrape_metrics.in_file(spec.dir)
+        except ValueError as error:
+            message = f"{scrape_metrics.METRICS_FILE} is left out, as it cannot be read as JSON: {error}"
+            ending.warnings.append({"kind": "ignored_metric", "message": message})
+
+
+def _written_since(folder: str, moment: float) -> bool:
+    with suppress(OSError):
+        return any(path.is_file() and path.stat().st_mtime >= moment for path in Path(folder).rglob("*"))
+    return False
+
+
+def _nearly_full(folder: Path) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _NEARLY_FULL
+    return False

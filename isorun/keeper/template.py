@@ -1,0 +1,117 @@
+"""The template: imports the frameworks once, then forks a keeper for each slot. It runs no user code."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from isorun.child import fork_safety
+from isorun.keeper import keeper
+from isorun.system import process_tree
+from isorun.system.cgroup import Cgroup
+
+
+def main() -> None:
+    """Arguments: the socket to the parent, the parent's pid, and the modules to import."""
+    # The caller's descriptor may be too high for select(), and its thread may have blocked signals.
+    with socket.socket(fileno=int(sys.argv[1])) as inherited:
+        control = inherited.dup()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    parent = _watch(int(sys.argv[2]))
+    process_tree.adopt_orphans()
+    gc.disable()  # Imports make little garbage, and the collector would walk their objects many times.
+    origin = _import_while_wanted(sys.argv[3:], control, parent)
+    gc.freeze()
+    gc.enable()
+    # Only a child gets past this line. It runs at the top of the stack, and so can exit normally.
+    work = _serve(control, parent, origin)
+    work()
+
+
+def _watch(pid: int) -> list[int]:
+    """A descriptor for the parent's death, which a socket misses if the parent has forked."""
+    with suppress(AttributeError, OSError):
+        return [os.pidfd_open(pid)]
+    return []
+
+
+def _import_while_wanted(modules: list[str], control: socket.socket, parent: list[int]) -> fork_safety.Origin:
+    done, finish = os.pipe()
+
+    def leave_if_abandoned() -> None:
+        poller = select.poll()
+        poller.register(control, select.POLLHUP)
+        for descriptor in (done, *parent):
+            poller.register(descriptor, select.POLLIN)
+        if done not in dict(poller.poll()):
+            os._exit(0)
+
+    watcher = threading.Thread(target=leave_if_abandoned)
+    watcher.start()
+    before = set(sys.modules)
+    trouble = None
+    for name in modules:
+        try:
+            importlib.import_module(name)
+        except ModuleNotFoundError:
+            continue
+        except Exception as error:
+            trouble = f"importing {name} in the template raised {type(error).__name__}"
+    os.close(finish)
+    watcher.join()
+    os.close(done)
+    return fork_safety.Origin.after_importing(set(sys.modules) - before, trouble)
+
+
+def _serve(control: socket.socket, parent: list[int], origin: fork_safety.Origin) -> Callable[[], None]:
+    alarm = process_tree.ChildAlarm()
+    cgroup = Cgroup()
+    keepers: set[int] = set()
+    while True:
+        ready = select.select([control.fileno(), alarm.fd, *parent], [], [])[0]
+        alarm.clear()
+        _reap(keepers)
+        if any(descriptor in ready for descriptor in parent):
+            break
+        if control.fileno() not in ready:
+            continue
+        try:
+            links = socket.recv_fds(control, 1, 1)[1]
+        except OSError:
+            break
+        if not links:
+            break
+        origin = origin.checked()
+        if pid := os.fork():
+            keepers.add(pid)
+            os.close(links[0])
+            continue
+        alarm.close()
+        control.close()
+        return keeper.keep(socket.socket(fileno=links[0]), parent, origin, cgroup)
+    while _reap(keepers):
+        alarm.wait(0.05)
+    os._exit(0)
+
+
+def _reap(keepers: set[int]) -> bool:
+    """Collect ended children, and kill what a killed keeper left. Whether any child remains."""
+    while True:
+        try:
+            pid, _ = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return False
+        if not pid:
+            break
+        keepers.discard(pid)
+    for orphan in set(process_tree.children(os.getpid())) - keepers:
+        process_tree.send([orphan, *process_tree.descendants(orphan)], signal.SIGKILL)
+    return True

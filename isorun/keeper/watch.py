@@ -1,0 +1,264 @@
+"""Watches over one attempt: enforces its limits, relays its messages, and ends all its processes."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from isorun.core.protocol import MAX_METRICS, RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.keeper import commit
+from isorun.keeper.logfile import LogFile
+from isorun.keeper.scrape_metrics import Scraper
+from isorun.system import process_tree
+from isorun.system.cgroup import Cgroup
+from isorun.system.log_tail import Tail
+from isorun.system.process_memory import Meter
+
+GRACE = 3.0
+POLITE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STACK_PAUSE = 0.3
+_TICK = 0.1
+_TICK_WITH_CAP = 0.01
+_USAGE_INTERVAL = 0.5
+_SLOW_EXIT = 15.0
+_MAX_BACKLOG = 8 << 20
+
+
+class Watch:
+    def __init__(
+        self, spec: Spec, link: socket.socket, channel: socket.socket, log: LogFile, cgroup: Cgroup
+    ) -> None:
+        self.spec, self.link, self.channel, self.log, self.cgroup = spec, link, channel, log, cgroup
+        self.alarm = process_tree.ChildAlarm()
+        self.ending = Ending(spec.token, host=socket.gethostname(), started=time.time())
+        self.kills_before = cgroup.oom_kills()
+        self.meter = Meter(spec.max_memory)
+        self.decoders = {link: Decoder(), channel: Decoder()}
+        self.backlog = bytearray()
+        self.output = Tail(log.path, live=False)
+        self.scraper = Scraper(spec.metric_regex, spec.objective or "value") if spec.command else None
+        self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
+        self.stopping: Stop | None = None
+        self.kill_at: float | None = None
+        self.returned_at: float | None = None
+        self.pid = 0
+        self.pids: list[int] = []
+        self.high_water = 0
+        self.exited = False
+        self.signalled = False
+        self.awaits_verdict = False
+
+    def close(self) -> None:
+        self.alarm.close()
+        self.channel.close()
+
+    def guard(self, pid: int, parent: list[int]) -> bool:
+        """See the attempt through to its committed result. Whether the parent is still there."""
+        self.pid = self.ending.pid = pid
+        self.pids = [pid]
+        self.link.setblocking(False)
+        self.channel.setblocking(False)
+        for number in POLITE:
+            signal.signal(number, self._note_signal)
+        tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
+        while not self.exited:
+            writers = [self.link] if self.backlog and self.link in self.decoders else []
+            readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
+            ready = select.select([*readers, *self.log.inlets], writers, [], tick)[0]
+            self.alarm.clear()
+            self.log.relay()
+            self._listen(self.channel, self._from_child)
+            self._listen(self.link, self._from_parent)
+            if any(descriptor in ready for descriptor in parent):
+                parent = []
+                self.decoders.pop(self.link, None)
+            if self.link not in self.decoders:
+                self._stop(Stop.INTERRUPTED, grace=0)
+            if self._reap() and not self.exited:
+                self._enforce(time.monotonic())
+            self._flush()
+        self._finish()
+        return self.link in self.decoders
+
+    def _note_signal(self, *_: object) -> None:
+        self.signalled = self.signalled or self.returned_at is None
+
+    def _await_stop(self) -> None:
+        """systemd and Slurm signal every process at once, so the job may end before the parent says stop."""
+        deadline = time.monotonic() + GRACE
+        while self.link in self.decoders and not self.stopping and (left := deadline - time.monotonic()) > 0:
+            select.select([self.link], [], [], left)
+            self._listen(self.link, self._from_parent)
+        if self.link not in self.decoders:
+            self._stop(Stop.INTERRUPTED, grace=0)
+
+    def _reap(self) -> bool:
+        """Collect ended children, adopted ones too. Whether any remains."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self.pid:
+                code = os.waitstatus_to_exitcode(status)
+                self.ending.exit_code, self.ending.signal = (code, None) if code >= 0 else (None, -code)
+                self.high_water = usage.ru_maxrss * (1024 if os.uname().sysname == "Linux" else 1)
+                self.exited = True
+
+    def _listen(self, source: socket.socket, handle: Callable[[dict[str, Any]], None]) -> bool:
+        if source not in self.decoders:
+            return False
+        try:
+            data = source.recv(1 << 18)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        for message in self.decoders[source].feed(data):
+            handle(message)
+        if not data:
+            del self.decoders[source]
+        return bool(data)
+
+    def _from_child(self, message: dict[str, Any]) -> None:
+        self.active_at = time.monotonic()
+        ending = self.ending
+        match message.pop("kind"):
+            case "started":
+                ending.start, ending.start_reason = message["start"], message["reason"]
+                self._tell("started", pid=self.pid, host=ending.host, **message)
+            case "report":
+                ending.last_step = message["step"]
+                for name, value in message["metrics"].items():
+                    # The ending must fit in one message.
+                    if name in ending.reported or len(ending.reported) < MAX_METRICS:
+                        ending.reported[name] = value
+                self.awaits_verdict = message["waits"]
+                others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
+                if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
+                    self._tell("report", **{**message, "memory": message["memory"] + others})
+            case "batch":
+                ending.requested_batch_size, ending.batch_size = message["requested"], message["size"]
+            case "warning":
+                self._warn(message["name"], message["message"])
+
+    def _scrape(self, read: Callable[[], list[str]]) -> None:
+        """A command has no channel, so its reports come from its output."""
+        if self.scraper:
+            for step, metrics in filter(None, map(self.scraper.feed, read())):
+                memory = self.meter.each.get(self.pid, 0)
+                self._from_child(
+                    {"kind": "report", "step": step, "metrics": metrics, "memory": memory, "waits": False}
+                )
+
+    def _from_parent(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "stop":
+            self._stop(Stop(message["reason"]), grace=0 if message["force"] else GRACE)
+        elif message["kind"] == "verdict":
+            self.awaits_verdict, self.active_at = False, time.monotonic()
+            with suppress(OSError):
+                self.channel.send(encode("verdict", prune=message["prune"]))
+            if message["prune"]:
+                self._stop(Stop.PRUNED, grace=GRACE, ask=False)
+
+    def _warn(self, name: str, message: str) -> None:
+        warning = {"kind": name, "message": message}
+        if warning not in self.ending.warnings and len(self.ending.warnings) < 20:
+            self.ending.warnings.append(warning)
+            self._tell("warning", name=name, message=message)
+
+    def _tell(self, kind: str, **fields: Any) -> None:
+        self.backlog += encode(kind, **fields)
+
+    def _flush(self) -> None:
+        if self.backlog:
+            with suppress(OSError):
+                del self.backlog[: self.link.send(self.backlog)]
+
+    def _has_returned(self) -> bool:
+        if self.returned_at is None and os.path.exists(os.path.join(self.spec.folder, RETURNED_FILE)):
+            self.returned_at = time.monotonic()
+        return self.returned_at is not None
+
+    def _stop(self, reason: Stop, grace: float, ask: bool = True) -> None:
+        """A job that is told to stop never counts as finished, whatever it goes on to return."""
+        now = time.monotonic()
+        if self.stopping is None:
+            self.stopping = reason
+            # Asked first, as the signal for the stack can wake a job that then returns.
+            done = reason is not Stop.MEMORY and not self.signalled and self._has_returned()
+            if reason in (Stop.TIMEOUT, Stop.STALL):
+                commit.dump_stack(self.spec, self.pid, _STACK_PAUSE)
+            if done:
+                # The work is done and the child is on its way out: do not waste the fold.
+                self.kill_at = now + GRACE
+                return
+            self.ending.stopped = reason
+            if grace and ask:
+                process_tree.send(process_tree.descendants(os.getpid()), signal.SIGTERM)
+        if self.ending.stopped:
+            self.kill_at = min(self.kill_at or now + grace, now + grace)
+
+    def _enforce(self, now: float) -> None:
+        spec = self.spec
+        if now - self.listed_at >= _TICK:
+            self.listed_at = now
+            self.pids = process_tree.descendants(os.getpid())
+            self._scrape(self.output.read)
+            if self.log.grew() or self.awaits_verdict:
+                self.active_at = now
+            if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
+                self._end_lingering()
+        self.meter.measure(self.pids, now - self.began)
+        if now - self.told_at >= _USAGE_INTERVAL:
+            self.told_at = now
+            self._tell("usage", memory=self.meter.current)
+        if self.meter.over_cap:
+            self._stop(Stop.MEMORY, grace=0)
+        elif spec.timeout and now - self.began > spec.timeout:
+            self._stop(Stop.TIMEOUT, grace=GRACE)
+        elif spec.stall_timeout and now - self.active_at > spec.stall_timeout:
+            self._stop(Stop.STALL, grace=GRACE)
+        if self.kill_at is not None and time.monotonic() >= self.kill_at:
+            self.ending.stopped = self.stopping
+            process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
+
+    def _end_lingering(self) -> None:
+        """After a success a thread may still be saving. After a failure it would only hold the slot."""
+        returned = commit.account(self.spec)
+        if returned and returned.how != "returned" and not self.spec.command:
+            process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
+        else:
+            self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
+
+    def _finish(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        while self._reap():
+            process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
+            self.alarm.wait(0.05)
+        while self._listen(self.channel, self._from_child) or self.log.relay():
+            pass
+        if self.signalled:
+            self._await_stop()
+        self._scrape(self.output.finish)
+        self.log.grew()
+        ending = self.ending
+        if self.scraper:
+            ending.reported = self.scraper.metrics
+        ending.seconds = round(time.monotonic() - self.began, 3)
+        if ending.signal == signal.SIGKILL or ending.exit_code:
+            ending.oom_kills = self.cgroup.oom_kills() - self.kills_before
+        commit.commit(self.spec, ending, self.log, self.meter, self.high_water)
+        self._tell("ended", ending=ending.to_dict())
+        if self.link in self.decoders:
+            self.link.setblocking(True)
+            self.link.sendall(self.backlog)

@@ -1,0 +1,140 @@
+"""One attempt's round trip: a slot, its inputs, its run on the node, and its files back on the driver."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from isorun.core.hardware import MIB
+from isorun.core.protocol import Ending, Spec, Stop
+from isorun.core.units import format_size
+from isorun.launch.base import Ended, Event, Output, Warned
+from isorun.launch.ray.node import Node, NodeLostError
+from isorun.launch.ray.resources import Shape
+from isorun.launch.ray.slots import Slots
+from isorun.launch.remote import inputs as cargo
+from isorun.launch.remote import results
+from isorun.system import atomic
+
+_RECLAIM_WAIT = 30.0
+# How much a card's use may drift without any job's doing.
+_DRIFT = 128 * MIB
+
+
+class Errand:
+    """`tell` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
+
+    def __init__(self, spec: Spec, inputs: list[str], shape: Shape, tell: Callable[[Event], None]) -> None:
+        self._spec, self._shape, self._tell = spec, shape, tell
+        self._inputs = cargo.inputs_of(spec, inputs)
+        self._landing: results.Landing | None = None
+        self._node: Node | None = None
+        # "preparing", "running", "fetching", then "committing".
+        self._phase = "preparing"
+        self._stopped: Stop | None = None
+        self._waiting: asyncio.Task[object] | None = None
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+
+    def stop(self, reason: Stop, force: bool) -> None:
+        """A finished job's files are still fetched, unless the user insists."""
+        self._stopped = self._stopped or reason
+        if self._node and self._phase == "running":
+            self._node.order("stop", self._spec.token, reason, force)
+        # The user waits for no node. What still runs there ends with its agent.
+        insists = force and reason is Stop.INTERRUPTED and self._phase != "committing"
+        if self._waiting and (insists or self._phase == "preparing"):
+            self._waiting.cancel()
+
+    def answer(self, prune: bool) -> None:
+        if self._node:
+            self._node.order("answer", self._spec.token, prune)
+
+    def heard(self, event: Event) -> None:
+        assert self._node
+        root = self._node.root
+        if isinstance(event, Output):
+            self._tell(Output(event.token, [line.replace(root, "") for line in event.lines]))
+        elif not isinstance(event, Ended):
+            self._tell(event)
+        elif not self._ending.done():
+            text = json.dumps(event.ending.to_dict()).replace(json.dumps(root)[1:-1], "")
+            self._ending.set_result(Ending.from_dict(json.loads(text)))
+
+    def logged(self, data: bytes) -> None:
+        if self._landing:
+            self._landing.log(data)
+
+    def lost(self, cause: str) -> None:
+        if self._phase == "running" and not self._ending.done():
+            self._ending.set_exception(NodeLostError(cause))
+
+    async def run(self, slots: Slots) -> None:
+        token = self._spec.token
+        self._waiting = asyncio.current_task()
+        try:
+            if self._stopped:
+                raise asyncio.CancelledError
+            with closing(results.Landing(self._spec)) as self._landing:
+                ending = await self._in_slot(slots, self._landing)
+        except asyncio.CancelledError:
+            ending = Ending(token, stopped=self._stopped or Stop.INTERRUPTED)
+        except NodeLostError as error:
+            ending = Ending(token, stopped=self._stopped, lost=None if self._stopped else str(error))
+        except OSError as error:
+            way = "sent to" if self._phase == "preparing" else "fetched from"
+            cause = f"its files could not be {way} {self._node.host if self._node else 'a node'}: {error}"
+            ending = Ending(token, lost=cause, disk_full=error.errno in atomic.DISK_FULL)
+        self._tell(Ended(token, ending))
+
+    async def _in_slot(self, slots: Slots, home: results.Landing) -> Ending:
+        slot = await slots.take()
+        node = self._node = slot.node
+        remote = self._shape.place(cargo.on_node(self._spec, self._inputs, node.root), slot.devices)
+        node.listeners[remote.token] = self
+        try:
+            return await self._on_node(node, remote, home)
+        finally:
+            del node.listeners[remote.token]
+            slots.give_back(slot)
+
+    async def _on_node(self, node: Node, remote: Spec, home: results.Landing) -> Ending:
+        # Shielded: a job that is pruned meanwhile must not waste what its neighbours wait for.
+        await asyncio.shield(node.supply(self._inputs))
+        spent = [remote.folder, remote.dir, remote.checkpoint_dir]
+        try:
+            if os.path.isdir(self._spec.checkpoint_dir):
+                await node.send([self._spec.checkpoint_dir])
+            whole_cards = None if remote.gpu_memory else remote.gpus
+            before = await node.call("gpu_use", whole_cards) if whole_cards else None
+            if node.gone:
+                raise NodeLostError(node.gone)
+            self._phase = "running"
+            node.order("start", remote)
+            ending = await self._ending
+            self._phase = "fetching"
+            ending.gpus = remote.gpus
+            self._shape.learn(ending)
+            if before is not None and self._stopped is not Stop.INTERRUPTED:
+                await self._reclaim(node, remote, before)
+            await node.fetch(remote.token, results.wanted(remote, ending), home.incoming, spent)
+            self._phase = "committing"
+            await asyncio.to_thread(home.commit, ending)
+        except OSError:
+            with suppress(NodeLostError):
+                await node.call("remove", remote.token, spent)
+            raise
+        return ending
+
+    async def _reclaim(self, node: Node, remote: Spec, before: int) -> None:
+        """A driver may free a dead process's memory late. The slot's next job must not meet it."""
+        deadline = time.monotonic() + _RECLAIM_WAIT
+        while (late := (await node.call("gpu_use", remote.gpus) or 0) - before) > _DRIFT:
+            if time.monotonic() > deadline:
+                message = f"{format_size(late)} of GPU memory on {node.host} is not back after a job ended"
+                self._tell(Warned(remote.token, "device_not_released", message))
+                return
+            await asyncio.sleep(0.1)

@@ -1,0 +1,1 @@
+"""What any launcher needs to run an attempt on another machine."""

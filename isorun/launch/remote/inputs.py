@@ -1,0 +1,112 @@
+"""What an attempt reads, and its spec as a node sees it.
+
+A node mirrors the driver's absolute paths under a scratch folder, so relative paths mean the same there.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from isorun.core.protocol import Spec
+
+_PICKLED = "pickle:"
+_MAX_MODULES = 2000
+_SCRIPTS = (".py", ".sh", ".R", ".jl")
+
+
+def is_installed(path: str) -> bool:
+    """Whether `path` belongs to this Python or its packages, of which a node has its own."""
+    libraries = (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"))
+    return bool({"site-packages", "dist-packages"} & set(path.split(os.sep))) or _within(path, libraries)
+
+
+def modules_in(folder: str) -> list[str]:
+    """The Python files in a folder and in its packages, also those that only a computed name imports."""
+    found = [folder] if os.path.isfile(folder) else []  # An archive on the import path.
+    folders = [folder]
+    for current in folders:
+        with suppress(OSError), os.scandir(current) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.endswith(".py") and entry.is_file():
+                    found.append(entry.path)
+                elif entry.is_dir() and os.path.isfile(os.path.join(entry.path, "__init__.py")):
+                    folders.append(entry.path)
+        if max(len(found), len(folders)) >= _MAX_MODULES:
+            break
+    return found[:_MAX_MODULES]
+
+
+def command_files(command: list[str], cwd: str) -> Iterator[str]:
+    """A command's script with the modules beside it, and the files under `cwd` that its words name."""
+    if "-m" in command:
+        yield from modules_in(cwd)
+    for index, word in enumerate(command):
+        path = os.path.normpath(os.path.join(cwd, _split_flag(word)[1]))
+        wanted = path.endswith(_SCRIPTS) or _within(path, [cwd])
+        # A node has its own interpreter, and its own programs on the PATH.
+        program = index == 0 and ("/" not in word or os.path.basename(word).startswith("python"))
+        if wanted and not program and os.path.isfile(path) and not is_installed(path):
+            yield path
+            yield from modules_in(os.path.dirname(path)) if path.endswith(".py") else ()
+
+
+def _split_flag(word: str) -> tuple[str, str]:
+    flag, equals, value = word.partition("=")
+    return (flag + equals, value) if equals and flag.startswith("-") else ("", word)
+
+
+def inputs_of(spec: Spec, shared: list[str]) -> list[str]:
+    """`shared`, which all jobs of the run read, and what only this one names."""
+    paths = list(shared)
+    if spec.worker and spec.worker.startswith(_PICKLED):
+        paths.append(spec.worker.removeprefix(_PICKLED))
+    if spec.task != "train":
+        for name, value in spec.params.items():
+            if name.endswith(("_path", "_paths")):
+                paths += value if isinstance(value, list) else [value]
+    paths = [os.path.normpath(path) for path in paths if isinstance(path, str) and os.path.isabs(path)]
+    return list(dict.fromkeys(paths))
+
+
+def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
+    """The spec with its own folders, and each mention of an input, moved under `root`."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(moved, value))
+        sent = isinstance(value, str) and os.path.isabs(value) and _within(os.path.normpath(value), inputs)
+        return root + value if sent else value
+
+    def moved_word(word: str) -> str:
+        flag, value = _split_flag(word)
+        return f"{flag}{moved(value)}"
+
+    worker = spec.worker
+    if worker and worker.startswith(_PICKLED):
+        worker = _PICKLED + moved(worker.removeprefix(_PICKLED))
+    elif worker:
+        where, _, function = worker.rpartition(":")
+        worker = f"{moved(where)}:{function}"
+    return replace(
+        spec,
+        folder=root + spec.folder,
+        dir=root + spec.dir,
+        checkpoint_dir=root + spec.checkpoint_dir,
+        cache_dir=root + spec.cache_dir,
+        cwd=root + spec.cwd,
+        worker=worker,
+        command=spec.command and list(map(moved_word, spec.command)),
+        import_path=[root + folder for folder in spec.import_path if not is_installed(folder)],
+        params={name: moved(value) for name, value in spec.params.items()},
+        data=moved(spec.data),
+        link=moved(spec.link),
+    )
+
+
+def _within(path: str, places: list[str] | tuple[str, ...]) -> bool:
+    return any(path == place or path.startswith(place.rstrip("/") + "/") for place in places)

@@ -1,0 +1,1 @@
+"""Sends a Python function to a child, and its result back."""

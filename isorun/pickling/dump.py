@@ -1,0 +1,179 @@
+"""Pickles a function for a child, or a value for the caller. What the other side cannot import is copied."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import json
+import marshal
+import os
+import pickle
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, BinaryIO
+
+import cloudpickle
+
+from isorun.pickling import load
+
+_CACHED = type(functools.cache(len))
+_IN_MEMORY = (io.BytesIO, io.StringIO)
+# cloudpickle keeps one list, for the whole process, of the modules to copy from.
+_registry_lock = threading.RLock()
+
+
+def _new_lock() -> None:
+    global _registry_lock
+    _registry_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_new_lock)
+
+
+def importable(name: str | None) -> bool:
+    """Whether a new interpreter with this import path would find the module that is loaded as `name`."""
+    top = (name or "").partition(".")[0]
+    if top == "__main__" or top not in sys.modules:
+        return False
+    if top in sys.stdlib_module_names:
+        return True
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    if (spec := next(filter(None, specs), None)) is None:
+        return False
+    loaded = vars(sys.modules[top]).get("__file__")
+    return not (loaded and spec.origin) or os.path.realpath(loaded) == os.path.realpath(spec.origin)
+
+
+def has_name(thing: Any) -> bool:
+    """Whether its module holds the function or class under its own name."""
+    found: Any = sys.modules.get(thing.__module__)
+    for part in thing.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is thing
+
+
+def is_keras_object(thing: object) -> bool:
+    saveable = sys.modules.get("keras.src.saving.keras_saveable")
+    return saveable is not None and isinstance(thing, saveable.KerasSaveable)
+
+
+def keras_config(thing: Any) -> Any:
+    return sys.modules["keras"].saving.serialize_keras_object(thing)
+
+
+def is_tf_function(thing: object) -> bool:
+    tensorflow = sys.modules.get("tensorflow.python.eager.polymorphic_function.polymorphic_function")
+    return tensorflow is not None and type(thing) is tensorflow.Function
+
+
+def stand_in(thing: Any) -> tuple[Any, ...] | None:
+    """How to rebuild what belongs to a process, and what cloudpickle would send wrongly."""
+    for module, name in ((os, "environ"), (os, "environb"), (sys, "stdout"), (sys, "stderr")):
+        if thing is getattr(module, name):
+            return load.from_module, (module.__name__, name)
+    if isinstance(thing, io.IOBase) and not isinstance(thing, _IN_MEMORY):
+        raise pickle.PicklingError("an open file stays in its process")
+    if isinstance(thing, _CACHED) and not (importable(thing.__module__) and has_name(thing)):
+        return load.cached, (thing.__wrapped__, thing.cache_parameters())
+    if is_tf_function(thing):
+        # Its traces stay behind, with the variables and the devices that they captured.
+        options = {
+            name: getattr(thing, f"_{name}") for name in ("autograph", "jit_compile", "reduce_retracing")
+        }
+        return load.tf_function, (
+            thing.python_function,
+            {**options, "input_signature": thing.input_signature},
+        )
+    return None
+
+
+class Packer(cloudpickle.Pickler):
+    """`copies` came from the other side, and go back as references to their originals."""
+
+    def __init__(self, file: BinaryIO, copies: Sequence[Any] = ()) -> None:
+        super().__init__(file, protocol=5)
+        # The classes and functions that were copied, and the modules that the others come from.
+        self.copied: list[Any] = []
+        self.modules: set[str] = set()
+        self._returning = {id(copy): index for index, copy in enumerate(copies)}
+        self._importable = functools.cache(importable)
+        self._registered: list[ModuleType] = []
+
+    def dump(self, value: object) -> None:
+        with _registry_lock:
+            try:
+                super().dump(value)
+            finally:
+                while self._registered:
+                    cloudpickle.unregister_pickle_by_value(self._registered.pop())
+
+    def reducer_override(self, thing: Any) -> Any:
+        if id(thing) in self._returning:
+            return load.original, (self._returning[id(thing)],)
+        if isinstance(thing, CodeType):
+            # cloudpickle may drop the file's name, without which a traceback shows no lines.
+            return marshal.loads, (marshal.dumps(thing),)
+        if isinstance(thing, ModuleType):
+            return self._module(thing)
+        if isinstance(thing, type | FunctionType):
+            self._meet(thing.__module__)
+            reduced = super().reducer_override(thing)
+            if reduced is not NotImplemented:
+                self.copied.append(thing)
+            return reduced
+        if reduced := stand_in(thing):
+            self.modules.update(["tensorflow"] if is_tf_function(thing) else [])
+            return reduced
+        if is_keras_object(thing):
+            return load.keras_object, (custom_objects(thing), *thing.__reduce__())
+        if callable(thing) and "__qualname__" in getattr(thing, "__dict__", ()):
+            self._check_wrapper(thing)
+        return NotImplemented
+
+    def _meet(self, name: str | None) -> None:
+        if name and self._importable(name):
+            self.modules.add(name)
+        elif name in sys.modules and name != "__main__":
+            module = sys.modules[name]
+            known = cloudpickle.list_registry_pickle_by_value()
+            if module.__name__ in sys.modules and module.__name__ not in known:
+                cloudpickle.register_pickle_by_value(module)
+                self._registered.append(module)
+
+    def _module(self, module: ModuleType) -> Any:
+        """Lazy modules, such as `tensorflow.keras`, are of a subclass that cloudpickle does not know."""
+        if module is sys.modules.get("__main__"):
+            raise pickle.PicklingError("a child does not run the main program")
+        self._meet(module.__name__)
+        if type(module) is not ModuleType and self._importable(module.__name__):
+            return importlib.import_module, (module.__name__,)
+        return NotImplemented
+
+    def _check_wrapper(self, thing: Any) -> None:
+        if self._importable(thing.__module__):
+            self.modules.add(thing.__module__)
+        elif isinstance(thing.__reduce_ex__(5), str):
+            raise pickle.PicklingError("it is sent by its name alone, which a child cannot import")
+
+
+def custom_objects(thing: Any) -> dict[str, Any]:
+    """The user's classes and functions that a Keras object's saved form names."""
+    words = set(re.findall(r'"([^"]+)"', json.dumps(keras_config(thing), default=str)))
+    layers = thing._flatten_layers() if hasattr(thing, "_flatten_layers") else [thing]
+    candidates = {
+        **vars(sys.modules["__main__"]),
+        **{type(layer).__name__: type(layer) for layer in layers},
+        **sys.modules["keras"].saving.get_custom_objects(),
+    }
+    return {
+        name: value
+        for name, value in candidates.items()
+        if name in words
+        and isinstance(value, type | FunctionType)
+        and name.endswith(value.__name__)
+        and not value.__module__.startswith("keras.")
+    }

@@ -1,0 +1,128 @@
+"""What a function holds: the values that its code names, and the modules that it will import."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from isorun.config import workers
+from isorun.config.source_scan import PRELOADABLE
+from isorun.pickling import dump
+
+_NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy"}
+# These import their parts only on request. The others are whole once their top level is imported.
+_IN_PARTS = frozenset({"scipy", "sklearn", "PIL"})
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def is_copied(thing: Any) -> bool:
+    """Whether a function or class travels whole, and not as a name to import."""
+    return not (dump.importable(thing.__module__) and dump.has_name(thing))
+
+
+def codes(code: CodeType) -> Iterator[CodeType]:
+    """`code` and all that is defined inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes(constant)
+
+
+def members(function: FunctionType) -> list[tuple[str, Any]]:
+    """The globals that its code reads, the variables that it closes over, and its defaults."""
+    code = function.__code__
+    steps = (step for part in codes(code) for step in dis.get_instructions(part))
+    names = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    found = [
+        (name, function.__globals__[name])
+        for name in names
+        if name in function.__globals__ and not name.startswith("__")
+    ]
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            found.append((name, cell.cell_contents))
+    parameters = code.co_varnames[: code.co_argcount]
+    found += zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False)
+    return [*found, *(function.__kwdefaults__ or {}).items(), *vars(function).items()]
+
+
+def named_values(name: str, value: Any) -> list[tuple[str, Any]]:
+    """`value`, and what it holds under a name of the user's, through any number of helper functions."""
+    found, opened = [(name, value)], set[int]()
+    for name, value in found:
+        if id(value) in opened:
+            continue
+        opened.add(id(value))
+        if isinstance(value, FunctionType) and is_copied(value):
+            found += members(value)
+        elif isinstance(value, functools.partial):
+            arguments = [(f"the arguments of {name}", value.args)] if value.args else []
+            found += [(name, value.func), *arguments, *value.keywords.items()]
+        elif isinstance(value, MethodType):
+            found += [(name, value.__func__), (f"the object of {name}", value.__self__)]
+    return found
+
+
+def imports(function: FunctionType) -> Iterator[str]:
+    """The modules that its body may import, itself or through its job."""
+    for code in codes(function.__code__):
+        module = ""
+        for before, step in pairwise(dis.get_instructions(code)):
+            if step.opname == "IMPORT_NAME":
+                yield (module := step.argval)
+            elif step.opname == "IMPORT_FROM":
+                yield f"{module}.{step.argval}"
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _NEEDED_BY_JOB:
+                owner = before.argval[-1] if isinstance(before.argval, tuple) and before.argval else None
+                if "job" in (before.argval, owner):
+                    yield _NEEDED_BY_JOB[step.argval]
+
+
+def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:
+    """What a template should import for a function that uses `modules`."""
+    wanted = set()
+    for top, *rest in (name.split(".") for name in modules):
+        if top in PRELOADABLE:
+            wanted.add(top)
+            if top in _IN_PARTS and rest and not rest[0].startswith("_"):
+                wanted.add(f"{top}.{rest[0]}")
+    names = sorted(name for name in wanted if not workers.module_file(name.split(".")[0], folders, False))
+    return names + (["isorun.job.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
+
+
+def _is_installed(path: str) -> bool:
+    homes = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    return any(Path(path).is_relative_to(home) for home in homes)
+
+
+def import_path() -> list[str]:
+    """The folders that this process imports from, and a new interpreter would not."""
+    folders = (os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+    return [path for path in dict.fromkeys(folders) if os.path.exists(path) and not _is_installed(path)]
+
+
+def own_modules(modules: Iterable[str], folders: list[str]) -> dict[str, str]:
+    """The files of those `modules` that the user may edit, each with the folder that it is imported from."""
+    found = {}
+    for name in sorted(modules):
+        top = name.partition(".")[0]
+        if top in ("", "isorun", "__main__") or not (path := workers.module_file(name, folders)):
+            continue
+        if not _is_installed(path):
+            found[path] = str(Path(path).parents[name.count(".") + path.endswith("__init__.py")])
+    return found

@@ -1,0 +1,81 @@
+"""Loads what `packing` wrote. The pickles name the functions here, so they keep their names for ever."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+from isorun.core import function_file
+from isorun.system import bytecode
+
+
+class Unpacked(NamedTuple):
+    value: Any
+    # The classes and functions that came as copies, in the sender's order.
+    copies: list[Any]
+
+
+def load(path: str) -> Unpacked:
+    """In a child: the caller's function, with all that lets it act as it would in the caller."""
+    os.environ.update(function_file.read_label(path).variables)
+    bytecode.notice_edits()
+    with open(path, "rb") as file:
+        unpickler = pickle.Unpickler(file)
+        value, extras = unpickler.load(), unpickler.load()
+    for name, lines in extras["sources"].items():
+        linecache.cache[name] = (0, None, lines, name)
+    if extras["registered"]:
+        importlib.import_module("keras").saving.get_custom_objects().update(extras["registered"])
+    for copy in extras["copies"]:
+        # Plain pickle, as in joblib.dump or a pool, looks for a notebook's classes and functions there.
+        if copy.__module__ == "__main__" and copy.__qualname__.isidentifier():
+            setattr(sys.modules["__main__"], copy.__qualname__, copy)
+    return Unpacked(value, extras["copies"])
+
+
+class ReplyUnpickler(pickle.Unpickler):
+    """In the caller: a class that went to the child as a copy comes back as the `originals`' own."""
+
+    def __init__(self, file: BinaryIO, originals: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._originals = originals
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, original.__name__):
+            return self._originals.__getitem__
+        return super().find_class(module, name)
+
+
+def original(index: int) -> Any:
+    raise pickle.UnpicklingError("only the caller has the original")
+
+
+def from_module(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def tf_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return importlib.import_module("tensorflow").function(function, **options)
+
+
+def keras_object(custom: dict[str, Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    with importlib.import_module("keras").saving.custom_object_scope(custom):
+        return rebuild(*arguments)
+
+
+def exception(kind: type[BaseException], arguments: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
+    """Without calling `__init__`, whose parameters need not be the exception's `args`."""
+    error = kind.__new__(kind, *arguments)
+    error.args = arguments
+    vars(error).update(state)
+    return error

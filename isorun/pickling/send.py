@@ -1,0 +1,159 @@
+"""Turns a function of the caller's into the settings that bring it to a child."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from isorun.config import workers
+from isorun.core import function_file
+from isorun.core.protocol import IMPORT_TIME_VARIABLES
+from isorun.core.text import one_line
+from isorun.errors import StoreError, UsageError
+from isorun.pickling import digests
+from isorun.pickling import inspect as contents
+from isorun.pickling.dump import Packer
+
+_BACKEND_VARIABLES = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "JAX_ENABLE_X64")
+
+
+class Sent(NamedTuple):
+    settings: dict[str, Any]
+    # The classes and functions of which the child gets copies.
+    originals: list[Any]
+
+
+def worker(function: Callable[..., Any], scratch: Path) -> Sent:
+    """A training function goes by name if a child can import it, and else as a pickle in `scratch`."""
+    name = _check_function(function)
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        raise UsageError(
+            f"{name} must take one argument, the job ({error}). Bind any others with functools.partial."
+        ) from None
+    except ValueError:
+        pass
+    folders = contents.import_path()
+    if reference := _reference(function, folders):
+        return Sent({"worker": reference, "import_path": folders, "preload": []}, [])
+    return _pack(function, [(name, function)], scratch, lambda: digests.by_name(function))
+
+
+def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], scratch: Path) -> Sent:
+    named = [
+        (_check_function(function), function),
+        *((f"argument {number}", value) for number, value in enumerate(arguments, 1)),
+        *keywords.items(),
+    ]
+    sent = _pack((function, arguments, keywords), named, scratch, dict)
+    if any(map(_sets_variables, [function, *sent.originals])):
+        # A forked child would start the function over on reaching that line, and repeat what came before.
+        sent.settings["start"] = "exec"
+    return sent
+
+
+def _check_function(function: object) -> str:
+    if not callable(function):
+        raise UsageError(f"Give a function, not a {type(function).__name__}: pass it without calling it.")
+    name = contents.name_of(function)
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(test(function) for test in tests):
+        raise UsageError(f"{name} is a generator or a coroutine. Give a plain function that returns.")
+    return name
+
+
+def _reference(function: object, folders: list[str]) -> str | None:
+    if not isinstance(function, FunctionType) or contents.is_copied(function):
+        return None
+    module, name = function.__module__, function.__qualname__
+    path = workers.module_file(module, [os.getcwd(), *folders])
+    if not path or "." in name or path != getattr(sys.modules[module], "__file__", None):
+        return None
+    return f"{module if sys.modules[module].__package__ else path}:{name}"
+
+
+def _sets_variables(thing: object) -> bool:
+    codes = contents.codes(thing.__code__) if isinstance(thing, FunctionType) else ()
+    return any(
+        {"environ", "putenv"}.intersection(code.co_names)
+        and IMPORT_TIME_VARIABLES.intersection(code.co_consts)
+        for code in codes
+    )
+
+
+def _pack(
+    value: object, named: list[tuple[str, Any]], scratch: Path, digest: Callable[[], dict[str, str]]
+) -> Sent:
+    """`named` lists the parts of `value` as the user knows them, the function first."""
+    path, folders = scratch / function_file.FILE, contents.import_path()
+    try:
+        # Only its owner may read it, since a function can close over anything.
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            packer = Packer(file)
+            packer.dump(value)
+            copies = list(packer.copied)
+            functions = [copy for copy in copies if isinstance(copy, FunctionType)]
+            modules = packer.modules.union(*map(contents.imports, functions))
+            packer.dump({"copies": copies, "sources": _sources(functions), "registered": _registered(copies)})
+            preload = contents.frameworks(modules, folders)
+            variables = {name: os.environ[name] for name in _BACKEND_VARIABLES if name in os.environ}
+            own = contents.own_modules(modules, folders)
+            name, function = named[0]
+            is_named = getattr(function, "__qualname__", None) == name
+            function_file.Label(name, digest(), own, variables, is_named).append_to(file)
+    except OSError as error:
+        raise _refusal(named) or StoreError(
+            f"Cannot write {path}: {error.strerror}. Free some space, or point TMPDIR at a larger disk."
+        ) from None
+    except Exception as error:
+        raise _refusal(named) or _unsendable(named[0][0], error) from None
+    return Sent(
+        {"worker": f"{function_file.PREFIX}{path}", "import_path": folders, "preload": preload}, copies
+    )
+
+
+def _sources(functions: Iterable[FunctionType]) -> dict[str, list[str]]:
+    """The functions' own lines of the cells that define them, for tracebacks and for AutoGraph."""
+    sources: dict[str, list[str]] = {}
+    for code in (function.__code__ for function in functions):
+        if not os.path.exists(code.co_filename) and (lines := linecache.getlines(code.co_filename)):
+            ends = (end or 0 for part in contents.codes(code) for _, end, _, _ in part.co_positions())
+            own = slice(code.co_firstlineno - 1, max(ends))
+            sources.setdefault(code.co_filename, ["\n"] * len(lines))[own] = lines[own]
+    return sources
+
+
+def _registered(copies: list[Any]) -> dict[str, Any]:
+    """A copy is made without its decorators, and so without `register_keras_serializable`."""
+    with suppress(KeyError, AttributeError):
+        known = sys.modules["keras"].saving.get_custom_objects()
+        return {name: thing for name, thing in known.items() if any(thing is copy for copy in copies)}
+    return {}
+
+
+def _refusal(named: list[tuple[str, Any]]) -> UsageError | None:
+    """Names the innermost value that cannot be pickled."""
+    values = [pair for name, value in named for pair in contents.named_values(name, value)]
+    values.reverse()
+    with open(os.devnull, "wb") as nowhere:
+        for name, value in sorted(values, key=lambda pair: isinstance(pair[1], FunctionType)):
+            try:
+                Packer(nowhere).dump(value)
+            except Exception as error:
+                return _unsendable(f"{name} (a {type(value).__name__})", error)
+    return None
+
+
+def _unsendable(what: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{what} cannot be sent to a child process: {one_line(str(error)).rstrip('.')}. "
+        "Create it inside the function, or pass what it is made from, such as a path or an array."
+    )

@@ -1,0 +1,1 @@
+"""`isorun search`: samplers choose the trials, and pruners stop the hopeless ones."""

@@ -1,0 +1,103 @@
+"""How frameworks say that memory, a device or the disk has run out."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from isorun.core.records import Outcome
+
+
+class Diagnosis(NamedTuple):
+    outcome: Outcome
+    # The index of the exception, in its chain, that gave it away.
+    link: int = 0
+    probable: bool = False
+
+
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full", re.I)
+_HOST = re.compile(
+    r"by allocator (?:mkl)?cpu|by allocator \w*host\w*|Allocator \((?:mkl)?cpu\) ran out"
+    r"|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|\[Errno 12\]"
+    r"|^\S*MemoryError\b|OOM when allocating[^\n]*device:CPU:0|LLVM ERROR: out of memory"
+    r"|memory allocation of \d+ bytes failed|Memory allocation still failed",
+    re.I | re.M,
+)
+_DEVICE = re.compile(
+    r"by allocator GPU_\d|Allocator \(GPU_\d\w*\) ran out|(?:CUDA|HIP|MPS backend|XPU) out of memory"
+    r"|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
+    r"|CUDNN_STATUS_ALLOC_FAILED|memory space hbm|Hbm usage|Error allocating device buffer"
+    r"|OutOfMemoryError: (?:Allocation on device|Out of memory allocating)|cudaErrorMemoryAllocation",
+    re.I,
+)
+# These do not say whose memory it was.
+_EITHER = re.compile(
+    r"OOM when allocating|Out of memory while trying to allocate|RESOURCE_EXHAUSTED: Out of memory"
+    r"|RESOURCE_EXHAUSTED: Failed to allocate|ResourceExhaustedError[\s\S]*\b(?:allocate|memory|OOM)\b",
+    re.I,
+)
+_PROBABLY_DEVICE = re.compile(r"Dst tensor is not initialized")
+_MAYBE_DEVICE = re.compile(
+    r"Could not create cudnn handle|DNN library initialization failed|failed to create cublas handle"
+    r"|No algorithm worked",
+    re.I,
+)
+_BYTES_FREE = re.compile(r"(\d+) bytes free")
+_LITTLE_FREE = 512 << 20
+_DEVICE_LOST = re.compile(
+    r"Unable to find a context_id|TPU is already in use|libtpu multi-process lockfile"
+    r"|(?:UnavailableError|UNAVAILABLE)[\s\S]*(?:Socket closed|failed to connect to all addresses)"
+    r"|CUDA_ERROR_ECC_UNCORRECTABLE|uncorrectable ECC error|GPU is lost|GPU has fallen off the bus"
+    r"|CUDA_ERROR_DEVICE_UNAVAILABLE|busy or unavailable",
+    re.I,
+)
+_LONGEST_TRACEBACK = 300
+_HARMLESS = re.compile(r"not a failure|Garbage collection: deallocate|% of free system memory")
+_ALLOCATION = re.compile(
+    r"allocating tensor with shape ?\[[\d,]*\]|allocat(?:e:?|ing) [\d.,]+ ?(?:[KMGTPE]i?B|bytes)", re.I
+)
+# PyTorch asks the driver for blocks of these sizes on behalf of any small tensor.
+_BLOCK = re.compile(r"Tried to allocate 20?\.00 MiB")
+
+
+def _in_text(text: str, device: str | None, log: str) -> tuple[Outcome, bool] | None:
+    if _DEVICE.search(text):
+        return Outcome.DEVICE_OOM, False
+    if _HOST.search(text):
+        return Outcome.HOST_OOM, False
+    if _EITHER.search(text):
+        return (Outcome.HOST_OOM if device == "cpu" and "GPU" not in text else Outcome.DEVICE_OOM), False
+    if _PROBABLY_DEVICE.search(text):
+        return Outcome.DEVICE_OOM, True
+    if _MAYBE_DEVICE.search(text) and "Loaded runtime CuDNN library" not in text + log:
+        free = _BYTES_FREE.findall(log + text)
+        if free and int(free[-1]) < _LITTLE_FREE:
+            return Outcome.DEVICE_OOM, True
+    if _DEVICE_LOST.search(text):
+        return Outcome.DEVICE_LOST, False
+    return None
+
+
+def in_exceptions(errors: list[dict[str, Any]], device: str | None, log: str) -> Diagnosis | None:
+    """What a chain of exceptions shows. The log only settles errors that may or may not be an OOM."""
+    for index, error in enumerate(errors):
+        if found := _in_text(f"{error['type']}: {error['message']}", device, log):
+            return Diagnosis(found[0], index, found[1])
+        if "MemoryError" in error["types"]:
+            return Diagnosis(Outcome.HOST_OOM, index)
+    return None
+
+
+def in_log(log: str, device: str | None) -> Diagnosis | None:
+    """What the last words of a process that left no exception show."""
+    # A traceback from long before the end was caught and survived.
+    last = "\n".join(log.splitlines()[-_LONGEST_TRACEBACK:]).rpartition("Traceback (most recent call last)")
+    lines = last[2].splitlines() if last[1] else log.splitlines()[-8:]
+    found = _in_text("\n".join(line for line in lines if not _HARMLESS.search(line)), device, log)
+    return Diagnosis(found[0], probable=found[1]) if found else None
+
+
+def failed_allocation(text: str) -> str | None:
+    """The size or shape that could not be had. If it ignores the batch size, the batch is no cause."""
+    match = _ALLOCATION.search(text)
+    return match[0] if match and not _BLOCK.search(text) else None

@@ -1,0 +1,1 @@
+"""`isorun predict`: runs saved models on new data, each in its own process."""

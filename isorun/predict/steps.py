@@ -1,0 +1,106 @@
+"""Runs a model's folds on a file, each in a child of its own, as a run in a scratch store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from isorun.config.request import Order
+from isorun.core.observer import Observer
+from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, Params, Status
+from isorun.core.text import one_line
+from isorun.predict.plan import ScoringPlan
+from isorun.results.result import Result
+from isorun.runs.open import open_run
+from isorun.store.folders import RunFolder
+from isorun.store.published import Model
+from isorun.supervisor.run_state import Books
+
+# The children write these; their modules import NumPy, which the parent can do without.
+PREDICTIONS_FILE = "predictions.npz"
+FINDINGS_FILE = "findings.json"
+
+
+def steps(model: Model, folder: RunFolder, **last: Any) -> list[Params]:
+    """A child for each fold and one for their mean, which also gets `last`. One model needs one child."""
+    final = {"model_path": model.folders[0], "last": True, **last}
+    if len(model.folders) == 1:
+        return [final]
+    parts = [f"{folder.job(number, None)}/{PREDICTIONS_FILE}" for number in range(len(model.folders))]
+    return [*({"model_path": path} for path in model.folders), {**final, "part_paths": parts}]
+
+
+@contextmanager
+def open_scoring(
+    model: Model, points: list[Params], folder: RunFolder, options: Mapping[str, Any], observer: Labels
+) -> Iterator[Books]:
+    """`options` are settings, with `task` and `data` among them."""
+    given = {
+        **options,
+        "mode": "run",
+        "worker": model.worker,
+        "cwd": model.cwd,
+        "import_path": list(model.import_path),
+        "points": points,
+    }
+    with open_run(Order(given, folder.name, str(folder.path.parent)), Observer()) as books:
+        books.plan, books.observer = ScoringPlan(books), observer
+        observer.steps[books.key] = len(points)
+        yield books
+
+
+def output(result: Result, name: str) -> Path:
+    return result.trials[-1].jobs[0].dir / name
+
+
+def trouble(result: Result, with_log: bool = True) -> str | None:
+    """Why a run failed, in one line."""
+    if result.ok:
+        return None
+    for job in (job for trial in result.trials for job in trial.jobs if job.status is Status.FAILED):
+        last = job.attempts[-1]
+        outcome = "" if last.outcome == "exception" else f"{last.outcome}: "
+        log = f" (log: {job.log()})" if with_log else ""
+        return outcome + one_line(last.message or "", 600).rstrip(".") + log
+    return result.reason or "no trial finished with a score to rank it by"
+
+
+class _Step(JobKey):
+    @property
+    def label(self) -> str:
+        return "result" if self.fold is None else f"fold {self.fold}"
+
+
+class Labels(Observer):
+    """Passes progress on, with each child named for its fold, though the run knows it as a trial."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        # The number of children, by run.
+        self.steps: dict[str, int] = {}
+
+    def _key(self, job: JobKey) -> JobKey:
+        return _Step(job.run, job.trial, None if job.trial == self.steps[job.run] - 1 else job.trial)
+
+    def note(self, text: str) -> None:
+        self._observer.note(text)
+
+    def progress(self, done: int, total: int) -> None:
+        self._observer.progress(done, total)
+
+    def started(self, job: JobKey, attempt: Attempt) -> None:
+        self._observer.started(self._key(job), attempt)
+
+    def output(self, job: JobKey, lines: list[str]) -> None:
+        self._observer.output(self._key(job), lines)
+
+    def reported(self, job: JobKey, step: float, metrics: Metrics) -> None:
+        self._observer.reported(self._key(job), step, metrics)
+
+    def usage(self, job: JobKey, memory: int) -> None:
+        self._observer.usage(self._key(job), memory)
+
+    def ended(self, job: JobKey, record: JobRecord, attempt: Attempt) -> None:
+        self._observer.ended(self._key(job), record, attempt)

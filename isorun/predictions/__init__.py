@@ -1,0 +1,1 @@
+"""Predictions as they are stored, checked and written."""

@@ -1,0 +1,60 @@
+"""Writes columns of predictions as CSV or Parquet."""
+
+from __future__ import annotations
+
+import csv
+from pathlib import Path
+from typing import Any, TextIO
+
+from isorun.core.csv_cells import inert
+from isorun.core.text import plain
+
+# Each column's name, and its NumPy array.
+Columns = list[tuple[str, Any]]
+
+_ROWS_AT_ONCE = 10_000
+
+
+def to_frame(columns: Columns) -> Any:
+    import pandas as pd
+
+    frame = pd.DataFrame({index: values for index, (_, values) in enumerate(columns)})
+    return frame.set_axis([name for name, _ in columns], axis=1)
+
+
+def printable(columns: Columns) -> Columns:
+    """Without the control characters that a terminal would obey."""
+    import numpy as np
+
+    return [
+        (plain(name), np.array(list(map(plain, values)), dtype=str) if values.dtype.kind == "U" else values)
+        for name, values in columns
+    ]
+
+
+def write_file(columns: Columns, path: Path) -> None:
+    if path.suffix.lower() == ".parquet":
+        to_frame(columns).to_parquet(path, index=False)
+        return
+    with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        write_csv(columns, file)
+
+
+def write_csv(columns: Columns, file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_text(name) for name, _ in columns)
+    for start in range(0, len(columns[0][1]), _ROWS_AT_ONCE):
+        cells = [_cells(values[start : start + _ROWS_AT_ONCE]) for _, values in columns]
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _text(value: str) -> str:
+    # The writer quotes a line feed, but leaves a carriage return bare, where it would end the row.
+    return str(inert(value)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _cells(values: Any) -> list[str]:
+    """A number gets the fewest digits that read back as the same number."""
+    if values.dtype.kind == "U":
+        return [_text(value) for value in values.tolist()]
+    return ["" if text == "nan" else text for text in values.astype(str).tolist()]

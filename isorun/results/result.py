@@ -1,0 +1,253 @@
+"""`Result`: a run as it stood when it was read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
+from isorun.errors import UsageError
+from isorun.policy import ranking
+from isorun.store.folders import RunFolder
+from isorun.store.ledger import Header, Ledger
+from isorun.system import lock
+
+_ATTEMPT_FIELDS = (
+    *("number", "pid", "host", "outcome", "message", "remedy", "stack", "start", "start_reason", "device"),
+    *("batch_size", "requested_batch_size", "peak_memory", "started", "seconds", "warnings"),
+    *("gpus", "gpu_memory", "peak_device_memory"),
+)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+class JobResult:
+    """One fold of a trial."""
+
+    def __init__(self, folder: RunFolder, trial: int, record: JobRecord) -> None:
+        self._folder, self._trial = folder, trial
+        self.fold: int | None = record.fold
+        self.status: Status = record.status
+        self.metrics: Metrics = record.metrics
+        self.attempts: list[Attempt] = record.attempts
+
+    def __repr__(self) -> str:
+        return f"JobResult(fold={self.fold}, status='{self.status}', metrics={self.metrics})"
+
+    @property
+    def dir(self) -> Path:
+        """What the worker knew as `job.dir`."""
+        return Path(self._folder.job(self._trial, self.fold))
+
+    def log(self, attempt: int | None = None) -> Path:
+        """The output of that attempt, or of the last."""
+        return Path(self._folder.log(self._trial, self.fold, attempt or len(self.attempts)))
+
+    def to_dict(self) -> dict[str, Any]:
+        place = (self._trial, self.fold)
+        return {
+            "fold": self.fold,
+            "status": self.status.value,
+            "metrics": {name: _finite(value) for name, value in self.metrics.items()},
+            "dir": self._folder.job(*place),
+            "attempts": [
+                {
+                    **{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS},
+                    "outcome": attempt.outcome and attempt.outcome.value,
+                    "log": self._folder.log(*place, attempt.number),
+                }
+                for attempt in self.attempts
+            ],
+        }
+
+
+class TrialResult:
+    """One set of parameters."""
+
+    def __init__(self, folder: RunFolder, record: TrialRecord) -> None:
+        self._record = record
+        self.number: int = record.number
+        self.status: Status = record.status
+        self.params: Params = record.params
+        # Why it was pruned or failed, where its jobs do not say.
+        self.reason: str | None = record.reason
+        self.discarded: bool = record.discarded
+        self.jobs: list[JobResult] = [JobResult(folder, record.number, job) for job in record.jobs]
+
+    def __repr__(self) -> str:
+        return f"TrialResult(number={self.number}, status='{self.status}', params={self.params})"
+
+    @cached_property
+    def metrics(self) -> dict[str, ranking.Summary]:
+        """`mean`, `std` and `n` of each metric, over the folds that succeeded."""
+        return ranking.summarise(self._record)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "number": self.number,
+            "status": self.status.value,
+            "reason": self.reason,
+            "discarded": self.discarded,
+            "params": self.params,
+            "metrics": {
+                name: {"mean": _finite(mean), "std": _finite(std), "n": n}
+                for name, (mean, std, n) in self.metrics.items()
+            },
+            "jobs": [job.to_dict() for job in self.jobs],
+        }
+
+
+class Result:
+    def __init__(self, folder: RunFolder, header: Header, records: list[TrialRecord]) -> None:
+        _add_warnings(records)
+        self._folder, self._header, self._records = folder, header, records
+        self.name: str = folder.name
+        self.dir: Path = folder.path
+        self.status: RunStatus = header.status
+        # Why the run stopped, if it did.
+        self.reason: str | None = header.reason
+        self.created: float = header.created
+        self.notes: list[str] = header.notes
+        self.trials: list[TrialResult] = [TrialResult(folder, record) for record in records]
+        best = ranking.best(header.settings, records)
+        self.best: TrialResult | None = self.trials[best.number] if best else None
+        self.objective: ranking.Objective | None = ranking.objective_of(header.settings, records)
+
+    def __repr__(self) -> str:
+        return (
+            f"Result(name={self.name!r}, status='{self.status}', trials={len(self.trials)}, best={self.best})"
+        )
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command line would exit with 0."""
+        if self.status is not RunStatus.COMPLETE:
+            return False
+        if self._header.settings.mode == "search":
+            return self.best is not None
+        return all(trial.status is Status.SUCCEEDED for trial in self.trials)
+
+    def trial(self, number: int) -> TrialResult:
+        if not 0 <= number < len(self.trials):
+            raise UsageError(
+                f"{self.name} has no trial {number}. Its {len(self.trials)} trials count from 0."
+            )
+        return self.trials[number]
+
+    def ranked(self) -> list[TrialResult]:
+        """The trials that have a score, best first."""
+        order = ranking.ranked(self._records, self.objective) if self.objective else []
+        return [self.trials[record.number] for record in order]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "name": self.name,
+            "dir": str(self.dir),
+            "status": self.status.value,
+            "reason": self.reason,
+            "notes": self.notes,
+            "objective": self.objective and self.objective._asdict(),
+            "best": self.best.number if self.best else None,
+            "trials": [trial.to_dict() for trial in self.trials],
+        }
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with one row for each trial."""
+        from isorun.export.tables import to_frame
+
+        return to_frame(self)
+
+    def oof(self, trial: int | None = None) -> Any:
+        """A pandas DataFrame of the best trial's out-of-fold predictions, or of that trial's."""
+        from isorun.results.oof import oof_frame
+
+        return oof_frame(self, trial)
+
+    def to_study(self) -> Any:
+        """An Optuna study in memory, for Optuna's plots."""
+        from isorun.export.optuna import to_study
+
+        return to_study(self)
+
+    def _repr_html_(self) -> str:
+        from isorun.display.result_html import result_html
+
+        return result_html(self)
+
+
+def read(folder: RunFolder) -> Result:
+    """Never blocks the run's writer, and never writes."""
+    alive = lock.is_held(folder.lock)
+    with Ledger(folder.ledger) as ledger:
+        if (header := ledger.header()) is None:
+            raise UsageError(f"The run {folder.name} has not recorded anything yet. Repeat its command.")
+        records = ledger.trials()
+    if header.status is RunStatus.RUNNING and not alive and not lock.is_held(folder.lock):
+        header.status = RunStatus.INTERRUPTED
+        _mark_interrupted(records)
+    return Result(folder, header, records)
+
+
+def _mark_interrupted(records: list[TrialRecord]) -> None:
+    """The run's process died before it could say so."""
+    for trial in records:
+        trial.status = Status.PENDING if trial.status is Status.RUNNING else trial.status
+        for job in trial.jobs:
+            if job.status is Status.RUNNING:
+                job.status, job.attempts[-1].outcome = Status.PENDING, Outcome.INTERRUPTED
+
+
+def _finished(trial: TrialRecord) -> Iterator[Attempt]:
+    return (job.attempts[-1] for job in trial.jobs if job.status is Status.SUCCEEDED)
+
+
+def _sizes_in_turn(job: JobRecord) -> list[int]:
+    """The batch sizes behind the job's model: its last attempt's, after those of the checkpoints."""
+    sizes: list[int | None] = []
+    for attempt in job.attempts:
+        if any(warning["kind"] == "checkpoint_ignored" for warning in attempt.warnings):
+            sizes.clear()
+        if attempt.outcome is Outcome.DIVERGED:
+            sizes.clear()
+        elif attempt is job.attempts[-1] or (attempt.checkpointed and attempt.last_step is not None):
+            sizes.append(attempt.batch_size)
+    return [size for size, _ in groupby(filter(None, sizes))]
+
+
+def _add_warnings(records: list[TrialRecord]) -> None:
+    """The warnings that only a view of several jobs can give."""
+    used = {
+        name
+        for trial in records
+        for last in _finished(trial)
+        for name in trial.params
+        if name not in last.unread_params
+    }
+    for trial in records:
+        for job in trial.jobs:
+            if job.status is Status.SUCCEEDED and len(course := _sizes_in_turn(job)) > 1:
+                listed = ", then ".join(map(str, course))
+                message = f"it resumed from a checkpoint, so it ran at batch size {listed}"
+                job.attempts[-1].warn("batch_changed", message)
+        lasts = list(_finished(trial))
+        sizes = sorted({last.batch_size for last in lasts if last.batch_size})
+        for last in lasts:
+            for name in (name for name in last.unread_params if name not in used):
+                last.warn(
+                    "unused_parameter", f"the worker never read the parameter {name}; check its spelling"
+                )
+            if last.batch_size != last.requested_batch_size:
+                asked = last.requested_batch_size
+                last.warn(
+                    "batch_backoff", f"memory ran out at batch size {asked}, so it used {last.batch_size}"
+                )
+            if len(sizes) > 1:
+                listed = ", ".join(map(str, sizes))
+                last.warn("mixed_batch_sizes", f"the trial's folds used different batch sizes: {listed}")

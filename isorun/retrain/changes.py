@@ -1,0 +1,208 @@
+"""What a retraining would be trained on and judged by, and how that differs from the last time."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from isorun.config import functions, source_scan, workers
+from isorun.core.records import Fingerprint
+from isorun.core.settings import Settings
+from isorun.errors import UsageError
+from isorun.retrain.config import OPERATING, Gate, Recipe
+from isorun.retrain.history import Decision, History
+from isorun.retrain.publish import Releases
+from isorun.store import fingerprints
+
+# Paths are left out, since their content is fingerprinted: a project may move.
+_PATHS = ("worker", "cwd", "data", "watch", "link")
+_MAX_LISTED = 5
+
+
+class Inputs(NamedTuple):
+    settings: Settings
+    gate: Gate | None
+    store: str
+    sources: source_scan.Sources
+    # What is published as the worker, by its path in the worker's folder.
+    code: dict[str, str]
+    prints: dict[str, Fingerprint]
+    # The settings that make it another experiment.
+    experiment: dict[str, Any]
+    neighbours: str
+    # The run that the parameters are taken from.
+    params_from: str | None
+
+    @property
+    def training_hash(self) -> str:
+        """Equal for two nights that can share a run: the holdout and the gate have no part in it."""
+        digests = {role: known.digest for role, known in self.prints.items() if role != "holdout"}
+        text = json.dumps([digests, {**self.experiment, "gate": None}], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+def survey(recipe: Recipe, releases: Releases, force: bool) -> tuple[Inputs, str | None]:
+    """The inputs, and the reason to train if there is one."""
+    settings = _with_best_params(recipe) if recipe.params_from else recipe.settings
+    known = None
+    if not force and (remembered := _remembered_sources(settings, releases.history)):
+        known = _inputs(recipe, settings, remembered, releases, {})
+        if not _reason_to_train(known, releases, force):
+            return known, None
+    found = _inputs(recipe, settings, source_scan.inspect(settings), releases, known.prints if known else {})
+    return found, _reason_to_train(found, releases, force)
+
+
+def _remembered_sources(settings: Settings, history: History) -> source_scan.Sources | None:
+    """Spares a quiet night the parsing: unchanged files among the same neighbours import the same files."""
+    path = workers.reference(settings.worker or "").rpartition(":")[0]
+    if not os.path.isabs(path):
+        return None
+    root, name = os.path.split(path)
+    names = [name, *(role.removeprefix("code ") for role in history.inputs if role.startswith("code "))]
+    found = source_scan.Sources(files={name: os.path.join(root, name) for name in names}, root=root)
+    return found if _neighbours(found) == history.neighbours else None
+
+
+def _neighbours(found: source_scan.Sources) -> str:
+    """A hash of the names that could be imported from the folders of the worker's files."""
+    names = list(found.files)
+    for folder in sorted({os.path.dirname(name) for name in found.files}):
+        with suppress(OSError):
+            entries = sorted(os.listdir(os.path.join(found.root, folder)))
+            names += [f"{folder}/{entry}" for entry in entries if entry.removesuffix(".py").isidentifier()]
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
+
+
+def _inputs(
+    recipe: Recipe,
+    settings: Settings,
+    found: source_scan.Sources,
+    releases: Releases,
+    fresh: dict[str, Fingerprint],
+) -> Inputs:
+    included = _included(releases, found.root or settings.cwd)
+    paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
+    paths |= {f"link {index}": path for index, path in enumerate(settings.link)}
+    paths |= {"holdout": recipe.gate.holdout} if recipe.gate else {}
+    prints = fingerprints.fingerprint_all(paths, releases.history.inputs | fresh)
+    code = _own_code(settings, found) | included
+    return Inputs(
+        settings,
+        recipe.gate,
+        recipe.store,
+        found,
+        code,
+        prints,
+        _experiment(settings, recipe.gate),
+        _neighbours(found),
+        recipe.params_from,
+    )
+
+
+def _with_best_params(recipe: Recipe) -> Settings:
+    from isorun.results.result import read
+    from isorun.store.folders import Store
+
+    result = read(Store(recipe.store).existing(recipe.params_from or ""))
+    if result.best is None:
+        raise UsageError(f"params_from: the run {result.name} has no best trial. Finish it, or name another.")
+    best = {name: [value] for name, value in result.best.params.items()}
+    return replace(recipe.settings, params=best | recipe.settings.params)
+
+
+def _included(releases: Releases, root: str) -> dict[str, str]:
+    named = {os.path.relpath(path, root): path for path in releases.publishing.include}
+    for name, path in named.items():
+        if name.split(os.sep)[0] in (os.curdir, os.pardir):
+            raise UsageError(f"publish.include: {path} is not inside the worker's folder {root}. Move it.")
+    return named
+
+
+def module_of(settings: Settings) -> str | None:
+    """The name of a worker that is given as package.module:function."""
+    where = (settings.worker or "").rpartition(":")[0]
+    return where if where and not os.path.isabs(where) else None
+
+
+def _own_code(settings: Settings, found: source_scan.Sources) -> dict[str, str]:
+    """An installed worker lies beside every other library, and only its own package is published."""
+    module = module_of(settings)
+    if module is None or found.root == settings.cwd:
+        return dict(found.files)
+    top = module.split(".")[0]
+    return {name: path for name, path in found.files.items() if name.split(os.sep)[0] in (top, f"{top}.py")}
+
+
+def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
+    """Defaults are left out, so that a setting that a later isorun adds is no change."""
+    usual = vars(Settings())
+    kept = {
+        name: value
+        for name, value in vars(settings).items()
+        if name not in (*OPERATING, *_PATHS, "tensorboard") and value != usual[name]
+    }
+    if settings.worker and ":" in settings.worker:
+        kept["function"] = settings.worker.rpartition(":")[2]
+    if gate:
+        kept["gate"] = [gate.metric, gate.maximize, gate.limit, gate.min_improvement]
+    return kept
+
+
+def check_functions(inputs: Inputs) -> None:
+    for name in ("predict", "evaluate") if inputs.gate else ():
+        functions.require(inputs.sources, name, "the gate")
+
+
+def listed(paths: list[str], base: str) -> str:
+    short = [os.path.relpath(path, base) if path.startswith(base + os.sep) else path for path in paths]
+    more = f" and {len(short) - _MAX_LISTED} more" if len(short) > _MAX_LISTED else ""
+    return ", ".join(short[:_MAX_LISTED]) + more
+
+
+def _reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | None:
+    known = releases.history
+    if not known.settings and not known.inputs:
+        return "nothing has been decided yet"
+    changed = fingerprints.differences(known.inputs, inputs.prints)
+    changed += [
+        f"the setting {name}"
+        for name in sorted({*known.settings, *inputs.experiment})
+        if json.dumps(known.settings.get(name), sort_keys=True)
+        != json.dumps(inputs.experiment.get(name), sort_keys=True)
+    ]
+    if changed:
+        return f"{listed(changed, releases.publishing.base)} changed"
+    if releases.live is None and known.lineage and _last_judged(releases) is Decision.PROMOTED:
+        return "the live model is gone"
+    return "--force was given" if force else None
+
+
+def _last_judged(releases: Releases) -> Decision | None:
+    judged = [entry.decision for entry in releases.history.entries if entry.version and entry.run]
+    return judged[-1] if judged else None
+
+
+def reason_to_skip(releases: Releases) -> str:
+    sees_data = any(role.split()[0] in ("data", "watch", "link") for role in releases.history.inputs)
+    blind = "" if sees_data else "; new data is noticed only if data or watch names it"
+    for entry in reversed(releases.history.entries):
+        if entry.run and entry.version:
+            return f"nothing has changed since version {entry.version} was {entry.decision}{blind}"
+    return f"nothing has changed{blind}"
+
+
+def changed_since(inputs: Inputs) -> list[str]:
+    """The paths whose content is no longer what was surveyed."""
+    changed = []
+    for known in inputs.prints.values():
+        try:
+            same = fingerprints.fingerprint(known.path, known).digest == known.digest
+        except UsageError:
+            same = False
+        changed += [] if same else [known.path]
+    return changed

@@ -1,0 +1,90 @@
+"""What a person does to a model by hand: read its history, roll it back, and promote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from isorun.errors import UsageError
+from isorun.retrain.history import Decision, Entry
+from isorun.retrain.publish import Releases, holding
+from isorun.retrain.publish_config import Publishing
+from isorun.retrain.versions import Shelf
+from isorun.store import published
+
+
+def describe(publishing: Publishing) -> dict[str, Any]:
+    """Takes no lock, and writes nothing."""
+    releases = Releases(publishing)
+    known = releases.history
+    return {
+        "name": publishing.name,
+        "path": str(publishing.live),
+        "live": releases.live,
+        "on_hold": known.on_hold,
+        "held": known.held,
+        "versions": releases.shelf.numbers(),
+        "last_success": known.last_success,
+        "history": list(map(vars, known.entries)),
+    }
+
+
+@contextmanager
+def _existing(publishing: Publishing) -> Iterator[Releases]:
+    if not Shelf(publishing.live).numbers():
+        raise UsageError(f"{publishing.name} has no versions yet. Run `isorun retrain` first.")
+    with holding(publishing) as releases:
+        yield releases
+
+
+def _entry(releases: Releases, decision: Decision, reason: str, version: int) -> Entry:
+    """Refuses a version that is gone or damaged."""
+    kept = releases.shelf.numbers()
+    if version not in kept:
+        raise UsageError(
+            f"Version {version} of {releases.publishing.name} is not on disk: it was rejected, removed or "
+            f"never made. Choose from: {', '.join(map(str, kept[-30:]))}."
+        )
+    gate = published.read_manifest(releases.shelf.version(version)).get("gate") or {}
+    return Entry(decision, reason, version, metric=gate.get("metric"), score=gate.get("score"))
+
+
+def rollback(publishing: Publishing, version: int | None = None) -> Entry:
+    """Return to the version that was live before, or to `version`, and hold later candidates."""
+    with _existing(publishing) as releases:
+        known, live = releases.history, releases.live
+        if releases.recovered and releases.recovered.decision is Decision.ROLLED_BACK and version is None:
+            # The same command again, after a kill: it must not go back twice.
+            return releases.recovered
+        kept = releases.shelf.numbers()
+        earlier = [number for number in known.lineage if number != live and number in kept]
+        if version is None and not earlier:
+            raise UsageError(
+                f"{publishing.name} has no earlier version to return to. "
+                f"`isorun models` shows what is kept; name one with --to."
+            )
+        version = earlier[-1] if version is None else version
+        if version == live:
+            raise UsageError(f"Version {version} of {publishing.name} is live already. Choose another.")
+        origin = f"from version {live}" if live else "from nothing live"
+        entry = _entry(releases, Decision.ROLLED_BACK, f"by hand, {origin}", version)
+        known.lineage = [*(earlier[: earlier.index(version)] if version in earlier else earlier), version]
+        known.on_hold = True
+        return releases.record(entry)
+
+
+def promote(publishing: Publishing, version: int | None = None) -> Entry:
+    """Publish the held candidate, or `version`, and end the hold."""
+    with _existing(publishing) as releases:
+        known = releases.history
+        version = known.held if version is None else version
+        if version is not None and version != releases.live:
+            return releases.record(_entry(releases, Decision.PROMOTED, "by hand", version))
+        if not known.on_hold and known.held is None:
+            raise UsageError(
+                f"{publishing.name} has no held candidate and no hold. "
+                "To publish a version that `isorun models` lists as kept, give its number."
+            )
+        known.on_hold, known.held = False, None
+        return releases.record(Entry(Decision.RELEASED, "the hold was ended by hand"))

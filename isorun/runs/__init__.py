@@ -1,0 +1,1 @@
+"""Creating, resuming, replaying and cleaning runs. Every feature opens its runs here."""

@@ -1,0 +1,90 @@
+"""Fits a run to where it will run: jobs at once, threads for each, and the launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from isorun.config.request import job_count
+from isorun.core.records import Terms
+from isorun.core.settings import Settings
+from isorun.core.text import plural
+from isorun.core.units import format_size
+from isorun.devices import inventory, packing, shares
+from isorun.errors import UsageError
+from isorun.launch.base import Launcher
+from isorun.launch.local import LocalLauncher
+from isorun.launch.templates import Templates
+from isorun.supervisor.run_state import Books
+from isorun.system.host import Host
+
+# Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a card faster.
+_AUTO_JOBS_PER_CARD = 4
+
+
+def jobs_at_once(settings: Settings) -> int | None:
+    """The most that cores and devices allow; memory may admit fewer. None leaves it to the launcher."""
+    if settings.ray:
+        return settings.jobs
+    wanted = settings.jobs or max(1, Host().cores() // (settings.threads or 1))
+    return min(wanted, _seats(settings) or wanted)
+
+
+def _seats(settings: Settings) -> int | None:
+    """How many jobs the accelerators hold, if there are any."""
+    found = inventory.take(shares.kind_asked_for(settings), settings.tpu)
+    if found.kind != "gpu":
+        return len(found.cards) or None
+    count = settings.gpus or 1
+    if settings.gpu_memory == "auto":
+        return settings.jobs or len(found.cards) * _AUTO_JOBS_PER_CARD // count
+    return packing.at_once(shares.Shares(settings, found.cards).need(0, Terms()), found.cards)
+
+
+def check_devices(settings: Settings) -> None:
+    """Refuse a run that asks for devices which are not here."""
+    kind = shares.kind_asked_for(settings)
+    if kind not in ("gpu", "tpu"):
+        return
+    if settings.device == "auto" and settings.tpu and (settings.gpus or settings.gpu_memory):
+        raise UsageError("--tpu does not go with --gpus or --gpu-memory. Drop one, or choose with --device.")
+    found, count = inventory.take(kind, settings.tpu), settings.gpus or 1
+    if not found.cards:
+        remote = "name a remote one with --tpu, " if kind == "tpu" else ""
+        raise UsageError(
+            f"A {kind.upper()} was asked for, but {found.lack}. "
+            f"See `isorun doctor`, {remote}or give --device cpu."
+        )
+    if kind == "gpu" and count > len(found.cards):
+        raise UsageError(f"--gpus {count} is more than the {plural(len(found.cards), 'GPU')} here. Lower it.")
+    if kind == "gpu" and count > 1 and any(card.id.startswith("MIG-") for card in found.cards):
+        raise UsageError("A process can use only one MIG instance. Drop --gpus, or hide the instances.")
+    largest = shares.largest_share(found.cards, count)
+    if isinstance(settings.gpu_memory, int) and largest and settings.gpu_memory > largest:
+        raise UsageError(
+            f"--gpu-memory {format_size(settings.gpu_memory)} is more than the {format_size(largest)} "
+            "that a GPU here has. Lower it, or drop it to give each job a whole card."
+        )
+
+
+def fit(settings: Settings) -> Settings:
+    """Settle the thread count, which changes trained weights and so is stored with the run."""
+    if settings.ray:
+        from isorun.runs import ray_backend as cluster
+
+        return cluster.fit(settings)
+    check_devices(settings)
+    if settings.threads:
+        return settings
+    at_once = min(jobs_at_once(settings) or 1, max(1, job_count(settings)))
+    return replace(settings, threads=max(1, Host().cores() // at_once))
+
+
+def launcher_for(
+    runs: list[Books], templates: Templates | None = None, interrupted: Callable[[], object] = lambda: False
+) -> Launcher:
+    if any(books.settings.ray for books in runs):
+        from isorun.runs import ray_backend as cluster
+
+        return cluster.launcher_for(runs, interrupted)
+    return LocalLauncher(templates)

@@ -1,0 +1,103 @@
+"""Frees disk in a store. A run that another process holds is never touched."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from isorun.core.records import RunStatus, Status, TrialRecord
+from isorun.errors import BusyError, IsorunError, UsageError
+from isorun.policy import ranking
+from isorun.store import files
+from isorun.store.folders import RunFolder, Store
+from isorun.store.ledger import Header, Ledger, LedgerWriter
+from isorun.system import lock
+
+
+@dataclass
+class Cleaned:
+    name: str
+    # "cleaned", "deleted", "busy" or "failed".
+    action: str
+    freed: int = 0
+    # The trials whose models went.
+    discarded: list[int] = field(default_factory=list)
+    message: str | None = None
+
+
+def clean(store: Store, names: list[str], keep: int | None, delete: bool, dry_run: bool) -> list[Cleaned]:
+    """The named runs, or all. `keep` defaults to each run's own --keep, or else 1."""
+    if delete and not names:
+        raise UsageError("--delete removes whole runs, so name them: isorun clean NAME --delete.")
+    if delete and keep:
+        raise UsageError("--delete and --keep exclude each other. Give one.")
+    folders = [store.existing(name) for name in dict.fromkeys(names)] or map(store.folder, store.names())
+    return [_one(folder, keep, delete, dry_run) for folder in folders]
+
+
+def _one(folder: RunFolder, keep: int | None, delete: bool, dry_run: bool) -> Cleaned:
+    try:
+        with ExitStack() as stack:
+            if not dry_run:
+                stack.enter_context(lock.Lock(folder.lock, f"The run {folder.name}"))
+            elif lock.is_held(folder.lock):
+                raise BusyError(f"The run {folder.name} is in use. Wait for it to end, or stop it.")
+            return _delete(folder, dry_run) if delete else _trim(folder, keep, dry_run)
+    except (IsorunError, OSError) as error:
+        return Cleaned(folder.name, "busy" if isinstance(error, BusyError) else "failed", message=str(error))
+
+
+def _delete(folder: RunFolder, dry_run: bool) -> Cleaned:
+    """The ledger goes last, so that a deletion that is cut short can be repeated."""
+    if folder.path.is_symlink():
+        raise UsageError(f"{folder.path} is a link to a run elsewhere. Remove the link, or clean that store.")
+    cleaned = Cleaned(folder.name, "deleted", files.size(folder.path))
+    if not dry_run:
+        for entry in filter(Path.is_dir, folder.path.iterdir()):
+            files.remove(entry)
+        shutil.rmtree(folder.path)
+    return cleaned
+
+
+def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
+    with Ledger(folder.ledger) as ledger:
+        if (header := ledger.header()) is None:
+            return Cleaned(folder.name, "cleaned")
+        trials = ledger.trials()
+    objective = ranking.objective_of(header.settings, trials)
+    surplus = ranking.surplus(trials, objective, keep or header.settings.keep or 1)
+    for trial in surplus:
+        trial.discarded = True
+    paths = _waste(folder, header, trials)
+    cleaned = Cleaned(folder.name, "cleaned", sum(map(files.size, paths)), [t.number for t in surplus])
+    if not surplus and len(trials) > 1 and not (objective and ranking.ranked(trials, objective)):
+        cleaned.message = "Its trials cannot be ranked, so all their models stay."
+    if dry_run:
+        return cleaned
+    if surplus:
+        with closing(LedgerWriter(folder.ledger)) as writer:
+            for trial in surplus:
+                writer.put_trial(trial)
+            writer.commit()
+    for path in paths:
+        files.remove(path)
+    if left := [path for path in paths if os.path.lexists(path)]:
+        cleaned.action, cleaned.freed = "failed", cleaned.freed - sum(map(files.size, left))
+        cleaned.message = f"Cannot remove {left[0]}. Check its permissions."
+    return cleaned
+
+
+def _waste(folder: RunFolder, header: Header, trials: list[TrialRecord]) -> list[str]:
+    """Discarded models, and what no job that is yet to run could use."""
+    paths = []
+    for trial in trials:
+        if trial.discarded:
+            paths += files.paths_of(folder, trial)
+        elif trial.status is Status.SUCCEEDED or header.status is RunStatus.COMPLETE:
+            paths += files.scraps_of(folder, trial)
+    if header.status is RunStatus.COMPLETE:
+        paths.append(str(folder.cache))
+    return [path for path in paths if os.path.lexists(path)]

@@ -1,0 +1,43 @@
+"""`--dry-run`: what a command would do. Nothing is started or written."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from isorun.config.request import Order, job_count
+from isorun.core.records import Status
+from isorun.plans.grid import points
+from isorun.results.result import read
+from isorun.runs import backend
+from isorun.runs import open as runs
+from isorun.store.folders import Store
+
+
+def preview(order: Order) -> dict[str, Any]:
+    checked = runs.check(order, runs.stored_header(order))
+    settings = checked.header.settings
+    store = Store(order.store)
+    done = 0
+    if checked.resumed and order.name:
+        over = {Status.SUCCEEDED, Status.PRUNED, *([] if order.retry_failed else [Status.FAILED])}
+        done = sum(
+            job.status in over for trial in read(store.folder(order.name)).trials for job in trial.jobs
+        )
+    is_grid = settings.mode == "run"
+    return {
+        "dry_run": True,
+        "name": order.name,
+        "store": str(store.path),
+        "resumes": checked.resumed,
+        "worker": settings.worker,
+        "command": settings.command,
+        "data": settings.data,
+        "folds": settings.folds,
+        "jobs": job_count(settings) if is_grid or settings.trials or not settings.time_budget else None,
+        "jobs_done": done,
+        "jobs_at_once": backend.jobs_at_once(settings),
+        "threads": settings.threads,
+        "start": settings.start,
+        "space": None if is_grid else settings.params,
+        "trials": [{"params": params} for params in points(settings)] if is_grid else [],
+    }

@@ -1,0 +1,103 @@
+"""Fits runs to a Ray cluster: the address, what each job reserves, and the files that the nodes need."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+
+from isorun.core.settings import Settings
+from isorun.devices.inventory import LOCAL_TPU
+from isorun.devices.shares import kind_asked_for
+from isorun.errors import UsageError
+from isorun.launch.base import Launcher
+from isorun.launch.local import LocalLauncher
+from isorun.launch.ray.launcher import RayLauncher
+from isorun.launch.ray.messages import LOCAL, Brief
+from isorun.launch.remote import inputs
+from isorun.supervisor.run_state import Books
+
+_OFF = "off"
+_AUTO = "auto"
+_DEFAULT_PORT = 6379
+_ADDRESS = re.compile(r"(\[[\da-fA-F:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(\d{1,5}))?", re.ASCII)
+
+
+def fit(settings: Settings) -> Settings:
+    """A job has one thread unless told otherwise, since the nodes' sizes are not known and may change."""
+    if settings.ray == _OFF:
+        from isorun.runs import backend
+
+        return backend.fit(replace(settings, ray=None))
+    if importlib.util.find_spec("ray") is None:
+        raise UsageError('--ray needs Ray. Install it from a clone of isorun with: pip install ".[ray]"')
+    return replace(settings, ray=_checked(settings.ray or ""), threads=settings.threads or 1)
+
+
+def _checked(address: str) -> str:
+    """A refused address is not repeated, as it may hold a secret."""
+    if address in (LOCAL, _AUTO):
+        return address
+    if "://" in address:
+        raise UsageError(
+            "--ray takes the head's HOST:PORT (6379 by default), not a Ray Client or dashboard URL. "
+            "Run isorun on one of the cluster's nodes, for example through `ray job submit`."
+        )
+    match = _ADDRESS.fullmatch(address)
+    if not match or not 0 < (port := int(match[2] or _DEFAULT_PORT)) < 65536:
+        raise UsageError("--ray takes the head's HOST:PORT, or auto, local or off.")
+    return f"{match[1]}:{port}"
+
+
+def launcher_for(runs: list[Books], interrupted: Callable[[], object] = lambda: False) -> Launcher:
+    """Runs that share a launcher share its slots, which are sized for the largest of their jobs."""
+    settings = [books.settings for books in runs]
+    kinds = set(map(kind_asked_for, settings))
+    if len({each.ray for each in settings}) > 1 or ("tpu" in kinds and len(kinds) > 1):
+        raise UsageError("Runs cannot share a command if their --ray differs, or if only some use a TPU.")
+    if not any(books.plan.jobs_left() for books in runs):
+        return LocalLauncher()
+    # A remote TPU is no node's resource, and serves one job at a time.
+    remote_tpu = "tpu" in kinds and any(each.tpu not in (None, LOCAL_TPU) for each in settings)
+    limits = [1 if remote_tpu else each.jobs or 0 for each in settings]
+    shares = {each.gpu_memory for each in settings}
+    brief = Brief(
+        _resolved(settings[0].ray or ""),
+        threads=max(each.threads or 1 for each in settings),
+        device="cpu" if remote_tpu else min(kinds, key=("tpu", "gpu", "auto", "cpu").index),
+        gpu_memory=shares.pop() if len(shares) == 1 else None,
+        gpus=max(each.gpus or 0 for each in settings) or None,
+        memory=max(each.max_memory or 0 for each in settings) or None,
+        limit=max(limits) if all(limits) else None,
+        inputs={str(books.folder.cache): _inputs(books) for books in runs},
+    )
+
+    def halt(reason: str) -> None:
+        for books in runs:
+            books.halt(reason, interrupt=True)
+
+    return RayLauncher(brief, runs[0].observer.note, halt, interrupted)
+
+
+def _resolved(address: str) -> str:
+    """`auto` means the cluster that this process has joined, if it has."""
+    ray = sys.modules.get("ray")
+    if address == _AUTO and ray and ray.is_initialized():
+        return str(ray.get_runtime_context().gcs_address)
+    return address
+
+
+def _inputs(books: Books) -> list[str]:
+    """What all of a run's jobs read. Installed packages are not sent."""
+    settings, sources = books.settings, books.sources
+    by_path = os.path.isabs((sources.worker or "").rpartition(":")[0])
+    roots = [root for root in (sources.root, *settings.import_path) if root and not inputs.is_installed(root)]
+    paths = [path for path in sources.files.values() if by_path or not inputs.is_installed(path)]
+    paths += [path for root in roots for path in inputs.modules_in(root)]
+    paths += sources.chosen.values()
+    paths += inputs.command_files(settings.command or [], settings.cwd)
+    paths += [path for path in (settings.data, *settings.watch, *settings.link) if path]
+    return list(dict.fromkeys(paths))

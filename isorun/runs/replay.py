@@ -1,0 +1,64 @@
+"""Prepares one job of a stored run to run again in the foreground."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from isorun.config import source_scan
+from isorun.core.protocol import SPEC_FILE
+from isorun.core.records import Attempt, Status
+from isorun.errors import UsageError
+from isorun.launch.templates import child_environment
+from isorun.store import fingerprints
+from isorun.store.folders import RunFolder
+from isorun.store.ledger import Ledger
+from isorun.supervisor import specs
+from isorun.system.interpreter import python_command
+
+
+class Replay(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+    label: str
+    dir: str
+    changed: list[str]
+
+
+def prepare(folder: RunFolder, trial: int | None, fold: int | None, debug: bool) -> Replay:
+    """Without `trial` or `fold`: the first failed job that matches, or else the first."""
+    with Ledger(folder.ledger) as ledger:
+        header = ledger.header()
+        trials = ledger.trials() if header else []
+    matches = [
+        (record, job)
+        for record in trials
+        for job in record.jobs
+        if trial in (None, record.number) and fold in (None, job.fold or 0)
+    ]
+    if not header or not matches:
+        folds = len(trials[0].jobs) if trials else 0
+        raise UsageError(
+            f"{folder.name} has no such job. Its {len(trials)} trials and {folds} folds count from 0."
+        )
+    record, job = next((match for match in matches if match[1].status is Status.FAILED), matches[0])
+    found = source_scan.inspect(header.settings)
+    current = fingerprints.fingerprint_all(found.inputs(header.settings), header.fingerprints) | found.held
+    last = job.attempts[-1] if job.attempts else Attempt(1)
+    scratch = RunFolder(Path(tempfile.mkdtemp(prefix="isorun-replay-")))
+    spec = replace(
+        specs.build(header.settings, found, scratch, record, job, last),
+        start="exec",
+        batch_size=last.batch_size if last.batch_size != last.requested_batch_size else None,
+        requested_batch_size=last.requested_batch_size,
+    )
+    for path in (spec.folder, spec.dir):
+        os.makedirs(path)
+    Path(spec.folder, SPEC_FILE).write_text(spec.to_json())
+    command = python_command("isorun.child.replay", Path(spec.folder, SPEC_FILE), int(debug))
+    label = f"trial {record.number}" + ("" if job.fold is None else f" fold {job.fold}")
+    changed = fingerprints.differences(header.fingerprints, current)
+    return Replay(command, child_environment(spec), label, spec.dir, changed)

@@ -1,0 +1,48 @@
+"""Keeps a pickled function in its run's folder, so that the run resumes without the program that began it."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+
+from isorun.config.request import Order
+from isorun.config.source_scan import Sources
+from isorun.core import function_file
+from isorun.core.settings import Settings
+from isorun.errors import StoreError
+from isorun.store.folders import RunFolder, Store
+from isorun.store.ledger import Header
+from isorun.system import atomic
+
+
+def located(settings: Settings, order: Order) -> Settings:
+    """A resumed run finds its function in its folder, wherever that has been moved."""
+    if (
+        order.name
+        and "worker" not in order.given
+        and (settings.worker or "").startswith(function_file.PREFIX)
+    ):
+        return replace(settings, worker=_worker_in(Store(order.store).folder(order.name)))
+    return settings
+
+
+def keep(folder: RunFolder, header: Header, sources: Sources) -> None:
+    """Bring a training function into `folder`, and point `header` and `sources` at it."""
+    worker = header.settings.worker or ""
+    if not worker.startswith(function_file.PREFIX) or header.settings.task != "train":
+        return
+    if worker != _worker_in(folder):
+        try:
+            with atomic.replacing(folder.path / function_file.FILE) as draft:
+                shutil.copy(worker.removeprefix(function_file.PREFIX), draft)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot save the function in {folder.path}: {error.strerror}. Free some space, "
+                "or choose another --store."
+            ) from None
+    sources.worker = _worker_in(folder)
+    header.settings = replace(header.settings, worker=sources.worker)
+
+
+def _worker_in(folder: RunFolder) -> str:
+    return f"{function_file.PREFIX}{folder.path / function_file.FILE}"

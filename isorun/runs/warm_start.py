@@ -1,0 +1,47 @@
+"""`--from NAME`: another run's best configurations, fitted to this search's space."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from typing import Any
+
+from isorun.config.request import trial_count
+from isorun.config.space import Dimension, Range, Space
+from isorun.core.records import Params
+from isorun.core.settings import Settings
+from isorun.errors import UsageError
+from isorun.policy import ranking
+from isorun.results.result import read
+from isorun.store.folders import Store
+
+_MAX_STARTS = 5
+
+
+def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settings:
+    """Put the configurations in `points`, once: a resumed search no longer needs the other run."""
+    if not settings.from_run or (stored and stored.from_run == settings.from_run):
+        return settings
+    other, space = read(store.existing(settings.from_run)), Space(settings.params)
+    best = other.ranked() or ([other.best] if other.best else [])
+    if not best and (objective := ranking.objective_among(settings, set())):
+        # A grid need not have named an objective.
+        best = [other.trials[trial.number] for trial in ranking.ranked(other._records, objective)]
+    if not best:
+        raise UsageError(f"--from {other.name}: that run has no best trial yet. Resume it, or name another.")
+    if not any(name in trial.params for trial in best for name in space.varied):
+        raise UsageError(f"--from {other.name}: that run has none of the searched parameters. Name another.")
+    chance = random.Random(settings.seed)
+    count = min(_MAX_STARTS, max(1, trial_count(settings) // 2))
+    return replace(settings, points=[_fitted(trial.params, space, chance) for trial in best[:count]])
+
+
+def _fitted(params: Params, space: Space, chance: random.Random) -> Params:
+    def choose(name: str, dimension: Dimension) -> Any:
+        if name in params and dimension.holds(params[name]):
+            return params[name]
+        if isinstance(dimension, Range) and type(params.get(name)) in (int, float):
+            return dimension.nearest(params[name])
+        return dimension.at(chance.random())
+
+    return space.build(choose)

@@ -1,0 +1,146 @@
+"""One attempt's hold on its cards, from its start until their memory is back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from isorun.core.hardware import CONTEXT_ALLOWANCE
+from isorun.core.protocol import Ending, Returned
+from isorun.core.units import format_duration, format_size
+from isorun.devices import nvml, packing, reclaim, shares
+from isorun.devices.allocator import Grant, View
+from isorun.devices.inventory import Inventory
+from isorun.supervisor.attempt import Flight
+
+RECLAIM_WAIT = 30.0
+LOAD_INTERVAL = 5.0
+# A job that shows on no card for this many readings has not used one.
+READINGS_FOR_PROOF = 20
+_UNUSED = "it ran on the CPU although it had a GPU. See `isorun doctor`, or give --device cpu"
+
+
+class Lease:
+    def __init__(self, flight: Flight, inventory: Inventory, grant: Grant) -> None:
+        self.flight, self.inventory, self.grant = flight, inventory, grant
+        self.cards = [view.standing.card for view in grant.views]
+        self.ending: Ending | None = None
+        # Whether the user is waiting for the command to end.
+        self.hurried = False
+        self.overreaches = False
+        self._before = [
+            reclaim.unexplained(view.reading, 0) if view.reading.holders else view.standing.outside
+            for view in grant.views
+        ]
+        self._keeper = 0
+        self._give_up_at = 0.0
+        self._peak = 0
+        # How many readings showed the cards untouched, or None once one has left that in doubt.
+        self._untouched: int | None = 0
+        self._idleness = reclaim.Idleness()
+        self._load: tuple[float, float] | None = None
+        self._told_of_idleness = False
+
+    def started(self, pid: int) -> None:
+        self._keeper = self._keeper or nvml.parent_of(pid) or 0
+
+    def sample(self, views: list[View], now: float) -> None:
+        """While the job runs."""
+        held = max(reclaim.held_by(self._keeper, view.reading) for view in views)
+        self._peak = max(self._peak, held)
+        if held or any(self._lingering(views)) or not all(map(self._would_show, views)):
+            self._untouched = None
+        elif self._untouched is not None and self._keeper:
+            self._untouched += 1
+        if self.grant.cap is not None:
+            self.overreaches = held > self.grant.cap + 2 * CONTEXT_ALLOWANCE
+        elif self._untouched is None and not self._told_of_idleness:
+            self._watch_load(views, now)
+        self._note_outsiders(views)
+
+    def ended(self, ending: Ending, now: float) -> None:
+        self.ending, self._give_up_at = ending, now + RECLAIM_WAIT
+
+    def settle(self, views: list[View], now: float) -> Ending | None:
+        """The job's ending, once its memory is back or the wait is over."""
+        assert self.ending is not None
+        late = [(view, size) for view, size in zip(views, self._lingering(views), strict=True) if size]
+        if late and not self.hurried:
+            if now < self._give_up_at:
+                return None
+            view, size = late[0]
+            self.flight.warned(
+                "device_not_released",
+                f"{format_size(size)} of {view.standing.card.label} is not back "
+                f"{format_duration(RECLAIM_WAIT)} after a job ended; it is held by {view.outsiders()}",
+            )
+        self._note_outsiders([self._without_job(view) for view in views])
+        return self._completed(self.ending)
+
+    def _lingering(self, views: list[View]) -> list[int]:
+        return [
+            reclaim.lingering(before, view.reading, view.reserved_beside(self.grant.claim))
+            for before, view in zip(self._before, views, strict=True)
+        ]
+
+    def _would_show(self, view: View) -> bool:
+        return view.reading.used is not None and (bool(view.reading.holders) or len(view.claims) == 1)
+
+    def _without_job(self, view: View) -> View:
+        """Once the job is gone, even a card that names no process shows what outsiders hold."""
+        beside = view.reserved_beside(self.grant.claim)
+        outside = max(view.standing.outside, (view.reading.used or 0) - beside)
+        return (
+            view if view.reading.holders else view._replace(standing=view.standing._replace(outside=outside))
+        )
+
+    def _note_outsiders(self, views: list[View]) -> None:
+        attempt = self.flight.attempt
+        for view in views:
+            place = view.standing
+            if self.ending is None:
+                # While the job runs, only named processes count: unnamed memory may be its own.
+                named = packing.strangers(view.reading, list(view.claims.values()))
+                place = place._replace(outside=sum(holder.memory for holder in named))
+            if not attempt.crowded_by and packing.crowded(place):
+                attempt.crowded_by = view.outsiders()
+
+    def _watch_load(self, views: list[View], now: float) -> None:
+        rates = [view.reading.busy for view in views if view.reading.busy is not None]
+        if not (rates and self._keeper) or (self._load and now - self._load[0] < LOAD_INTERVAL):
+            return
+        before, self._load = self._load, (now, _cpu_seconds(self._keeper))
+        if before:
+            self._idleness.add(max(rates), (self._load[1] - before[1]) / (now - before[0]))
+        if warning := self._idleness.warning():
+            self._told_of_idleness = True
+            self.flight.attempt.warn("gpu_idle", warning)
+            self.flight.books.say(f"Warning: {self.flight.key.label}: {warning}.")
+
+    def _completed(self, ending: Ending) -> Ending:
+        """Add what the cards showed to what the child knew of itself."""
+        attempt, settings, returned = self.flight.attempt, self.flight.books.settings, ending.returned
+        if self.inventory.kind != "gpu":
+            return ending
+        attempt.peak_device_memory = self._peak or None
+        unused = (self._untouched or 0) >= READINGS_FOR_PROOF
+        attempt.device = "gpu" if self._peak else "cpu" if unused else None
+        if returned and returned.how == "returned" and settings.task == "train" and unused:
+            if settings.command and shares.kind_asked_for(settings) == "gpu":
+                message = "A GPU was asked for, and the command never used it. See `isorun doctor`."
+                errors = [{"type": "DeviceError", "types": ["DeviceError"], "message": message}]
+                return replace(ending, returned=Returned("raised", errors=errors, fatal=True, device="cpu"))
+            if returned.device is None:
+                self.flight.warned("gpu_unused", _UNUSED)
+        return ending
+
+
+def _cpu_seconds(keeper: int) -> float:
+    import psutil
+
+    total = 0.0
+    with suppress(psutil.Error):
+        for process in psutil.Process(keeper).children(recursive=True):
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+    return total

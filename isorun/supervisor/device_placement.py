@@ -1,0 +1,201 @@
+"""Stands between the loop and its launcher, and gives jobs their accelerators.
+
+A job starts only with a reservation, and its end is announced only when its device memory is back.
+Without accelerators, and on Ray, everything passes straight through.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from isorun.core.hardware import Card
+from isorun.core.protocol import Spec, Stop
+from isorun.core.records import JobKey
+from isorun.devices import inventory, nvml, reservations, shares
+from isorun.devices.allocator import Cards, Deadlock, Grant
+from isorun.devices.inventory import Inventory
+from isorun.devices.packing import Need
+from isorun.launch.base import Ended, Event, Launcher, Started
+from isorun.supervisor.attempt import Flight
+from isorun.supervisor.device_lease import Lease
+from isorun.supervisor.run_state import Books
+
+POLL = 0.25
+_RECLAIM_POLL = 0.05
+# How long a job waits before the user hears why, and how often that is said again.
+QUIET_WAIT = 2.0
+_REMINDER = 600.0
+# How long a job waits for outsiders that hold less than half of a card, or that may be its own caller.
+PATIENCE = 600.0
+_ADVICE = "--gpu-memory SIZE makes do with what is free, and --device cpu does without"
+
+
+class Placer:
+    def __init__(self, runs: list[Books], launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._runs = {books.key: books for books in runs}
+        self._inventories: dict[str, Inventory] = {}
+        self._shares: dict[str, shares.Shares] = {}
+        self._on_ray = any(books.settings.ray for books in runs)
+        for books in [] if self._on_ray else runs:
+            found = inventory.take(shares.kind_asked_for(books.settings), books.settings.tpu)
+            if found.cards:
+                self._inventories[books.key] = found
+                self._shares[books.key] = shares.Shares(books.settings, found.cards)
+                _tell_of(books, found)
+            elif found.broken:
+                books.say(
+                    f"Warning: {found.lack}, so jobs are given no GPU. "
+                    "See `isorun doctor`, or give --device cpu."
+                )
+        self._cards = Cards() if self._inventories else None
+        self._grants: dict[JobKey, Grant] = {}
+        self._leases: dict[str, Lease] = {}
+        self._waiter: JobKey | None = None
+        self._still_asked = False
+        self._waiting_since = self._retry_at = self._tell_at = self._sampled_at = 0.0
+
+    def reserve(self, job: JobKey) -> bool:
+        """The scheduler's last condition. After True the job starts, and `ended` follows."""
+        if self._cards is None or job.run not in self._inventories:
+            return True
+        now, self._still_asked = time.monotonic(), True
+        if job != self._waiter:
+            self._waiter, self._waiting_since = job, time.time()
+            self._retry_at, self._tell_at = 0.0, now + QUIET_WAIT
+            self._cards.deadlock = None
+        if now < self._retry_at:
+            return False
+        books, found = self._runs[job.run], self._inventories[job.run]
+        terms = books.trials[job.trial].job(job.fold).terms
+        need = self._shares[job.run].need(job.trial, terms) if found.kind == "gpu" else Need()
+        deadlock = self._cards.deadlock
+        hopeless = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
+        grant = self._cards.request(found, need, self._waiting_since, not (need.clear and hopeless))
+        if trouble := self._cards.claims.trouble:
+            books.say(
+                f"Warning: {trouble}, so another isorun command may pick the same device. "
+                f"Set {reservations.FOLDER_VARIABLE} to a folder that all users can write to."
+            )
+        if grant:
+            self._grants[job], self._waiter = grant, None
+            return True
+        self._retry_at = now + POLL / 2
+        deadlock = self._cards.deadlock if found.kind == "gpu" else None
+        if deadlock and hopeless and not self._leases:
+            books.halt(f"{self._cards.obstacle}. {_way_out(deadlock)}, and resume the run. {_ADVICE}")
+        elif self._cards.obstacle and now >= self._tell_at:
+            self._tell_at = now + _REMINDER
+            advice = f" {_way_out(deadlock)}." if deadlock else ""
+            advice += f" {_ADVICE}." if found.kind == "gpu" and not (self._leases or need.clear) else ""
+            books.observer.note(f"{job.label} waits: {self._cards.obstacle}.{advice}")
+        return False
+
+    def place(self, flight: Flight) -> None:
+        """Hand a new attempt its reservation."""
+        if grant := self._grants.pop(flight.key, None):
+            lease = self._leases[flight.attempt.token] = Lease(
+                flight, self._inventories[flight.key.run], grant
+            )
+            if lease.inventory.kind == "gpu":
+                flight.attempt.gpus, flight.attempt.gpu_memory = [card.id for card in lease.cards], grant.cap
+        elif not self._on_ray:
+            flight.attempt.device = "cpu"
+
+    def start(self, spec: Spec) -> None:
+        lease = self._leases.get(spec.token)
+        self._launcher.start(_placed(spec, lease.inventory, lease.cards, lease.grant.cap) if lease else spec)
+
+    def stop(self, token: str, reason: Stop, force: bool) -> None:
+        lease = self._leases.get(token)
+        if lease and reason is Stop.INTERRUPTED:
+            lease.hurried = True
+        if not (lease and lease.ending):
+            self._launcher.stop(token, reason, force)
+
+    def wait(self, timeout: float) -> list[Event]:
+        if self._cards is None:
+            return self._launcher.wait(timeout)
+        if not self._still_asked:
+            self._waiter = None
+            self._cards.leave_queue()
+        self._still_asked = False
+        reclaiming = any(lease.ending for lease in self._leases.values())
+        events = []
+        for event in self._launcher.wait(min(timeout, _RECLAIM_POLL if reclaiming else POLL)):
+            lease = self._leases.get(event.token)
+            if lease and isinstance(event, Started):
+                lease.started(event.pid)
+            if lease and isinstance(event, Ended):
+                lease.ended(event.ending, time.monotonic())
+            else:
+                events.append(event)
+        return events + self._follow(self._cards, time.monotonic())
+
+    def ended(self, flight: Flight) -> None:
+        """Call once the attempt has been judged."""
+        if self._cards and (lease := self._leases.pop(flight.attempt.token, None)):
+            self._cards.claims.drop(lease.grant.claim)
+            self._shares[flight.key.run].learn(flight.key.trial, flight.job.terms, flight.attempt)
+            self._retry_at = 0.0
+
+    def close(self) -> None:
+        if self._cards:
+            self._cards.claims.close()
+
+    def _follow(self, cards: Cards, now: float) -> list[Event]:
+        """Read each card once, for the running jobs that are due and the ended ones."""
+        if due := now - self._sampled_at >= POLL:
+            self._sampled_at = now
+        leases = {token: lease for token, lease in self._leases.items() if due or lease.ending}
+        if not leases:
+            return []
+        held = cards.claims.all()
+        sources = {card: lease.inventory for lease in leases.values() for card in lease.cards}
+        seen = {card: cards.look(source, card, held) for card, source in sources.items()}
+        events: list[Event] = []
+        for token, lease in leases.items():
+            views = [seen[card] for card in lease.cards]
+            if lease.ending is None:
+                lease.sample(views, now)
+                if lease.overreaches:
+                    self._launcher.stop(token, Stop.GPU_MEMORY, True)
+            elif ending := lease.settle(views, now):
+                events.append(Ended(token, ending))
+        return events
+
+
+def _way_out(deadlock: Deadlock) -> str:
+    holder = "The holder is" if deadlock.certain else "The likely holder is"
+    return (
+        f"{holder} the caller, {nvml.describe(deadlock.caller)}, which keeps its GPU memory until it ends. "
+        "Restart it (in a notebook, the kernel), leave the GPU to the jobs"
+    )
+
+
+def _tell_of(books: Books, found: Inventory) -> None:
+    settings = books.settings
+    if found.kind != "gpu":
+        return
+    if settings.gpu_memory and not any(card.total and card.shareable for card in found.cards):
+        books.say("Jobs cannot share these GPUs, so each gets a whole one. `isorun doctor` says why.")
+    elif not settings.gpu_memory and (settings.jobs or 0) > len(found.cards) // (settings.gpus or 1):
+        books.say(
+            f"Fewer than --jobs {settings.jobs} run at once, as jobs do not share a GPU. "
+            "--gpu-memory lets them, and --device cpu does without."
+        )
+
+
+def _placed(spec: Spec, found: Inventory, cards: list[Card], cap: int | None) -> Spec:
+    if found.kind == "tpu":
+        remote = spec.device == "tpu" and spec.tpu not in (None, inventory.LOCAL_TPU)
+        return spec if remote else replace(spec, tpu=inventory.LOCAL_TPU, tpu_chips=inventory.tpu_chips())
+    return replace(
+        spec,
+        gpus=[card.id for card in cards],
+        gpu_memory=cap,
+        gpu_total=max(card.total or 0 for card in cards) or None,
+        # Code that was compiled for one model of card does not load on another.
+        xla_cache=spec.xla_cache and len({card.name for card in found.cards}) == 1,
+    )

@@ -1,0 +1,229 @@
+"""One open run: its records in memory, and every change to them, mirrored in its ledger."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from isorun.config.source_scan import Sources
+from isorun.core.observer import Observer
+from isorun.core.protocol import RESULT_FILE, Ending
+from isorun.core.records import (
+    FINAL,
+    Attempt,
+    JobRecord,
+    Outcome,
+    Params,
+    Report,
+    RunStatus,
+    Status,
+    Terms,
+    TrialRecord,
+)
+from isorun.plans.base import Plan
+from isorun.policy import outcomes, recovery
+from isorun.policy.failure_limit import Breaker
+from isorun.store import files
+from isorun.store.folders import RunFolder
+from isorun.store.ledger import Header, LedgerWriter
+from isorun.supervisor.overwrites import Overwrites
+from isorun.system import lock
+
+# How long the keepers of a killed run may need to end their jobs.
+_ORPHAN_WAIT = 10.0
+_MAX_NOTES = 50
+
+
+class Books:
+    """Serves as the plan's `Desk`. The caller holds the run's lock."""
+
+    def __init__(
+        self, folder: RunFolder, ledger: LedgerWriter, header: Header, sources: Sources, observer: Observer
+    ) -> None:
+        self.folder, self.ledger, self.header, self.sources = folder, ledger, header, sources
+        self.observer = observer
+        self.key = str(folder.path)
+        self.settings = header.settings
+        self.trials = ledger.trials() if ledger.format else []
+        self.plan = Plan()
+        # The inputs as they were when last looked at.
+        self.seen = dict(header.fingerprints)
+        # Its part of the machine for each job; see the scheduler's Request.
+        self.share = 1.0
+        self.halted: str | None = None
+        self.interrupt = False
+        # Whether the ledger has refused a write.
+        self.broken = False
+        # Trials whose jobs the loop has yet to stop.
+        self.closed: list[int] = []
+        self.done = sum(job.status in FINAL for trial in self.trials for job in trial.jobs)
+        self._discarded: list[TrialRecord] = []
+        proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
+        self._breaker = Breaker(self.settings.max_failures, proven)
+        shares_folder = self.settings.command and not (self.settings.link or self.settings.ray)
+        self._overwrites = Overwrites(self.settings.cwd) if shares_folder else None
+        self.set_status(RunStatus.RUNNING)
+
+    def add_trial(self, params: Params) -> TrialRecord:
+        trial = TrialRecord(len(self.trials), params, jobs=list(map(JobRecord, self.settings.fold_numbers)))
+        self.trials.append(trial)
+        self.ledger.put_trial(trial)
+        for job in trial.jobs:
+            self.ledger.put_job(trial.number, job)
+        return trial
+
+    def close_trial(self, number: int, status: Status, reason: str) -> None:
+        trial = self.trials[number]
+        if trial.status is Status.SUCCEEDED:
+            return
+        trial.status, trial.reason = status, reason
+        self.ledger.put_trial(trial)
+        self.closed.append(number)
+        for job in trial.jobs:
+            if job.status is Status.PENDING:
+                self._set_job(trial, job, Status.PRUNED)
+
+    def discard(self, number: int) -> None:
+        self.trials[number].discarded = True
+        self.ledger.put_trial(self.trials[number])
+        self._discarded.append(self.trials[number])
+
+    def halt(self, reason: str, interrupt: bool = False) -> None:
+        self.interrupt |= interrupt
+        if self.halted is None:
+            self.halted = reason
+            self.observer.note(f"Stopping: {reason}.")
+
+    def say(self, text: str) -> None:
+        """Tell the user, once, and keep it with the run."""
+        if text not in self.header.notes[-_MAX_NOTES:]:
+            self.observer.note(text)
+            self.header.notes = [*self.header.notes[1 - _MAX_NOTES :], text]
+            self.ledger.put_header(self.header)
+
+    def retract(self, start: str) -> None:
+        """Drop the notes that begin with `start`, as they no longer hold."""
+        self.header.notes = [note for note in self.header.notes if not note.startswith(start)]
+        self.ledger.put_header(self.header)
+
+    def past_reports(self) -> Iterator[Report]:
+        return self.ledger.reports() if self.ledger.format else iter(())
+
+    def set_status(self, status: RunStatus) -> None:
+        self.header.status, self.header.reason = status, self.halted
+        self.ledger.put_header(self.header)
+
+    def commit(self) -> None:
+        self.ledger.commit()
+        while self._discarded:
+            files.discard_trial(self.folder, self._discarded.pop())
+
+    def begin(self, trial: TrialRecord, job: JobRecord) -> Attempt:
+        attempt = Attempt(job.attempts[-1].number + 1 if job.attempts else 1, os.urandom(8).hex())
+        job.attempts.append(attempt)
+        self.ledger.put_attempt(trial.number, job.fold, attempt)
+        self._set_job(trial, job, Status.RUNNING)
+        files.set_aside(self.folder, trial.number, job.fold, attempt.number - 1)
+        return attempt
+
+    def end(self, trial: TrialRecord, job: JobRecord, ending: Ending) -> recovery.Retry | None:
+        """Record the end of the job's last attempt, and decide whether it gets another."""
+        attempt = job.attempts[-1]
+        outcomes.judge(attempt, ending, self.settings)
+        retry = None
+        if attempt.outcome is Outcome.SUCCEEDED:
+            status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
+            if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
+                attempt.warn("shared_output", warning)
+                self.say(f"Warning: {warning}.")
+        elif attempt.outcome is Outcome.PRUNED or trial.status in FINAL:
+            status, job.metrics = Status.PRUNED, ending.reported
+        elif isinstance(decision := recovery.decide(job.attempts, job.terms, self.settings), recovery.Retry):
+            status, retry, job.terms = Status.PENDING, decision, decision.terms
+        else:
+            status, attempt.remedy = Status.FAILED, decision.remedy
+        if status is not Status.SUCCEEDED:
+            files.set_aside(self.folder, trial.number, job.fold, attempt.number)
+        if status in (Status.SUCCEEDED, Status.PRUNED) or attempt.outcome is Outcome.DIVERGED:
+            files.remove(self.folder.checkpoints(trial.number, job.fold))
+        self.ledger.put_attempt(trial.number, job.fold, attempt, ending.memory)
+        self._set_job(trial, job, status)
+        return retry
+
+    def conclude(self, trial: TrialRecord, job: JobRecord) -> None:
+        """Let the plan and the breaker hear of a job that has ended for good."""
+        if job.status is Status.SUCCEEDED:
+            self._breaker.succeeded()
+        elif job.status is Status.PRUNED and job.attempts[-1].last_step is not None:
+            self._breaker.pruned()
+        elif job.status is Status.FAILED:
+            reason = self._breaker.failed(trial.number, job.attempts[-1], self.plan.trials_planned())
+            if reason and (self.plan.jobs_left() or self.done < len(self.trials) * len(trial.jobs)):
+                self.halt(reason)
+        self.plan.ended(trial, job)
+
+    def adopt(self) -> None:
+        """Settle the attempts that were running when an earlier process died."""
+        for trial in self.trials:
+            for job in (job for job in trial.jobs if job.status is Status.RUNNING):
+                attempt = job.attempts[-1]
+                place = (trial.number, job.fold, attempt.number)
+                lock.is_held(self.folder.log(*place), wait=_ORPHAN_WAIT)
+                ending = Ending.read(Path(self.folder.attempt(*place), RESULT_FILE), attempt.token)
+                self.end(trial, job, ending or Ending(attempt.token, stopped="interrupted"))
+
+    def drop_checkpoints(self) -> None:
+        """Unfinished jobs start over, so how far they had come is no longer a mark to pass."""
+        files.remove(self.folder.all_checkpoints)
+        memory = self.ledger.memory()
+        for trial in self.trials:
+            for job in (job for job in trial.jobs if job.status is not Status.SUCCEEDED):
+                for attempt in (attempt for attempt in job.attempts if attempt.checkpointed):
+                    attempt.checkpointed = False
+                    samples = memory.get((trial.number, job.fold, attempt.number))
+                    self.ledger.put_attempt(trial.number, job.fold, attempt, samples)
+
+    def reopen_failed(self) -> None:
+        for trial in self.trials:
+            if any(job.status is Status.FAILED for job in trial.jobs) and trial.status is not Status.PRUNED:
+                self.reopen(trial.number)
+
+    def reopen(self, number: int) -> None:
+        trial = self.trials[number]
+        trial.status, trial.reason = Status.PENDING, None
+        for job in trial.jobs:
+            if job.status is not Status.SUCCEEDED or trial.discarded:
+                job.terms = Terms(since=job.attempts[-1].number + 1 if job.attempts else 1)
+                job.metrics = {}
+                self._set_job(trial, job, Status.PENDING)
+        trial.discarded = False
+        self.ledger.put_trial(trial)
+
+    def terms_for(self, trial: TrialRecord, job: JobRecord) -> tuple[Terms, int | None]:
+        """The job's terms, at no larger a batch than has worked in its trial, and the requested size."""
+        lasts = [other.attempts[-1] for other in trial.jobs if other.status is Status.SUCCEEDED]
+        cut = [last for last in lasts if (last.batch_size or 0) < (last.requested_batch_size or 0)]
+        sizes = [size for size in (job.terms.batch_size, *(last.batch_size for last in cut)) if size]
+        asked = [known.requested_batch_size for known in (*job.attempts, *cut) if known.requested_batch_size]
+        size = None if self.settings.no_backoff else min(sizes, default=None)
+        return replace(job.terms, batch_size=size), max(asked, default=None)
+
+    def _set_job(self, trial: TrialRecord, job: JobRecord, status: Status) -> None:
+        self.done += (status in FINAL) - (job.status in FINAL)
+        job.status = status
+        self.ledger.put_job(trial.number, job)
+        if trial.status not in FINAL and (derived := _trial_status(trial)) is not trial.status:
+            trial.status = derived
+            self.ledger.put_trial(trial)
+        elif trial.status is Status.PRUNED and _trial_status(trial) is Status.SUCCEEDED:
+            # Its last folds finished before they could be stopped.
+            trial.status, trial.reason = Status.SUCCEEDED, None
+            self.ledger.put_trial(trial)
+
+
+def _trial_status(trial: TrialRecord) -> Status:
+    statuses = {job.status for job in trial.jobs}
+    order = (Status.RUNNING, Status.PENDING, Status.FAILED, Status.PRUNED, Status.SUCCEEDED)
+    return next(status for status in order if status in statuses)

@@ -1,0 +1,101 @@
+"""The two stores of arrays: `job.cache`, and the file of a checkpoint."""
+
+import numpy as np
+import pytest
+
+from isorun.errors import WorkerError
+from isorun.job.cache import cached
+from isorun.job.keras import checkpoint_file
+
+ARRAYS = [
+    np.arange(6.0).reshape(2, 3),
+    np.arange(6, dtype="uint8").reshape(2, 3).T,
+    np.array(3),
+    np.empty((0, 4), "float16"),
+    np.array([True, False]),
+    np.array(["cat", "übel"]),
+]
+
+
+def refuse():
+    raise AssertionError("computed twice")
+
+
+@pytest.mark.parametrize("array", [*ARRAYS, np.zeros(2, "i4,f8"), np.array(["2020-01-01"], "M8[D]")])
+def test_a_cached_array_comes_back_mapped_and_equal(tmp_path, array):
+    for found in (cached(tmp_path, "x", lambda: array), cached(tmp_path, "x", refuse)):
+        assert isinstance(found, np.memmap)
+        np.testing.assert_array_equal(found, array, strict=True)
+
+
+def test_containers_keep_their_shape(tmp_path):
+    value = {"train": (np.ones(1), np.zeros(1)), 7: [np.ones(1)], "classes": ["a", "b"], "ids": None}
+    assert cached(tmp_path, "x", lambda: value) == value
+
+
+def test_a_change_stays_in_the_job_that_made_it(tmp_path):
+    mine = cached(tmp_path, "x", lambda: np.ones(3))
+    mine /= 2
+    assert cached(tmp_path, "x", refuse).tolist() == [1, 1, 1]
+
+
+def test_any_text_is_a_name_of_its_own(tmp_path):
+    names = ["a/b", "a b", "A b", "../up", ".", "ü" * 999]
+    assert [cached(tmp_path / "c", name, lambda: np.array(n)) for n, name in enumerate(names)] == [*range(6)]  # noqa: B023
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_a_failed_or_damaged_entry_is_computed_again(tmp_path):
+    with pytest.raises(AssertionError):
+        cached(tmp_path, "x", refuse)
+    cached(tmp_path, "x", lambda: np.zeros(999))
+    [path] = tmp_path.rglob("*.npy")
+    path.write_bytes(path.read_bytes()[:500])
+    assert cached(tmp_path, "x", lambda: np.ones(1)) == 1
+
+
+@pytest.mark.parametrize("value", [None, object(), np.array([{}]), {(1, 2): np.ones(1)}, [np.ones(1)] * 999])
+def test_what_is_no_array_is_refused(tmp_path, value):
+    with pytest.raises(WorkerError, match="cannot store"):
+        cached(tmp_path, "x", lambda: value)
+
+
+def test_a_function_that_asks_for_itself_is_refused_and_does_not_hang(tmp_path):
+    with pytest.raises(WorkerError, match="same name"):
+        cached(tmp_path, "x", lambda: cached(tmp_path, "x", refuse))
+
+
+def test_a_checkpoint_file_keeps_every_kind_of_array(tmp_path):
+    import ml_dtypes
+
+    arrays = dict(enumerate([*ARRAYS[:5], np.ones(3, ml_dtypes.bfloat16)]))
+    checkpoint_file.write(
+        tmp_path / "a", {"epoch": 3}, ((str(n), array) for n, array in arrays.items()), sync=True
+    )
+    file = checkpoint_file.ArrayFile(tmp_path / "a")
+    assert file.document == {"epoch": 3}
+    for name, array in arrays.items():
+        assert (file[str(name)].dtype, file[str(name)].tolist()) == (array.dtype, array.tolist())
+
+
+def test_every_cut_and_every_flipped_byte_is_noticed(tmp_path):
+    path = tmp_path / "a"
+    checkpoint_file.write(path, {}, [("x", np.arange(4))], sync=False)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError):
+                checkpoint_file.ArrayFile(path)
+
+
+def test_a_save_that_fails_leaves_the_one_before(tmp_path):
+    def failing():
+        yield "x", np.zeros(4)
+        raise OSError
+
+    checkpoint_file.write(tmp_path / "a", 1, [("x", np.ones(4))], sync=False)
+    with pytest.raises(OSError):
+        checkpoint_file.write(tmp_path / "a", 2, failing(), sync=False)
+    assert checkpoint_file.ArrayFile(tmp_path / "a")["x"].sum() == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
