@@ -225,7 +225,7 @@ def test_pruning_works(driver, cluster):
 def test_a_big_file_comes_back_intact_in_little_memory(driver, cluster):
     script = [
         sys.executable,
-        ROOT / "scripts/cluster_transfer.py",
+        ROOT / "scripts/benchmarks/cluster_transfer.py",
         "--ray",
         cluster.address,
         "--size",

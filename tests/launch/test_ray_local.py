@@ -113,7 +113,7 @@ def test_without_ray_the_flag_gives_the_install_command(project):
 def test_the_simulation_runs_every_job_through_the_ledger(project):
     script = [
         sys.executable,
-        ROOT / "scripts/cluster_simulation.py",
+        ROOT / "scripts/benchmarks/cluster_simulation.py",
         "--slots",
         "50",
         "--jobs",

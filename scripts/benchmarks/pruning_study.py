@@ -1,6 +1,6 @@
 """Measures what default pruning saves and what it costs, against `--pruner none`.
 
-    python scripts/pruning_study.py [--seeds 5] [--trials 30] [--jobs 2]
+    python scripts/benchmarks/pruning_study.py [--seeds 5] [--trials 30] [--jobs 2]
 
 Each seed runs the same search twice: a small scikit-learn network on the digits data, on five folds, over a
 space with good regions and with ones that learn nothing. This file is also the worker. It exits with 1

@@ -1,6 +1,6 @@
 """Trains the same XLA-compiled conv nets in a clear_session() loop and under isorun, and plots memory.
 
-    python scripts/memory_demo.py [--models 15] [--output docs/images/memory.png]
+    python scripts/benchmarks/memory_demo.py [--models 15] [--output docs/images/memory.png]
 
 Needs Linux and matplotlib. Both sides are measured alike, from outside: the proportional share (PSS) of
 anonymous and shared memory, summed over all their processes, isorun's own included. Under isorun
