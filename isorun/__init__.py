@@ -18,8 +18,9 @@ from isorun.errors import (
 if TYPE_CHECKING:
     from isorun.api.call import call
     from isorun.api.functions import load, predict, resume, run, search
+    from isorun.api.result import Result
     from isorun.job.job import Job
-    from isorun.results.result import JobResult, Result, TrialResult
+    from isorun.results.result import JobResult, TrialResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,7 +47,8 @@ __all__ = [
 _HOMES = {
     "Job": "isorun.job.job",
     "call": "isorun.api.call",
-    **dict.fromkeys(("JobResult", "Result", "TrialResult"), "isorun.results.result"),
+    "Result": "isorun.api.result",
+    **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
     **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.functions"),
 }
 

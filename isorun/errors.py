@@ -33,6 +33,10 @@ class WorkerError(IsorunError):
     isorun_fatal = True
 
 
+class DeviceError(WorkerError):
+    """The framework cannot use the kind of device that was asked for."""
+
+
 class CallError(IsorunError):
     """The child of `isorun.call` gave neither a value nor an exception. `outcome` says how it ended."""
 

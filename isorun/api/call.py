@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from isorun.api import session
-from isorun.child.tasks import call as calling
 from isorun.config.request import Order
+from isorun.core import function_file
 from isorun.core.records import Outcome
 from isorun.core.text import plain
 from isorun.display.embedded import Echo
 from isorun.errors import CallError
 from isorun.pickling import inspect, send
 from isorun.pickling.load import ReplyUnpickler
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.runs import open as runs
 
 _Arguments = ParamSpec("_Arguments")
@@ -47,7 +47,7 @@ def call(
         return value
 
 
-def _reply(result: Result, name: str, originals: list[Any]) -> Any:
+def _reply(result: RunResult, name: str, originals: list[Any]) -> Any:
     jobs = [job for trial in result.trials for job in trial.jobs if job.attempts]
     if not jobs:
         raise CallError(f"The child process for {name} could not be started: {result.reason}.", Outcome.LOST)
@@ -58,20 +58,20 @@ def _reply(result: Result, name: str, originals: list[Any]) -> Any:
             f"The child process for {name} failed ({attempt.outcome}): {attempt.message or result.reason}."
         )
         raise CallError(message, attempt.outcome or Outcome.LOST) from cause
-    if not (folder / calling.TRACEBACK_FILE).exists():
+    if not (folder / function_file.TRACEBACK_FILE).exists():
         try:
-            return _load(folder / calling.VALUE_FILE, originals)
+            return _load(folder / function_file.VALUE_FILE, originals)
         except Exception as error:
             raise CallError(
                 f"{name} returned a value that this process cannot load. Return plain data instead.",
                 Outcome.NO_RESULT,
             ) from error
-    text = plain((folder / calling.TRACEBACK_FILE).read_text(encoding="utf-8")).rstrip()
+    text = plain((folder / function_file.TRACEBACK_FILE).read_text(encoding="utf-8")).rstrip()
     raised: BaseException = CallError(
         f"{name} raised an exception that cannot be sent back: {text.splitlines()[-1]}", Outcome.EXCEPTION
     )
     with suppress(Exception):
-        raised = _load(folder / calling.ERROR_FILE, originals)
+        raised = _load(folder / function_file.ERROR_FILE, originals)
     raise raised from ChildTraceback(f"\n{text}")
 
 

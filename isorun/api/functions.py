@@ -11,12 +11,13 @@ from typing import Any, Unpack
 import isorun
 from isorun.api import session
 from isorun.api.keywords import MachineOptions, PathLike, RunOptions, SearchOptions, in_python_terms
+from isorun.api.result import Result
 from isorun.config.options import absolute, parse_options, suggestion, text
 from isorun.config.request import Order, gather
 from isorun.display import embedded
 from isorun.errors import IsorunError, UsageError
 from isorun.pickling import inspect, send
-from isorun.results.result import Result, read
+from isorun.results.result import read
 from isorun.runs import open as runs
 from isorun.store.folders import RunFolder, Store
 
@@ -89,7 +90,7 @@ def resume(
 def load(name: str, *, store: PathLike | None = None) -> Result:
     """A stored run as it stands now, even while it runs. None of the run's code is loaded."""
     with in_python_terms():
-        return read(_existing(name, store))
+        return Result._of(read(_existing(name, store)))
 
 
 def predict(
@@ -171,7 +172,7 @@ def _carry_out(order: Order, quiet: bool, opened: Callable[[], object] = lambda:
     with embedded.for_host(quiet) as observer, runs.open_run(order, observer) as books:
         opened()
         try:
-            return session.supervise(books, observer)
+            return Result._of(session.supervise(books, observer))
         except (KeyboardInterrupt, SystemExit, IsorunError) as error:
             folder = books.folder
             store = "" if folder.path.parent == Store().path else f", store={str(folder.path.parent)!r}"

@@ -15,7 +15,7 @@ from typing import TypeVar
 from isorun.core.observer import Observer
 from isorun.errors import StoreError
 from isorun.launch.templates import Templates
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.runs import open as runs
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import Books
@@ -32,7 +32,7 @@ atexit.register(_templates.close)
 _swept = False
 
 
-def supervise(books: Books, observer: Observer) -> Result:
+def supervise(books: Books, observer: Observer) -> RunResult:
     return interruptibly(lambda interrupts: runs.supervise([books], observer, interrupts, templates())[0])
 
 

@@ -38,7 +38,7 @@ def prepare(spec: Spec) -> None:
             jax.config.update("jax_platforms", "cpu")
     frameworks.set_jax_fraction(spec, of_whole_card=False)
     if spec.tpu:
-        from isorun.child import tpus
+        from isorun.job import tpus
 
         tpus.prepare(spec)
 
@@ -110,16 +110,3 @@ def _delegated() -> bool:
     return times.children_user + times.children_system > _SUBPROCESS_SECONDS or bool(
         process_tree.children(os.getpid())
     )
-
-
-def strategy(spec: Spec) -> Any:
-    from isorun.job import strategy as strategies
-
-    return strategies.for_job(spec)
-
-
-def can_accumulate(spec: Spec) -> bool:
-    """Keras's gradient accumulation fails under a strategy with several replicas."""
-    from isorun.job import strategy as strategies
-
-    return not strategies.has_replicas(spec)

@@ -18,9 +18,9 @@ from isorun.child.tasks import dispatch
 from isorun.core.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
 from isorun.job.channel import Channel
 from isorun.job.job import Job
-from isorun.keeper.commit import STACK_SIGNAL
 from isorun.system.interpreter import python_command
 from isorun.system.process_memory import resident
+from isorun.system.process_tree import STACK_SIGNAL
 
 
 def begin(spec: Spec, connection: socket.socket, origin: fork_safety.Origin) -> None:

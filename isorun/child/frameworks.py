@@ -13,7 +13,7 @@ from typing import Any
 
 from isorun.core.hardware import MIB
 from isorun.core.protocol import Spec
-from isorun.errors import WorkerError
+from isorun.errors import DeviceError
 
 _TF_CONTEXT = "tensorflow.python.eager.context"
 _JAX_BRIDGE = "jax._src.xla_bridge"
@@ -22,10 +22,6 @@ _JAX_FRACTION, _NEW_JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT
 # JAX stops at 75% by default, which could make a whole card less than a share.
 _WHOLE_CARD = "0.95"
 _JAX_KINDS = {"gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
-
-
-class DeviceError(WorkerError):
-    """The framework cannot use the kind of device that was asked for."""
 
 
 def fallback_message(spec: Spec) -> str:

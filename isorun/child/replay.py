@@ -14,7 +14,8 @@ from isorun.child import entry
 from isorun.child.tasks import command, dispatch
 from isorun.core.protocol import Spec
 from isorun.job.channel import Channel
-from isorun.job.job import Diverged, Job
+from isorun.job.early_endings import Diverged
+from isorun.job.job import Job
 from isorun.job.metrics import from_return_value
 
 

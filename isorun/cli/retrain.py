@@ -146,7 +146,7 @@ def models(
     json: flags.JsonFlag = False,
 ) -> None:
     """Show each model's live version, and its decisions with their reasons."""
-    from isorun.retrain.publish_config import read_publishing
+    from isorun.config.publishing import read_publishing
     from isorun.retrain.rollback import describe
     from isorun.retrain.text import history
 
@@ -180,9 +180,9 @@ def rollback(
 
 
 def _by_hand(verb: str, file: str, version: int | None, json: bool, quiet: bool) -> None:
+    from isorun.config.publishing import read_publishing
     from isorun.retrain import publish
     from isorun.retrain import rollback as versions
-    from isorun.retrain.publish_config import read_publishing
     from isorun.retrain.text import decision
 
     _complete_path()

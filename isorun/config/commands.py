@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from isorun.config import workers
 from isorun.config.options import suggestion
 from isorun.config.space import Space
 from isorun.core import placeholders
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.system.modules import module_file
 
 _SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
 _MAX_CHOICES = 500
@@ -106,7 +106,7 @@ def module_of(settings: Settings) -> str | None:
     """The file that `python -m name` runs, if it lies in the run's folder."""
     match [word for word in settings.command or [] if word != "-u"]:
         case [program, "-m", name, *_] if "python" in os.path.basename(program):
-            files = (workers.module_file(each, [settings.cwd], False) for each in (f"{name}.__main__", name))
+            files = (module_file(each, [settings.cwd], False) for each in (f"{name}.__main__", name))
             return next(filter(None, files), None)
     return None
 

@@ -19,10 +19,8 @@ from isorun.core.protocol import IMPORT_TIME_VARIABLES
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.system.modules import NUMERIC, PRELOADABLE, module_file
 
-# Libraries that are slow to import, and start nothing at import that a fork would break.
-_NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
-PRELOADABLE = _NUMERIC | {"tensorflow", "keras", "torch", "jax"}
 # Held while warnings are silenced: two threads that overlap there leave them silenced for good.
 QUIET = threading.RLock()
 # Begins the role of a file that only some values of a parameter run.
@@ -68,7 +66,7 @@ def inspect(settings: Settings) -> Sources:
     where, _, function = worker.rpartition(":")
     if os.path.isabs(where):
         path, root = where, os.path.dirname(where)
-    elif found := workers.module_file(where, [settings.cwd, *settings.import_path]):
+    elif found := module_file(where, [settings.cwd, *settings.import_path]):
         depth = where.count(".") + found.endswith("__init__.py")
         path, root = found, str(Path(found).parents[depth])
     else:
@@ -134,13 +132,13 @@ def scan(path: str, root: str, function: str | None = None) -> Sources:
         source = tree if file == path else _parse(file, strict=False)
         package = os.path.relpath(file, root).split(os.sep)[:-1]
         for name in _imports(source, package):
-            local = workers.module_file(name, [root], installed=False)
+            local = module_file(name, [root], installed=False)
             if local and local not in files and len(files) < _MAX_FILES:
                 files.append(local)
             elif not local:
                 libraries.add(name)
     wanted = {name for name in libraries if name.split(".")[0] in PRELOADABLE}
-    preload = sorted(name for name in wanted if not workers.module_file(name.split(".")[0], [root], False))
+    preload = sorted(name for name in wanted if not module_file(name.split(".")[0], [root], False))
     if {"keras", "tensorflow"} & set(preload):
         preload.append("isorun.job.keras.callbacks")
     named = {os.path.relpath(file, root): file for file in files}
@@ -216,9 +214,9 @@ def _early_variables(tree: ast.Module) -> dict[str, str]:
                 variables[name] = value
             continue
         imported = {name.split(".")[0] for name in _imports(ast.Module([statement], []), [])}
-        if imported - sys.stdlib_module_names - _NUMERIC:
+        if imported - sys.stdlib_module_names - NUMERIC:
             break
-        numeric = numeric or bool(imported & _NUMERIC)
+        numeric = numeric or bool(imported & NUMERIC)
     return variables
 
 

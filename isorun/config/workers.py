@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 from isorun.config.options import absolute, suggestion
 from isorun.errors import UsageError
+from isorun.system.modules import module_file
 
 _BUILT_IN = ("tabular", "image")
 
@@ -50,19 +50,3 @@ def normalise(worker: str, base: str) -> str:
 def reference(worker: str) -> str:
     """The form that a child loads. A built-in is looked up anew, since isorun may have moved."""
     return f"{built_in_file(worker)}:train" if worker in _BUILT_IN else worker
-
-
-def module_file(name: str, folders: list[str], installed: bool = True) -> str | None:
-    """The source of a module in `folders` or, with `installed`, anywhere on the import path."""
-    top, *rest = name.split(".")
-    spec = PathFinder.find_spec(top, folders)
-    if spec is None and installed:
-        try:
-            spec = importlib.util.find_spec(top)
-        except (ImportError, ValueError):
-            return None
-    for part in rest:
-        if spec is None or not spec.submodule_search_locations:
-            return None
-        spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
-    return spec.origin if spec and spec.origin and spec.origin.endswith(".py") else None

@@ -17,6 +17,11 @@ from isorun.errors import UsageError
 PREFIX = "pickle:"
 FILE = "function.pickle"
 FORMAT = 1
+# What a call leaves.
+# They go in the attempt's folder, since `job.dir` is flushed and a value may be huge.
+VALUE_FILE = "value.pickle"
+ERROR_FILE = "error.pickle"
+TRACEBACK_FILE = "traceback.txt"
 _SIZE_BYTES = 8
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

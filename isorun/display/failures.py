@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from isorun.core.text import one_line, plain, plural
 from isorun.results import failures as causes
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 
 _MAX_CAUSES = 10
 
@@ -13,7 +13,7 @@ def _where(labels: list[str]) -> str:
     return labels[0] if len(labels) == 1 else f"{plural(len(labels), 'job')}, first {labels[0]}"
 
 
-def failures(result: Result) -> list[str]:
+def failures(result: RunResult) -> list[str]:
     groups = causes.failures(result)
     lines = []
     for cases in groups[:_MAX_CAUSES]:
@@ -27,6 +27,6 @@ def failures(result: Result) -> list[str]:
     return lines
 
 
-def warnings(result: Result) -> list[str]:
+def warnings(result: RunResult) -> list[str]:
     found = causes.warnings(result)[:_MAX_CAUSES]
     return [f"Warning ({_where(labels)}): {one_line(message, 600)}." for message, labels in found]

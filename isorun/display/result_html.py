@@ -11,7 +11,7 @@ from isorun.core.text import format_number, format_params, format_value, one_lin
 from isorun.core.units import format_duration, format_size
 from isorun.results import leaderboard, rerun_command
 from isorun.results.leaderboard import spread
-from isorun.results.result import Result, TrialResult
+from isorun.results.result import RunResult, TrialResult
 
 _MAX_TRIALS = 20
 _MAX_FOLDS = 20
@@ -41,7 +41,7 @@ def preformatted(lines: Iterable[str]) -> str:
     return f'<pre style="white-space: pre-wrap; margin: 0.5em 0">{text}</pre>' if text else ""
 
 
-def result_html(result: Result) -> str:
+def result_html(result: RunResult) -> str:
     counts = Counter(job.status for trial in result.trials for job in trial.jobs)
     jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
     parts = [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
@@ -71,7 +71,7 @@ def _more(count: int, what: str, where: str) -> str:
     return f"<p>And {count:,} more {what}: see <code>{where}</code>.</p>" if count > 0 else ""
 
 
-def _trials(result: Result, metrics: list[str]) -> str:
+def _trials(result: RunResult, metrics: list[str]) -> str:
     trials = list({trial.number: trial for trial in (*result.ranked(), *result.trials)}.values())
     params = list(dict.fromkeys(name for trial in trials for name in trial.params))[:_MAX_PARAMS]
     rows = [
@@ -107,7 +107,7 @@ def _folds(trial: TrialResult, metrics: list[str]) -> str:
     return table(head, rows) + _more(len(trial.jobs) - _MAX_FOLDS, "folds", "result.trials")
 
 
-def _troubles(result: Result) -> list[str]:
+def _troubles(result: RunResult) -> list[str]:
     """Each distinct failure and warning, at the first job that had it."""
     failures: dict[object, str] = {}
     warnings: dict[object, str] = {}

@@ -14,20 +14,20 @@ from isorun.display.table import aligned
 from isorun.results import leaderboard, rerun_command
 from isorun.results.leaderboard import metric_names
 from isorun.results.leaderboard import spread as spread
-from isorun.results.result import JobResult, Result, TrialResult
+from isorun.results.result import JobResult, RunResult, TrialResult
 
 _MAX_METRICS = 4
 _MAX_TRIALS = 20
 
 
-def command_for(result: Result, verb: str) -> str:
+def command_for(result: RunResult, verb: str) -> str:
     """The command that applies `verb` to this run from the current folder."""
     return " ".join(
         map(rerun_command.quoted, ["isorun", verb, result.name, *rerun_command.store_flag(result)])
     )
 
 
-def headline(result: Result) -> str:
+def headline(result: RunResult) -> str:
     counts = f"jobs: {_counted(job.status for trial in result.trials for job in trial.jobs)}"
     if _is_search(result):
         counts = f"trials: {_counted(trial.status for trial in result.trials)}; {counts}"
@@ -39,11 +39,11 @@ def _counted(statuses: Iterable[Status]) -> str:
     return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
 
 
-def _is_search(result: Result) -> bool:
+def _is_search(result: RunResult) -> bool:
     return result._header.settings.mode == "search"
 
 
-def problems(result: Result) -> list[str]:
+def problems(result: RunResult) -> list[str]:
     """What went wrong and what to do next: all that --quiet prints."""
     lines = failures.failures(result)
     if result.reason:
@@ -60,7 +60,7 @@ def problems(result: Result) -> list[str]:
     return lines
 
 
-def summary(result: Result, trial: TrialResult | None = None, everything: bool = False) -> str:
+def summary(result: RunResult, trial: TrialResult | None = None, everything: bool = False) -> str:
     """With `trial`, that trial's folds. With `everything`, no trial or metric is left out."""
     metrics = metric_names(result, None if everything else _MAX_METRICS)
     shown = trial or result.best or (result.trials[0] if len(result.trials) == 1 else None)
@@ -93,7 +93,7 @@ def _peak(jobs: list[JobResult]) -> str:
     return format_size(peak) if peak else ""
 
 
-def _trial_table(result: Result, metrics: list[str], everything: bool) -> list[str]:
+def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> list[str]:
     ranked = result.ranked()
     numbers = {trial.number for trial in ranked}
     rest = [trial for trial in result.trials if trial.number not in numbers]

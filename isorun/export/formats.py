@@ -6,7 +6,7 @@ import importlib
 from pathlib import Path
 
 from isorun.errors import UsageError
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.system import atomic
 
 # Each module has `write(result, path, trial)`.
@@ -18,7 +18,7 @@ _WRITERS = {
 }
 
 
-def export(result: Result, kind: str, destination: str, trial: int | None = None) -> None:
+def export(result: RunResult, kind: str, destination: str, trial: int | None = None) -> None:
     path = Path(destination).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"Cannot write {destination!r}. Name a file in a folder that exists.")

@@ -21,7 +21,7 @@ from isorun.errors import UsageError
 from isorun.plans.search.samplers import quiet_optuna, range_distribution
 from isorun.policy import ranking
 from isorun.policy.ranking import Objective
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.store.ledger import Ledger
 
 
@@ -44,7 +44,7 @@ class _Parameter:
         return identity(value) if self._as_text else value
 
 
-def _parameters(result: Result) -> dict[str, _Parameter]:
+def _parameters(result: RunResult) -> dict[str, _Parameter]:
     used = defaultdict(list)
     for trial in result.trials:
         for name, value in trial.params.items():
@@ -53,7 +53,7 @@ def _parameters(result: Result) -> dict[str, _Parameter]:
     return {name: _Parameter(dimensions.get(name), values) for name, values in used.items()}
 
 
-def _intermediate_values(result: Result, objective: Objective) -> dict[int, dict[int, float]]:
+def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, dict[int, float]]:
     """With folds, each fold's score by its number. Without, what the job reported by its step."""
     if result._header.settings.folds:
         return {
@@ -108,7 +108,7 @@ def _frozen(
     return frozen
 
 
-def to_study(result: Result, storage: optuna.storages.BaseStorage | None = None) -> optuna.Study:
+def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = None) -> optuna.Study:
     """Trials keep their numbers."""
     if (objective := result.objective) is None:
         raise UsageError(
@@ -125,7 +125,7 @@ def to_study(result: Result, storage: optuna.storages.BaseStorage | None = None)
     return study
 
 
-def write(result: Result, path: Path, trial: int | None) -> None:
+def write(result: RunResult, path: Path, trial: int | None) -> None:
     """The whole study, whatever `trial` says. It is built elsewhere, since `path` may not fit in a URL."""
     with tempfile.TemporaryDirectory(prefix="isorun-study-") as folder, quiet_optuna():
         storage = optuna.storages.RDBStorage(f"sqlite:///{folder}/study.db")

@@ -10,13 +10,13 @@ from typing import Any
 
 from isorun.core.csv_cells import inert
 from isorun.core.records import Status
-from isorun.results.result import Result, TrialResult
+from isorun.results.result import RunResult, TrialResult
 
 _FIRST = ("trial", "rank", "status", "folds")
 _LAST = ("seconds", "peak_memory", "reason")
 
 
-def _rows(result: Result, trials: list[TrialResult]) -> tuple[list[str], list[list[Any]]]:
+def _rows(result: RunResult, trials: list[TrialResult]) -> tuple[list[str], list[list[Any]]]:
     """The columns' names, and the cells. None marks what a trial lacks."""
     params = list(dict.fromkeys(name for trial in result.trials for name in trial.params))
     first = result.objective.metric if result.objective else None
@@ -50,7 +50,7 @@ def _unique(params: list[str], taken: set[str]) -> list[str]:
     return names
 
 
-def to_frame(result: Result) -> Any:
+def to_frame(result: RunResult) -> Any:
     import pandas
 
     columns, rows = _rows(result, result.trials)
@@ -63,7 +63,7 @@ def _cell(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else inert(value)
 
 
-def write(result: Result, path: Path, trial: int | None) -> None:
+def write(result: RunResult, path: Path, trial: int | None) -> None:
     columns, rows = _rows(result, result.trials if trial is None else [result.trial(trial)])
     with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         csv.writer(file).writerows(map(_cell, row) for row in [columns, *rows])

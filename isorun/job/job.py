@@ -8,23 +8,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from isorun.child import devices, seeding
 from isorun.core.protocol import OOF_FILE, Spec
 from isorun.errors import UsageError, WorkerError
-from isorun.job import splits
+from isorun.job import seeding, splits, strategy
 from isorun.job.channel import Channel
+from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.metrics import number, numbers
 from isorun.job.params import WatchedParams
 from isorun.predictions import oof
 from isorun.system.process_memory import resident
-
-
-class Pruned(BaseException):
-    """Ends a job whose trial was pruned. Not an `Exception`, so that a worker's handlers let it pass."""
-
-
-class Diverged(BaseException):
-    """Ends a job whose loss is no longer a number."""
 
 
 class Job:
@@ -111,7 +103,7 @@ class Job:
         requested = self._requested or self._spec.requested_batch_size
         if not requested or not self._spec.batch_size or requested <= self._spec.batch_size:
             return None
-        if not devices.can_accumulate(self._spec):
+        if strategy.has_replicas(self._spec):
             message = (
                 "Keras cannot accumulate gradients over several devices, so the effective batch is smaller"
             )
@@ -164,7 +156,7 @@ class Job:
 
     def strategy(self) -> Any:
         """The `tf.distribute` strategy for this job's devices."""
-        return devices.strategy(self._spec)
+        return strategy.for_job(self._spec)
 
     def _unread(self) -> list[str]:
         return sorted(self._params.unread)

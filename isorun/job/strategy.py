@@ -43,7 +43,7 @@ def has_replicas(spec: Spec) -> bool:
 def _on_tpu(spec: Spec) -> Any:
     if spec.device != "tpu" and not spec.tpu:
         return None
-    from isorun.child import tpus
+    from isorun.job import tpus
 
     return tpus.strategy(spec)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +15,6 @@ from isorun.keeper.logfile import LogFile
 from isorun.system import atomic, process_tree
 from isorun.system.process_memory import Meter
 
-# A signal that workers and their libraries leave alone.
-STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 7) + 7
 _MAX_STACK = 16 << 10
 # TensorFlow follows a real OOM with a long allocator dump, which a short tail would end in.
 _LOG_TAIL = 96 << 10
@@ -27,7 +24,7 @@ _NEARLY_FULL = 256 << 10
 def dump_stack(spec: Spec, pid: int, pause: float) -> None:
     """Have the child write its Python stack. It creates the file once it can."""
     if os.path.exists(os.path.join(spec.folder, STACK_FILE)):
-        process_tree.send([pid], STACK_SIGNAL)
+        process_tree.send([pid], process_tree.STACK_SIGNAL)
         time.sleep(pause)
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import cloudpickle
 
-from isorun.pickling import dump, inspect
+from isorun.pickling import dump, inspect, old_names
 
 _PLAIN = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 # The last version that writes equal values alike, whichever of them are one object.
@@ -124,7 +124,7 @@ def _public(namespace: dict[str, Any]) -> dict[str, Any]:
 
 def _definition(thing: FunctionType | type) -> Any:
     if not inspect.is_copied(thing) or thing.__module__ == "builtins":
-        return thing.__module__, thing.__qualname__
+        return old_names.digest_name(thing.__module__), thing.__qualname__
     if isinstance(thing, FunctionType):
         return thing.__code__, inspect.members(thing)
     own = {name: value for name, value in vars(thing).items() if name not in _INCIDENTAL}

@@ -15,9 +15,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from isorun.config import workers
-from isorun.config.source_scan import PRELOADABLE
 from isorun.pickling import dump
+from isorun.system.modules import PRELOADABLE, module_file
 
 _NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy"}
 # These import their parts only on request. The others are whole once their top level is imported.
@@ -101,7 +100,7 @@ def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:
             wanted.add(top)
             if top in _IN_PARTS and rest and not rest[0].startswith("_"):
                 wanted.add(f"{top}.{rest[0]}")
-    names = sorted(name for name in wanted if not workers.module_file(name.split(".")[0], folders, False))
+    names = sorted(name for name in wanted if not module_file(name.split(".")[0], folders, False))
     return names + (["isorun.job.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
 
 
@@ -121,7 +120,7 @@ def own_modules(modules: Iterable[str], folders: list[str]) -> dict[str, str]:
     found = {}
     for name in sorted(modules):
         top = name.partition(".")[0]
-        if top in ("", "isorun", "__main__") or not (path := workers.module_file(name, folders)):
+        if top in ("", "isorun", "__main__") or not (path := module_file(name, folders)):
             continue
         if not _is_installed(path):
             found[path] = str(Path(path).parents[name.count(".") + path.endswith("__init__.py")])

@@ -1,4 +1,4 @@
-"""Loads what `packing` wrote. The pickles name the functions here, so they keep their names for ever."""
+"""Loads what `dump` wrote. The pickles name the functions here, so they keep their names for ever."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
 from isorun.core import function_file
+from isorun.pickling import old_names
 from isorun.system import bytecode
 
 
@@ -21,12 +23,31 @@ class Unpacked(NamedTuple):
     copies: list[Any]
 
 
+class _StoredUnpickler(pickle.Unpickler):
+    """Also loads the pickles of format 1, which name modules that have moved."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("cloudpickle") and name == "subimport":
+            return _import_module
+        return super().find_class(old_names.current_module(module, name), name)
+
+
+def _import_module(name: str) -> ModuleType:
+    """cloudpickle lists the loaded parts of a package that a function names, isorun's among them."""
+    try:
+        return importlib.import_module(old_names.CURRENT.get(name, name))
+    except ModuleNotFoundError:
+        if not name.startswith("isorun."):
+            raise
+        return sys.modules["isorun"]
+
+
 def load(path: str) -> Unpacked:
     """In a child: the caller's function, with all that lets it act as it would in the caller."""
     os.environ.update(function_file.read_label(path).variables)
     bytecode.notice_edits()
     with open(path, "rb") as file:
-        unpickler = pickle.Unpickler(file)
+        unpickler = _StoredUnpickler(file)
         value, extras = unpickler.load(), unpickler.load()
     for name, lines in extras["sources"].items():
         linecache.cache[name] = (0, None, lines, name)

@@ -12,7 +12,6 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from isorun.config import workers
 from isorun.core import function_file
 from isorun.core.protocol import IMPORT_TIME_VARIABLES
 from isorun.core.text import one_line
@@ -20,6 +19,7 @@ from isorun.errors import StoreError, UsageError
 from isorun.pickling import digests
 from isorun.pickling import inspect as contents
 from isorun.pickling.dump import Packer
+from isorun.system.modules import module_file
 
 _BACKEND_VARIABLES = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "JAX_ENABLE_X64")
 
@@ -74,7 +74,7 @@ def _reference(function: object, folders: list[str]) -> str | None:
     if not isinstance(function, FunctionType) or contents.is_copied(function):
         return None
     module, name = function.__module__, function.__qualname__
-    path = workers.module_file(module, [os.getcwd(), *folders])
+    path = module_file(module, [os.getcwd(), *folders])
     if not path or "." in name or path != getattr(sys.modules[module], "__file__", None):
         return None
     return f"{module if sys.modules[module].__package__ else path}:{name}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from isorun.config import functions, source_scan, workers
+from isorun.config.publishing import read_publishing
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.errors import IsorunError, UsageError
@@ -16,8 +17,7 @@ from isorun.launch.templates import Templates
 from isorun.predict import steps
 from isorun.predictions.write import Columns
 from isorun.results.chosen_trial import finished_trial
-from isorun.results.result import Result, read
-from isorun.retrain.publish_config import read_publishing
+from isorun.results.result import RunResult, read
 from isorun.runs.open import supervise
 from isorun.store import fingerprints, published
 from isorun.store.folders import RunFolder, Store
@@ -51,7 +51,7 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     return model
 
 
-def _edited(result: Result) -> tuple[str, ...]:
+def _edited(result: RunResult) -> tuple[str, ...]:
     prints = result._header.fingerprints
     code = [known for role, known in prints.items() if role.split()[0] in ("worker", "code")]
     present = (known for known in code if os.path.isfile(known.path))

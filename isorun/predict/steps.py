@@ -12,7 +12,7 @@ from isorun.core.observer import Observer
 from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, Params, Status
 from isorun.core.text import one_line
 from isorun.predict.plan import ScoringPlan
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.runs.open import open_run
 from isorun.store.folders import RunFolder
 from isorun.store.published import Model
@@ -51,11 +51,11 @@ def open_scoring(
         yield books
 
 
-def output(result: Result, name: str) -> Path:
+def output(result: RunResult, name: str) -> Path:
     return result.trials[-1].jobs[0].dir / name
 
 
-def trouble(result: Result, with_log: bool = True) -> str | None:
+def trouble(result: RunResult, with_log: bool = True) -> str | None:
     """Why a run failed, in one line."""
     if result.ok:
         return None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from isorun.errors import WorkerError
-from isorun.job.splits import Split
 from isorun.system import atomic
+
+if TYPE_CHECKING:
+    from isorun.job.splits import Split
 
 FORMAT = 1
 

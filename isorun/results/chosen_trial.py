@@ -8,10 +8,10 @@ from isorun.core.records import Status
 from isorun.errors import UsageError
 
 if TYPE_CHECKING:
-    from isorun.results.result import Result, TrialResult
+    from isorun.results.result import RunResult, TrialResult
 
 
-def finished_trial(result: Result, number: int | None) -> TrialResult:
+def finished_trial(result: RunResult, number: int | None) -> TrialResult:
     """That trial or else the best, if every fold of it succeeded and its files are still there."""
     if number is None and len(result.trials) == 1:
         number = 0

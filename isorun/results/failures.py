@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from isorun.core.records import Attempt, JobKey, Status
-from isorun.results.result import JobResult, Result
+from isorun.results.result import JobResult, RunResult
 
 # Warnings whose numbers say what was run, so that one job's cannot stand for another's.
 _EXACT = {"batch_backoff", "batch_changed", "mixed_batch_sizes", "unused_parameter", "changed_input"}
@@ -30,7 +30,7 @@ def _kind(text: str | None) -> str:
     return re.sub(r"0x[0-9a-f]+|\d+(?:\.\d+)?", "#", text or "")
 
 
-def cases(result: Result) -> list[Case]:
+def cases(result: RunResult) -> list[Case]:
     return [
         Case(trial.number, job, each)
         for trial in result.trials
@@ -52,12 +52,12 @@ def by_cause(found: Iterable[Case]) -> list[list[Case]]:
     return list(causes.values())
 
 
-def failures(result: Result) -> list[list[Case]]:
+def failures(result: RunResult) -> list[list[Case]]:
     """The last attempts of the jobs that failed, by cause."""
     return by_cause(filter(is_final, cases(result)))
 
 
-def warnings(result: Result) -> list[tuple[str, list[str]]]:
+def warnings(result: RunResult) -> list[tuple[str, list[str]]]:
     """The first message of each kind, and the labels of the jobs that had it."""
     found: dict[tuple[str, str], tuple[str, dict[str, None]]] = {}
     for case in cases(result):

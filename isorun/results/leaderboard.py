@@ -8,7 +8,7 @@ from isorun.core.records import Status
 from isorun.core.text import format_number, plain, plural
 from isorun.policy import ranking
 from isorun.policy.ranking import Summary
-from isorun.results.result import Result, TrialResult
+from isorun.results.result import RunResult, TrialResult
 
 
 def spread(summary: Summary | None) -> str:
@@ -24,21 +24,21 @@ def score(trial: TrialResult, metric: str) -> str:
     return text if whole or not text else f"({text})"
 
 
-def metric_names(result: Result, limit: int | None) -> list[str]:
+def metric_names(result: RunResult, limit: int | None) -> list[str]:
     """The objective first, then those of validation."""
     names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
     first = result.objective.metric if result.objective else None
     return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:limit]
 
 
-def lacks_objective(result: Result) -> bool:
+def lacks_objective(result: RunResult) -> bool:
     """Whether a search has results, and none that could rank them."""
     finished = [job for trial in result.trials for job in trial.jobs if job.status is Status.SUCCEEDED]
     scored = result.objective and any(result.objective.metric in job.metrics for job in finished)
     return result._header.settings.mode == "search" and bool(finished) and not scored
 
 
-def close_call(result: Result) -> list[str]:
+def close_call(result: RunResult) -> list[str]:
     """Says so if the runner-up trails by no more than the winner's folds differ among themselves."""
     ranked = result.ranked()
     if len(ranked) < 2 or not result.objective:
@@ -55,7 +55,7 @@ def close_call(result: Result) -> list[str]:
     ]
 
 
-def notes(result: Result, options: str) -> list[str]:
+def notes(result: RunResult, options: str) -> list[str]:
     """`options` spells the two that name an objective."""
     lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]

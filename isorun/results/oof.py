@@ -17,7 +17,7 @@ from isorun.predictions.write import Columns
 from isorun.results.chosen_trial import finished_trial
 
 if TYPE_CHECKING:
-    from isorun.results.result import JobResult, Result
+    from isorun.results.result import JobResult, RunResult
 
 _SAME_SPLIT = "Give job.split the same rows, in the same order, in every fold: job.seed differs by fold."
 
@@ -32,11 +32,11 @@ class Fold(NamedTuple):
     signature: str
 
 
-def oof_frame(result: Result, trial: int | None = None) -> Any:
+def oof_frame(result: RunResult, trial: int | None = None) -> Any:
     return columns.to_frame(_gather(result, trial))
 
 
-def write(result: Result, path: Path, trial: int | None = None) -> None:
+def write(result: RunResult, path: Path, trial: int | None = None) -> None:
     columns.write_file(_gather(result, trial), path)
 
 
@@ -60,7 +60,7 @@ def read_fold(job: JobResult) -> Fold:
         raise StoreError(f"{path} is damaged. Train again under another --name.") from None
 
 
-def _gather(result: Result, number: int | None) -> Columns:
+def _gather(result: RunResult, number: int | None) -> Columns:
     jobs = finished_trial(result, number).jobs
     _check_same_data(result, jobs)
     folds = [read_fold(job) for job in jobs]
@@ -82,7 +82,7 @@ def _gather(result: Result, number: int | None) -> Columns:
     return [(name, values[order]) for name, values in table.items()]
 
 
-def _check_same_data(result: Result, jobs: list[JobResult]) -> None:
+def _check_same_data(result: RunResult, jobs: list[JobResult]) -> None:
     data = result._header.settings.data
     saw_change = {
         any(

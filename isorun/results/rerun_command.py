@@ -13,7 +13,7 @@ from isorun.core import function_file, placeholders
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.errors import UsageError
-from isorun.results.result import Result, TrialResult
+from isorun.results.result import RunResult, TrialResult
 from isorun.store.folders import Store
 
 _NOT_CARRIED = {"keep", "time_budget", *(option.name for option in GROUPS["Search"])}
@@ -30,15 +30,15 @@ def quoted(word: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
-def store_flag(result: Result) -> list[str]:
+def store_flag(result: RunResult) -> list[str]:
     return [] if result.dir.parent == Store().path else ["--store", str(result.dir.parent)]
 
 
-def store_keyword(result: Result) -> str:
+def store_keyword(result: RunResult) -> str:
     return "".join(f", store={path!r}" for path in store_flag(result)[1:])
 
 
-def training_command(result: Result, trial: TrialResult) -> str:
+def training_command(result: RunResult, trial: TrialResult) -> str:
     settings = result._header.settings
     if (settings.worker or "").startswith(function_file.PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
@@ -57,7 +57,7 @@ def training_command(result: Result, trial: TrialResult) -> str:
     return line if here else f"(cd {quoted(settings.cwd)} && {line})"
 
 
-def _function(result: Result) -> str:
+def _function(result: RunResult) -> str:
     """A wrong name would train something else, so a function without one of its own gets a placeholder."""
     with suppress(UsageError):
         if (label := function_file.read_label(str(result.dir / function_file.FILE))).is_named:

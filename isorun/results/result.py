@@ -1,4 +1,4 @@
-"""`Result`: a run as it stood when it was read."""
+"""`RunResult`: a run as it stood when it was read."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class TrialResult:
         }
 
 
-class Result:
+class RunResult:
     def __init__(self, folder: RunFolder, header: Header, records: list[TrialRecord]) -> None:
         _add_warnings(records)
         self._folder, self._header, self._records = folder, header, records
@@ -158,31 +158,8 @@ class Result:
             "trials": [trial.to_dict() for trial in self.trials],
         }
 
-    def to_frame(self) -> Any:
-        """A pandas DataFrame with one row for each trial."""
-        from isorun.export.tables import to_frame
 
-        return to_frame(self)
-
-    def oof(self, trial: int | None = None) -> Any:
-        """A pandas DataFrame of the best trial's out-of-fold predictions, or of that trial's."""
-        from isorun.results.oof import oof_frame
-
-        return oof_frame(self, trial)
-
-    def to_study(self) -> Any:
-        """An Optuna study in memory, for Optuna's plots."""
-        from isorun.export.optuna import to_study
-
-        return to_study(self)
-
-    def _repr_html_(self) -> str:
-        from isorun.display.result_html import result_html
-
-        return result_html(self)
-
-
-def read(folder: RunFolder) -> Result:
+def read(folder: RunFolder) -> RunResult:
     """Never blocks the run's writer, and never writes."""
     alive = lock.is_held(folder.lock)
     with Ledger(folder.ledger) as ledger:
@@ -192,7 +169,7 @@ def read(folder: RunFolder) -> Result:
     if header.status is RunStatus.RUNNING and not alive and not lock.is_held(folder.lock):
         header.status = RunStatus.INTERRUPTED
         _mark_interrupted(records)
-    return Result(folder, header, records)
+    return RunResult(folder, header, records)
 
 
 def _mark_interrupted(records: list[TrialRecord]) -> None:

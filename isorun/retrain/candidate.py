@@ -14,7 +14,7 @@ from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Params
 from isorun.errors import StoreError
 from isorun.predict import steps
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.retrain import changes, overlap
 from isorun.retrain import gate as gates
 from isorun.retrain.config import OPERATING
@@ -37,7 +37,7 @@ def _finite(value: float | None) -> float | None:
 
 
 class Candidate:
-    def __init__(self, night: Night, trained: Result) -> None:
+    def __init__(self, night: Night, trained: RunResult) -> None:
         assert night.releases and night.inputs
         self.night, self._releases, self._inputs = night, night.releases, night.inputs
         self._trained, self._gate, self._draft = trained, night.inputs.gate, night.releases.shelf.draft
@@ -45,7 +45,7 @@ class Candidate:
         self._rival = night.releases.incumbent
         self._live_trouble: str | None = None
         # The ended scoring runs, by folder.
-        self.results: dict[str, Result] = {}
+        self.results: dict[str, RunResult] = {}
 
     def stage(self) -> bool:
         """Assemble the version's folder. False means that the night has ended."""
@@ -97,7 +97,7 @@ class Candidate:
         stem = re.sub(r"-\d{8}-\d{6}(-\d+)?$", "", self._trained.name)
         return RunFolder(self._trained.dir / "gate" / f"{stem}-{role}")
 
-    def _result(self, role: str) -> Result | None:
+    def _result(self, role: str) -> RunResult | None:
         return self.results.get(str(self._folder(role).path))
 
     def _model(self, live: bool) -> Model:
@@ -199,7 +199,7 @@ class Candidate:
                 flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
         return gates.judge_ungated({name: summary.mean for name, summary in best.metrics.items()}, flaw)
 
-    def _warn_of_averaging(self, entry: Entry, scored: Result) -> None:
+    def _warn_of_averaging(self, entry: Entry, scored: RunResult) -> None:
         """Floats that happen to be whole may well be amounts, so they are not worth a mail."""
         for warning in scored.trials[-1].jobs[0].attempts[-1].warnings:
             if warning["kind"].startswith("averaged_"):
@@ -262,6 +262,6 @@ class Candidate:
         }
 
 
-def _findings(result: Result) -> dict[str, Any]:
+def _findings(result: RunResult) -> dict[str, Any]:
     findings: dict[str, Any] = json.loads(steps.output(result, steps.FINDINGS_FILE).read_bytes())
     return findings

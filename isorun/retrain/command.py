@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from isorun.config.options import absolute
+from isorun.config.publishing import Publishing, name_of, read_publishing
 from isorun.errors import UsageError
 from isorun.retrain import changes
 from isorun.retrain.config import read_recipe
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import Releases, holding
-from isorun.retrain.publish_config import Publishing, name_of, read_publishing
 from isorun.retrain.task import Night
 from isorun.retrain.versions import Shelf
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from isorun.config import options, params, request
+from isorun.config.publishing import Publishing, read_section
 from isorun.config.request import Order
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
-from isorun.retrain.publish_config import Publishing, read_section
 
 # How and where a model is trained. A change to these is no reason to train again.
 OPERATING = [option.name for group in ("Machine", "Limits and recovery") for option in options.GROUPS[group]]

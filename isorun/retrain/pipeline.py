@@ -12,7 +12,7 @@ from isorun.core.observer import Observer
 from isorun.errors import ChangedInputsError, StoreError
 from isorun.launch.templates import Templates
 from isorun.predict import steps
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.retrain import changes
 from isorun.retrain.candidate import Candidate
 from isorun.retrain.history import Decision, Entry
@@ -97,7 +97,7 @@ class Batch:
         for candidate in candidates:
             candidate.results |= results
 
-    def _supervise(self, runs: list[tuple[Night, Books]], observer: Observer) -> dict[str, Result]:
+    def _supervise(self, runs: list[tuple[Night, Books]], observer: Observer) -> dict[str, RunResult]:
         runs = [(night, books) for night, books in runs if self._goes_on(night)]
         if not runs:
             return {}

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from isorun.config.publishing import Publishing
 from isorun.errors import IsorunError, UsageError
 from isorun.retrain import history
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish_config import Publishing
 from isorun.retrain.versions import Shelf
 from isorun.store import published
 from isorun.system.lock import Lock

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from isorun.config.publishing import Publishing
 from isorun.errors import BusyError, UsageError
 from isorun.retrain import publish
 from isorun.retrain.changes import Inputs
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import Releases
-from isorun.retrain.publish_config import Publishing
 from isorun.retrain.versions import Shelf
 
 

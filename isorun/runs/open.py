@@ -19,7 +19,7 @@ from isorun.core.text import plural
 from isorun.errors import UsageError
 from isorun.launch.templates import Templates
 from isorun.plans.choice import plan_for
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.runs import backend, resume, stored_function, warm_start
 from isorun.store import files, fingerprints
 from isorun.store.folders import RunFolder, Store
@@ -126,7 +126,7 @@ def _open_books(
 
 def supervise(
     runs: list[Books], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
-) -> list[Result]:
+) -> list[RunResult]:
     """Carry open runs out, side by side."""
     with closing(backend.launcher_for(runs, templates, lambda: interrupts.count)) as launcher:
         Supervisor(runs, launcher, observer, interrupts).run()
@@ -135,4 +135,4 @@ def supervise(
         if books.header.status is RunStatus.COMPLETE and not failed:
             files.remove(books.folder.cache)
             files.remove(books.folder.all_checkpoints)
-    return [Result(books.folder, books.header, books.trials) for books in runs]
+    return [RunResult(books.folder, books.header, books.trials) for books in runs]

@@ -14,6 +14,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 libc = ctypes.PyDLL(None)
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
+# Asks a child for its Python stack. Workers and their libraries leave this signal alone.
+STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGUSR2 - 7) + 7
+
 
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":

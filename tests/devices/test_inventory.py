@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from isorun.child import tpus
 from isorun.core.hardware import GIB, RESERVED_VARIABLE, Card, Claim
 from isorun.core.protocol import Spec
 from isorun.devices import inventory, reservations
 from isorun.devices.nvml import Board
+from isorun.job import tpus
 
 
 def board(uuid, name="A", instances=None):

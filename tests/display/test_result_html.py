@@ -3,9 +3,9 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
+from isorun.api.result import Result
 from isorun.core.records import Attempt, JobRecord, Outcome, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
-from isorun.results.result import Result
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header
 

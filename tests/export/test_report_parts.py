@@ -14,7 +14,7 @@ from isorun.core.records import Attempt, JobRecord, Outcome, Report, RunStatus, 
 from isorun.core.settings import Settings
 from isorun.export.html import curves, leaderboard, page, parameters, timeline
 from isorun.results import failures
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 
@@ -26,7 +26,7 @@ def result_of(path, trials, reports=(), **settings):
         for report in reports:
             ledger.add_report(report)
         ledger.commit()
-    return Result(RunFolder(path), header, trials)
+    return RunResult(RunFolder(path), header, trials)
 
 
 def trial_of(number, values, status=Status.SUCCEEDED, **params):

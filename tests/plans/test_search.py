@@ -10,6 +10,7 @@ import optuna
 import pytest
 from harness import jobs_of, outcomes_of, wait_for
 
+import isorun
 from isorun.results.result import read
 from isorun.store.folders import RunFolder
 
@@ -316,7 +317,7 @@ def test_exports_to_csv_a_frame_and_an_optuna_study(project):
     best = run["trials"][run["best"]]
     assert [float(row["x"]) for row in rows] == [trial["params"]["x"] for trial in run["trials"]]
     assert {row["param_status"] for row in rows} == {"'=1+1", "b"} and rows[run["best"]]["rank"] == "1"
-    frame = read(RunFolder(Path(run["dir"]))).to_frame()
+    frame = isorun.load(run["name"], store=Path(run["dir"]).parent).to_frame()
     assert list(frame.columns) == list(rows[0]) and "=1+1" in set(frame["param_status"])
     assert frame["val_accuracy_mean"][run["best"]] == best["metrics"]["val_accuracy"]["mean"]
 

@@ -87,9 +87,7 @@ def test_oof_equals_cross_val_predict(project):
 
 
 def test_oof_refuses_folds_that_do_not_belong_together(project):
-    from isorun import UsageError
-    from isorun.results.result import read
-    from isorun.store.folders import Store
+    from isorun import UsageError, load
 
     worker = """
         from isorun.job.splits import Split
@@ -115,7 +113,7 @@ def test_oof_refuses_folds_that_do_not_belong_together(project):
     project.isorun(
         "run", "train.py", "-p", f"fault=no,{','.join(faults)}", "--folds", 2, "--name", "r", code=1
     )
-    result = read(Store(project.path / "isorun-runs").existing("r"))
+    result = load("r", store=project.path / "isorun-runs")
     good = {"row": [0, 1, 2, 3], "fold": [1, 0, 1, 0], "prediction": [0, 10, 20, 30]}
     assert result.oof(0).to_dict("list") == good
     for trial, message in enumerate(faults.values(), 1):

@@ -5,7 +5,7 @@ import pytest
 from isorun.core.records import Attempt, JobRecord, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.results import failures
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 
 SAVED = {"outcome": "host_oom", "checkpointed": True, "last_step": 3}
@@ -27,7 +27,7 @@ def result_of(tmp_path, *courses):
         ]
         job = JobRecord(None, status=Status.SUCCEEDED, attempts=attempts)
         records.append(TrialRecord(number, {}, status=Status.SUCCEEDED, jobs=[job]))
-    return Result(RunFolder(tmp_path), Header, records)
+    return RunResult(RunFolder(tmp_path), Header, records)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from nightly import GATE, configure, set_up
 
+from isorun.config.publishing import read_publishing
 from isorun.errors import UsageError
 from isorun.retrain import overlap, rollback
 from isorun.retrain.command import Request, preview
@@ -16,7 +17,6 @@ from isorun.retrain.cron import cron_line
 from isorun.retrain.gate import Score, judge
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import holding
-from isorun.retrain.publish_config import read_publishing
 from isorun.store import published
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from isorun.core import function_file
+from isorun.core.function_file import ERROR_FILE, TRACEBACK_FILE, VALUE_FILE
 from isorun.core.protocol import Spec
 from isorun.errors import WorkerError
 from isorun.pickling import load
@@ -16,11 +17,6 @@ from isorun.pickling.dump import Packer
 
 if TYPE_CHECKING:
     from isorun.job.job import Job
-
-# These go in the attempt's folder, since `job.dir` is flushed to the disk and a value may be huge.
-VALUE_FILE = "value.pickle"
-ERROR_FILE = "error.pickle"
-TRACEBACK_FILE = "traceback.txt"
 
 
 def run(spec: Spec, job: Job) -> None:

@@ -7,11 +7,13 @@ import sys
 import traceback
 from typing import Any
 
-from isorun.child import devices, load_worker, seeding
+from isorun.child import devices, load_worker
 from isorun.child.tasks import command
 from isorun.core.protocol import Returned, Spec
+from isorun.job import seeding
 from isorun.job.channel import Channel
-from isorun.job.job import Diverged, Job, Pruned
+from isorun.job.early_endings import Diverged, Pruned
+from isorun.job.job import Job
 from isorun.job.metrics import from_return_value
 
 # A task's module has `run(spec, job)`, which returns what a worker may return.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from isorun.core.records import Status
 from isorun.policy import ranking
 from isorun.policy.ranking import Objective, Summary
-from isorun.results.result import JobResult, Result, TrialResult
+from isorun.results.result import JobResult, RunResult, TrialResult
 
 MAX_ROWS = 2000
 _MAX_CELLS = 40_000
@@ -55,7 +55,7 @@ class Board:
         return max(0, ranking.rivals(best, self.scores.values()) - 1)
 
 
-def build(result: Result, chosen: int | None, parameters: int) -> Board:
+def build(result: RunResult, chosen: int | None, parameters: int) -> Board:
     names = list(dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics))
     metric = result.objective.metric if result.objective else next(iter(names), None)
     final = dict.fromkeys(name for trial in result.trials for name in trial.metrics if name != metric)
@@ -86,7 +86,7 @@ def build(result: Result, chosen: int | None, parameters: int) -> Board:
     return Board(metric, others[:_MAX_OTHER_METRICS], scores, estimates, rows)
 
 
-def _scores(result: Result, metric: str) -> dict[int, float]:
+def _scores(result: RunResult, metric: str) -> dict[int, float]:
     finished = (trial for trial in result.trials if trial.status is Status.SUCCEEDED)
     return {
         trial.number: summary.mean
@@ -97,7 +97,7 @@ def _scores(result: Result, metric: str) -> dict[int, float]:
     }
 
 
-def _estimates(result: Result, metric: str, scores: dict[int, float]) -> dict[int, float]:
+def _estimates(result: RunResult, metric: str, scores: dict[int, float]) -> dict[int, float]:
     """The mean of a pruned trial's whole folds, or else of its last reports, less those folds' ease."""
     ease: dict[int | None, list[float]] = {}
     for number, score in scores.items():

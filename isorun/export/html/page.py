@@ -18,18 +18,18 @@ import isorun
 from isorun.core import text, units
 from isorun.export.html import failures, leaderboard, parameters, payload, timeline
 from isorun.results import failures as causes
-from isorun.results.result import Result
+from isorun.results.result import RunResult
 
 _SCRIPTS = ("plotting.js", "scores.js", "attempts.js", "page.js")
 _MAX_PARAMETER_COLUMNS = 12
 
 
-def write(result: Result, path: Path, trial: int | None = None) -> None:
+def write(result: RunResult, path: Path, trial: int | None = None) -> None:
     """The page opens on `trial`, or on the best one."""
     path.write_text(render(result, trial), encoding="utf-8", errors="replace")
 
 
-def render(result: Result, trial: int | None = None) -> str:
+def render(result: RunResult, trial: int | None = None) -> str:
     scripts = [get_plotlyjs(), "\n".join(map(_source, _SCRIPTS))]
     template = _environment().from_string(_source("page.html.j2"))
     return template.render(
@@ -42,7 +42,7 @@ def render(result: Result, trial: int | None = None) -> str:
     )
 
 
-def _facts(result: Result, trial: int | None) -> dict[str, Any]:
+def _facts(result: RunResult, trial: int | None) -> dict[str, Any]:
     settings, cases = result._header.settings, causes.cases(result)
     axes = parameters.axes([each.params for each in result.trials], settings.params)
     table = leaderboard.build(result, trial, min(len(axes), _MAX_PARAMETER_COLUMNS))

@@ -11,7 +11,7 @@ from isorun.export.html import curves
 from isorun.export.html.leaderboard import Board
 from isorun.export.html.parameters import Axis
 from isorun.export.html.timeline import Span, Timeline
-from isorun.results.result import Result, TrialResult
+from isorun.results.result import RunResult, TrialResult
 from isorun.store.ledger import Ledger
 
 # Points on all the curves together, and on all the memory lines. The leading trials are exempt.
@@ -23,7 +23,7 @@ _MIB = 1 << 20
 
 
 def build(
-    result: Result, board: Board, timeline: Timeline, axes: list[Axis], chosen: int | None
+    result: RunResult, board: Board, timeline: Timeline, axes: list[Axis], chosen: int | None
 ) -> dict[str, Any]:
     with Ledger(result._folder.ledger) as ledger:
         memory = ledger.memory()

@@ -9,16 +9,19 @@ import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from isorun.job.job import Diverged, Job
+from isorun.job.early_endings import Diverged
 from isorun.job.keras.callback_state import Companions, place_after_companions
 from isorun.job.keras.checkpoint import Checkpoint, Position, Series
 from isorun.job.keras.model_state import ModelState
 from isorun.job.metrics import number
+
+if TYPE_CHECKING:
+    from isorun.job.job import Job
 
 Logs = dict[str, Any]
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from glob import glob
 from typing import Any
 
-from isorun.child.frameworks import DeviceError
 from isorun.core.protocol import Spec
+from isorun.errors import DeviceError
 
 BUSY_WAIT = 300.0
 _POLL = 0.25
