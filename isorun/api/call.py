@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from isorun.api import session
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core import function_file
 from isorun.core.records import Outcome
 from isorun.core.text import plain
@@ -41,8 +41,8 @@ def call(
         sent = send.call(function, args, kwargs, scratch)
         # A new process draws new random numbers, where a job repeats those of its fold.
         given = {**_ONCE, **sent.settings, "cwd": os.getcwd(), "seed": int.from_bytes(os.urandom(4))}
-        with Echo() as echo, runs.open_run(Order(given, "call", str(scratch)), echo) as books:
-            result = session.supervise(books, echo)
+        with Echo() as echo, runs.open_run(RunRequest(given, "call", str(scratch)), echo) as run:
+            result = session.supervise(run, echo)
         value: _Value = _reply(result, inspect.name_of(function), sent.originals)
         return value
 

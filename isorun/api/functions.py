@@ -13,7 +13,7 @@ from isorun.api import session
 from isorun.api.keywords import MachineOptions, PathLike, RunOptions, SearchOptions, in_python_terms
 from isorun.api.result import Result
 from isorun.config.options import absolute, parse_options, suggestion, text
-from isorun.config.request import Order, gather
+from isorun.config.request import RunRequest, gather
 from isorun.display import embedded
 from isorun.errors import IsorunError, UsageError
 from isorun.pickling import inspect, send
@@ -83,7 +83,7 @@ def resume(
         folder = _existing(name, store)
         given = parse_options(options, os.getcwd())
         return _carry_out(
-            Order(given, folder.name, str(folder.path.parent), allow_changes, retry_failed), quiet
+            RunRequest(given, folder.name, str(folder.path.parent), allow_changes, retry_failed), quiet
         )
 
 
@@ -158,23 +158,23 @@ def _start(
 ) -> Result:
     with in_python_terms(), ExitStack() as stack:
         if worker is None or isinstance(worker, str | os.PathLike):
-            order = gather(mode, {**table, "worker": worker})
-            if order.given.get("worker"):
-                order.given["import_path"] = inspect.import_path()
+            request = gather(mode, {**table, "worker": worker})
+            if request.given.get("worker"):
+                request.given["import_path"] = inspect.import_path()
         else:
-            order = gather(mode, table)
-            order.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
-        order.allow_changes, order.retry_failed = allow_changes, retry_failed
-        return _carry_out(order, quiet, opened=stack.close)
+            request = gather(mode, table)
+            request.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
+        request.allow_changes, request.retry_failed = allow_changes, retry_failed
+        return _carry_out(request, quiet, opened=stack.close)
 
 
-def _carry_out(order: Order, quiet: bool, opened: Callable[[], object] = lambda: None) -> Result:
-    with embedded.for_host(quiet) as observer, runs.open_run(order, observer) as books:
+def _carry_out(request: RunRequest, quiet: bool, opened: Callable[[], object] = lambda: None) -> Result:
+    with embedded.for_host(quiet) as observer, runs.open_run(request, observer) as run:
         opened()
         try:
-            return Result._of(session.supervise(books, observer))
+            return Result._of(session.supervise(run, observer))
         except (KeyboardInterrupt, SystemExit, IsorunError) as error:
-            folder = books.folder
+            folder = run.folder
             store = "" if folder.path.parent == Store().path else f", store={str(folder.path.parent)!r}"
             error.add_note(f"Finished jobs are kept. To carry on: isorun.resume({folder.name!r}{store})")
             raise

@@ -18,7 +18,7 @@ from isorun.launch.templates import Templates
 from isorun.results.result import RunResult
 from isorun.runs import open as runs
 from isorun.supervisor.interrupts import Interrupts
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 from isorun.system import lock
 
 _Value = TypeVar("_Value")
@@ -32,8 +32,8 @@ atexit.register(_templates.close)
 _swept = False
 
 
-def supervise(books: Books, observer: Observer) -> RunResult:
-    return interruptibly(lambda interrupts: runs.supervise([books], observer, interrupts, templates())[0])
+def supervise(run: RunState, observer: Observer) -> RunResult:
+    return interruptibly(lambda interrupts: runs.supervise([run], observer, interrupts, templates())[0])
 
 
 def templates() -> Templates:

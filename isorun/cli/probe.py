@@ -41,10 +41,10 @@ def probe(
     from isorun.display import choice
     from isorun.supervisor.interrupts import Interrupts
 
-    order = gather("run", {**keywords, "worker": worker, "command": context.obj or None}, param)
+    request = gather("run", {**keywords, "worker": worker, "command": context.obj or None}, param)
     with choice.for_terminal(quiet) as display, Interrupts().from_signals() as interrupts:
         display.note("Probing with short trials, one at a time.")
-        found = measure(order, max_batch_size, text.ProbeProgress(display), interrupts)
+        found = measure(request, max_batch_size, text.ProbeProgress(display), interrupts)
     if interrupts.count:
         raise typer.Exit(interrupts.exit_code)
     if json:

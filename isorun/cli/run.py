@@ -13,7 +13,7 @@ from isorun.cli.flags import option_names, with_options
 from isorun.core.text import format_params, format_value, one_line, plain, plural
 
 if TYPE_CHECKING:
-    from isorun.config.request import Order
+    from isorun.config.request import RunRequest
 
 _NewName = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="The run's name. An existing one is resumed.")
@@ -54,9 +54,9 @@ def _starter(mode: str, names: list[str]) -> Any:
         from isorun.config.request import gather
 
         table = {**keywords, "worker": worker, "command": context.obj or None, "name": name, "store": store}
-        order = gather(mode, table, param)
-        order.allow_changes, order.retry_failed = allow_changes, retry_failed
-        _carry_out(order, json, quiet, dry_run)
+        request = gather(mode, table, param)
+        request.allow_changes, request.retry_failed = allow_changes, retry_failed
+        _carry_out(request, json, quiet, dry_run)
 
     return start
 
@@ -87,17 +87,17 @@ def resume(
 ) -> None:
     """Carry a run on, from its stored settings."""
     from isorun.config.options import parse_options
-    from isorun.config.request import Order
+    from isorun.config.request import RunRequest
     from isorun.store.folders import Store
 
     Store(store).existing(name)
-    order = Order(parse_options(keywords, os.getcwd()), name, store, allow_changes, retry_failed)
-    _carry_out(order, json, quiet, dry_run)
+    request = RunRequest(parse_options(keywords, os.getcwd()), name, store, allow_changes, retry_failed)
+    _carry_out(request, json, quiet, dry_run)
 
 
-def _carry_out(order: Order, json: bool, quiet: bool, dry_run: bool) -> None:
+def _carry_out(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> None:
     if dry_run:
-        _preview(order, json)
+        _preview(request, json)
         return
     from isorun.core.records import RunStatus
     from isorun.display import choice, summary
@@ -107,10 +107,10 @@ def _carry_out(order: Order, json: bool, quiet: bool, dry_run: bool) -> None:
     # Until the run is open, which may mean hashing much data, a signal simply ends the process.
     with (
         choice.for_terminal(quiet) as observer,
-        open_run(order, observer) as books,
+        open_run(request, observer) as run,
         Interrupts().from_signals() as interrupts,
     ):
-        [result] = supervise([books], observer, interrupts)
+        [result] = supervise([run], observer, interrupts)
     if json:
         flags.print_json(result.to_dict())
     elif not quiet:
@@ -122,11 +122,11 @@ def _carry_out(order: Order, json: bool, quiet: bool, dry_run: bool) -> None:
     raise typer.Exit(0 if result.ok else 1)
 
 
-def _preview(order: Order, json: bool) -> None:
+def _preview(request: RunRequest, json: bool) -> None:
     from isorun.config.params import describe
     from isorun.runs.dry_run import preview
 
-    plan = preview(order)
+    plan = preview(request)
     if json:
         flags.print_json(plan)
         return

@@ -21,7 +21,7 @@ _SEARCH_ONLY = ("trials", "sampler", "pruner", "from_run")
 
 
 @dataclass
-class Order:
+class RunRequest:
     # Only the settings that were given, so that a resumed run keeps its others.
     given: dict[str, Any] = field(default_factory=dict)
     name: str | None = None
@@ -39,7 +39,7 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
     return {**merged, **upper}
 
 
-def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | None = None) -> Order:
+def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | None = None) -> RunRequest:
     """Read a TOML file's table, or a call's keywords. Paths are relative to `base`."""
     rest = {key: value for key, value in table.items() if value is not None}
     prefix = f"{source}: " if source else ""
@@ -64,24 +64,24 @@ def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | Non
             raise UsageError(f"{prefix}the parameter {min(twice)} is given twice. Keep one.")
         values |= varied
     given |= {"params": values, **parse_options(rest, base, source)}
-    return Order(given, texts["name"], texts["store"] and absolute(texts["store"], base))
+    return RunRequest(given, texts["name"], texts["store"] and absolute(texts["store"], base))
 
 
-def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) -> Order:
+def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) -> RunRequest:
     """The order of `run` or `search`. `table["worker"]` may be a TOML file; `flags` are those of `-p`."""
     cwd = os.getcwd()
     worker = table.get("worker")
-    order = Order({"mode": mode, "cwd": cwd, "params": {}})
+    request = RunRequest({"mode": mode, "cwd": cwd, "params": {}})
     if isinstance(worker, str | os.PathLike) and os.fspath(worker).lower().endswith(".toml"):
         path = absolute(os.fspath(worker), cwd)
-        order = from_table(read_toml(path), mode, os.path.dirname(path), path)
+        request = from_table(read_toml(path), mode, os.path.dirname(path), path)
         # A command's arguments are relative to the file as well.
-        order.given |= {"mode": mode, "cwd": os.path.dirname(path) if "command" in order.given else cwd}
+        request.given |= {"mode": mode, "cwd": os.path.dirname(path) if "command" in request.given else cwd}
         table = {**table, "worker": None}
     upper = from_table(table, mode, cwd)
-    values = order.given["params"] | upper.given["params"] | params.from_flags(flags or [])
-    given = {**overlay(order.given, upper.given), "params": values}
-    return Order(given, upper.name or order.name, upper.store or order.store)
+    values = request.given["params"] | upper.given["params"] | params.from_flags(flags or [])
+    given = {**overlay(request.given, upper.given), "params": values}
+    return RunRequest(given, upper.name or request.name, upper.store or request.store)
 
 
 def trial_count(settings: Settings) -> int:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.core.records import OUT_OF_MEMORY, Attempt, Outcome, Params, Terms
 from isorun.core.settings import Settings
@@ -30,9 +30,11 @@ _IGNORED = ("keep", "time_budget", "tensorboard", "maximize", "minimize", "ray")
 _SEARCH = ("trials", "sampler", "pruner", "from_run")
 
 
-def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Interrupts) -> dict[str, Any]:
+def probe(
+    request: RunRequest, max_batch_size: int, observer: Observer, interrupts: Interrupts
+) -> dict[str, Any]:
     """The document that `isorun probe --json` prints."""
-    given = {name: value for name, value in order.given.items() if name not in (*_IGNORED, *_SEARCH)}
+    given = {name: value for name, value in request.given.items() if name not in (*_IGNORED, *_SEARCH)}
     wanted, params = Settings(**given), _one_configuration(given["params"])
     room = int(Host().memory()[0] * _USABLE)
     room = min(room, wanted.total_memory or room)
@@ -44,11 +46,11 @@ def probe(order: Order, max_batch_size: int, observer: Observer, interrupts: Int
     with (
         tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
         _marked(),
-        open_run(Order(given, "probe", store), Observer()) as books,
+        open_run(RunRequest(given, "probe", store), Observer()) as run,
     ):
-        books.observer = observer
-        books.plan = plan = ProbePlan(books, params, max_batch_size)
-        supervise([books], observer, interrupts)
+        run.observer = observer
+        run.plan = plan = ProbePlan(run, params, max_batch_size)
+        supervise([run], observer, interrupts)
     return _findings(plan, limit, room, replace(wanted, jobs=None))
 
 

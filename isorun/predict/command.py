@@ -98,8 +98,8 @@ def predict(
     with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
         folder = RunFolder(Path(scratch, "predict"))
         given = {**options, "task": "predict", "data": data}
-        with steps.open_scoring(model, steps.steps(model, folder), folder, given, labels) as books:
-            [result] = supervise([books], labels, interrupts, templates)
+        with steps.open_scoring(model, steps.steps(model, folder), folder, given, labels) as run:
+            [result] = supervise([run], labels, interrupts, templates)
         if interrupts.count:
             return None
         if trouble := steps.trouble(result, with_log=False):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, Params, Status
 from isorun.core.text import one_line
@@ -16,7 +16,7 @@ from isorun.results.result import RunResult
 from isorun.runs.open import open_run
 from isorun.store.folders import RunFolder
 from isorun.store.published import Model
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 
 # The children write these; their modules import NumPy, which the parent can do without.
 PREDICTIONS_FILE = "predictions.npz"
@@ -35,7 +35,7 @@ def steps(model: Model, folder: RunFolder, **last: Any) -> list[Params]:
 @contextmanager
 def open_scoring(
     model: Model, points: list[Params], folder: RunFolder, options: Mapping[str, Any], observer: Labels
-) -> Iterator[Books]:
+) -> Iterator[RunState]:
     """`options` are settings, with `task` and `data` among them."""
     given = {
         **options,
@@ -45,10 +45,10 @@ def open_scoring(
         "import_path": list(model.import_path),
         "points": points,
     }
-    with open_run(Order(given, folder.name, str(folder.path.parent)), Observer()) as books:
-        books.plan, books.observer = ScoringPlan(books), observer
-        observer.steps[books.key] = len(points)
-        yield books
+    with open_run(RunRequest(given, folder.name, str(folder.path.parent)), Observer()) as run:
+        run.plan, run.observer = ScoringPlan(run), observer
+        observer.steps[run.key] = len(points)
+        yield run
 
 
 def output(result: RunResult, name: str) -> Path:

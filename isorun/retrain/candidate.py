@@ -25,7 +25,7 @@ from isorun.retrain.task import Night
 from isorun.store import files, fingerprints, published
 from isorun.store.folders import RunFolder
 from isorun.store.published import Model
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
 _SERIOUS_OVERLAP = 0.05
@@ -108,7 +108,7 @@ class Candidate:
 
     def _open(
         self, role: str, model: Model, points: list[Params], labels: steps.Labels, stack: ExitStack
-    ) -> Books:
+    ) -> RunState:
         assert self._gate
         # With the training's thread count, the template that imported the frameworks serves here too.
         settings = vars(self._trained._header.settings)
@@ -116,7 +116,7 @@ class Candidate:
         options |= {"task": "evaluate", "data": self._gate.holdout}
         return stack.enter_context(steps.open_scoring(model, points, self._folder(role), options, labels))
 
-    def open_scoring(self, labels: steps.Labels, stack: ExitStack) -> list[Books]:
+    def open_scoring(self, labels: steps.Labels, stack: ExitStack) -> list[RunState]:
         """The candidate and the live model on the holdout, each with its own copy of the worker."""
         if not self._gate:
             return []
@@ -135,7 +135,7 @@ class Candidate:
                 self._live_trouble = explain(error)
         return runs
 
-    def open_rescoring(self, labels: steps.Labels, stack: ExitStack) -> list[Books]:
+    def open_rescoring(self, labels: steps.Labels, stack: ExitStack) -> list[RunState]:
         """An edit may have changed what the metric means, so today's `evaluate` scores both if it can."""
         ours, theirs = self._result("candidate"), self._result("live")
         if not (ours and ours.ok and theirs and theirs.ok) or self._same_code():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from isorun.config import options, params, request
 from isorun.config.publishing import Publishing, read_section
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
@@ -47,7 +47,7 @@ def read_recipe(publishing: Publishing, flags: Mapping[str, Any], store: str | N
     params_from = table.get("params_from", table.get("params-from"))
     if params_from is not None and (not isinstance(params_from, str) or "search" in table):
         raise UsageError(f"{file}: params_from takes a run's name, and excludes [search]. Keep one.")
-    given = _order(publishing)
+    given = _request(publishing)
     settings = Settings(**{**given.given, **flags})
     if not (settings.worker or settings.command):
         raise UsageError(f'{file} names no worker. Add worker = "train.py" above the first [table].')
@@ -76,7 +76,7 @@ def _hint(key: str) -> str:
     return options.suggestion(key, (*_OWN, *_ORDINARY))
 
 
-def _order(publishing: Publishing) -> Order:
+def _request(publishing: Publishing) -> RunRequest:
     table = {key: value for key, value in publishing.table.items() if key.replace("-", "_") not in _OWN}
     mode = "search" if "search" in publishing.table else "run"
     if mode == "search":

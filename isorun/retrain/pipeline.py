@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.errors import ChangedInputsError, StoreError
 from isorun.launch.templates import Templates
@@ -22,7 +22,7 @@ from isorun.runs.open import open_run, supervise
 from isorun.store import files
 from isorun.store.folders import RunFolder, Store
 from isorun.supervisor.interrupts import Interrupts
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 from isorun.system import lock
 
 _RUNS_KEPT = 2
@@ -57,52 +57,52 @@ class Batch:
                 runs.append((night, self._open_training(night, stack)))
         results = self._supervise(runs, self._observer)
         candidates = []
-        for night, books in runs:
+        for night, run in runs:
             if self._goes_on(night):
                 with night.contained():
-                    candidate = Candidate(night, results[books.key])
+                    candidate = Candidate(night, results[run.key])
                     if candidate.stage():
                         candidates.append(candidate)
             night.refused = False
         return candidates
 
-    def _open_training(self, night: Night, stack: ExitStack) -> Books:
+    def _open_training(self, night: Night, stack: ExitStack) -> RunState:
         assert night.inputs and night.releases
         found, known = night.inputs, night.releases.history
         # The thread count is the run's own, unless it is asked for.
         given = {name: value for name, value in vars(found.settings).items() if value or name != "threads"}
         name = os.path.basename(known.runs[-1]) if known.pending == found.training_hash else None
         if name and Store(found.store).folder(name).ledger.exists():
-            order = Order(given, name, found.store, retry_failed=found.settings.mode == "run")
+            request = RunRequest(given, name, found.store, retry_failed=found.settings.mode == "run")
             try:
-                return stack.enter_context(open_run(order, self._observer))
+                return stack.enter_context(open_run(request, self._observer))
             except (ChangedInputsError, StoreError) as error:
                 self._observer.note(f"Starting afresh, since {name} cannot be resumed: {explain(error)}")
         folder = _new_run(night.releases, found)
-        return stack.enter_context(open_run(Order(given, folder.name, found.store), self._observer))
+        return stack.enter_context(open_run(RunRequest(given, folder.name, found.store), self._observer))
 
     def _score(
         self,
         candidates: list[Candidate],
-        opener: Callable[[Candidate, steps.Labels, ExitStack], list[Books]],
+        opener: Callable[[Candidate, steps.Labels, ExitStack], list[RunState]],
         stack: ExitStack,
     ) -> None:
-        runs: list[tuple[Night, Books]] = []
+        runs: list[tuple[Night, RunState]] = []
         for candidate in candidates:
             if self._goes_on(candidate.night):
                 with candidate.night.contained():
-                    runs += [(candidate.night, books) for books in opener(candidate, self._labels, stack)]
+                    runs += [(candidate.night, run) for run in opener(candidate, self._labels, stack)]
                 candidate.night.refused = False
         results = self._supervise(runs, self._labels)
         for candidate in candidates:
             candidate.results |= results
 
-    def _supervise(self, runs: list[tuple[Night, Books]], observer: Observer) -> dict[str, RunResult]:
-        runs = [(night, books) for night, books in runs if self._goes_on(night)]
+    def _supervise(self, runs: list[tuple[Night, RunState]], observer: Observer) -> dict[str, RunResult]:
+        runs = [(night, run) for night, run in runs if self._goes_on(night)]
         if not runs:
             return {}
         try:
-            results = supervise([books for _, books in runs], observer, self._interrupts, self._templates)
+            results = supervise([run for _, run in runs], observer, self._interrupts, self._templates)
         except Exception as error:
             for night, _ in runs:
                 if night.entry is None:

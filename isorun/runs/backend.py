@@ -15,7 +15,7 @@ from isorun.errors import UsageError
 from isorun.launch.base import Launcher
 from isorun.launch.local import LocalLauncher
 from isorun.launch.templates import Templates
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 from isorun.system.host import Host
 
 # Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a card faster.
@@ -81,9 +81,11 @@ def fit(settings: Settings) -> Settings:
 
 
 def launcher_for(
-    runs: list[Books], templates: Templates | None = None, interrupted: Callable[[], object] = lambda: False
+    runs: list[RunState],
+    templates: Templates | None = None,
+    interrupted: Callable[[], object] = lambda: False,
 ) -> Launcher:
-    if any(books.settings.ray for books in runs):
+    if any(run.settings.ray for run in runs):
         from isorun.runs import ray_backend as cluster
 
         return cluster.launcher_for(runs, interrupted)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from isorun.config.request import Order, job_count
+from isorun.config.request import RunRequest, job_count
 from isorun.core.records import Status
 from isorun.plans.grid import points
 from isorun.results.result import read
@@ -13,20 +13,20 @@ from isorun.runs import open as runs
 from isorun.store.folders import Store
 
 
-def preview(order: Order) -> dict[str, Any]:
-    checked = runs.check(order, runs.stored_header(order))
+def preview(request: RunRequest) -> dict[str, Any]:
+    checked = runs.check(request, runs.stored_header(request))
     settings = checked.header.settings
-    store = Store(order.store)
+    store = Store(request.store)
     done = 0
-    if checked.resumed and order.name:
-        over = {Status.SUCCEEDED, Status.PRUNED, *([] if order.retry_failed else [Status.FAILED])}
+    if checked.resumed and request.name:
+        over = {Status.SUCCEEDED, Status.PRUNED, *([] if request.retry_failed else [Status.FAILED])}
         done = sum(
-            job.status in over for trial in read(store.folder(order.name)).trials for job in trial.jobs
+            job.status in over for trial in read(store.folder(request.name)).trials for job in trial.jobs
         )
     is_grid = settings.mode == "run"
     return {
         "dry_run": True,
-        "name": order.name,
+        "name": request.name,
         "store": str(store.path),
         "resumes": checked.resumed,
         "worker": settings.worker,

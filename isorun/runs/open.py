@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
-from isorun.config import request as orders
+from isorun.config import request as requests
 from isorun.config import source_scan
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core import function_file
 from isorun.core.observer import Observer
 from isorun.core.records import RunStatus, Status
@@ -26,7 +26,7 @@ from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.loop import Supervisor
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 from isorun.system.lock import Lock
 
 
@@ -40,30 +40,30 @@ class Checked(NamedTuple):
     changes: list[str]
 
 
-def stored_header(order: Order) -> Header | None:
-    if order.name is None or not os.path.exists(path := Store(order.store).folder(order.name).ledger):
+def stored_header(request: RunRequest) -> Header | None:
+    if request.name is None or not os.path.exists(path := Store(request.store).folder(request.name).ledger):
         return None
     with Ledger(path) as ledger:
         return ledger.header()
 
 
-def check(order: Order, stored: Header | None) -> Checked:
+def check(request: RunRequest, stored: Header | None) -> Checked:
     """All that can be refused before anything is written."""
-    if stored is None and "mode" not in order.given:
-        raise UsageError(f"The run {order.name} has not recorded anything yet. Repeat its command.")
-    settings = resume.merged(stored.settings, order) if stored else Settings(**order.given)
-    name, changes = order.name or "", []
-    settings = stored_function.located(settings, order)
-    orders.check(settings)
-    settings = warm_start.resolve(settings, stored.settings if stored else None, Store(order.store))
+    if stored is None and "mode" not in request.given:
+        raise UsageError(f"The run {request.name} has not recorded anything yet. Repeat its command.")
+    settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
+    name, changes = request.name or "", []
+    settings = stored_function.located(settings, request)
+    requests.check(settings)
+    settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
     settings = backend.fit(settings)
     if stored:
-        changes += resume.check_settings(name, stored.settings, settings, order.allow_changes)
+        changes += resume.check_settings(name, stored.settings, settings, request.allow_changes)
     found = source_scan.inspect(settings)
     prints = fingerprints.fingerprint_all(found.inputs(settings), stored.fingerprints if stored else {})
     prints |= found.held
     if stored:
-        changes += resume.check_inputs(name, stored.fingerprints, prints, order.allow_changes)
+        changes += resume.check_inputs(name, stored.fingerprints, prints, request.allow_changes)
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
     header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
     return Checked(header, found, stored is not None, changes)
@@ -78,61 +78,61 @@ def _stem(settings: Settings) -> str:
 
 
 @contextmanager
-def open_run(order: Order, observer: Observer) -> Iterator[Books]:
+def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
     """Create or resume a run, and hold it. Raises BusyError if another process does."""
-    store = Store(order.store)
+    store = Store(request.store)
     with ExitStack() as stack:
         checked = None
-        if order.name is None or not os.path.exists(store.folder(order.name).ledger):
-            checked = check(order, None)
-        if order.name is None:
+        if request.name is None or not os.path.exists(store.folder(request.name).ledger):
+            checked = check(request, None)
+        if request.name is None:
             assert checked is not None
             folder = store.create_named_after(_stem(checked.header.settings))
         else:
-            folder = store.create(order.name)
+            folder = store.create(request.name)
         stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
-            checked = check(order, stored)
+            checked = check(request, stored)
         stored_function.keep(folder, checked.header, checked.sources)
-        yield _open_books(folder, ledger, checked, order, observer)
+        yield _open_state(folder, ledger, checked, request, observer)
 
 
-def _open_books(
-    folder: RunFolder, ledger: LedgerWriter, checked: Checked, order: Order, observer: Observer
-) -> Books:
+def _open_state(
+    folder: RunFolder, ledger: LedgerWriter, checked: Checked, request: RunRequest, observer: Observer
+) -> RunState:
     if checked.header.settings.tensorboard:
         from isorun.export.tensorboard import TensorBoardWriter
 
         observer = TensorBoardWriter(folder.path, observer)
-    books = Books(folder, ledger, checked.header, checked.sources, observer)
-    books.adopt()
-    if order.retry_failed:
-        books.reopen_failed()
+    run = RunState(folder, ledger, checked.header, checked.sources, observer)
+    run.adopt()
+    if request.retry_failed:
+        run.reopen_failed()
     if checked.changes:
-        books.say(f"Resumed after a change of {', '.join(checked.changes[:10])}; earlier results are kept.")
+        run.say(f"Resumed after a change of {', '.join(checked.changes[:10])}; earlier results are kept.")
         files.remove(folder.cache)
-        books.drop_checkpoints()
-    books.plan = plan_for(books)
-    at_once = backend.jobs_at_once(books.settings)
-    books.share = 1 / at_once if at_once else 0.0
-    books.commit()
-    left = plural(books.plan.jobs_left(), "job")
+        run.drop_checkpoints()
+    run.plan = plan_for(run)
+    at_once = backend.jobs_at_once(run.settings)
+    run.share = 1 / at_once if at_once else 0.0
+    run.commit()
+    left = plural(run.plan.jobs_left(), "job")
     pace = f"up to {at_once} at once, " if at_once else ""
-    verb = f"Resuming {folder.name}: {books.done:,} done," if checked.resumed else f"Starting {folder.name}:"
-    observer.note(f"{verb} {left} to run, {pace}{plural(books.settings.threads or 1, 'thread')} each.")
-    return books
+    verb = f"Resuming {folder.name}: {run.done:,} done," if checked.resumed else f"Starting {folder.name}:"
+    observer.note(f"{verb} {left} to run, {pace}{plural(run.settings.threads or 1, 'thread')} each.")
+    return run
 
 
 def supervise(
-    runs: list[Books], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
+    runs: list[RunState], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
 ) -> list[RunResult]:
     """Carry open runs out, side by side."""
     with closing(backend.launcher_for(runs, templates, lambda: interrupts.count)) as launcher:
         Supervisor(runs, launcher, observer, interrupts).run()
-    for books in runs:
-        failed = any(trial.status is Status.FAILED for trial in books.trials)
-        if books.header.status is RunStatus.COMPLETE and not failed:
-            files.remove(books.folder.cache)
-            files.remove(books.folder.all_checkpoints)
-    return [RunResult(books.folder, books.header, books.trials) for books in runs]
+    for run in runs:
+        failed = any(trial.status is Status.FAILED for trial in run.trials)
+        if run.header.status is RunStatus.COMPLETE and not failed:
+            files.remove(run.folder.cache)
+            files.remove(run.folder.all_checkpoints)
+    return [RunResult(run.folder, run.header, run.trials) for run in runs]

@@ -18,7 +18,7 @@ from isorun.launch.local import LocalLauncher
 from isorun.launch.ray.launcher import RayLauncher
 from isorun.launch.ray.messages import LOCAL, Brief
 from isorun.launch.remote import inputs
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 
 _OFF = "off"
 _AUTO = "auto"
@@ -52,13 +52,13 @@ def _checked(address: str) -> str:
     return f"{match[1]}:{port}"
 
 
-def launcher_for(runs: list[Books], interrupted: Callable[[], object] = lambda: False) -> Launcher:
+def launcher_for(runs: list[RunState], interrupted: Callable[[], object] = lambda: False) -> Launcher:
     """Runs that share a launcher share its slots, which are sized for the largest of their jobs."""
-    settings = [books.settings for books in runs]
+    settings = [run.settings for run in runs]
     kinds = set(map(kind_asked_for, settings))
     if len({each.ray for each in settings}) > 1 or ("tpu" in kinds and len(kinds) > 1):
         raise UsageError("Runs cannot share a command if their --ray differs, or if only some use a TPU.")
-    if not any(books.plan.jobs_left() for books in runs):
+    if not any(run.plan.jobs_left() for run in runs):
         return LocalLauncher()
     # A remote TPU is no node's resource, and serves one job at a time.
     remote_tpu = "tpu" in kinds and any(each.tpu not in (None, LOCAL_TPU) for each in settings)
@@ -72,12 +72,12 @@ def launcher_for(runs: list[Books], interrupted: Callable[[], object] = lambda: 
         gpus=max(each.gpus or 0 for each in settings) or None,
         memory=max(each.max_memory or 0 for each in settings) or None,
         limit=max(limits) if all(limits) else None,
-        inputs={str(books.folder.cache): _inputs(books) for books in runs},
+        inputs={str(run.folder.cache): _inputs(run) for run in runs},
     )
 
     def halt(reason: str) -> None:
-        for books in runs:
-            books.halt(reason, interrupt=True)
+        for run in runs:
+            run.halt(reason, interrupt=True)
 
     return RayLauncher(brief, runs[0].observer.note, halt, interrupted)
 
@@ -90,9 +90,9 @@ def _resolved(address: str) -> str:
     return address
 
 
-def _inputs(books: Books) -> list[str]:
+def _inputs(run: RunState) -> list[str]:
     """What all of a run's jobs read. Installed packages are not sent."""
-    settings, sources = books.settings, books.sources
+    settings, sources = run.settings, run.sources
     by_path = os.path.isabs((sources.worker or "").rpartition(":")[0])
     roots = [root for root in (sources.root, *settings.import_path) if root and not inputs.is_installed(root)]
     paths = [path for path in sources.files.values() if by_path or not inputs.is_installed(path)]

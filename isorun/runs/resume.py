@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from isorun.config.request import Order, overlay
+from isorun.config.request import RunRequest, overlay
 from isorun.config.source_scan import CHOSEN
 from isorun.config.space import Space
 from isorun.core.records import Fingerprint
@@ -17,8 +17,8 @@ _FIXED = ("mode", "task", "folds", "seed")
 _GUARDED = ("params", "points", "threads", "command", "metric_regex")
 
 
-def merged(stored: Settings, order: Order) -> Settings:
-    return Settings(**overlay(vars(stored), order.given))
+def merged(stored: Settings, request: RunRequest) -> Settings:
+    return Settings(**overlay(vars(stored), request.given))
 
 
 def _function(settings: Settings) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from dataclasses import replace
 
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.config.source_scan import Sources
 from isorun.core import function_file
 from isorun.core.settings import Settings
@@ -15,14 +15,14 @@ from isorun.store.ledger import Header
 from isorun.system import atomic
 
 
-def located(settings: Settings, order: Order) -> Settings:
+def located(settings: Settings, request: RunRequest) -> Settings:
     """A resumed run finds its function in its folder, wherever that has been moved."""
     if (
-        order.name
-        and "worker" not in order.given
+        request.name
+        and "worker" not in request.given
         and (settings.worker or "").startswith(function_file.PREFIX)
     ):
-        return replace(settings, worker=_worker_in(Store(order.store).folder(order.name)))
+        return replace(settings, worker=_worker_in(Store(request.store).folder(request.name)))
     return settings
 
 

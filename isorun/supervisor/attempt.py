@@ -13,28 +13,28 @@ from isorun.policy.leaks import Growth
 from isorun.policy.recovery import Retry
 from isorun.store import fingerprints
 from isorun.supervisor import specs
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 
 
-class Flight:
-    def __init__(self, books: Books, key: JobKey, memory_limit: int | None) -> None:
-        self.books, self.key = books, key
-        self.trial = books.trials[key.trial]
+class RunningAttempt:
+    def __init__(self, run: RunState, key: JobKey, memory_limit: int | None) -> None:
+        self.run, self.key = run, key
+        self.trial = run.trials[key.trial]
         self.job = self.trial.job(key.fold)
-        self.attempt = books.begin(self.trial, self.job)
-        self._limit = books.settings.max_memory or books.settings.total_memory or memory_limit
+        self.attempt = run.begin(self.trial, self.job)
+        self._limit = run.settings.max_memory or run.settings.total_memory or memory_limit
         self._growth = Growth()
         self._told_of_growth = False
         self._check_inputs()
 
     def spec(self) -> Spec:
-        books = self.books
-        terms, requested = books.terms_for(self.trial, self.job)
+        run = self.run
+        terms, requested = run.terms_for(self.trial, self.job)
         return replace(
-            specs.build(books.settings, books.sources, books.folder, self.trial, self.job, self.attempt),
+            specs.build(run.settings, run.sources, run.folder, self.trial, self.job, self.attempt),
             batch_size=terms.batch_size,
             requested_batch_size=requested,
-            prunable=books.plan.prunes,
+            prunable=run.plan.prunes,
         )
 
     def started(self, event: Started) -> None:
@@ -42,51 +42,51 @@ class Flight:
         first = attempt.pid is None
         attempt.pid, attempt.host, attempt.started = event.pid, event.host, attempt.started or time.time()
         attempt.start, attempt.start_reason = event.start, event.reason
-        self.books.ledger.put_attempt(self.key.trial, self.key.fold, attempt, urgent=False)
+        self.run.ledger.put_attempt(self.key.trial, self.key.fold, attempt, urgent=False)
         if event.reason:
-            self.books.say(f"Each job starts a new interpreter, which is slower: {event.reason}.")
+            self.run.say(f"Each job starts a new interpreter, which is slower: {event.reason}.")
         if first:
-            self.books.observer.started(self.key, attempt)
+            self.run.observer.started(self.key, attempt)
 
     def reported(self, event: Reported) -> bool:
         """Whether the job should end as pruned."""
         _, step, metrics, memory, _ = event
-        books, key = self.books, self.key
-        books.ledger.add_report(Report(key.trial, key.fold, self.attempt.number, step, metrics, memory))
-        books.observer.reported(key, step, metrics)
+        run, key = self.run, self.key
+        run.ledger.add_report(Report(key.trial, key.fold, self.attempt.number, step, metrics, memory))
+        run.observer.reported(key, step, metrics)
         self._growth.add(step, memory)
         if not self._told_of_growth and self._growth.urgent(self._limit):
             self._told_of_growth = True
-            books.observer.note(f"Warning: {key.label}: {self._growth.warning(self._limit)}.")
+            run.observer.note(f"Warning: {key.label}: {self._growth.warning(self._limit)}.")
         if self.trial.status not in FINAL:
-            books.plan.reported(self.trial, key.fold, step, metrics)
+            run.plan.reported(self.trial, key.fold, step, metrics)
         return self.trial.status in FINAL
 
     def warned(self, kind: str, message: str) -> None:
         self.attempt.warn(kind, message)
-        self.books.say(f"Warning: {message}.")
+        self.run.say(f"Warning: {message}.")
 
     def ended(self, ending: Ending) -> Retry | None:
-        books, attempt = self.books, self.attempt
+        run, attempt = self.run, self.attempt
         if growth := self._growth.warning(self._limit):
             attempt.warn("memory_growth", growth)
-        retry = books.end(self.trial, self.job, ending)
-        books.observer.ended(self.key, self.job, attempt)
+        retry = run.end(self.trial, self.job, ending)
+        run.observer.ended(self.key, self.job, attempt)
         if attempt.disk_full:
-            books.halt("the disk is full. Free some space, then resume", interrupt=True)
+            run.halt("the disk is full. Free some space, then resume", interrupt=True)
         if retry is None:
-            books.conclude(self.trial, self.job)
+            run.conclude(self.trial, self.job)
         elif retry.reason:
-            books.observer.note(f"{self.key.label}: {retry.reason}.")
+            run.observer.note(f"{self.key.label}: {retry.reason}.")
         return retry
 
     def _check_inputs(self) -> None:
         """Each child reads the worker and the data anew, so an edit in the night changes the experiment."""
-        books = self.books
-        for role in list(fingerprints.touched(books.seen)):
+        run = self.run
+        for role in list(fingerprints.touched(run.seen)):
             try:
-                books.seen[role] = fingerprints.fingerprint(books.seen[role].path)
+                run.seen[role] = fingerprints.fingerprint(run.seen[role].path)
             except UsageError:
-                books.seen[role] = books.seen[role]._replace(digest="")
-        for path in fingerprints.differences(books.header.fingerprints, books.seen):
+                run.seen[role] = run.seen[role]._replace(digest="")
+        for path in fingerprints.differences(run.header.fingerprints, run.seen):
             self.warned("changed_input", f"{path} changed during the run, and later jobs use the new content")

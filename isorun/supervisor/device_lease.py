@@ -11,7 +11,7 @@ from isorun.core.units import format_duration, format_size
 from isorun.devices import nvml, packing, reclaim, shares
 from isorun.devices.allocator import Grant, View
 from isorun.devices.inventory import Inventory
-from isorun.supervisor.attempt import Flight
+from isorun.supervisor.attempt import RunningAttempt
 
 RECLAIM_WAIT = 30.0
 LOAD_INTERVAL = 5.0
@@ -21,8 +21,8 @@ _UNUSED = "it ran on the CPU although it had a GPU. See `isorun doctor`, or give
 
 
 class Lease:
-    def __init__(self, flight: Flight, inventory: Inventory, grant: Grant) -> None:
-        self.flight, self.inventory, self.grant = flight, inventory, grant
+    def __init__(self, running: RunningAttempt, inventory: Inventory, grant: Grant) -> None:
+        self.running, self.inventory, self.grant = running, inventory, grant
         self.cards = [view.standing.card for view in grant.views]
         self.ending: Ending | None = None
         # Whether the user is waiting for the command to end.
@@ -69,7 +69,7 @@ class Lease:
             if now < self._give_up_at:
                 return None
             view, size = late[0]
-            self.flight.warned(
+            self.running.warned(
                 "device_not_released",
                 f"{format_size(size)} of {view.standing.card.label} is not back "
                 f"{format_duration(RECLAIM_WAIT)} after a job ended; it is held by {view.outsiders()}",
@@ -95,7 +95,7 @@ class Lease:
         )
 
     def _note_outsiders(self, views: list[View]) -> None:
-        attempt = self.flight.attempt
+        attempt = self.running.attempt
         for view in views:
             place = view.standing
             if self.ending is None:
@@ -114,12 +114,12 @@ class Lease:
             self._idleness.add(max(rates), (self._load[1] - before[1]) / (now - before[0]))
         if warning := self._idleness.warning():
             self._told_of_idleness = True
-            self.flight.attempt.warn("gpu_idle", warning)
-            self.flight.books.say(f"Warning: {self.flight.key.label}: {warning}.")
+            self.running.attempt.warn("gpu_idle", warning)
+            self.running.run.say(f"Warning: {self.running.key.label}: {warning}.")
 
     def _completed(self, ending: Ending) -> Ending:
         """Add what the cards showed to what the child knew of itself."""
-        attempt, settings, returned = self.flight.attempt, self.flight.books.settings, ending.returned
+        attempt, settings, returned = self.running.attempt, self.running.run.settings, ending.returned
         if self.inventory.kind != "gpu":
             return ending
         attempt.peak_device_memory = self._peak or None
@@ -131,7 +131,7 @@ class Lease:
                 errors = [{"type": "DeviceError", "types": ["DeviceError"], "message": message}]
                 return replace(ending, returned=Returned("raised", errors=errors, fatal=True, device="cpu"))
             if returned.device is None:
-                self.flight.warned("gpu_unused", _UNUSED)
+                self.running.warned("gpu_unused", _UNUSED)
         return ending
 
 

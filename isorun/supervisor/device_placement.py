@@ -17,9 +17,9 @@ from isorun.devices.allocator import Cards, Deadlock, Grant
 from isorun.devices.inventory import Inventory
 from isorun.devices.packing import Need
 from isorun.launch.base import Ended, Event, Launcher, Started
-from isorun.supervisor.attempt import Flight
+from isorun.supervisor.attempt import RunningAttempt
 from isorun.supervisor.device_lease import Lease
-from isorun.supervisor.run_state import Books
+from isorun.supervisor.run_state import RunState
 
 POLL = 0.25
 _RECLAIM_POLL = 0.05
@@ -32,20 +32,20 @@ _ADVICE = "--gpu-memory SIZE makes do with what is free, and --device cpu does w
 
 
 class Placer:
-    def __init__(self, runs: list[Books], launcher: Launcher) -> None:
+    def __init__(self, runs: list[RunState], launcher: Launcher) -> None:
         self._launcher = launcher
-        self._runs = {books.key: books for books in runs}
+        self._runs = {run.key: run for run in runs}
         self._inventories: dict[str, Inventory] = {}
         self._shares: dict[str, shares.Shares] = {}
-        self._on_ray = any(books.settings.ray for books in runs)
-        for books in [] if self._on_ray else runs:
-            found = inventory.take(shares.kind_asked_for(books.settings), books.settings.tpu)
+        self._on_ray = any(run.settings.ray for run in runs)
+        for run in [] if self._on_ray else runs:
+            found = inventory.take(shares.kind_asked_for(run.settings), run.settings.tpu)
             if found.cards:
-                self._inventories[books.key] = found
-                self._shares[books.key] = shares.Shares(books.settings, found.cards)
-                _tell_of(books, found)
+                self._inventories[run.key] = found
+                self._shares[run.key] = shares.Shares(run.settings, found.cards)
+                _tell_of(run, found)
             elif found.broken:
-                books.say(
+                run.say(
                     f"Warning: {found.lack}, so jobs are given no GPU. "
                     "See `isorun doctor`, or give --device cpu."
                 )
@@ -67,14 +67,14 @@ class Placer:
             self._cards.deadlock = None
         if now < self._retry_at:
             return False
-        books, found = self._runs[job.run], self._inventories[job.run]
-        terms = books.trials[job.trial].job(job.fold).terms
+        run, found = self._runs[job.run], self._inventories[job.run]
+        terms = run.trials[job.trial].job(job.fold).terms
         need = self._shares[job.run].need(job.trial, terms) if found.kind == "gpu" else Need()
         deadlock = self._cards.deadlock
         hopeless = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
         grant = self._cards.request(found, need, self._waiting_since, not (need.clear and hopeless))
         if trouble := self._cards.claims.trouble:
-            books.say(
+            run.say(
                 f"Warning: {trouble}, so another isorun command may pick the same device. "
                 f"Set {reservations.FOLDER_VARIABLE} to a folder that all users can write to."
             )
@@ -84,24 +84,27 @@ class Placer:
         self._retry_at = now + POLL / 2
         deadlock = self._cards.deadlock if found.kind == "gpu" else None
         if deadlock and hopeless and not self._leases:
-            books.halt(f"{self._cards.obstacle}. {_way_out(deadlock)}, and resume the run. {_ADVICE}")
+            run.halt(f"{self._cards.obstacle}. {_way_out(deadlock)}, and resume the run. {_ADVICE}")
         elif self._cards.obstacle and now >= self._tell_at:
             self._tell_at = now + _REMINDER
             advice = f" {_way_out(deadlock)}." if deadlock else ""
             advice += f" {_ADVICE}." if found.kind == "gpu" and not (self._leases or need.clear) else ""
-            books.observer.note(f"{job.label} waits: {self._cards.obstacle}.{advice}")
+            run.observer.note(f"{job.label} waits: {self._cards.obstacle}.{advice}")
         return False
 
-    def place(self, flight: Flight) -> None:
+    def place(self, running: RunningAttempt) -> None:
         """Hand a new attempt its reservation."""
-        if grant := self._grants.pop(flight.key, None):
-            lease = self._leases[flight.attempt.token] = Lease(
-                flight, self._inventories[flight.key.run], grant
+        if grant := self._grants.pop(running.key, None):
+            lease = self._leases[running.attempt.token] = Lease(
+                running, self._inventories[running.key.run], grant
             )
             if lease.inventory.kind == "gpu":
-                flight.attempt.gpus, flight.attempt.gpu_memory = [card.id for card in lease.cards], grant.cap
+                running.attempt.gpus, running.attempt.gpu_memory = (
+                    [card.id for card in lease.cards],
+                    grant.cap,
+                )
         elif not self._on_ray:
-            flight.attempt.device = "cpu"
+            running.attempt.device = "cpu"
 
     def start(self, spec: Spec) -> None:
         lease = self._leases.get(spec.token)
@@ -133,11 +136,11 @@ class Placer:
                 events.append(event)
         return events + self._follow(self._cards, time.monotonic())
 
-    def ended(self, flight: Flight) -> None:
+    def ended(self, running: RunningAttempt) -> None:
         """Call once the attempt has been judged."""
-        if self._cards and (lease := self._leases.pop(flight.attempt.token, None)):
+        if self._cards and (lease := self._leases.pop(running.attempt.token, None)):
             self._cards.claims.drop(lease.grant.claim)
-            self._shares[flight.key.run].learn(flight.key.trial, flight.job.terms, flight.attempt)
+            self._shares[running.key.run].learn(running.key.trial, running.job.terms, running.attempt)
             self._retry_at = 0.0
 
     def close(self) -> None:
@@ -174,14 +177,14 @@ def _way_out(deadlock: Deadlock) -> str:
     )
 
 
-def _tell_of(books: Books, found: Inventory) -> None:
-    settings = books.settings
+def _tell_of(run: RunState, found: Inventory) -> None:
+    settings = run.settings
     if found.kind != "gpu":
         return
     if settings.gpu_memory and not any(card.total and card.shareable for card in found.cards):
-        books.say("Jobs cannot share these GPUs, so each gets a whole one. `isorun doctor` says why.")
+        run.say("Jobs cannot share these GPUs, so each gets a whole one. `isorun doctor` says why.")
     elif not settings.gpu_memory and (settings.jobs or 0) > len(found.cards) // (settings.gpus or 1):
-        books.say(
+        run.say(
             f"Fewer than --jobs {settings.jobs} run at once, as jobs do not share a GPU. "
             "--gpu-memory lets them, and --device cpu does without."
         )

@@ -36,7 +36,7 @@ _ORPHAN_WAIT = 10.0
 _MAX_NOTES = 50
 
 
-class Books:
+class RunState:
     """Serves as the plan's `Desk`. The caller holds the run's lock."""
 
     def __init__(

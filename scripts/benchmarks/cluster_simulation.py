@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from isorun.config.request import Order
+from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.core.protocol import Decoder, Ending, Returned, Spec, Stop, encode
 from isorun.core.records import Capacity, RunStatus, Status
@@ -89,22 +89,22 @@ class SimulatedNodes:
         pass
 
 
-def grid(folder: str, jobs: int, ray: str) -> Order:
+def grid(folder: str, jobs: int, ray: str) -> RunRequest:
     worker = Path(folder, "empty.py")
     worker.write_text("def train(job):\n    return job.params['x']\n")
     given = {"mode": "run", "worker": f"{worker}:train", "cwd": folder, "folds": FOLDS, "ray": ray}
-    return Order({**given, "params": {"x": list(range(jobs // FOLDS))}}, "run", f"{folder}/store")
+    return RunRequest({**given, "params": {"x": list(range(jobs // FOLDS))}}, "run", f"{folder}/store")
 
 
 def simulate(options: argparse.Namespace, seconds: float) -> dict[str, float]:
     nodes = SimulatedNodes(options.slots, seconds, options.reports)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        with open_run(grid(folder, options.jobs, "local"), Observer()) as books:
+        with open_run(grid(folder, options.jobs, "local"), Observer()) as run:
             wall, cpu = time.monotonic(), time.process_time()
-            Supervisor([books], nodes, Observer(), Interrupts()).run()
+            Supervisor([run], nodes, Observer(), Interrupts()).run()
             wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        stored = read(books.folder)
+        stored = read(run.folder)
         assert stored.status is RunStatus.COMPLETE
         jobs = sum(job.status is Status.SUCCEEDED for trial in stored.trials for job in trial.jobs)
     return {
@@ -122,14 +122,14 @@ def simulate(options: argparse.Namespace, seconds: float) -> dict[str, float]:
 def measure_gateway(options: argparse.Namespace) -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory(dir=options.folder) as folder,
-        open_run(grid(folder, options.jobs, options.ray), Observer()) as books,
-        closing(backend.launcher_for([books])) as launcher,
+        open_run(grid(folder, options.jobs, options.ray), Observer()) as run,
+        closing(backend.launcher_for([run])) as launcher,
     ):
         [gateway] = psutil.Process().children()
         wall, cpu = time.monotonic(), sum(gateway.cpu_times()[:2])
-        Supervisor([books], launcher, Observer(), Interrupts()).run()
+        Supervisor([run], launcher, Observer(), Interrupts()).run()
         wall, cpu = time.monotonic() - wall, sum(gateway.cpu_times()[:2]) - cpu
-        return {"jobs": books.done, "wall_seconds": wall, "cpu_seconds": cpu, "rate": books.done / wall}
+        return {"jobs": run.done, "wall_seconds": wall, "cpu_seconds": cpu, "rate": run.done / wall}
 
 
 def describe(name: str, found: dict[str, float]) -> str:
