@@ -63,7 +63,7 @@ def take(size):
 
 def used():
     driver = nvml.connect()
-    cards = {card.id: card for board in driver.boards() for card in board.cards}
+    cards = {card.id: card for board in driver.physical_gpus() for card in board.devices}
     return driver.read(cards[os.environ["CUDA_VISIBLE_DEVICES"]]).used
 
 def meet(job, stage):
@@ -106,7 +106,7 @@ class Checks:
 
     def __init__(self, framework: str, folder: Path, found: inventory.Inventory, deadline: float) -> None:
         self.folder, self.found, self.deadline = folder, found, deadline
-        self.card = min(found.cards, key=lambda card: found.read(card).used or 0)
+        self.card = min(found.devices, key=lambda card: found.read(card).used or 0)
         self.total = self.card.total or 0
         self.worker = folder / f"with_{framework}.py"
         self.worker.write_text(FRAMEWORKS[framework] + WORKERS)
@@ -131,8 +131,8 @@ class Checks:
         ]
         command += [f"--jobs={party}", "--store=runs", *map(str, flags)]
         command += [f"--param={name}={value}" for name, value in params.items()]
-        cards = self.found.cards if party > 1 and not flags else [self.card]
-        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(card.id for card in cards)}
+        devices = self.found.devices if party > 1 and not flags else [self.card]
+        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(card.id for card in devices)}
         if path := environment.get("PYTHONPATH"):  # As in PYTHONPATH=. from a checkout that is not installed.
             environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
         left = max(1, self.deadline - time.monotonic())
@@ -152,7 +152,7 @@ class Checks:
         return results
 
     def forked_children_see_their_own_gpu(self) -> str:
-        count = len(self.found.cards)
+        count = len(self.found.devices)
         jobs = self.run("fill", count, party=count, size=512 * MIB)
         attempts = [job["attempts"][-1] for job in jobs]
         for attempt in attempts:
@@ -198,9 +198,9 @@ class Checks:
 
 
 def obstacle(found: inventory.Inventory, frameworks: list[str]) -> str | None:
-    if not found.cards:
-        return f"There is no GPU to check: {found.lack}."
-    if not all(card.total for card in found.cards):
+    if not found.devices:
+        return f"There is no GPU to check: {found.why_missing}."
+    if not all(card.total for card in found.devices):
         return "NVML does not report the GPU's memory here, so nothing can be checked. See `isorun doctor`."
     if not frameworks or not all(name in FRAMEWORKS and find_spec(name) for name in frameworks):
         return f"Install, and name, one or more of: {', '.join(FRAMEWORKS)}."
@@ -216,8 +216,8 @@ def main() -> int:
     if trouble := obstacle(found, frameworks):
         print(trouble, file=sys.stderr)
         return 2
-    cards = ", ".join(f"{card.name} ({format_size(card.total or 0)})" for card in found.cards)
-    print(f"Driver {nvml.connect().driver_version()}: {cards}")
+    devices = ", ".join(f"{card.name} ({format_size(card.total or 0)})" for card in found.devices)
+    print(f"Driver {nvml.connect().driver_version()}: {devices}")
     folder, failures = Path(tempfile.mkdtemp(prefix="isorun-gpu-check-")), 0
     for framework in frameworks:
         for check in Checks(framework, folder, found, began + TIME_LIMIT).all():

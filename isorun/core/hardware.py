@@ -12,7 +12,7 @@ CONTEXT_ALLOWANCE = 600 * MIB
 RESERVED_VARIABLE = "ISORUN_DEVICES_RESERVED"
 
 
-class Card(NamedTuple):
+class Device(NamedTuple):
     """A GPU, a MIG instance or a whole TPU. None always means unknown."""
 
     # For a GPU, what goes into CUDA_VISIBLE_DEVICES.
@@ -24,7 +24,7 @@ class Card(NamedTuple):
     shareable: bool = True
 
 
-class Holder(NamedTuple):
+class GpuProcess(NamedTuple):
     """A process with memory on a card."""
 
     pid: int
@@ -36,7 +36,7 @@ class Holder(NamedTuple):
 
 class Reading(NamedTuple):
     used: int | None = None
-    holders: tuple[Holder, ...] | None = None
+    processes: tuple[GpuProcess, ...] | None = None
     # The percentage of recent time in which a kernel ran.
     busy: int | None = None
     lost: bool = False

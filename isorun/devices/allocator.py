@@ -5,32 +5,34 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from isorun.core.hardware import Card, Claim, Reading
+from isorun.core.hardware import Claim, Device, Reading
 from isorun.core.units import format_size
 from isorun.devices import nvml, packing
 from isorun.devices.inventory import Inventory
-from isorun.devices.packing import Need, Standing
+from isorun.devices.packing import DeviceState, Need
 from isorun.devices.reservations import Claims
 
-_NAMED_HOLDERS = 3
+_MAX_NAMED_PROCESSES = 3
 
 
 class View(NamedTuple):
-    standing: Standing
+    state: DeviceState
     reading: Reading
     # The card's reservations, by name.
     claims: dict[str, Claim]
 
     def reserved_beside(self, name: str) -> int:
         """What the card's other jobs have reserved."""
-        card = self.standing.card.id
-        return sum(claim.cards[card] or 0 for other, claim in self.claims.items() if other != name)
+        device = self.state.device.id
+        return sum(claim.cards[device] or 0 for other, claim in self.claims.items() if other != name)
 
-    def outsiders(self) -> str:
+    def describe_outside_use(self) -> str:
         """Who holds the memory that no job does."""
-        holders = packing.strangers(self.reading, list(self.claims.values()))
-        holders.sort(key=lambda holder: -holder.memory)
-        names = [f"{nvml.describe(h.pid)} with {format_size(h.memory)}" for h in holders[:_NAMED_HOLDERS]]
+        processes = packing.outside_processes(self.reading, list(self.claims.values()))
+        processes.sort(key=lambda process: -process.memory)
+        names = [
+            f"{nvml.describe(h.pid)} with {format_size(h.memory)}" for h in processes[:_MAX_NAMED_PROCESSES]
+        ]
         return ", ".join(names) or "a process that cannot be seen from here, or that has ended"
 
 
@@ -50,7 +52,7 @@ class Deadlock(NamedTuple):
     certain: bool
 
 
-class Cards:
+class Allocator:
     """At most one job of a command waits for cards. Among commands, the one that has waited longest wins."""
 
     def __init__(self) -> None:
@@ -62,10 +64,10 @@ class Cards:
         self._queued: str | None = None
         self._residents: dict[str, int] = {}
 
-    def look(self, inventory: Inventory, card: Card, claims: dict[str, Claim]) -> View:
-        held = {name: c for name, c in claims.items() if card.id in c.cards and c.waiting_since is None}
-        reading, resident = inventory.read(card), self._residents.get(card.id, 0)
-        return View(packing.standing(card, reading, list(held.values()), resident), reading, held)
+    def look(self, inventory: Inventory, device: Device, claims: dict[str, Claim]) -> View:
+        held = {name: c for name, c in claims.items() if device.id in c.cards and c.waiting_since is None}
+        reading, resident = inventory.read(device), self._residents.get(device.id, 0)
+        return View(packing.state_of(device, reading, list(held.values()), resident), reading, held)
 
     def request(self, inventory: Inventory, need: Need, since: float, patient: bool) -> Grant | None:
         """Reserve cards, or else keep a place in the queue. Unless `patient`, live with modest outsiders."""
@@ -76,73 +78,77 @@ class Cards:
             self.leave_queue()
             self.deadlock = None
             claims = self.claims.all()
-            views = [self.look(inventory, card, claims) for card in inventory.cards]
+            views = [self.look(inventory, device, claims) for device in inventory.devices]
             working = [view for view in views if not view.reading.lost]
             # With too few left, a job that fails and says so is better than a wait without end.
-            views = working if packing.at_once(need, [view.standing.card for view in working]) else views
+            views = working if packing.at_once(need, [view.state.device for view in working]) else views
             if not patient:
-                views = [self._accept_outsiders(view) for view in views]
+                views = [self._accept_outside_use(view) for view in views]
             ahead = [c for c in claims.values() if c.waiting_since is not None and c.waiting_since < since]
-            promised = {card for claim in ahead for card in claim.cards}
-            places = [view.standing for view in views]
-            need = packing.within_reach(need, places)
-            if chosen := packing.choose(need, [place for place in places if place.card.id not in promised]):
-                return self._grant(need, [view for view in views if view.standing in chosen])
-            wanted = dict.fromkeys(card.id for card in packing.queued_for(need, places))
+            promised = {device for claim in ahead for device in claim.cards}
+            states = [view.state for view in views]
+            need = packing.within_reach(need, states)
+            if chosen := packing.choose(need, [state for state in states if state.device.id not in promised]):
+                return self._grant(need, [view for view in views if view.state in chosen])
+            wanted = dict.fromkeys(device.id for device in packing.queued_for(need, states))
             self._queued = self.claims.add(Claim(os.getpid(), wanted, {}, since))
             self.obstacle = "; ".join(filter(None, (_obstacle(need, view) for view in views)))
             if not wanted:
                 self.deadlock = self._deadlock(need, views)
-            elif not self.obstacle and packing.choose(need, places):
+            elif not self.obstacle and packing.choose(need, states):
                 self.obstacle = "another isorun command has waited longer for the same card"
         return None
 
     def _deadlock(self, need: Need, views: list[View]) -> Deadlock | None:
         """Whether the job would not fit even if all but this command's callers left the cards."""
-        callers, places, found = nvml.callers(), [], []
+        callers, states, found = nvml.callers(), [], []
         for view in views:
-            place = view.standing
-            if not view.reading.holders:
+            state = view.state
+            if not view.reading.processes:
                 if self._suspects is None:
                     self._suspects = sorted(filter(nvml.has_context, callers), reverse=True)
                 found += [Deadlock(pid, False) for pid in self._suspects]
-                places.append(place if self._suspects else Standing(place.card))
+                states.append(state if self._suspects else DeviceState(state.device))
                 continue
-            held = [holder for holder in view.reading.holders if holder.pid in callers and holder.computes]
-            found += [Deadlock(holder.pid, True) for holder in held]
-            size = sum(holder.memory for holder in held)
+            held = [
+                process for process in view.reading.processes if process.pid in callers and process.computes
+            ]
+            found += [Deadlock(process.pid, True) for process in held]
+            size = sum(process.memory for process in held)
             # The driver's own memory stays too.
-            stays = min(place.outside, size + packing.overhead(place.card) // 2)
-            places.append(place._replace(outside=stays, occupied=bool(held)))
-        return found[0] if found and not packing.queued_for(need, places) else None
+            stays = min(state.outside, size + packing.overhead(state.device) // 2)
+            states.append(state._replace(outside=stays, occupied=bool(held)))
+        return found[0] if found and not packing.queued_for(need, states) else None
 
     def leave_queue(self) -> None:
         if self._queued:
             self.claims.drop(self._queued)
             self._queued = None
 
-    def _accept_outsiders(self, view: View) -> View:
-        place = view.standing
-        if place.outside > (place.card.total or 0) // 2:
+    def _accept_outside_use(self, view: View) -> View:
+        state = view.state
+        if state.outside > (state.device.total or 0) // 2:
             return view
-        self._residents[place.card.id] = place.outside
-        return view._replace(standing=place._replace(resident=place.outside))
+        self._residents[state.device.id] = state.outside
+        return view._replace(state=state._replace(resident=state.outside))
 
     def _grant(self, need: Need, views: list[View]) -> Grant:
-        sizes = {view.standing.card.id: packing.reservation(need, view.standing.card) for view in views}
-        outside = {view.standing.card.id: view.standing.outside for view in views}
+        sizes = {view.state.device.id: packing.reservation(need, view.state.device) for view in views}
+        outside = {view.state.device.id: view.state.outside for view in views}
         name = self.claims.add(Claim(os.getpid(), sizes, outside))
         return Grant(name, views, need.memory if any(sizes.values()) else None)
 
 
 def _obstacle(need: Need, view: View) -> str | None:
     """None where only this command's own jobs are in the way, which is no news."""
-    place = view.standing
-    if (place.card.total or need.memory or 0) < (need.memory or 0):
+    state = view.state
+    if (state.device.total or need.memory or 0) < (need.memory or 0):
         return None
-    if not packing.fits(need, place._replace(reservations=())):
-        return f"{format_size(place.outside)} of {place.card.label} is held by {view.outsiders()}"
+    if not packing.fits(need, state._replace(reservations=())):
+        return (
+            f"{format_size(state.outside)} of {state.device.label} is held by {view.describe_outside_use()}"
+        )
     owners = sorted({claim.owner for claim in view.claims.values()} - {os.getpid()})
-    if owners and not packing.fits(need, place):
-        return f"{place.card.label} is reserved by another isorun command (process {owners[0]})"
+    if owners and not packing.fits(need, state):
+        return f"{state.device.label} is reserved by another isorun command (process {owners[0]})"
     return None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from isorun.core.hardware import Card, Reading
+from isorun.core.hardware import Device, Reading
 from isorun.devices import nvml
 
 _GOOGLE = "0x1ae0"
@@ -18,14 +18,14 @@ LOCAL_TPU = "local"
 class Inventory(NamedTuple):
     # "gpu" or "tpu", or "cpu" where there are no cards.
     kind: str = "cpu"
-    cards: tuple[Card, ...] = ()
+    devices: tuple[Device, ...] = ()
     # Why there is none of the kind that was asked for.
-    lack: str | None = None
+    why_missing: str | None = None
     # Whether that is because NVML failed.
     broken: bool = False
 
-    def read(self, card: Card) -> Reading:
-        return nvml.connect().read(card) if self.kind == "gpu" else Reading()
+    def read(self, device: Device) -> Reading:
+        return nvml.connect().read(device) if self.kind == "gpu" else Reading()
 
 
 def take(kind: str, remote_tpu: str | None = None) -> Inventory:
@@ -33,55 +33,59 @@ def take(kind: str, remote_tpu: str | None = None) -> Inventory:
     found = Inventory()
     if kind == "gpu" or (kind == "auto" and nvml.library_exists()):
         found = gpus()
-        if found.cards or kind == "gpu":
+        if found.devices or kind == "gpu":
             return found
     if kind == "tpu" and remote_tpu not in (None, LOCAL_TPU):
-        return Inventory("tpu", (Card(f"TPU-{remote_tpu}", f"the TPU {remote_tpu}"),))
+        return Inventory("tpu", (Device(f"TPU-{remote_tpu}", f"the TPU {remote_tpu}"),))
     if kind in ("auto", "tpu") and tpu_chips():
-        return Inventory("tpu", (Card(f"TPU-{LOCAL_TPU}", "the TPU"),))
-    return Inventory(lack="this machine has no TPU chip in /dev") if kind == "tpu" else found
+        return Inventory("tpu", (Device(f"TPU-{LOCAL_TPU}", "the TPU"),))
+    return Inventory(why_missing="this machine has no TPU chip in /dev") if kind == "tpu" else found
 
 
 def gpus() -> Inventory:
     try:
-        boards = nvml.connect().boards()
+        physical_gpus = nvml.connect().physical_gpus()
     except nvml.NoDriver as error:
-        return Inventory(lack=f"no NVIDIA driver answers ({error})", broken=True)
-    if cards := visible(boards, os.environ):
-        return Inventory("gpu", tuple(cards))
-    if any(board.cards for board in boards):
-        return Inventory(lack=f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r} hides every GPU")
-    return Inventory(lack="the NVIDIA driver lists no GPU that may compute")
+        return Inventory(why_missing=f"no NVIDIA driver answers ({error})", broken=True)
+    if devices := visible(physical_gpus, os.environ):
+        return Inventory("gpu", tuple(devices))
+    if any(gpu.devices for gpu in physical_gpus):
+        return Inventory(
+            why_missing=f"CUDA_VISIBLE_DEVICES={os.environ['CUDA_VISIBLE_DEVICES']!r} hides every GPU"
+        )
+    return Inventory(why_missing="the NVIDIA driver lists no GPU that may compute")
 
 
-def visible(boards: Sequence[nvml.Board], environment: Mapping[str, str]) -> list[Card]:
+def visible(physical_gpus: Sequence[nvml.PhysicalGpu], environment: Mapping[str, str]) -> list[Device]:
     """Apply CUDA_VISIBLE_DEVICES as CUDA does: an entry that names no device ends the list."""
     if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None:
-        return [card for board in boards for card in board.cards]
+        return [device for gpu in physical_gpus for device in gpu.devices]
     # CUDA numbers the fastest card first, and NVML does not say which that is.
-    in_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({b.name for b in boards}) < 2
-    cards: dict[str, Card] = {}
+    in_order = (
+        environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({b.name for b in physical_gpus}) < 2
+    )
+    devices: dict[str, Device] = {}
     for entry in map(str.strip, listed.split(",")):
-        if (named := _named(entry, boards, in_order)) is None:
+        if (named := _named(entry, physical_gpus, in_order)) is None:
             break
-        cards.update((card.id, card) for card in named)
-    return list(cards.values())
+        devices.update((device.id, device) for device in named)
+    return list(devices.values())
 
 
-def _named(entry: str, boards: Sequence[nvml.Board], in_order: bool) -> list[Card] | None:
+def _named(entry: str, physical_gpus: Sequence[nvml.PhysicalGpu], in_order: bool) -> list[Device] | None:
     """A board that is split into MIG instances stands for its first."""
     if entry.isascii() and entry.isdigit() and len(entry) < 6:
-        if int(entry) >= len(boards):
+        if int(entry) >= len(physical_gpus):
             return None
-        return boards[int(entry)].cards[:1] if in_order else [Card(entry, f"CUDA device {entry}")]
+        return physical_gpus[int(entry)].devices[:1] if in_order else [Device(entry, f"CUDA device {entry}")]
     if entry.startswith("MIG-GPU-"):  # The form that older drivers use, which NVML does not report.
-        known = any(entry[4:].startswith(f"{board.uuid}/") for board in boards)
-        return [Card(entry, entry)] if known else None
+        known = any(entry[4:].startswith(f"{gpu.uuid}/") for gpu in physical_gpus)
+        return [Device(entry, entry)] if known else None
     if entry.startswith("MIG-"):
-        matches = [[card] for board in boards for card in board.cards if card.id.startswith(entry)]
+        matches = [[device] for gpu in physical_gpus for device in gpu.devices if device.id.startswith(entry)]
     else:
         matches = [
-            board.cards[:1] for board in boards if entry[:4] == "GPU-" and board.uuid.startswith(entry)
+            gpu.devices[:1] for gpu in physical_gpus if entry[:4] == "GPU-" and gpu.uuid.startswith(entry)
         ]
     return matches[0] if len(matches) == 1 else None
 

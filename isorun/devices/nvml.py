@@ -9,18 +9,18 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from isorun.core.hardware import Card, Holder, Reading
+from isorun.core.hardware import Device, GpuProcess, Reading
 
 _LIBRARY = "libnvidia-ml.so.1"
 _MAX_DEPTH = 64
 
 
-class Board(NamedTuple):
-    """A physical GPU. Its `cards` are itself, or its MIG instances, or none if it forbids computing."""
+class PhysicalGpu(NamedTuple):
+    """A physical GPU. Its `devices` are itself, or its MIG instances, or none if it forbids computing."""
 
     uuid: str
     name: str | None
-    cards: list[Card]
+    devices: list[Device]
 
 
 class NoDriver(Exception):
@@ -64,54 +64,54 @@ class Nvml:
         version: str | None = self._ask("nvmlSystemGetDriverVersion")
         return version
 
-    def boards(self) -> list[Board]:
+    def physical_gpus(self) -> list[PhysicalGpu]:
         """In PCI order, without those that this process may not open, as CUDA counts them."""
-        boards = []
+        physical_gpus = []
         for index in range(self._ask("nvmlDeviceGetCount") or 0):
             handle = self._ask("nvmlDeviceGetHandleByIndex", index)
-            if handle is None or (card := self._card(handle, f"GPU {index}")) is None:
+            if handle is None or (device := self._describe_device(handle, f"GPU {index}")) is None:
                 continue
             mode = self._ask("nvmlDeviceGetComputeMode", handle)
             if (self._ask("nvmlDeviceGetMigMode", handle) or [0])[0]:
-                cards = list(self._instances(handle, card.label))
+                devices = list(self._instances(handle, device.label))
             elif mode and mode == self._api.NVML_COMPUTEMODE_PROHIBITED:
-                cards = []
+                devices = []
             else:
-                cards = [card._replace(shareable=not mode)]
-            boards.append(Board(card.id, card.name, cards))
-        return boards
+                devices = [device._replace(shareable=not mode)]
+            physical_gpus.append(PhysicalGpu(device.id, device.name, devices))
+        return physical_gpus
 
-    def read(self, card: Card) -> Reading:
-        if (handle := self._handles.get(card.id)) is None:
+    def read(self, device: Device) -> Reading:
+        if (handle := self._handles.get(device.id)) is None:
             return Reading()
         try:
             memory = self._api.nvmlDeviceGetMemoryInfo(handle)
         except self._errors as error:
             return Reading(lost=type(error).__name__ == "NVMLError_GpuIsLost")
         rates = self._ask("nvmlDeviceGetUtilizationRates", handle)
-        holders = _holders(self._ask("nvmlDeviceGetComputeRunningProcesses", handle))
-        if holders is not None:
-            holders += self._drawers(handle, {holder.pid for holder in holders})
-        return Reading(memory.total - memory.free, holders, rates and rates.gpu)
+        processes = _processes(self._ask("nvmlDeviceGetComputeRunningProcesses", handle))
+        if processes is not None:
+            processes += self._graphics_processes(handle, {process.pid for process in processes})
+        return Reading(memory.total - memory.free, processes, rates and rates.gpu)
 
-    def _drawers(self, handle: Any, counted: set[int]) -> tuple[Holder, ...]:
+    def _graphics_processes(self, handle: Any, counted: set[int]) -> tuple[GpuProcess, ...]:
         """Unless they are named, a browser that grows during a job looks like memory that the job left."""
         processes = self._ask("nvmlDeviceGetGraphicsRunningProcesses", handle) or ()
-        drawers = _holders([each for each in processes if each.usedGpuMemory and each.pid not in counted])
-        return tuple(holder._replace(computes=False) for holder in drawers or ())
+        graphics = _processes([each for each in processes if each.usedGpuMemory and each.pid not in counted])
+        return tuple(process._replace(computes=False) for process in graphics or ())
 
-    def _instances(self, handle: Any, label: str) -> Iterator[Card]:
+    def _instances(self, handle: Any, label: str) -> Iterator[Device]:
         for index in range(self._ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
             instance = self._ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, index)
-            if instance is not None and (card := self._card(instance, f"{label} MIG {index}")):
-                yield card
+            if instance is not None and (device := self._describe_device(instance, f"{label} MIG {index}")):
+                yield device
 
-    def _card(self, handle: Any, label: str) -> Card | None:
+    def _describe_device(self, handle: Any, label: str) -> Device | None:
         if not (uuid := self._ask("nvmlDeviceGetUUID", handle)):
             return None
         self._handles[uuid] = handle
         memory = self._ask("nvmlDeviceGetMemoryInfo", handle)
-        return Card(uuid, label, self._ask("nvmlDeviceGetName", handle), (memory and memory.total) or None)
+        return Device(uuid, label, self._ask("nvmlDeviceGetName", handle), (memory and memory.total) or None)
 
     def _ask(self, name: str, *arguments: Any) -> Any:
         function: Callable[..., Any] = getattr(self._api, name, lambda *_: None)
@@ -120,19 +120,19 @@ class Nvml:
         return None
 
 
-def _holders(processes: list[Any] | None) -> tuple[Holder, ...] | None:
+def _processes(processes: list[Any] | None) -> tuple[GpuProcess, ...] | None:
     """A container is shown the host's process ids, its own with no sizes, or one id for all its processes.
 
     One such entry spoils all.
     """
     if processes is None or len({process.pid for process in processes} - {1}) < len(processes):
         return None
-    holders = []
+    found = []
     for process in processes:
-        if not process.usedGpuMemory or (lineage := _ancestors(process.pid)) is None:
+        if not process.usedGpuMemory or (ancestors := _ancestors(process.pid)) is None:
             return None
-        holders.append(Holder(process.pid, process.usedGpuMemory, lineage))
-    return tuple(holders)
+        found.append(GpuProcess(process.pid, process.usedGpuMemory, ancestors))
+    return tuple(found)
 
 
 def parent_of(pid: int) -> int | None:

@@ -15,7 +15,7 @@ _IDLE_SAMPLES = 12
 
 def held_by(keeper: int, reading: Reading) -> int:
     """What the descendants of `keeper` are known to hold."""
-    return sum(holder.memory for holder in reading.holders or () if keeper in holder.ancestors)
+    return sum(process.memory for process in reading.processes or () if keeper in process.ancestors)
 
 
 def unexplained(reading: Reading, reserved_by_others: int) -> int | None:
@@ -25,11 +25,13 @@ def unexplained(reading: Reading, reserved_by_others: int) -> int | None:
     """
     if reading.used is None:
         return None
-    explained = sum(holder.memory for holder in reading.holders) if reading.holders else reserved_by_others
+    explained = (
+        sum(process.memory for process in reading.processes) if reading.processes else reserved_by_others
+    )
     return reading.used - explained
 
 
-def lingering(before: int | None, reading: Reading, reserved_by_others: int) -> int:
+def unreleased(before: int | None, reading: Reading, reserved_by_others: int) -> int:
     """How much has not come back since `before`, which `unexplained` gave at the job's start."""
     now = unexplained(reading, reserved_by_others)
     return now - before if now is not None and before is not None and now - before > DRIFT else 0

@@ -32,15 +32,15 @@ def folder() -> str:
 
 
 class Claims:
-    """Where the folder cannot be used, `trouble` says why, and claims hold within this command only."""
+    """Where the folder cannot be used, `problem` says why, and claims hold within this command only."""
 
     def __init__(self) -> None:
-        self.trouble: str | None = None
+        self.problem: str | None = None
         self._own: dict[str, Claim] = {}
         self._locks: dict[str, int] = {}
         self._folder: int | None = None
         if RESERVED_VARIABLE not in os.environ:
-            with self._noting_trouble():
+            with self._recording_problem():
                 self._folder = _open_folder(folder())
 
     @contextmanager
@@ -48,7 +48,7 @@ class Claims:
         """Whether this command may now look and claim with no other doing so. It never blocks."""
         granted = True
         if self._folder is not None:
-            with self._noting_trouble():
+            with self._recording_problem():
                 try:
                     fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
@@ -63,7 +63,7 @@ class Claims:
     def all(self) -> dict[str, Claim]:
         found = dict(self._own)
         if self._folder is not None:
-            with self._noting_trouble():
+            with self._recording_problem():
                 for name in os.listdir(self._folder):
                     if name.endswith(_SUFFIX) and name not in found and (claim := _read(self._folder, name)):
                         found[name] = claim
@@ -74,7 +74,7 @@ class Claims:
         name = os.urandom(8).hex() + _SUFFIX
         self._own[name] = claim
         if self._folder is not None:
-            with self._noting_trouble():
+            with self._recording_problem():
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 self._locks[name] = descriptor = os.open(name, flags, 0o644, dir_fd=self._folder)
                 # Readers ignore an empty file, so none can take this one for dead before it is locked.
@@ -94,7 +94,7 @@ class Claims:
         """Make a claim on nothing, to learn of any trouble."""
         with self.turn():
             self.drop(self.add(Claim(os.getpid(), {}, {})))
-        return self.trouble
+        return self.problem
 
     def close(self) -> None:
         for name in list(self._own):
@@ -104,11 +104,11 @@ class Claims:
             self._folder = None
 
     @contextmanager
-    def _noting_trouble(self) -> Iterator[None]:
+    def _recording_problem(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            self.trouble = f"{folder()} cannot be used ({error.strerror})"
+            self.problem = f"{folder()} cannot be used ({error.strerror})"
 
 
 def _open_folder(path: str) -> int:
@@ -147,7 +147,7 @@ def _parse(values: dict[str, Any]) -> Claim:
     since = values["waiting_since"]
     return Claim(
         int(values["owner"]),
-        {card: None if size is None else max(0, int(size)) for card, size in values["cards"].items()},
-        {card: int(size or 0) for card, size in values["outside"].items()},
+        {device: None if size is None else max(0, int(size)) for device, size in values["cards"].items()},
+        {device: int(size or 0) for device, size in values["outside"].items()},
         None if since is None else float(since),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from isorun.core.hardware import MIB, Card
+from isorun.core.hardware import MIB, Device
 from isorun.core.records import Attempt, Outcome, Terms
 from isorun.core.settings import Settings
 from isorun.devices.packing import Need
@@ -22,19 +22,19 @@ def kind_asked_for(settings: Settings) -> str:
     return "tpu" if settings.tpu else "gpu" if settings.gpus or settings.gpu_memory else "auto"
 
 
-def largest_share(cards: Sequence[Card], count: int) -> int | None:
+def largest_share(devices: Sequence[Device], count: int) -> int | None:
     """The most memory that each of `count` cards has, if that is known."""
-    totals = sorted((card.total for card in cards if card.total is not None), reverse=True)
+    totals = sorted((device.total for device in devices if device.total is not None), reverse=True)
     return totals[count - 1] if len(totals) >= count else None
 
 
 class Shares:
     """Under `--gpu-memory auto`, jobs get whole cards until one has finished with a measured peak."""
 
-    def __init__(self, settings: Settings, cards: Sequence[Card]) -> None:
+    def __init__(self, settings: Settings, devices: Sequence[Device]) -> None:
         self._count = settings.gpus or 1
         self._asked = settings.gpu_memory
-        self._largest = largest_share(cards, self._count)
+        self._largest = largest_share(devices, self._count)
         self._peaks: deque[int] = deque(maxlen=_RECENT)
         self._trial_peaks: dict[int, int] = {}
         # What a fold needed after running out of memory, so that its siblings need not.

@@ -22,7 +22,7 @@ from isorun.core.records import Attempt, Outcome
 from isorun.core.settings import Settings
 from isorun.core.units import format_size
 from isorun.devices import inventory, nvml, packing, reservations
-from isorun.devices.allocator import Cards
+from isorun.devices.allocator import Allocator
 from isorun.devices.inventory import Inventory
 from isorun.errors import IsorunError
 from isorun.launch.base import Ended
@@ -60,7 +60,7 @@ def examine(store: str | None) -> Iterator[Finding]:
     yield from _gpus()
     chips = inventory.tpu_chips()
     yield Finding("TPU", OK, ", ".join(chips) or "none on this machine")
-    if found.cards:
+    if found.devices:
         yield _reservations()
     frameworks = [name for name in _GPU_BUILDS if util.find_spec(name)]
     if not frameworks:
@@ -126,46 +126,52 @@ def _store(path: Path) -> Iterator[Finding]:
 
 def _gpus() -> Iterator[Finding]:
     found = inventory.gpus()
-    if not found.cards:
-        if "CUDA_VISIBLE_DEVICES" in (found.lack or ""):
-            yield Finding("GPU", WARNING, found.lack or "", "Unset the variable, or name a GPU in it.")
+    if not found.devices:
+        if "CUDA_VISIBLE_DEVICES" in (found.why_missing or ""):
+            yield Finding("GPU", WARNING, found.why_missing or "", "Unset the variable, or name a GPU in it.")
         elif nvml.library_exists() or os.path.exists("/dev/nvidiactl"):
             remedy = "Check nvidia-smi. Reboot after a driver update; start a container with --gpus all."
-            yield Finding("GPU", FAULT, found.lack or "", remedy)
+            yield Finding("GPU", FAULT, found.why_missing or "", remedy)
         else:
             yield Finding("GPU", OK, "none: there is no NVIDIA driver")
         return
     yield Finding("driver", OK, f"NVIDIA {nvml.connect().driver_version() or 'of unknown version'}")
-    cards = Cards()
-    with closing(cards.claims):
-        views = [cards.look(found, card, cards.claims.all()) for card in found.cards]
+    allocator = Allocator()
+    with closing(allocator.claims):
+        views = [allocator.look(found, device, allocator.claims.all()) for device in found.devices]
     for view in views:
-        card, used = view.standing.card, view.reading.used
-        detail = ", ".join(filter(None, (card.name, card.id)))
+        device, used = view.state.device, view.reading.used
+        detail = ", ".join(filter(None, (device.name, device.id)))
         if view.reading.lost:
-            yield Finding(card.label, FAULT, f"{detail}: it is lost", "Reboot, and check its power and seat.")
-        elif card.total is None or used is None:
-            numbered = card.id.isdigit()
+            yield Finding(
+                device.label, FAULT, f"{detail}: it is lost", "Reboot, and check its power and seat."
+            )
+        elif device.total is None or used is None:
+            numbered = device.id.isdigit()
             remedy = "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or use UUIDs." if numbered else "Run one job on it."
             yield Finding(
-                card.label, WARNING, f"{detail}: its memory is unknown, so jobs cannot share it", remedy
+                device.label, WARNING, f"{detail}: its memory is unknown, so jobs cannot share it", remedy
             )
         else:
-            detail += f": {format_size(card.total - used)} free of {format_size(card.total)}"
+            detail += f": {format_size(device.total - used)} free of {format_size(device.total)}"
             detail += f", reserved by {len(view.claims)} of isorun's jobs" if view.claims else ""
-            if view.standing.outside > packing.overhead(card):
+            if view.state.outside > packing.overhead(device):
                 remedy = "End that process, or fit jobs beside it with --gpu-memory SIZE."
-                yield Finding(card.label, WARNING, f"{detail}; held by {view.outsiders()}", remedy)
+                yield Finding(
+                    device.label, WARNING, f"{detail}; held by {view.describe_outside_use()}", remedy
+                )
             else:
-                yield Finding(card.label, OK, detail + ("" if card.shareable else "; one process at a time"))
+                yield Finding(
+                    device.label, OK, detail + ("" if device.shareable else "; one process at a time")
+                )
 
 
 def _reservations() -> Finding:
     with closing(reservations.Claims()) as shared:
-        trouble = shared.try_out()
-    if trouble:
+        problem = shared.try_out()
+    if problem:
         remedy = f"Set {reservations.FOLDER_VARIABLE}, for all users, to a folder that they can all write to."
-        return Finding("reservations", FAULT, f"{trouble}, so two commands may pick one device", remedy)
+        return Finding("reservations", FAULT, f"{problem}, so two commands may pick one device", remedy)
     return Finding("reservations", OK, f"shared through {reservations.folder()}")
 
 
@@ -187,7 +193,7 @@ def _framework(name: str, found: Inventory) -> Iterator[Finding]:
             "Free the device's memory." if attempt.outcome is Outcome.DEVICE_OOM else f"Reinstall {name}."
         )
         yield Finding(name, FAULT, f"a child cannot compute: {attempt.message}", remedy)
-    elif found.cards and not seen[found.kind]:
+    elif found.devices and not seen[found.kind]:
         remedy = _GPU_BUILDS[name] if found.kind == "gpu" else f"Install a TPU build of {name}."
         # The built-in workers need TensorFlow. Another framework may be installed for the CPU on purpose.
         status = FAULT if name == "tensorflow" else WARNING
@@ -214,7 +220,7 @@ def _in_child(name: str, found: Inventory, start: str) -> tuple[Attempt, dict[st
             start=start,
             preload=[name],
             timeout=_CHILD_TIME,
-            gpus=[card.id for card in found.cards] if found.kind == "gpu" else None,
+            gpus=[device.id for device in found.devices] if found.kind == "gpu" else None,
         )
         launcher.start(spec)
         while not (ended := [event for event in launcher.wait(1) if isinstance(event, Ended)]):

@@ -36,9 +36,9 @@ def probe(
     """The document that `isorun probe --json` prints."""
     given = {name: value for name, value in request.given.items() if name not in (*_IGNORED, *_SEARCH)}
     wanted, params = Settings(**given), _one_configuration(given["params"])
-    room = int(Host().memory()[0] * _USABLE)
-    room = min(room, wanted.total_memory or room)
-    limit = min(room, wanted.max_memory or room)
+    usable = int(Host().memory()[0] * _USABLE)
+    usable = min(usable, wanted.total_memory or usable)
+    limit = min(usable, wanted.max_memory or usable)
     given |= {"max_memory": limit, "timeout": wanted.timeout or _TIMEOUT, "jobs": 1, "max_failures": 0}
     given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": []}
     if wanted.gpu_memory == "auto":
@@ -51,7 +51,7 @@ def probe(
         run.observer = observer
         run.plan = plan = ProbePlan(run, params, max_batch_size)
         supervise([run], observer, interrupts)
-    return _findings(plan, limit, room, replace(wanted, jobs=None))
+    return _findings(plan, limit, usable, replace(wanted, jobs=None))
 
 
 def _one_configuration(values: dict[str, Any]) -> Params:
@@ -74,14 +74,14 @@ def _marked() -> Iterator[None]:
         del os.environ["ISORUN_PROBE"]
 
 
-def _findings(plan: ProbePlan, limit: int, room: int, wanted: Settings) -> dict[str, Any]:
+def _findings(plan: ProbePlan, limit: int, usable: int, wanted: Settings) -> dict[str, Any]:
     # A real run would train at the first size that fits, too.
     size, typical = next((trial for trial in plan.tried if fitted(trial[1])), (None, Attempt(1)))
     peak, share = typical.peak_memory, _gpu_share(typical, wanted)
     if share and not isinstance(wanted.gpu_memory, int):
         wanted = replace(wanted, gpu_memory=share)
     processors = backend.jobs_at_once(wanted)
-    by_memory = max(1, room // peak) if peak else None
+    by_memory = max(1, usable // peak) if peak else None
     return {
         "batch_size": size,
         "peak_memory": peak,
@@ -113,7 +113,7 @@ def _gpu_share(attempt: Attempt, wanted: Settings) -> int | None:
     """What `--gpu-memory auto` would give each job after this one."""
     if not attempt.gpus:
         return None
-    shares = Shares(replace(wanted, gpu_memory="auto"), inventory.take("gpu").cards)
+    shares = Shares(replace(wanted, gpu_memory="auto"), inventory.take("gpu").devices)
     shares.learn(0, Terms(), replace(attempt, outcome=Outcome.SUCCEEDED))
     return shares.need(0, Terms()).memory
 

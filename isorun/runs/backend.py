@@ -19,7 +19,7 @@ from isorun.supervisor.run_state import RunState
 from isorun.system.host import Host
 
 # Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a card faster.
-_AUTO_JOBS_PER_CARD = 4
+_AUTO_JOBS_PER_GPU = 4
 
 
 def jobs_at_once(settings: Settings) -> int | None:
@@ -27,18 +27,18 @@ def jobs_at_once(settings: Settings) -> int | None:
     if settings.ray:
         return settings.jobs
     wanted = settings.jobs or max(1, Host().cores() // (settings.threads or 1))
-    return min(wanted, _seats(settings) or wanted)
+    return min(wanted, _device_slots(settings) or wanted)
 
 
-def _seats(settings: Settings) -> int | None:
+def _device_slots(settings: Settings) -> int | None:
     """How many jobs the accelerators hold, if there are any."""
     found = inventory.take(shares.kind_asked_for(settings), settings.tpu)
     if found.kind != "gpu":
-        return len(found.cards) or None
+        return len(found.devices) or None
     count = settings.gpus or 1
     if settings.gpu_memory == "auto":
-        return settings.jobs or len(found.cards) * _AUTO_JOBS_PER_CARD // count
-    return packing.at_once(shares.Shares(settings, found.cards).need(0, Terms()), found.cards)
+        return settings.jobs or len(found.devices) * _AUTO_JOBS_PER_GPU // count
+    return packing.at_once(shares.Shares(settings, found.devices).need(0, Terms()), found.devices)
 
 
 def check_devices(settings: Settings) -> None:
@@ -49,17 +49,19 @@ def check_devices(settings: Settings) -> None:
     if settings.device == "auto" and settings.tpu and (settings.gpus or settings.gpu_memory):
         raise UsageError("--tpu does not go with --gpus or --gpu-memory. Drop one, or choose with --device.")
     found, count = inventory.take(kind, settings.tpu), settings.gpus or 1
-    if not found.cards:
+    if not found.devices:
         remote = "name a remote one with --tpu, " if kind == "tpu" else ""
         raise UsageError(
-            f"A {kind.upper()} was asked for, but {found.lack}. "
+            f"A {kind.upper()} was asked for, but {found.why_missing}. "
             f"See `isorun doctor`, {remote}or give --device cpu."
         )
-    if kind == "gpu" and count > len(found.cards):
-        raise UsageError(f"--gpus {count} is more than the {plural(len(found.cards), 'GPU')} here. Lower it.")
-    if kind == "gpu" and count > 1 and any(card.id.startswith("MIG-") for card in found.cards):
+    if kind == "gpu" and count > len(found.devices):
+        raise UsageError(
+            f"--gpus {count} is more than the {plural(len(found.devices), 'GPU')} here. Lower it."
+        )
+    if kind == "gpu" and count > 1 and any(device.id.startswith("MIG-") for device in found.devices):
         raise UsageError("A process can use only one MIG instance. Drop --gpus, or hide the instances.")
-    largest = shares.largest_share(found.cards, count)
+    largest = shares.largest_share(found.devices, count)
     if isinstance(settings.gpu_memory, int) and largest and settings.gpu_memory > largest:
         raise UsageError(
             f"--gpu-memory {format_size(settings.gpu_memory)} is more than the {format_size(largest)} "

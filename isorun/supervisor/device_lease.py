@@ -23,13 +23,13 @@ _UNUSED = "it ran on the CPU although it had a GPU. See `isorun doctor`, or give
 class Lease:
     def __init__(self, running: RunningAttempt, inventory: Inventory, grant: Grant) -> None:
         self.running, self.inventory, self.grant = running, inventory, grant
-        self.cards = [view.standing.card for view in grant.views]
+        self.devices = [view.state.device for view in grant.views]
         self.ending: Ending | None = None
         # Whether the user is waiting for the command to end.
         self.hurried = False
-        self.overreaches = False
+        self.over_share = False
         self._before = [
-            reclaim.unexplained(view.reading, 0) if view.reading.holders else view.standing.outside
+            reclaim.unexplained(view.reading, 0) if view.reading.processes else view.state.outside
             for view in grant.views
         ]
         self._keeper = 0
@@ -39,7 +39,7 @@ class Lease:
         self._untouched: int | None = 0
         self._idleness = reclaim.Idleness()
         self._load: tuple[float, float] | None = None
-        self._told_of_idleness = False
+        self._warned_of_idleness = False
 
     def started(self, pid: int) -> None:
         self._keeper = self._keeper or nvml.parent_of(pid) or 0
@@ -48,15 +48,15 @@ class Lease:
         """While the job runs."""
         held = max(reclaim.held_by(self._keeper, view.reading) for view in views)
         self._peak = max(self._peak, held)
-        if held or any(self._lingering(views)) or not all(map(self._would_show, views)):
+        if held or any(self._unreleased(views)) or not all(map(self._would_show, views)):
             self._untouched = None
         elif self._untouched is not None and self._keeper:
             self._untouched += 1
         if self.grant.cap is not None:
-            self.overreaches = held > self.grant.cap + 2 * CONTEXT_ALLOWANCE
-        elif self._untouched is None and not self._told_of_idleness:
+            self.over_share = held > self.grant.cap + 2 * CONTEXT_ALLOWANCE
+        elif self._untouched is None and not self._warned_of_idleness:
             self._watch_load(views, now)
-        self._note_outsiders(views)
+        self._record_outside_use(views)
 
     def ended(self, ending: Ending, now: float) -> None:
         self.ending, self._give_up_at = ending, now + RECLAIM_WAIT
@@ -64,46 +64,45 @@ class Lease:
     def settle(self, views: list[View], now: float) -> Ending | None:
         """The job's ending, once its memory is back or the wait is over."""
         assert self.ending is not None
-        late = [(view, size) for view, size in zip(views, self._lingering(views), strict=True) if size]
+        late = [(view, size) for view, size in zip(views, self._unreleased(views), strict=True) if size]
         if late and not self.hurried:
             if now < self._give_up_at:
                 return None
             view, size = late[0]
             self.running.warned(
                 "device_not_released",
-                f"{format_size(size)} of {view.standing.card.label} is not back "
-                f"{format_duration(RECLAIM_WAIT)} after a job ended; it is held by {view.outsiders()}",
+                f"{format_size(size)} of {view.state.device.label} is not back "
+                f"{format_duration(RECLAIM_WAIT)} after a job ended; "
+                f"it is held by {view.describe_outside_use()}",
             )
-        self._note_outsiders([self._without_job(view) for view in views])
+        self._record_outside_use([self._without_job(view) for view in views])
         return self._completed(self.ending)
 
-    def _lingering(self, views: list[View]) -> list[int]:
+    def _unreleased(self, views: list[View]) -> list[int]:
         return [
-            reclaim.lingering(before, view.reading, view.reserved_beside(self.grant.claim))
+            reclaim.unreleased(before, view.reading, view.reserved_beside(self.grant.claim))
             for before, view in zip(self._before, views, strict=True)
         ]
 
     def _would_show(self, view: View) -> bool:
-        return view.reading.used is not None and (bool(view.reading.holders) or len(view.claims) == 1)
+        return view.reading.used is not None and (bool(view.reading.processes) or len(view.claims) == 1)
 
     def _without_job(self, view: View) -> View:
         """Once the job is gone, even a card that names no process shows what outsiders hold."""
         beside = view.reserved_beside(self.grant.claim)
-        outside = max(view.standing.outside, (view.reading.used or 0) - beside)
-        return (
-            view if view.reading.holders else view._replace(standing=view.standing._replace(outside=outside))
-        )
+        outside = max(view.state.outside, (view.reading.used or 0) - beside)
+        return view if view.reading.processes else view._replace(state=view.state._replace(outside=outside))
 
-    def _note_outsiders(self, views: list[View]) -> None:
+    def _record_outside_use(self, views: list[View]) -> None:
         attempt = self.running.attempt
         for view in views:
-            place = view.standing
+            state = view.state
             if self.ending is None:
                 # While the job runs, only named processes count: unnamed memory may be its own.
-                named = packing.strangers(view.reading, list(view.claims.values()))
-                place = place._replace(outside=sum(holder.memory for holder in named))
-            if not attempt.crowded_by and packing.crowded(place):
-                attempt.crowded_by = view.outsiders()
+                named = packing.outside_processes(view.reading, list(view.claims.values()))
+                state = state._replace(outside=sum(process.memory for process in named))
+            if not attempt.crowded_by and packing.crowded(state):
+                attempt.crowded_by = view.describe_outside_use()
 
     def _watch_load(self, views: list[View], now: float) -> None:
         rates = [view.reading.busy for view in views if view.reading.busy is not None]
@@ -113,7 +112,7 @@ class Lease:
         if before:
             self._idleness.add(max(rates), (self._load[1] - before[1]) / (now - before[0]))
         if warning := self._idleness.warning():
-            self._told_of_idleness = True
+            self._warned_of_idleness = True
             self.running.attempt.warn("gpu_idle", warning)
             self.running.run.say(f"Warning: {self.running.key.label}: {warning}.")
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from isorun.core.hardware import Card
+from isorun.core.hardware import Device
 from isorun.core.protocol import Spec, Stop
 from isorun.core.records import JobKey
 from isorun.devices import inventory, nvml, reservations, shares
-from isorun.devices.allocator import Cards, Deadlock, Grant
+from isorun.devices.allocator import Allocator, Deadlock, Grant
 from isorun.devices.inventory import Inventory
 from isorun.devices.packing import Need
 from isorun.launch.base import Ended, Event, Launcher, Started
@@ -40,16 +40,16 @@ class Placer:
         self._on_ray = any(run.settings.ray for run in runs)
         for run in [] if self._on_ray else runs:
             found = inventory.take(shares.kind_asked_for(run.settings), run.settings.tpu)
-            if found.cards:
+            if found.devices:
                 self._inventories[run.key] = found
-                self._shares[run.key] = shares.Shares(run.settings, found.cards)
-                _tell_of(run, found)
+                self._shares[run.key] = shares.Shares(run.settings, found.devices)
+                _explain_sharing(run, found)
             elif found.broken:
                 run.say(
-                    f"Warning: {found.lack}, so jobs are given no GPU. "
+                    f"Warning: {found.why_missing}, so jobs are given no GPU. "
                     "See `isorun doctor`, or give --device cpu."
                 )
-        self._cards = Cards() if self._inventories else None
+        self._allocator = Allocator() if self._inventories else None
         self._grants: dict[JobKey, Grant] = {}
         self._leases: dict[str, Lease] = {}
         self._waiter: JobKey | None = None
@@ -58,38 +58,40 @@ class Placer:
 
     def reserve(self, job: JobKey) -> bool:
         """The scheduler's last condition. After True the job starts, and `ended` follows."""
-        if self._cards is None or job.run not in self._inventories:
+        if self._allocator is None or job.run not in self._inventories:
             return True
         now, self._still_asked = time.monotonic(), True
         if job != self._waiter:
             self._waiter, self._waiting_since = job, time.time()
             self._retry_at, self._tell_at = 0.0, now + QUIET_WAIT
-            self._cards.deadlock = None
+            self._allocator.deadlock = None
         if now < self._retry_at:
             return False
         run, found = self._runs[job.run], self._inventories[job.run]
         terms = run.trials[job.trial].job(job.fold).terms
         need = self._shares[job.run].need(job.trial, terms) if found.kind == "gpu" else Need()
-        deadlock = self._cards.deadlock
-        hopeless = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
-        grant = self._cards.request(found, need, self._waiting_since, not (need.clear and hopeless))
-        if trouble := self._cards.claims.trouble:
+        deadlock = self._allocator.deadlock
+        gave_up = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
+        grant = self._allocator.request(found, need, self._waiting_since, not (need.clear and gave_up))
+        if problem := self._allocator.claims.problem:
             run.say(
-                f"Warning: {trouble}, so another isorun command may pick the same device. "
+                f"Warning: {problem}, so another isorun command may pick the same device. "
                 f"Set {reservations.FOLDER_VARIABLE} to a folder that all users can write to."
             )
         if grant:
             self._grants[job], self._waiter = grant, None
             return True
         self._retry_at = now + POLL / 2
-        deadlock = self._cards.deadlock if found.kind == "gpu" else None
-        if deadlock and hopeless and not self._leases:
-            run.halt(f"{self._cards.obstacle}. {_way_out(deadlock)}, and resume the run. {_ADVICE}")
-        elif self._cards.obstacle and now >= self._tell_at:
+        deadlock = self._allocator.deadlock if found.kind == "gpu" else None
+        if deadlock and gave_up and not self._leases:
+            run.halt(
+                f"{self._allocator.obstacle}. {_deadlock_advice(deadlock)}, and resume the run. {_ADVICE}"
+            )
+        elif self._allocator.obstacle and now >= self._tell_at:
             self._tell_at = now + _REMINDER
-            advice = f" {_way_out(deadlock)}." if deadlock else ""
+            advice = f" {_deadlock_advice(deadlock)}." if deadlock else ""
             advice += f" {_ADVICE}." if found.kind == "gpu" and not (self._leases or need.clear) else ""
-            run.observer.note(f"{job.label} waits: {self._cards.obstacle}.{advice}")
+            run.observer.note(f"{job.label} waits: {self._allocator.obstacle}.{advice}")
         return False
 
     def place(self, running: RunningAttempt) -> None:
@@ -100,7 +102,7 @@ class Placer:
             )
             if lease.inventory.kind == "gpu":
                 running.attempt.gpus, running.attempt.gpu_memory = (
-                    [card.id for card in lease.cards],
+                    [device.id for device in lease.devices],
                     grant.cap,
                 )
         elif not self._on_ray:
@@ -108,7 +110,9 @@ class Placer:
 
     def start(self, spec: Spec) -> None:
         lease = self._leases.get(spec.token)
-        self._launcher.start(_placed(spec, lease.inventory, lease.cards, lease.grant.cap) if lease else spec)
+        self._launcher.start(
+            _placed(spec, lease.inventory, lease.devices, lease.grant.cap) if lease else spec
+        )
 
     def stop(self, token: str, reason: Stop, force: bool) -> None:
         lease = self._leases.get(token)
@@ -118,11 +122,11 @@ class Placer:
             self._launcher.stop(token, reason, force)
 
     def wait(self, timeout: float) -> list[Event]:
-        if self._cards is None:
+        if self._allocator is None:
             return self._launcher.wait(timeout)
         if not self._still_asked:
             self._waiter = None
-            self._cards.leave_queue()
+            self._allocator.leave_queue()
         self._still_asked = False
         reclaiming = any(lease.ending for lease in self._leases.values())
         events = []
@@ -134,42 +138,42 @@ class Placer:
                 lease.ended(event.ending, time.monotonic())
             else:
                 events.append(event)
-        return events + self._follow(self._cards, time.monotonic())
+        return events + self._follow(self._allocator, time.monotonic())
 
     def ended(self, running: RunningAttempt) -> None:
         """Call once the attempt has been judged."""
-        if self._cards and (lease := self._leases.pop(running.attempt.token, None)):
-            self._cards.claims.drop(lease.grant.claim)
+        if self._allocator and (lease := self._leases.pop(running.attempt.token, None)):
+            self._allocator.claims.drop(lease.grant.claim)
             self._shares[running.key.run].learn(running.key.trial, running.job.terms, running.attempt)
             self._retry_at = 0.0
 
     def close(self) -> None:
-        if self._cards:
-            self._cards.claims.close()
+        if self._allocator:
+            self._allocator.claims.close()
 
-    def _follow(self, cards: Cards, now: float) -> list[Event]:
+    def _follow(self, allocator: Allocator, now: float) -> list[Event]:
         """Read each card once, for the running jobs that are due and the ended ones."""
         if due := now - self._sampled_at >= POLL:
             self._sampled_at = now
         leases = {token: lease for token, lease in self._leases.items() if due or lease.ending}
         if not leases:
             return []
-        held = cards.claims.all()
-        sources = {card: lease.inventory for lease in leases.values() for card in lease.cards}
-        seen = {card: cards.look(source, card, held) for card, source in sources.items()}
+        held = allocator.claims.all()
+        sources = {device: lease.inventory for lease in leases.values() for device in lease.devices}
+        seen = {device: allocator.look(source, device, held) for device, source in sources.items()}
         events: list[Event] = []
         for token, lease in leases.items():
-            views = [seen[card] for card in lease.cards]
+            views = [seen[device] for device in lease.devices]
             if lease.ending is None:
                 lease.sample(views, now)
-                if lease.overreaches:
+                if lease.over_share:
                     self._launcher.stop(token, Stop.GPU_MEMORY, True)
             elif ending := lease.settle(views, now):
                 events.append(Ended(token, ending))
         return events
 
 
-def _way_out(deadlock: Deadlock) -> str:
+def _deadlock_advice(deadlock: Deadlock) -> str:
     holder = "The holder is" if deadlock.certain else "The likely holder is"
     return (
         f"{holder} the caller, {nvml.describe(deadlock.caller)}, which keeps its GPU memory until it ends. "
@@ -177,28 +181,28 @@ def _way_out(deadlock: Deadlock) -> str:
     )
 
 
-def _tell_of(run: RunState, found: Inventory) -> None:
+def _explain_sharing(run: RunState, found: Inventory) -> None:
     settings = run.settings
     if found.kind != "gpu":
         return
-    if settings.gpu_memory and not any(card.total and card.shareable for card in found.cards):
+    if settings.gpu_memory and not any(device.total and device.shareable for device in found.devices):
         run.say("Jobs cannot share these GPUs, so each gets a whole one. `isorun doctor` says why.")
-    elif not settings.gpu_memory and (settings.jobs or 0) > len(found.cards) // (settings.gpus or 1):
+    elif not settings.gpu_memory and (settings.jobs or 0) > len(found.devices) // (settings.gpus or 1):
         run.say(
             f"Fewer than --jobs {settings.jobs} run at once, as jobs do not share a GPU. "
             "--gpu-memory lets them, and --device cpu does without."
         )
 
 
-def _placed(spec: Spec, found: Inventory, cards: list[Card], cap: int | None) -> Spec:
+def _placed(spec: Spec, found: Inventory, devices: list[Device], cap: int | None) -> Spec:
     if found.kind == "tpu":
         remote = spec.device == "tpu" and spec.tpu not in (None, inventory.LOCAL_TPU)
         return spec if remote else replace(spec, tpu=inventory.LOCAL_TPU, tpu_chips=inventory.tpu_chips())
     return replace(
         spec,
-        gpus=[card.id for card in cards],
+        gpus=[device.id for device in devices],
         gpu_memory=cap,
-        gpu_total=max(card.total or 0 for card in cards) or None,
+        gpu_total=max(device.total or 0 for device in devices) or None,
         # Code that was compiled for one model of card does not load on another.
-        xla_cache=spec.xla_cache and len({card.name for card in found.cards}) == 1,
+        xla_cache=spec.xla_cache and len({device.name for device in found.devices}) == 1,
     )

@@ -6,15 +6,15 @@ import time
 
 import pytest
 
-from isorun.core.hardware import GIB, RESERVED_VARIABLE, Card, Claim
+from isorun.core.hardware import GIB, RESERVED_VARIABLE, Claim, Device
 from isorun.core.protocol import Spec
 from isorun.devices import inventory, reservations
-from isorun.devices.nvml import Board
+from isorun.devices.nvml import PhysicalGpu
 from isorun.job import tpus
 
 
 def board(uuid, name="A", instances=None):
-    return Board(uuid, name, [Card(card, card, name, GIB) for card in instances or [uuid]])
+    return PhysicalGpu(uuid, name, [Device(card, card, name, GIB) for card in instances or [uuid]])
 
 
 BOARDS = [board("GPU-a1"), board("GPU-a2"), board("GPU-c3", instances=["MIG-x", "MIG-y"])]
@@ -43,9 +43,12 @@ def test_cuda_visible_devices(listed, expected):
 
 
 def test_an_index_among_unlike_cards_is_unknown_unless_the_order_is_fixed():
-    boards, environment = [board("GPU-a"), board("GPU-b", "B")], {"CUDA_VISIBLE_DEVICES": "1"}
-    assert [(card.id, card.total) for card in inventory.visible(boards, environment)] == [("1", None)]
-    assert inventory.visible(boards, {**environment, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == boards[1].cards
+    physical_gpus, environment = [board("GPU-a"), board("GPU-b", "B")], {"CUDA_VISIBLE_DEVICES": "1"}
+    assert [(card.id, card.total) for card in inventory.visible(physical_gpus, environment)] == [("1", None)]
+    assert (
+        inventory.visible(physical_gpus, {**environment, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
+        == physical_gpus[1].devices
+    )
 
 
 @pytest.mark.parametrize(

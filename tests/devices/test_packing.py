@@ -1,30 +1,30 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isorun.core.hardware import CONTEXT_ALLOWANCE, GIB, Card, Claim, Holder, Reading
+from isorun.core.hardware import CONTEXT_ALLOWANCE, GIB, Claim, Device, GpuProcess, Reading
 from isorun.core.records import Attempt, Capacity, JobKey, Outcome, Terms
 from isorun.core.settings import Settings
 from isorun.devices import packing, reclaim
-from isorun.devices.packing import Need, Standing
+from isorun.devices.packing import DeviceState, Need
 from isorun.devices.shares import Shares
 from isorun.policy import recovery
 from isorun.policy.scheduler import Request, Scheduler, Start
 
-CARD = Card("a", "GPU 0", total=16 * GIB)
+CARD = Device("a", "GPU 0", total=16 * GIB)
 SIZES = st.lists(st.sampled_from([4, 8, 16, 24, 80]), min_size=1, max_size=4)
 WISHES = st.tuples(st.integers(1, 3), st.none() | st.integers(1, 200), st.booleans())
 
 
 def cards_of(sizes):
-    return [Card(str(n), f"GPU {n}", total=size * GIB) for n, size in enumerate(sizes)]
+    return [Device(str(n), f"GPU {n}", total=size * GIB) for n, size in enumerate(sizes)]
 
 
 @given(SIZES, st.lists(WISHES, max_size=20), st.randoms(use_true_random=False))
 def test_reservations_never_exceed_a_card_and_every_job_starts_in_turn(sizes, wishes, chance):
-    cards, scheduler, needs, held, order = cards_of(sizes), Scheduler(), [], {}, []
+    devices, scheduler, needs, held, order = cards_of(sizes), Scheduler(), [], {}, []
     for number, (count, memory, whole) in enumerate(wishes):
-        settings = Settings(gpus=min(count, len(cards)), gpu_memory=memory and memory * GIB // 2)
-        needs.append(Shares(settings, cards).need(0, Terms(whole_gpu=whole)))
+        settings = Settings(gpus=min(count, len(devices)), gpu_memory=memory and memory * GIB // 2)
+        needs.append(Shares(settings, devices).need(0, Terms(whole_gpu=whole)))
         scheduler.submit(Request(JobKey("run", number, None), 0))
 
     def on(card):
@@ -32,17 +32,19 @@ def test_reservations_never_exceed_a_card_and_every_job_starts_in_turn(sizes, wi
 
     def reserve(job):
         need = needs[job.trial]
-        chosen = packing.choose(need, [packing.standing(card, Reading(GIB // 2), on(card)) for card in cards])
+        chosen = packing.choose(
+            need, [packing.state_of(card, Reading(GIB // 2), on(card)) for card in devices]
+        )
         if chosen:
-            assert len({place.card for place in chosen}) == need.cards
-            assert all(place.card.total >= (need.memory or 0) for place in chosen)
-            shares = {place.card.id: packing.reservation(need, place.card) for place in chosen}
-            held[job] = Claim(1, shares, {place.card.id: place.outside for place in chosen})
+            assert len({place.device for place in chosen}) == need.devices
+            assert all(place.device.total >= (need.memory or 0) for place in chosen)
+            shares = {place.device.id: packing.reservation(need, place.device) for place in chosen}
+            held[job] = Claim(1, shares, {place.device.id: place.outside for place in chosen})
         return bool(chosen)
 
     while scheduler.load:
         order += scheduler.step(Capacity(), 0, reserve)
-        for card in cards:
+        for card in devices:
             shares = [claim.cards[card.id] for claim in on(card)]
             assert shares == [None] or sum(shares) + GIB // 2 <= card.total
         job = chance.choice(list(held))
@@ -60,38 +62,38 @@ def test_jobs_at_once():
 
 def test_outside_memory_is_what_no_claim_explains():
     claim = Claim(10, {"a": 6 * GIB}, {"a": GIB})
-    ours, theirs = Holder(12, 2 * GIB, frozenset({11, 10, 1})), Holder(20, 3 * GIB, frozenset({1}))
-    assert packing.standing(CARD, Reading(6 * GIB, (ours, theirs)), [claim]).outside == 4 * GIB
+    ours, theirs = GpuProcess(12, 2 * GIB, frozenset({11, 10, 1})), GpuProcess(20, 3 * GIB, frozenset({1}))
+    assert packing.state_of(CARD, Reading(6 * GIB, (ours, theirs)), [claim]).outside == 4 * GIB
     # In a container: what was there before, or what exceeds the reservations.
     for used, outside in [(0.5, 0.5), (6, 1), (10, 4)]:
-        assert packing.standing(CARD, Reading(int(used * GIB)), [claim]).outside == outside * GIB
+        assert packing.state_of(CARD, Reading(int(used * GIB)), [claim]).outside == outside * GIB
 
 
 def test_the_memory_of_the_process_that_calls_isorun_is_outside():
-    notebook = Holder(10, 9 * GIB, frozenset({1}))
-    place = packing.standing(CARD, Reading(9 * GIB, (notebook,)), [Claim(10, {"a": GIB}, {})])
+    notebook = GpuProcess(10, 9 * GIB, frozenset({1}))
+    place = packing.state_of(CARD, Reading(9 * GIB, (notebook,)), [Claim(10, {"a": GIB}, {})])
     assert place.outside == 9 * GIB
 
 
 def test_what_a_whole_card_puts_up_with():
     def fits(outside, **wish):
-        return packing.fits(Need(**wish), Standing(CARD, outside * GIB))
+        return packing.fits(Need(**wish), DeviceState(CARD, outside * GIB))
 
     assert [fits(1), fits(7), fits(9)] == [True, True, False]
     assert [fits(1, clear=True), fits(7, clear=True)] == [True, False]
-    assert not packing.fits(Need(), Standing(CARD._replace(shareable=False), occupied=True))
+    assert not packing.fits(Need(), DeviceState(CARD._replace(shareable=False), occupied=True))
 
 
 def test_a_job_that_waits_for_an_outsider_holds_no_card_back():
-    busy, taken = Standing(CARD, 12 * GIB), Standing(CARD._replace(id="b"), 0, (None,))
+    busy, taken = DeviceState(CARD, 12 * GIB), DeviceState(CARD._replace(id="b"), 0, (None,))
     assert packing.queued_for(Need(2), [busy, taken]) == []
     assert packing.queued_for(Need(1), [busy, taken]) == [taken.card]
 
 
 def test_a_share_is_crowded_only_when_outsiders_eat_into_the_reservations():
     share = (4 * GIB + CONTEXT_ALLOWANCE,)
-    assert not packing.crowded(Standing(CARD, 8 * GIB, share))
-    assert packing.crowded(Standing(CARD, 13 * GIB, share))
+    assert not packing.crowded(DeviceState(CARD, 8 * GIB, share))
+    assert packing.crowded(DeviceState(CARD, 13 * GIB, share))
 
 
 def test_auto_follows_a_trials_own_peak_and_else_the_largest_recent_one():
@@ -114,7 +116,7 @@ def test_an_outsider_that_always_comes_back_does_not_keep_a_job_for_ever():
 
 
 def test_a_newcomer_with_a_name_is_not_taken_for_late_memory():
-    newcomer = Reading(5 * GIB, (Holder(20, 4 * GIB),))
+    newcomer = Reading(5 * GIB, (GpuProcess(20, 4 * GIB),))
     assert reclaim.lingering(GIB, newcomer, 0) == 0
     assert reclaim.lingering(GIB, Reading(5 * GIB), 0) == 4 * GIB
     assert reclaim.lingering(GIB, Reading(5 * GIB), 4 * GIB) == 0
