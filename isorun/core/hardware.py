@@ -1,4 +1,4 @@
-"""The words for accelerators: cards, what is read from them, and claims on them."""
+"""Types for GPUs and TPUs: a device, its current usage, and a job's claim on it."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 MIB = 1 << 20
 GIB = 1 << 30
-# What a process holds on a card beside its framework's allocator: the CUDA context and its kernels.
+# GPU memory that a process uses outside its framework's allocator: the CUDA context and kernels.
 CONTEXT_ALLOWANCE = 600 * MIB
-# Set in a job that has reserved devices, so that an isorun inside it does not wait for them.
+# Set in a job that holds devices, so that an isorun started by that job does not wait for them.
 RESERVED_VARIABLE = "ISORUN_DEVICES_RESERVED"
 
 
 class Device(NamedTuple):
-    """A GPU, a MIG instance or a whole TPU. None always means unknown."""
+    """A GPU, a MIG instance or a whole TPU. A field that is None is unknown."""
 
     # For a GPU, what goes into CUDA_VISIBLE_DEVICES.
     id: str
@@ -25,16 +25,18 @@ class Device(NamedTuple):
 
 
 class GpuProcess(NamedTuple):
-    """A process with memory on a card."""
+    """A process that holds memory on a GPU."""
 
     pid: int
     memory: int
     ancestors: frozenset[int] = frozenset()
-    # False if it only draws, as a desktop does.
+    # False for a graphics-only process, such as a desktop.
     computes: bool = True
 
 
 class Reading(NamedTuple):
+    """A GPU's usage at one moment. A field that is None is unknown."""
+
     used: int | None = None
     processes: tuple[GpuProcess, ...] | None = None
     # The percentage of recent time in which a kernel ran.
@@ -43,12 +45,12 @@ class Reading(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """One job's reservation, or its place in the queue for one."""
+    """One job's reservation of devices or, with `waiting_since`, its place in the queue for them."""
 
-    # The isorun process, of which the job is a descendant.
+    # The pid of the isorun command that runs the job.
     owner: int
-    # Bytes on each card; None is the whole card.
+    # Reserved bytes by device id; None is the whole device. Other isorun commands read this name.
     cards: dict[str, int | None]
-    # What others held on each card when the claim was made.
+    # Bytes that processes outside isorun held on each device when the claim was made.
     outside: dict[str, int]
     waiting_since: float | None = None

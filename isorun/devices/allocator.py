@@ -1,4 +1,4 @@
-"""The machine's cards as they stand: NVML's readings joined with every command's claims."""
+"""Reserves devices for jobs, from NVML's readings and the claims of every isorun command on the machine."""
 
 from __future__ import annotations
 
@@ -16,18 +16,20 @@ _MAX_NAMED_PROCESSES = 3
 
 
 class View(NamedTuple):
+    """All that is known about one device at one moment."""
+
     state: DeviceState
     reading: Reading
-    # The card's reservations, by name.
+    # The claims on the device, by name.
     claims: dict[str, Claim]
 
     def reserved_beside(self, name: str) -> int:
-        """What the card's other jobs have reserved."""
+        """Return the bytes that claims other than `name` have reserved."""
         device = self.state.device.id
         return sum(claim.cards[device] or 0 for other, claim in self.claims.items() if other != name)
 
     def describe_outside_use(self) -> str:
-        """Who holds the memory that no job does."""
+        """Name the largest processes on the device that are not isorun's jobs."""
         processes = packing.outside_processes(self.reading, list(self.claims.values()))
         processes.sort(key=lambda process: -process.memory)
         names = [
@@ -37,15 +39,17 @@ class View(NamedTuple):
 
 
 class Grant(NamedTuple):
+    """The devices that were reserved for a job."""
+
     claim: str
-    # Each card, as it stood just before.
+    # Each device, as it was just before the reservation.
     views: list[View]
-    # The allocator's cap, or None if the cards are the job's alone.
+    # The job's memory limit on each device, or None if it has them to itself.
     cap: int | None
 
 
 class Deadlock(NamedTuple):
-    """A job waits for memory that is held by a process which waits for the job."""
+    """A job needs GPU memory that is held by the process which called isorun, and is waiting for it."""
 
     caller: int
     # False where NVML names no process, and the caller is only known to have used CUDA.
@@ -53,7 +57,7 @@ class Deadlock(NamedTuple):
 
 
 class Allocator:
-    """At most one job of a command waits for cards. Among commands, the one that has waited longest wins."""
+    """One job per command can wait for devices. Among commands, the longest waiter goes first."""
 
     def __init__(self) -> None:
         self.claims = Claims()
@@ -70,17 +74,21 @@ class Allocator:
         return View(packing.state_of(device, reading, list(held.values()), resident), reading, held)
 
     def request(self, inventory: Inventory, need: Need, since: float, patient: bool) -> Grant | None:
-        """Reserve cards, or else keep a place in the queue. Unless `patient`, live with modest outsiders."""
+        """Reserve devices and return the grant, or join the queue and return None.
+
+        With `patient` false, stop waiting for outside processes that hold less than half of a device.
+        """
         with self.claims.turn() as mine:
             if not mine:
-                self.obstacle = "another isorun command is choosing its cards"
+                self.obstacle = "another isorun command is choosing its GPUs"
                 return None
             self.leave_queue()
             self.deadlock = None
             claims = self.claims.all()
             views = [self.look(inventory, device, claims) for device in inventory.devices]
             working = [view for view in views if not view.reading.lost]
-            # With too few left, a job that fails and says so is better than a wait without end.
+            # Skip lost GPUs. If too few remain, use them anyway: a job that fails is better than an endless
+            # wait.
             views = working if packing.at_once(need, [view.state.device for view in working]) else views
             if not patient:
                 views = [self._accept_outside_use(view) for view in views]
@@ -96,11 +104,11 @@ class Allocator:
             if not wanted:
                 self.deadlock = self._deadlock(need, views)
             elif not self.obstacle and packing.choose(need, states):
-                self.obstacle = "another isorun command has waited longer for the same card"
+                self.obstacle = "another isorun command has waited longer for the same GPU"
         return None
 
     def _deadlock(self, need: Need, views: list[View]) -> Deadlock | None:
-        """Whether the job would not fit even if all but this command's callers left the cards."""
+        """Return the caller to blame, if the job would not fit even after every other process had left."""
         callers, states, found = nvml.callers(), [], []
         for view in views:
             state = view.state
@@ -140,7 +148,7 @@ class Allocator:
 
 
 def _obstacle(need: Need, view: View) -> str | None:
-    """None where only this command's own jobs are in the way, which is no news."""
+    """Say why the job does not fit on this device. None if only this command's own jobs are in the way."""
     state = view.state
     if (state.device.total or need.memory or 0) < (need.memory or 0):
         return None

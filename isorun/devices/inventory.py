@@ -1,4 +1,4 @@
-"""The accelerators that this process may hand out."""
+"""Finds the GPUs and TPUs that this process may give to jobs."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ LOCAL_TPU = "local"
 
 
 class Inventory(NamedTuple):
-    # "gpu" or "tpu", or "cpu" where there are no cards.
+    # "gpu" or "tpu", or "cpu" if there is no accelerator.
     kind: str = "cpu"
     devices: tuple[Device, ...] = ()
-    # Why there is none of the kind that was asked for.
+    # Why no device of the requested kind was found.
     why_missing: str | None = None
     # Whether that is because NVML failed.
     broken: bool = False
@@ -29,7 +29,7 @@ class Inventory(NamedTuple):
 
 
 def take(kind: str, remote_tpu: str | None = None) -> Inventory:
-    """The devices for `--device kind`. Nothing here touches the network."""
+    """Return the devices that `--device kind` can use. This never touches the network."""
     found = Inventory()
     if kind == "gpu" or (kind == "auto" and nvml.library_exists()):
         found = gpus()
@@ -73,7 +73,10 @@ def visible(physical_gpus: Sequence[nvml.PhysicalGpu], environment: Mapping[str,
 
 
 def _named(entry: str, physical_gpus: Sequence[nvml.PhysicalGpu], in_order: bool) -> list[Device] | None:
-    """A board that is split into MIG instances stands for its first."""
+    """Return the devices that one entry of CUDA_VISIBLE_DEVICES selects, or None if it is invalid.
+
+    A GPU that is split into MIG instances stands for its first instance.
+    """
     if entry.isascii() and entry.isdigit() and len(entry) < 6:
         if int(entry) >= len(physical_gpus):
             return None
@@ -91,7 +94,7 @@ def _named(entry: str, physical_gpus: Sequence[nvml.PhysicalGpu], in_order: bool
 
 
 def tpu_chips(root: Path = Path("/")) -> list[str]:
-    """The device files of local TPU chips. /dev/accel as a folder, and most VFIO groups, are no TPU's."""
+    """Return the device files of local TPU chips. Other hardware also uses /dev/accel/ and /dev/vfio/."""
     if (root / "dev/accel0").exists():
         return sorted(str(path) for path in root.glob("dev/accel[0-9]*") if not path.is_dir())
     chips = []

@@ -1,4 +1,4 @@
-"""All that isorun asks of NVML. It creates no CUDA context, and an answer in doubt becomes None."""
+"""Queries NVIDIA's management library. This creates no CUDA context, and doubtful answers become None."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_DEPTH = 64
 
 
 class PhysicalGpu(NamedTuple):
-    """A physical GPU. Its `devices` are itself, or its MIG instances, or none if it forbids computing."""
+    """One GPU. `devices` holds the GPU itself, or its MIG instances, or nothing if compute is disabled."""
 
     uuid: str
     name: str | None
@@ -28,7 +28,7 @@ class NoDriver(Exception):
 
 
 def library_exists() -> bool:
-    """Far cheaper than importing pynvml."""
+    """Check for NVML without importing pynvml, which is slow."""
     if sys.platform != "linux":
         return False
     import ctypes
@@ -56,7 +56,7 @@ class Nvml:
     def __init__(self, api: Any) -> None:
         self._api = api
         mismatch = getattr(api, "NVMLLibraryMismatchError", api.NVMLError)
-        # Some drivers under WSL give names that are no text.
+        # Some drivers under WSL return names that are not valid text.
         self._errors = (api.NVMLError, mismatch, UnicodeDecodeError)
         self._handles: dict[str, Any] = {}
 
@@ -65,7 +65,7 @@ class Nvml:
         return version
 
     def physical_gpus(self) -> list[PhysicalGpu]:
-        """In PCI order, without those that this process may not open, as CUDA counts them."""
+        """List the GPUs in PCI order. Like CUDA, skip those that this process may not open."""
         physical_gpus = []
         for index in range(self._ask("nvmlDeviceGetCount") or 0):
             handle = self._ask("nvmlDeviceGetHandleByIndex", index)
@@ -95,7 +95,7 @@ class Nvml:
         return Reading(memory.total - memory.free, processes, rates and rates.gpu)
 
     def _graphics_processes(self, handle: Any, counted: set[int]) -> tuple[GpuProcess, ...]:
-        """Unless they are named, a browser that grows during a job looks like memory that the job left."""
+        """List graphics processes, so that a growing browser is not mistaken for memory that a job left."""
         processes = self._ask("nvmlDeviceGetGraphicsRunningProcesses", handle) or ()
         graphics = _processes([each for each in processes if each.usedGpuMemory and each.pid not in counted])
         return tuple(process._replace(computes=False) for process in graphics or ())
@@ -121,9 +121,9 @@ class Nvml:
 
 
 def _processes(processes: list[Any] | None) -> tuple[GpuProcess, ...] | None:
-    """A container is shown the host's process ids, its own with no sizes, or one id for all its processes.
+    """Convert NVML's process list, or return None if any entry cannot be trusted.
 
-    One such entry spoils all.
+    In a container NVML may report the host's pids, local pids with no sizes, or one pid for all processes.
     """
     if processes is None or len({process.pid for process in processes} - {1}) < len(processes):
         return None
@@ -136,7 +136,7 @@ def _processes(processes: list[Any] | None) -> tuple[GpuProcess, ...] | None:
 
 
 def parent_of(pid: int) -> int | None:
-    """None if there is no such process. A thread's id names none."""
+    """Return the parent's pid, or None if `pid` is not a process (it may be a thread)."""
     with suppress(OSError, IndexError, ValueError), open(f"/proc/{pid}/status", "rb") as status:
         text = status.read(2048)
         group, parent = (int(text.split(name)[1].split(None, 1)[0]) for name in (b"\nTgid:", b"\nPPid:"))
@@ -155,14 +155,15 @@ def _ancestors(pid: int) -> frozenset[int] | None:
 
 
 def callers() -> frozenset[int]:
-    """This process and those that started it, which most likely wait for it: a notebook's kernel, say."""
+    """Return this process and its ancestors, such as a notebook's kernel. They probably wait for the run."""
     return frozenset({os.getpid(), *(_ancestors(os.getpid()) or ())})
 
 
 def has_context(pid: int) -> bool:
-    """Whether the process has used CUDA, which shows even where NVML names no process.
+    """Return whether the process has used CUDA. This works even where NVML lists no processes.
 
-    NVML opens the driver's files and maps none. A desktop maps some, and does not open nvidia-uvm.
+    A CUDA user both maps the driver's files and opens nvidia-uvm. NVML maps none, and a desktop does not
+    open nvidia-uvm.
     """
     with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
         if b"/dev/nvidia" in maps.read():
@@ -172,7 +173,7 @@ def has_context(pid: int) -> bool:
 
 
 def describe(pid: int) -> str:
-    """Its name and user, but not its arguments, which may hold secrets."""
+    """Describe a process by name and user. Its arguments are left out, as they may hold secrets."""
     import psutil
 
     if pid == os.getpid():

@@ -1,4 +1,7 @@
-"""Which cards a job gets. Reservations decide, since jobs that start together all see an empty card."""
+"""Pure rules for which devices a job gets.
+
+They work from reservations, because jobs that start together would all measure an empty GPU.
+"""
 
 from __future__ import annotations
 
@@ -7,29 +10,32 @@ from typing import NamedTuple
 
 from isorun.core.hardware import CONTEXT_ALLOWANCE, GIB, MIB, Claim, Device, GpuProcess, Reading
 
-# How much a card's use drifts without any job's doing, as when a desktop opens a window.
+# A GPU's memory use can change by this much without any job, as when a desktop opens a window.
 DRIFT = 128 * MIB
 
 
 class Need(NamedTuple):
+    """What one job asks for."""
+
     devices: int = 1
-    # The allocator's cap on each card. With `whole`, only the least size of card.
+    # The memory limit on each device. With `whole`, the smallest acceptable device.
     memory: int | None = None
     whole: bool = True
     # Whether it must wait until outside processes have left.
     clear: bool = False
-    # What the user asked for. A `memory` above that is isorun's guess, and not worth a wait for outsiders.
+    # The size that the user asked for. Any `memory` above it is isorun's own estimate, which is not worth
+    # waiting for outside processes.
     least: int | None = None
 
 
 class DeviceState(NamedTuple):
-    """A card, with all that is held on it or promised."""
+    """A device, with the memory that is used or reserved on it."""
 
     device: Device
-    # Held by processes that have no claim.
+    # Bytes held by processes that are not isorun's jobs.
     outside: int = 0
     reservations: tuple[int | None, ...] = ()
-    # Outside use that waiting has not removed, and that now counts as part of the machine.
+    # Outside use that did not go away after a wait, and is now treated as permanent.
     resident: int = 0
     # Whether an outside process is known to compute on it.
     occupied: bool = False
@@ -48,19 +54,19 @@ class DeviceState(NamedTuple):
 
 
 def overhead(device: Device) -> int:
-    """What the driver and a desktop may hold on a card that counts as empty."""
+    """Return how much the driver and a desktop may hold on a GPU that still counts as empty."""
     total = device.total or 0
     return min(max(total // 10, 3 * GIB // 2), total // 4)
 
 
 def outside_processes(reading: Reading, claims: Sequence[Claim]) -> list[GpuProcess]:
-    """The known holders that belong to none of the card's claims."""
+    """Return the processes on the device that belong to none of its claims."""
     owners = {claim.owner for claim in claims}
     return [process for process in reading.processes or () if not process.ancestors & owners]
 
 
 def state_of(device: Device, reading: Reading, claims: Sequence[Claim], resident: int = 0) -> DeviceState:
-    """`claims` are the card's reservations, without the queue."""
+    """Combine a reading with the granted claims on the device."""
     others = outside_processes(reading, claims)
     occupied = any(process.computes for process in others)
     found = DeviceState(device, 0, tuple(claim.cards[device.id] for claim in claims), resident, occupied)
@@ -69,13 +75,13 @@ def state_of(device: Device, reading: Reading, claims: Sequence[Claim], resident
     if reading.processes:
         claimed = sum(process.memory for process in reading.processes if process not in others)
         return found._replace(outside=max(0, reading.used - claimed))
-    # Nothing says whose the memory is. Outsiders hold what they held before, or what no claim explains.
+    # NVML lists no processes. Assume that outside use is what it was before, or what no claim explains.
     before = max((claim.outside.get(device.id, 0) for claim in claims), default=0)
     return found._replace(outside=max(min(before, reading.used), reading.used - found.reserved))
 
 
 def reservation(need: Need, device: Device) -> int | None:
-    """Bytes to set aside, or None for the whole card."""
+    """Return the bytes to reserve, or None for the whole device."""
     if need.whole or need.memory is None or device.total is None or not device.shareable:
         return None
     size = need.memory + CONTEXT_ALLOWANCE
@@ -100,7 +106,7 @@ def fits(need: Need, state: DeviceState) -> bool:
 
 
 def choose(need: Need, states: Sequence[DeviceState]) -> list[DeviceState] | None:
-    """Jobs spread out before they share, so that each has as much of a card's time as can be."""
+    """Pick the emptiest devices that fit, so that jobs spread out before they share one."""
     fitting = [state for state in states if fits(need, state)]
     fitting.sort(
         key=lambda state: (len(state.reservations), state.outside > state.tolerated, -state.available)
@@ -109,34 +115,37 @@ def choose(need: Need, states: Sequence[DeviceState]) -> list[DeviceState] | Non
 
 
 def queued_for(need: Need, states: Sequence[DeviceState]) -> list[Device]:
-    """The cards that later jobs must leave to this one. None, if outside processes are what it waits for."""
+    """Return the devices that this job can use once other jobs end. Later jobs must not take them.
+
+    The list is empty if outside processes are what it waits for.
+    """
     devices = [state.device for state in states if fits(need, state._replace(reservations=()))]
     return devices if len(devices) >= need.devices else []
 
 
 def within_reach(need: Need, states: Sequence[DeviceState]) -> Need:
-    """Where outsiders leave no room for a guessed share, the job takes all that they do leave."""
+    """If outside processes leave too little for an estimated share, ask for all that they leave instead."""
     if need.least is None or need.least >= (need.memory or 0) or queued_for(need, states):
         return need
     return need._replace(memory=need.least or None, whole=True)
 
 
 def crowded(state: DeviceState) -> bool:
-    """Whether outside processes hold memory that the card's jobs were counting on."""
+    """Return whether outside processes have taken memory that was reserved for jobs."""
     if state.device.total is None:
         return False
     return state.outside > state.tolerated if None in state.reservations else state.available < -DRIFT
 
 
 def at_once(need: Need, devices: Sequence[Device]) -> int:
-    """How many such jobs the cards hold, if nobody else uses them."""
+    """Return how many such jobs fit on the devices when nothing else uses them."""
     slots = []
     for device in devices:
         size = reservation(need, device)
         too_small = device.total is not None and device.total < (need.memory or 0)
         slots.append(0 if too_small else (device.total or 0) // size if size else 1)
     jobs = sum(slots) // need.devices
-    # A job's seats lie on different cards.
+    # A job with several GPUs needs each of its slots on a different one.
     while sum(min(count, jobs) for count in slots) < jobs * need.devices:
         jobs -= 1
     return jobs

@@ -1,4 +1,4 @@
-"""What a card's readings say of one job: how much it holds, whether that is back, whether it idles."""
+"""Reads one job's GPU use from NVML: how much memory it holds, whether that was freed, whether it idles."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ _IDLE_SAMPLES = 12
 
 
 def held_by(keeper: int, reading: Reading) -> int:
-    """What the descendants of `keeper` are known to hold."""
+    """Return the bytes that the descendants of the process `keeper` are known to hold."""
     return sum(process.memory for process in reading.processes or () if keeper in process.ancestors)
 
 
 def unexplained(reading: Reading, reserved_by_others: int) -> int | None:
-    """The memory that no living process accounts for. It rises with a job's, and lingers after it.
+    """Return the bytes in use that no living process accounts for, such as a dead job's.
 
-    Without a list of processes, the card's other jobs are taken to hold all that they have reserved.
+    Without a list of processes, assume that the other jobs hold all that they reserved.
     """
     if reading.used is None:
         return None
@@ -32,13 +32,13 @@ def unexplained(reading: Reading, reserved_by_others: int) -> int | None:
 
 
 def unreleased(before: int | None, reading: Reading, reserved_by_others: int) -> int:
-    """How much has not come back since `before`, which `unexplained` gave at the job's start."""
+    """Return the bytes not yet freed. `before` is what `unexplained` returned when the job started."""
     now = unexplained(reading, reserved_by_others)
     return now - before if now is not None and before is not None and now - before > DRIFT else 0
 
 
 class Idleness:
-    """Spots a job that keeps a core busy and its GPU waiting, for longer than compiling usually takes."""
+    """Detects a job that keeps a core busy while its GPU idles, for longer than compiling usually takes."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[int, float]] = deque(maxlen=_IDLE_SAMPLES)

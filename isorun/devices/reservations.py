@@ -1,7 +1,7 @@
-"""Reservations that all isorun commands on a machine see, whoever runs them.
+"""Device reservations, shared between all isorun commands and users on a machine.
 
-A claim is a small file that its owner keeps locked, so it ends with the owner's process. Each file is
-new and has one writer: nobody opens another's for writing, or follows a link.
+A claim is a small file that its owner keeps locked, so it expires when the owner dies. Each file is new and
+has one writer. No other process opens it for writing, and symbolic links are never followed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _DEFAULT_FOLDER = "/tmp/isorun-devices"
 _FORMAT = 1
 _SUFFIX = ".claim"
 _MAX_SIZE = 64 << 10
-# A command that is suspended stops renewing its place in the queue, and so loses it.
+# Seconds until a place in the queue expires unless it is renewed, so a suspended command loses it.
 _QUEUE_LIFE = 10.0
 
 
@@ -32,7 +32,7 @@ def folder() -> str:
 
 
 class Claims:
-    """Where the folder cannot be used, `problem` says why, and claims hold within this command only."""
+    """The claim files. If their folder is unusable, `problem` says why and only this command's claims count."""
 
     def __init__(self) -> None:
         self.problem: str | None = None
@@ -45,7 +45,7 @@ class Claims:
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
-        """Whether this command may now look and claim with no other doing so. It never blocks."""
+        """Try to lock the folder, without blocking. Yields whether this command may read and add claims."""
         granted = True
         if self._folder is not None:
             with self._recording_problem():
@@ -70,14 +70,14 @@ class Claims:
         return found
 
     def add(self, claim: Claim) -> str:
-        """Returns the claim's name."""
+        """Store a claim and return its name."""
         name = os.urandom(8).hex() + _SUFFIX
         self._own[name] = claim
         if self._folder is not None:
             with self._recording_problem():
                 flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
                 self._locks[name] = descriptor = os.open(name, flags, 0o644, dir_fd=self._folder)
-                # Readers ignore an empty file, so none can take this one for dead before it is locked.
+                # Readers skip empty files, so none can mistake this one for stale before it is locked.
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 os.fchmod(descriptor, 0o644)
                 os.write(descriptor, json.dumps({"format": _FORMAT, **claim._asdict()}).encode())
@@ -91,7 +91,7 @@ class Claims:
             os.close(descriptor)
 
     def try_out(self) -> str | None:
-        """Make a claim on nothing, to learn of any trouble."""
+        """Add and drop an empty claim, and return any problem."""
         with self.turn():
             self.drop(self.add(Claim(os.getpid(), {}, {})))
         return self.problem
@@ -125,7 +125,7 @@ def _open_folder(path: str) -> int:
 
 
 def _read(parent: int, name: str) -> Claim | None:
-    """The claim, if its owner lives. A dead one's file is removed, where this user may."""
+    """Return the claim if its owner is alive. Otherwise remove the file, if permissions allow."""
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
         try:

@@ -1,4 +1,4 @@
-"""How much of which devices a run's jobs ask for, and what finished jobs teach about that."""
+"""Works out how many GPUs, and how much of their memory, each job asks for."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ _STEP = 256 * MIB
 
 
 def kind_asked_for(settings: Settings) -> str:
-    """--tpu, --gpus and --gpu-memory each ask for their kind of device, unless --device says otherwise."""
+    """Return the kind of device. Unless --device is given, --tpu, --gpus and --gpu-memory imply it."""
     if settings.device != "auto":
         return settings.device
     return "tpu" if settings.tpu else "gpu" if settings.gpus or settings.gpu_memory else "auto"
 
 
 def largest_share(devices: Sequence[Device], count: int) -> int | None:
-    """The most memory that each of `count` cards has, if that is known."""
+    """Return the size of the smallest of the `count` largest devices, if it is known."""
     totals = sorted((device.total for device in devices if device.total is not None), reverse=True)
     return totals[count - 1] if len(totals) >= count else None
 
@@ -37,7 +37,7 @@ class Shares:
         self._largest = largest_share(devices, self._count)
         self._peaks: deque[int] = deque(maxlen=_RECENT)
         self._trial_peaks: dict[int, int] = {}
-        # What a fold needed after running out of memory, so that its siblings need not.
+        # By trial: what a fold needed after it ran out of memory. Its other folds start with that.
         self._proven: dict[int, Terms] = {}
 
     def need(self, trial: int, terms: Terms) -> Need:

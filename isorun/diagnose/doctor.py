@@ -1,4 +1,4 @@
-"""`isorun doctor`: is this machine fit to run jobs, and what would mend it?"""
+"""`isorun doctor`: checks that this machine can run jobs, and gives a remedy for each problem."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Finding(NamedTuple):
 
 
 def examine(store: str | None) -> Iterator[Finding]:
-    """The quick checks come first."""
+    """Yield the findings, the quick ones first."""
     yield _versions()
     yield from _host()
     yield from _store(Store(store).path)
@@ -94,7 +94,7 @@ def _host() -> Iterator[Finding]:
 
 
 def _store(path: Path) -> Iterator[Finding]:
-    """A store that does not exist is not made: the folder that would hold it is tried."""
+    """Check that the store is writable and can be locked. If it does not exist, check its parent folder."""
     place = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
     try:
         with tempfile.TemporaryDirectory(prefix=".isorun-doctor-", dir=place) as scratch:

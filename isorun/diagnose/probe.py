@@ -23,9 +23,9 @@ from isorun.supervisor.interrupts import Interrupts
 from isorun.system.host import Host
 
 _TIMEOUT = 120.0
-# Of the free memory. The rest gives the cap, which is polled, time to act.
+# The fraction of free memory that a trial may use. The rest gives the polled limit time to act.
 _USABLE = 0.9
-# What a TOML file may say about its real run.
+# Options that a TOML file may hold for its real run, and that a probe ignores.
 _IGNORED = ("keep", "time_budget", "tensorboard", "maximize", "minimize", "ray")
 _SEARCH = ("trials", "sampler", "pruner", "from_run")
 
@@ -33,7 +33,7 @@ _SEARCH = ("trials", "sampler", "pruner", "from_run")
 def probe(
     request: RunRequest, max_batch_size: int, observer: Observer, interrupts: Interrupts
 ) -> dict[str, Any]:
-    """The document that `isorun probe --json` prints."""
+    """Run the trials, and return the document that `isorun probe --json` prints."""
     given = {name: value for name, value in request.given.items() if name not in (*_IGNORED, *_SEARCH)}
     wanted, params = Settings(**given), _one_configuration(given["params"])
     usable = int(Host().memory()[0] * _USABLE)
@@ -110,7 +110,7 @@ def _findings(plan: ProbePlan, limit: int, usable: int, wanted: Settings) -> dic
 
 
 def _gpu_share(attempt: Attempt, wanted: Settings) -> int | None:
-    """What `--gpu-memory auto` would give each job after this one."""
+    """Return the share that `--gpu-memory auto` would choose after this attempt."""
     if not attempt.gpus:
         return None
     shares = Shares(replace(wanted, gpu_memory="auto"), inventory.take("gpu").devices)
@@ -119,7 +119,7 @@ def _gpu_share(attempt: Attempt, wanted: Settings) -> int | None:
 
 
 def _bound(plan: ProbePlan) -> str | None:
-    """What kept the batch from being larger."""
+    """Return what limited the batch size."""
     last = plan.tried[-1][1] if plan.tried else Attempt(1)
     if not fitted(last) and last.outcome not in OUT_OF_MEMORY:
         return "failure"

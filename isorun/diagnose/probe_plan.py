@@ -1,4 +1,4 @@
-"""`isorun probe`: short trials, one after another, that close in on the largest batch that fits."""
+"""The plan of `isorun probe`: short trials, one at a time, that search for the largest batch that fits."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from isorun.core.records import (
 from isorun.plans.base import Desk, Plan
 
 _REPORTS = 2
-# The search ends within this fraction of the answer: memory varies by about as much between runs.
+# The search stops within 1/16 of the answer, since memory use varies by about that much.
 _PRECISION = 16
 
 
 def fitted(attempt: Attempt) -> bool:
-    """Whether it ran for as long as it was allowed to."""
+    """Return whether the attempt ran without running out of memory or failing."""
     return attempt.outcome in (Outcome.SUCCEEDED, Outcome.PRUNED, Outcome.TIMEOUT, Outcome.DIVERGED)
 
 
@@ -36,7 +36,7 @@ def next_size(fits: int | None, fails: int | None, least: int, most: int) -> int
 
 
 class ProbePlan(Plan):
-    """The first trial has the parameters as given. Only its first fold runs, as with all the others."""
+    """Starts with the parameters as given, then varies the batch size. Each trial runs only its first fold."""
 
     prunes = True
 

@@ -1,4 +1,4 @@
-"""What `isorun probe` says while it measures, and at its end."""
+"""The terminal output of `isorun probe`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BOUNDS = {
 
 
 class ProbeProgress(Observer):
-    """A line for each trial. A job's output is shown only if it fails, as its log is about to go."""
+    """Prints a line for each trial. A failed job's output is printed too, since its log will be deleted."""
 
     def __init__(self, display: Observer) -> None:
         self._display = display

@@ -18,7 +18,7 @@ from isorun.launch.templates import Templates
 from isorun.supervisor.run_state import RunState
 from isorun.system.host import Host
 
-# Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a card faster.
+# Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a GPU faster.
 _AUTO_JOBS_PER_GPU = 4
 
 
@@ -65,7 +65,7 @@ def check_devices(settings: Settings) -> None:
     if isinstance(settings.gpu_memory, int) and largest and settings.gpu_memory > largest:
         raise UsageError(
             f"--gpu-memory {format_size(settings.gpu_memory)} is more than the {format_size(largest)} "
-            "that a GPU here has. Lower it, or drop it to give each job a whole card."
+            "that a GPU here has. Lower it, or drop it to give each job a whole GPU."
         )
 
 

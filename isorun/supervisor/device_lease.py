@@ -1,4 +1,4 @@
-"""One attempt's hold on its cards, from its start until their memory is back."""
+"""Tracks an attempt's devices, from its start until their memory has been freed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from isorun.supervisor.attempt import RunningAttempt
 
 RECLAIM_WAIT = 30.0
 LOAD_INTERVAL = 5.0
-# A job that shows on no card for this many readings has not used one.
+# A job that is absent from this many readings is taken not to have used its GPU.
 READINGS_FOR_PROOF = 20
 _UNUSED = "it ran on the CPU although it had a GPU. See `isorun doctor`, or give --device cpu"
 
@@ -25,7 +25,7 @@ class Lease:
         self.running, self.inventory, self.grant = running, inventory, grant
         self.devices = [view.state.device for view in grant.views]
         self.ending: Ending | None = None
-        # Whether the user is waiting for the command to end.
+        # Set after Ctrl-C, so that the command does not wait for memory to be freed.
         self.hurried = False
         self.over_share = False
         self._before = [
@@ -35,7 +35,7 @@ class Lease:
         self._keeper = 0
         self._give_up_at = 0.0
         self._peak = 0
-        # How many readings showed the cards untouched, or None once one has left that in doubt.
+        # How many readings showed no use by the job. None once any reading did, or could not tell.
         self._untouched: int | None = 0
         self._idleness = reclaim.Idleness()
         self._load: tuple[float, float] | None = None
@@ -45,7 +45,7 @@ class Lease:
         self._keeper = self._keeper or nvml.parent_of(pid) or 0
 
     def sample(self, views: list[View], now: float) -> None:
-        """While the job runs."""
+        """Record a reading that was taken while the job runs."""
         held = max(reclaim.held_by(self._keeper, view.reading) for view in views)
         self._peak = max(self._peak, held)
         if held or any(self._unreleased(views)) or not all(map(self._would_show, views)):
@@ -62,7 +62,7 @@ class Lease:
         self.ending, self._give_up_at = ending, now + RECLAIM_WAIT
 
     def settle(self, views: list[View], now: float) -> Ending | None:
-        """The job's ending, once its memory is back or the wait is over."""
+        """Return the job's ending once its memory is freed or the wait is over, and None until then."""
         assert self.ending is not None
         late = [(view, size) for view, size in zip(views, self._unreleased(views), strict=True) if size]
         if late and not self.hurried:
@@ -88,7 +88,7 @@ class Lease:
         return view.reading.used is not None and (bool(view.reading.processes) or len(view.claims) == 1)
 
     def _without_job(self, view: View) -> View:
-        """Once the job is gone, even a card that names no process shows what outsiders hold."""
+        """Estimate outside use after the job has ended, which works even without a list of processes."""
         beside = view.reserved_beside(self.grant.claim)
         outside = max(view.state.outside, (view.reading.used or 0) - beside)
         return view if view.reading.processes else view._replace(state=view.state._replace(outside=outside))
@@ -98,7 +98,7 @@ class Lease:
         for view in views:
             state = view.state
             if self.ending is None:
-                # While the job runs, only named processes count: unnamed memory may be its own.
+                # While the job runs, count only listed processes: other memory may be the job's own.
                 named = packing.outside_processes(view.reading, list(view.claims.values()))
                 state = state._replace(outside=sum(process.memory for process in named))
             if not attempt.crowded_by and packing.crowded(state):
@@ -117,7 +117,7 @@ class Lease:
             self.running.run.say(f"Warning: {self.running.key.label}: {warning}.")
 
     def _completed(self, ending: Ending) -> Ending:
-        """Add what the cards showed to what the child knew of itself."""
+        """Add NVML's evidence to the child's own report of where it ran."""
         attempt, settings, returned = self.running.attempt, self.running.run.settings, ending.returned
         if self.inventory.kind != "gpu":
             return ending

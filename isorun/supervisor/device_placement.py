@@ -1,7 +1,7 @@
-"""Stands between the loop and its launcher, and gives jobs their accelerators.
+"""GPU and TPU placement: a layer between the loop and the launcher.
 
-A job starts only with a reservation, and its end is announced only when its device memory is back.
-Without accelerators, and on Ray, everything passes straight through.
+A job starts only once it has a reservation, and its end is reported only once its device memory is free.
+With no accelerator, or a backend that assigns devices itself, calls pass straight through.
 """
 
 from __future__ import annotations
@@ -23,10 +23,10 @@ from isorun.supervisor.run_state import RunState
 
 POLL = 0.25
 _RECLAIM_POLL = 0.05
-# How long a job waits before the user hears why, and how often that is said again.
+# Seconds before the user is told why a job waits, and between reminders.
 QUIET_WAIT = 2.0
 _REMINDER = 600.0
-# How long a job waits for outsiders that hold less than half of a card, or that may be its own caller.
+# Seconds to wait for outside processes that hold less than half of a GPU, or that may be the caller.
 PATIENCE = 600.0
 _ADVICE = "--gpu-memory SIZE makes do with what is free, and --device cpu does without"
 
@@ -57,7 +57,7 @@ class Placer:
         self._waiting_since = self._retry_at = self._tell_at = self._sampled_at = 0.0
 
     def reserve(self, job: JobKey) -> bool:
-        """The scheduler's last condition. After True the job starts, and `ended` follows."""
+        """Try to reserve the job's devices. On True the scheduler starts it, and `ended` is called later."""
         if self._allocator is None or job.run not in self._inventories:
             return True
         now, self._still_asked = time.monotonic(), True
@@ -95,7 +95,7 @@ class Placer:
         return False
 
     def place(self, running: RunningAttempt) -> None:
-        """Hand a new attempt its reservation."""
+        """Attach the job's reservation to its new attempt."""
         if grant := self._grants.pop(running.key, None):
             lease = self._leases[running.attempt.token] = Lease(
                 running, self._inventories[running.key.run], grant
@@ -141,7 +141,7 @@ class Placer:
         return events + self._follow(self._allocator, time.monotonic())
 
     def ended(self, running: RunningAttempt) -> None:
-        """Call once the attempt has been judged."""
+        """Release the reservation. Call this after the attempt's outcome is known."""
         if self._allocator and (lease := self._leases.pop(running.attempt.token, None)):
             self._allocator.claims.drop(lease.grant.claim)
             self._shares[running.key.run].learn(running.key.trial, running.job.terms, running.attempt)
@@ -152,7 +152,7 @@ class Placer:
             self._allocator.claims.close()
 
     def _follow(self, allocator: Allocator, now: float) -> list[Event]:
-        """Read each card once, for the running jobs that are due and the ended ones."""
+        """Sample the running jobs' devices, and return `Ended` for jobs whose memory is now free."""
         if due := now - self._sampled_at >= POLL:
             self._sampled_at = now
         leases = {token: lease for token, lease in self._leases.items() if due or lease.ending}
@@ -203,6 +203,6 @@ def _placed(spec: Spec, found: Inventory, devices: list[Device], cap: int | None
         gpus=[device.id for device in devices],
         gpu_memory=cap,
         gpu_total=max(device.total or 0 for device in devices) or None,
-        # Code that was compiled for one model of card does not load on another.
+        # Code that was compiled for one GPU model does not load on another.
         xla_cache=spec.xla_cache and len({device.name for device in found.devices}) == 1,
     )
