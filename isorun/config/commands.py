@@ -29,7 +29,7 @@ def check(settings: Settings) -> None:
         return
     _check_placeholders(settings, placeholders.names_in(settings.command))
     first = settings.command[0]
-    if not settings.ray and not placeholders.names_in([first]) and _program(settings) is None:
+    if settings.backend.shares_files and not placeholders.names_in([first]) and _program(settings) is None:
         hint = f"Put its interpreter first: -- python {first}" if first.endswith(".py") else "Check its name."
         raise UsageError(f"{first} is not a program that can be run. No shell is used. {hint}")
     for pattern in settings.metric_regex:

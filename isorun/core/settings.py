@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from isorun.core.backend import Backend
 from isorun.core.records import Params
 
 
@@ -71,6 +72,10 @@ class Settings:
     @property
     def objective(self) -> str | None:
         return self.maximize or self.minimize
+
+    @property
+    def backend(self) -> Backend:
+        return Backend.from_option(self.ray)
 
     @property
     def fold_numbers(self) -> list[int | None]:

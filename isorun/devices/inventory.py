@@ -60,7 +60,7 @@ def visible(physical_gpus: Sequence[nvml.PhysicalGpu], environment: Mapping[str,
     """Apply CUDA_VISIBLE_DEVICES as CUDA does: an entry that names no device ends the list."""
     if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None:
         return [device for gpu in physical_gpus for device in gpu.devices]
-    # CUDA numbers the fastest card first, and NVML does not say which that is.
+    # CUDA numbers the fastest GPU first, and NVML does not say which that is.
     in_order = (
         environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({b.name for b in physical_gpus}) < 2
     )

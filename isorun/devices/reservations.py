@@ -32,7 +32,7 @@ def folder() -> str:
 
 
 class Claims:
-    """The claim files. If their folder is unusable, `problem` says why and only this command's claims count."""
+    """The claim files. If their folder is unusable, `problem` says why, and claims are not shared."""
 
     def __init__(self) -> None:
         self.problem: str | None = None

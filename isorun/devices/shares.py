@@ -29,7 +29,7 @@ def largest_share(devices: Sequence[Device], count: int) -> int | None:
 
 
 class Shares:
-    """Under `--gpu-memory auto`, jobs get whole cards until one has finished with a measured peak."""
+    """Under `--gpu-memory auto`, jobs get whole GPUs until one has finished with a measured peak."""
 
     def __init__(self, settings: Settings, devices: Sequence[Device]) -> None:
         self._count = settings.gpus or 1

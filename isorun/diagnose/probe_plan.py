@@ -36,7 +36,7 @@ def next_size(fits: int | None, fails: int | None, least: int, most: int) -> int
 
 
 class ProbePlan(Plan):
-    """Starts with the parameters as given, then varies the batch size. Each trial runs only its first fold."""
+    """Starts with the given parameters, then varies the batch size. Each trial runs only its first fold."""
 
     prunes = True
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from isorun.config.request import RunRequest
+from isorun.core.backend import LOCAL_BACKEND, Backend
 from isorun.core.observer import Observer
 from isorun.errors import ChangedInputsError, StoreError
 from isorun.launch.templates import Templates
@@ -129,9 +130,9 @@ def _new_run(releases: Releases, found: changes.Inputs) -> RunFolder:
 
 def train_and_decide(nights: list[Night], observer: Observer, interrupts: Interrupts) -> bool:
     """Gives each night its entry. False means that some were interrupted: those fail, unrecorded."""
-    places: dict[str | None, list[Night]] = {}
+    places: dict[Backend, list[Night]] = {}
     for night in nights:
-        places.setdefault(night.inputs.settings.ray if night.inputs else None, []).append(night)
+        places.setdefault(night.inputs.settings.backend if night.inputs else LOCAL_BACKEND, []).append(night)
     with closing(Templates()) as templates:
         for group in places.values():
             Batch(observer, interrupts, templates).carry_out(group)

@@ -1,85 +1,49 @@
-"""Fits a run to where it will run: jobs at once, threads for each, and the launcher."""
+"""Passes a run to its backend, which decides the jobs at once, the threads for each, and the launcher."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
-from isorun.config.request import job_count
-from isorun.core.records import Terms
+from isorun.core.backend import LOCAL_BACKEND, Backend
 from isorun.core.settings import Settings
-from isorun.core.text import plural
-from isorun.core.units import format_size
-from isorun.devices import inventory, packing, shares
 from isorun.errors import UsageError
 from isorun.launch.base import Launcher
-from isorun.launch.local import LocalLauncher
 from isorun.launch.templates import Templates
+from isorun.runs import local_backend
 from isorun.supervisor.run_state import RunState
-from isorun.system.host import Host
-
-# Under --gpu-memory auto no size is known yet, and more jobs than this seldom make a GPU faster.
-_AUTO_JOBS_PER_GPU = 4
 
 
-def jobs_at_once(settings: Settings) -> int | None:
-    """The most that cores and devices allow; memory may admit fewer. None leaves it to the launcher."""
-    if settings.ray:
-        return settings.jobs
-    wanted = settings.jobs or max(1, Host().cores() // (settings.threads or 1))
-    return min(wanted, _device_slots(settings) or wanted)
+class Implementation(Protocol):
+    """What a backend's module defines. The functions of the same names below describe each."""
+
+    def fit(self, settings: Settings) -> Settings: ...
+
+    def jobs_at_once(self, settings: Settings) -> int | None: ...
+
+    def launcher_for(
+        self, runs: list[RunState], templates: Templates | None, interrupted: Callable[[], object]
+    ) -> Launcher: ...
 
 
-def _device_slots(settings: Settings) -> int | None:
-    """How many jobs the accelerators hold, if there are any."""
-    found = inventory.take(shares.kind_asked_for(settings), settings.tpu)
-    if found.kind != "gpu":
-        return len(found.devices) or None
-    count = settings.gpus or 1
-    if settings.gpu_memory == "auto":
-        return settings.jobs or len(found.devices) * _AUTO_JOBS_PER_GPU // count
-    return packing.at_once(shares.Shares(settings, found.devices).need(0, Terms()), found.devices)
+def _implementation(backend: Backend) -> Implementation:
+    if backend == LOCAL_BACKEND:
+        return local_backend
+    from isorun.runs import ray_backend
 
-
-def check_devices(settings: Settings) -> None:
-    """Refuse a run that asks for devices which are not here."""
-    kind = shares.kind_asked_for(settings)
-    if kind not in ("gpu", "tpu"):
-        return
-    if settings.device == "auto" and settings.tpu and (settings.gpus or settings.gpu_memory):
-        raise UsageError("--tpu does not go with --gpus or --gpu-memory. Drop one, or choose with --device.")
-    found, count = inventory.take(kind, settings.tpu), settings.gpus or 1
-    if not found.devices:
-        remote = "name a remote one with --tpu, " if kind == "tpu" else ""
-        raise UsageError(
-            f"A {kind.upper()} was asked for, but {found.why_missing}. "
-            f"See `isorun doctor`, {remote}or give --device cpu."
-        )
-    if kind == "gpu" and count > len(found.devices):
-        raise UsageError(
-            f"--gpus {count} is more than the {plural(len(found.devices), 'GPU')} here. Lower it."
-        )
-    if kind == "gpu" and count > 1 and any(device.id.startswith("MIG-") for device in found.devices):
-        raise UsageError("A process can use only one MIG instance. Drop --gpus, or hide the instances.")
-    largest = shares.largest_share(found.devices, count)
-    if isinstance(settings.gpu_memory, int) and largest and settings.gpu_memory > largest:
-        raise UsageError(
-            f"--gpu-memory {format_size(settings.gpu_memory)} is more than the {format_size(largest)} "
-            "that a GPU here has. Lower it, or drop it to give each job a whole GPU."
-        )
+    return ray_backend
 
 
 def fit(settings: Settings) -> Settings:
-    """Settle the thread count, which changes trained weights and so is stored with the run."""
-    if settings.ray:
-        from isorun.runs import ray_backend as cluster
+    """Refuse what the backend cannot run, and choose the thread count, which changes trained weights."""
+    backend = settings.backend
+    return _implementation(backend).fit(replace(settings, ray=backend.address))
 
-        return cluster.fit(settings)
-    check_devices(settings)
-    if settings.threads:
-        return settings
-    at_once = min(jobs_at_once(settings) or 1, max(1, job_count(settings)))
-    return replace(settings, threads=max(1, Host().cores() // at_once))
+
+def jobs_at_once(settings: Settings) -> int | None:
+    """Return how many jobs the cores and devices allow, or None if only the launcher can tell."""
+    return _implementation(settings.backend).jobs_at_once(settings)
 
 
 def launcher_for(
@@ -87,8 +51,8 @@ def launcher_for(
     templates: Templates | None = None,
     interrupted: Callable[[], object] = lambda: False,
 ) -> Launcher:
-    if any(run.settings.ray for run in runs):
-        from isorun.runs import ray_backend as cluster
-
-        return cluster.launcher_for(runs, interrupted)
-    return LocalLauncher(templates)
+    """Start the launcher that these runs share. Connecting to a cluster ends early if `interrupted()`."""
+    backend, *others = {run.settings.backend for run in runs} or {LOCAL_BACKEND}
+    if others:
+        raise UsageError("Runs cannot share a command if their --ray differs.")
+    return _implementation(backend).launcher_for(runs, templates, interrupted)

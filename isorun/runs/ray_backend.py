@@ -1,4 +1,4 @@
-"""Fits runs to a Ray cluster: the address, what each job reserves, and the files that the nodes need."""
+"""The Ray backend: checks the address, and works out what each job reserves and which files nodes need."""
 
 from __future__ import annotations
 
@@ -18,27 +18,23 @@ from isorun.launch.local import LocalLauncher
 from isorun.launch.ray.launcher import RayLauncher
 from isorun.launch.ray.messages import LOCAL, Brief
 from isorun.launch.remote import inputs
+from isorun.launch.templates import Templates
 from isorun.supervisor.run_state import RunState
 
-_OFF = "off"
 _AUTO = "auto"
 _DEFAULT_PORT = 6379
 _ADDRESS = re.compile(r"(\[[\da-fA-F:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(\d{1,5}))?", re.ASCII)
 
 
 def fit(settings: Settings) -> Settings:
-    """A job has one thread unless told otherwise, since the nodes' sizes are not known and may change."""
-    if settings.ray == _OFF:
-        from isorun.runs import backend
-
-        return backend.fit(replace(settings, ray=None))
+    """Default to one thread for each job, since the nodes' sizes are not known and may change."""
     if importlib.util.find_spec("ray") is None:
         raise UsageError('--ray needs Ray. Install it from a clone of isorun with: pip install ".[ray]"')
     return replace(settings, ray=_checked(settings.ray or ""), threads=settings.threads or 1)
 
 
 def _checked(address: str) -> str:
-    """A refused address is not repeated, as it may hold a secret."""
+    """Return the address with its port. An invalid one is not echoed, as it may hold a secret."""
     if address in (LOCAL, _AUTO):
         return address
     if "://" in address:
@@ -52,12 +48,18 @@ def _checked(address: str) -> str:
     return f"{match[1]}:{port}"
 
 
-def launcher_for(runs: list[RunState], interrupted: Callable[[], object] = lambda: False) -> Launcher:
+def jobs_at_once(settings: Settings) -> int | None:
+    return settings.jobs
+
+
+def launcher_for(
+    runs: list[RunState], templates: Templates | None, interrupted: Callable[[], object]
+) -> Launcher:
     """Runs that share a launcher share its slots, which are sized for the largest of their jobs."""
     settings = [run.settings for run in runs]
     kinds = set(map(kind_asked_for, settings))
-    if len({each.ray for each in settings}) > 1 or ("tpu" in kinds and len(kinds) > 1):
-        raise UsageError("Runs cannot share a command if their --ray differs, or if only some use a TPU.")
+    if "tpu" in kinds and len(kinds) > 1:
+        raise UsageError("Runs cannot share a command if only some use a TPU.")
     if not any(run.plan.jobs_left() for run in runs):
         return LocalLauncher()
     # A remote TPU is no node's resource, and serves one job at a time.

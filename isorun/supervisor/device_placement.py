@@ -37,8 +37,8 @@ class Placer:
         self._runs = {run.key: run for run in runs}
         self._inventories: dict[str, Inventory] = {}
         self._shares: dict[str, shares.Shares] = {}
-        self._on_ray = any(run.settings.ray for run in runs)
-        for run in [] if self._on_ray else runs:
+        self._launcher_assigns = any(run.settings.backend.assigns_devices for run in runs)
+        for run in [] if self._launcher_assigns else runs:
             found = inventory.take(shares.kind_asked_for(run.settings), run.settings.tpu)
             if found.devices:
                 self._inventories[run.key] = found
@@ -105,7 +105,7 @@ class Placer:
                     [device.id for device in lease.devices],
                     grant.cap,
                 )
-        elif not self._on_ray:
+        elif not self._launcher_assigns:
             running.attempt.device = "cpu"
 
     def start(self, spec: Spec) -> None:

@@ -62,7 +62,9 @@ class RunState:
         self._discarded: list[TrialRecord] = []
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
         self._breaker = Breaker(self.settings.max_failures, proven)
-        shares_folder = self.settings.command and not (self.settings.link or self.settings.ray)
+        shares_folder = (
+            self.settings.command and self.settings.backend.shares_files and not self.settings.link
+        )
         self._overwrites = Overwrites(self.settings.cwd) if shares_folder else None
         self.set_status(RunStatus.RUNNING)
 
