@@ -1,5 +1,7 @@
 """The two stores of arrays: `job.cache`, and the file of a checkpoint."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -99,3 +101,17 @@ def test_a_save_that_fails_leaves_the_one_before(tmp_path):
         checkpoint_file.write(tmp_path / "a", 2, failing(), sync=False)
     assert checkpoint_file.ArrayFile(tmp_path / "a")["x"].sum() == 4
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
+
+
+def test_a_checkpoint_of_the_first_release_is_upgraded(tmp_path):
+    import ml_dtypes  # noqa: F401
+
+    old = Path(__file__).with_name("checkpoint-0.1.0.ckpt").read_bytes()
+    (tmp_path / "a").write_bytes(old)
+    file = checkpoint_file.ArrayFile(tmp_path / "a")
+    assert (file.document, file["step"], file.shape("none")) == ({"epoch": 3}, 7, (0, 4))
+    assert (file["half"].dtype.name, file["half"].tolist()) == ("bfloat16", [1, 1, 1])
+    assert np.load(tmp_path / "a")["model/0"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    (tmp_path / "a").write_bytes(b"x" + old[1:])
+    with pytest.raises(ValueError, match="damaged"):
+        checkpoint_file.ArrayFile(tmp_path / "a")
