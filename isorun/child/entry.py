@@ -15,6 +15,7 @@ from typing import NoReturn
 from isorun.child import devices, fast_exit, fork_safety, load_worker
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
+from isorun.core.messages import Started
 from isorun.core.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
 from isorun.job.channel import Channel
 from isorun.job.job import Job
@@ -45,7 +46,7 @@ def begin(spec: Spec, connection: socket.socket, origin: fork_safety.Origin) -> 
     if reason := reason or (fork_safety.cuda_obstacle() if spec.check_cuda else None):
         restart(reason)
     channel = Channel(connection)
-    channel.send("started", start="fork", reason=None)
+    channel.send(Started("fork", None))
     prepare(spec)
     if origin.packages:
         fork_safety.watch_environment(lambda: channel.has_reported, restart)
@@ -64,7 +65,7 @@ def main() -> None:
 
 def _start_anew(spec: Spec, connection: socket.socket, reason: str | None) -> NoReturn:
     channel = Channel(connection)
-    channel.send("started", start="exec", reason=reason)
+    channel.send(Started("exec", reason))
     prepare(spec)
     if spec.command:
         commands.become(spec, Job(spec, channel))

@@ -17,7 +17,7 @@ RETURNED_FILE = "returned.json"
 RESULT_FILE = "result.json"
 OOF_FILE = "oof.npz"
 
-MAX_LINE = 2 << 20
+MAX_LINE = 32 << 20
 MAX_METRICS = 500
 MAX_LOG = 64 << 20
 
@@ -212,11 +212,14 @@ class Decoder:
 
     def __init__(self, limit: int = MAX_LINE) -> None:
         self._limit = limit
-        self._partial = b""
+        self._partial = bytearray()
 
     def feed(self, data: bytes) -> list[dict[str, Any]]:
-        *lines, rest = (self._partial + data).split(b"\n")
-        self._partial = rest[: self._limit + 1]
+        self._partial += data
+        lines: list[bytearray] = []
+        if b"\n" in data:
+            *lines, self._partial = self._partial.split(b"\n")
+        del self._partial[self._limit + 1 :]
         messages = []
         for line in lines:
             try:

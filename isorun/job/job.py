@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from isorun.core.messages import BatchSize
 from isorun.core.protocol import OOF_FILE, Spec
 from isorun.errors import UsageError, WorkerError
 from isorun.job import seeding, splits, strategy
@@ -94,7 +95,7 @@ class Job:
             raise WorkerError(f"A batch size is a whole number from 1 up, not {requested or default!r}.")
         self._requested = int(size)
         actual = min(self._requested, self._spec.batch_size or self._requested)
-        self._channel.send("batch", requested=self._requested, size=actual)
+        self._channel.send(BatchSize(self._requested, actual))
         return actual
 
     @property
@@ -119,7 +120,7 @@ class Job:
         step = int(position) if position.is_integer() else position
         values = numbers(metrics, self._channel.warn)
         memory = resident(os.getpid()).own
-        pruned = self._channel.report(self._spec.prunable, step=step, metrics=values, memory=memory)
+        pruned = self._channel.report(step, values, memory, wait=self._spec.prunable)
         if math.isnan(values.get("loss", 0)):
             raise Diverged(f"the loss became NaN at step {step}")
         if pruned:
@@ -152,7 +153,7 @@ class Job:
         """The arrays that `function` returns: computed by one child, memory-mapped by all."""
         from isorun.job.cache import cached
 
-        return cached(Path(self._spec.cache_dir), name, function, lambda: self._channel.send("alive"))
+        return cached(Path(self._spec.cache_dir), name, function, self._channel.alive)
 
     def strategy(self) -> Any:
         """The `tf.distribute` strategy for this job's devices."""

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from isorun.child import entry
 from isorun.child.fork_safety import Origin
-from isorun.core.protocol import LOG_FILE, Decoder, Spec, encode
+from isorun.core import messages
+from isorun.core.protocol import LOG_FILE, Spec
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.watch import POLITE, Watch
 from isorun.system import process_tree
@@ -54,20 +55,21 @@ def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup)
             log.close()
     except BaseException:
         with suppress(OSError):
-            link.send(encode("fault", message=traceback.format_exc(limit=-1)))
+            link.send(messages.encode(messages.Fault(traceback.format_exc(limit=-1))))
     os._exit(0)
 
 
 def _next_spec(link: socket.socket, parent: list[int]) -> Spec | None:
     """Messages before a spec were meant for the last attempt. A stop behind it means: do not start."""
-    decoder = Decoder()
+    reader = messages.Reader()
     while select.select([link.fileno(), *parent], [], [])[0] == [link.fileno()]:
         if not (data := link.recv(1 << 16)):
             break
-        messages = decoder.feed(data)
-        if any(message["kind"] == "spec" for message in messages):
-            path = messages[-1].get("path")
-            return Spec.from_json(Path(path).read_bytes()) if path else None
+        received = list(reader.feed(data))
+        if any(isinstance(message, messages.Begin) for message in received):
+            if isinstance(last := received[-1], messages.Begin):
+                return Spec.from_json(Path(last.spec_path).read_bytes())
+            break
     return None
 
 

@@ -9,9 +9,9 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from isorun.core.protocol import MAX_METRICS, RETURNED_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.core import messages
+from isorun.core.protocol import MAX_METRICS, RETURNED_FILE, Ending, Spec, Stop
 from isorun.keeper import commit
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.scrape_metrics import Scraper
@@ -39,8 +39,9 @@ class Watch:
         self.ending = Ending(spec.token, host=socket.gethostname(), started=time.time())
         self.kills_before = cgroup.oom_kills()
         self.meter = Meter(spec.max_memory)
-        self.decoders = {link: Decoder(), channel: Decoder()}
-        self.backlog = bytearray()
+        self.decoders = {link: messages.Reader(), channel: messages.Reader()}
+        # Bytes that wait to go to the parent, and to the child.
+        self.backlog, self.replies = bytearray(), bytearray()
         self.output = Tail(log.path, live=False)
         self.scraper = Scraper(spec.metric_regex, spec.objective or "value") if spec.command else None
         self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
@@ -52,7 +53,7 @@ class Watch:
         self.high_water = 0
         self.exited = False
         self.signalled = False
-        self.awaits_verdict = False
+        self.awaits_reply = False
 
     def close(self) -> None:
         self.alarm.close()
@@ -68,9 +69,8 @@ class Watch:
             signal.signal(number, self._note_signal)
         tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
         while not self.exited:
-            writers = [self.link] if self.backlog and self.link in self.decoders else []
             readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
-            ready = select.select([*readers, *self.log.inlets], writers, [], tick)[0]
+            ready = select.select([*readers, *self.log.inlets], self._unsent(), [], tick)[0]
             self.alarm.clear()
             self.log.relay()
             self._listen(self.channel, self._from_child)
@@ -113,7 +113,7 @@ class Watch:
                 self.high_water = usage.ru_maxrss * (1024 if os.uname().sysname == "Linux" else 1)
                 self.exited = True
 
-    def _listen(self, source: socket.socket, handle: Callable[[dict[str, Any]], None]) -> bool:
+    def _listen(self, source: socket.socket, handle: Callable[[messages.Message], None]) -> bool:
         if source not in self.decoders:
             return False
         try:
@@ -128,60 +128,65 @@ class Watch:
             del self.decoders[source]
         return bool(data)
 
-    def _from_child(self, message: dict[str, Any]) -> None:
+    def _from_child(self, message: messages.Message) -> None:
         self.active_at = time.monotonic()
         ending = self.ending
-        match message.pop("kind"):
-            case "started":
-                ending.start, ending.start_reason = message["start"], message["reason"]
-                self._tell("started", pid=self.pid, host=ending.host, **message)
-            case "report":
-                ending.last_step = message["step"]
-                for name, value in message["metrics"].items():
+        match message:
+            case messages.Started():
+                ending.start, ending.start_reason = message.start, message.reason
+                self._tell(message._replace(pid=self.pid, host=ending.host or ""))
+            case messages.Report():
+                ending.last_step = message.step
+                for name, value in message.metrics.items():
                     # The ending must fit in one message.
                     if name in ending.reported or len(ending.reported) < MAX_METRICS:
                         ending.reported[name] = value
-                self.awaits_verdict = message["waits"]
+                self.awaits_reply |= message.waits
                 others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
                 if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
-                    self._tell("report", **{**message, "memory": message["memory"] + others})
-            case "batch":
-                ending.requested_batch_size, ending.batch_size = message["requested"], message["size"]
-            case "warning":
-                self._warn(message["name"], message["message"])
+                    self._tell(message._replace(memory=message.memory + others))
+            case messages.Request():
+                self.awaits_reply = True
+                self._tell(message)
+            case messages.BatchSize():
+                ending.requested_batch_size, ending.batch_size = message
+            case messages.Warn():
+                self._warn(message.name, message.message)
 
     def _scrape(self, read: Callable[[], list[str]]) -> None:
         """A command has no channel, so its reports come from its output."""
         if self.scraper:
             for step, metrics in filter(None, map(self.scraper.feed, read())):
-                memory = self.meter.each.get(self.pid, 0)
-                self._from_child(
-                    {"kind": "report", "step": step, "metrics": metrics, "memory": memory, "waits": False}
-                )
+                self._from_child(messages.Report(step, metrics, self.meter.each.get(self.pid, 0)))
 
-    def _from_parent(self, message: dict[str, Any]) -> None:
-        if message["kind"] == "stop":
-            self._stop(Stop(message["reason"]), grace=0 if message["force"] else GRACE)
-        elif message["kind"] == "verdict":
-            self.awaits_verdict, self.active_at = False, time.monotonic()
-            with suppress(OSError):
-                self.channel.send(encode("verdict", prune=message["prune"]))
-            if message["prune"]:
-                self._stop(Stop.PRUNED, grace=GRACE, ask=False)
+    def _from_parent(self, message: messages.Message) -> None:
+        match message:
+            case messages.StopNow():
+                self._stop(Stop(message.reason), grace=0 if message.force else GRACE)
+            case messages.Reply():
+                self.awaits_reply, self.active_at = False, time.monotonic()
+                self.replies += messages.encode(message)
+                if message.stop:
+                    self._stop(Stop(message.stop), grace=GRACE, ask=False)
 
     def _warn(self, name: str, message: str) -> None:
         warning = {"kind": name, "message": message}
         if warning not in self.ending.warnings and len(self.ending.warnings) < 20:
             self.ending.warnings.append(warning)
-            self._tell("warning", name=name, message=message)
+            self._tell(messages.Warn(name, message))
 
-    def _tell(self, kind: str, **fields: Any) -> None:
-        self.backlog += encode(kind, **fields)
+    def _tell(self, message: messages.Message) -> None:
+        self.backlog += messages.encode(message)
+
+    def _unsent(self) -> dict[socket.socket, bytearray]:
+        """What waits to be written, by socket."""
+        queues = {self.link: self.backlog, self.channel: self.replies}
+        return {target: data for target, data in queues.items() if data and target in self.decoders}
 
     def _flush(self) -> None:
-        if self.backlog:
+        for target, data in self._unsent().items():
             with suppress(OSError):
-                del self.backlog[: self.link.send(self.backlog)]
+                del data[: target.send(data)]
 
     def _has_returned(self) -> bool:
         if self.returned_at is None and os.path.exists(os.path.join(self.spec.folder, RETURNED_FILE)):
@@ -213,14 +218,14 @@ class Watch:
             self.listed_at = now
             self.pids = process_tree.descendants(os.getpid())
             self._scrape(self.output.read)
-            if self.log.grew() or self.awaits_verdict:
+            if self.log.grew() or self.awaits_reply:
                 self.active_at = now
             if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
                 self._end_lingering()
         self.meter.measure(self.pids, now - self.began)
         if now - self.told_at >= _USAGE_INTERVAL:
             self.told_at = now
-            self._tell("usage", memory=self.meter.current)
+            self._tell(messages.Usage(self.meter.current))
         if self.meter.over_cap:
             self._stop(Stop.MEMORY, grace=0)
         elif spec.timeout and now - self.began > spec.timeout:
@@ -258,7 +263,7 @@ class Watch:
         if ending.signal == signal.SIGKILL or ending.exit_code:
             ending.oom_kills = self.cgroup.oom_kills() - self.kills_before
         commit.commit(self.spec, ending, self.log, self.meter, self.high_water)
-        self._tell("ended", ending=ending.to_dict())
+        self._tell(messages.Ended(ending.to_dict()))
         if self.link in self.decoders:
             self.link.setblocking(True)
             self.link.sendall(self.backlog)

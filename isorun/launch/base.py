@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from isorun.core.messages import Reply
 from isorun.core.protocol import Ending, Spec, Stop
 from isorun.core.records import Capacity, Metrics
 
@@ -28,8 +29,15 @@ class Reported(NamedTuple):
     step: float
     metrics: Metrics
     memory: int
-    # Whether the child waits for `Launcher.answer`.
+    # Whether the child waits for `Launcher.reply` to say if its trial is pruned.
     waits: bool
+
+
+class Asked(NamedTuple):
+    """The child waits for `Launcher.reply`. Only the supervisor reads the question."""
+
+    token: str
+    question: dict[str, Any]
 
 
 class Usage(NamedTuple):
@@ -50,7 +58,7 @@ class Ended(NamedTuple):
     ending: Ending
 
 
-Event = Started | Output | Reported | Usage | Warned | Ended
+Event = Started | Output | Reported | Asked | Usage | Warned | Ended
 
 
 class Launcher(Protocol):
@@ -61,7 +69,7 @@ class Launcher(Protocol):
 
     def stop(self, token: str, reason: Stop, force: bool = False) -> None: ...
 
-    def answer(self, token: str, prune: bool) -> None: ...
+    def reply(self, token: str, reply: Reply) -> None: ...
 
     def wait(self, timeout: float | None) -> list[Event]:
         """Block until something happens, `wake` is called, or `timeout` seconds pass."""

@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from isorun.core.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Decoder, Ending, Spec, Stop, encode
+from isorun.core import messages
+from isorun.core.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Ending, Spec, Stop
 from isorun.core.records import Capacity
-from isorun.launch.base import Ended, Event, Output, Reported, Started, Usage, Warned
+from isorun.launch.base import Asked, Ended, Event, Output, Reported, Started, Usage, Warned
 from isorun.launch.templates import Template, Templates
 from isorun.system import atomic
 from isorun.system.host import Host
@@ -23,8 +23,6 @@ from isorun.system.log_tail import Tail
 # Logs and free memory have no descriptor to wait on.
 _POLL = 0.1
 _TEMPLATE_TRIES = 3
-# An ending gathers many of a child's messages, and one that was dropped would leave its attempt running.
-_MAX_ENDING = 32 << 20
 
 
 @dataclass
@@ -36,7 +34,8 @@ class _Attempt:
     tries: int
     # Whether its keeper has served before.
     reused: bool
-    decoder: Decoder = field(default_factory=lambda: Decoder(_MAX_ENDING))
+    reader: messages.Reader = field(default_factory=messages.Reader)
+    unsent: bytearray = field(default_factory=bytearray)
     pid: int | None = None
     stopped: Stop | None = None
     fault: str | None = None
@@ -91,27 +90,29 @@ class LocalLauncher:
             return
         self._attempts[spec.token] = attempt
         self._selector.register(attempt.link, selectors.EVENT_READ, attempt)
-        self._send(spec.token, encode("spec", path=str(folder / SPEC_FILE)))
+        self._send(spec.token, messages.Begin(str(folder / SPEC_FILE)))
 
     def stop(self, token: str, reason: Stop, force: bool = False) -> None:
         if attempt := self._attempts.get(token):
             attempt.stopped = attempt.stopped or reason
-            self._send(token, encode("stop", reason=reason, force=force))
+            self._send(token, messages.StopNow(reason, force))
             if reason is Stop.INTERRUPTED and not os.path.exists(Path(attempt.spec.folder, LOG_FILE)):
                 # The template is still importing, and Ctrl-C should not wait for that.
                 self._end(attempt, Ending(token, stopped=reason))
 
-    def answer(self, token: str, prune: bool) -> None:
-        self._send(token, encode("verdict", prune=prune))
+    def reply(self, token: str, reply: messages.Reply) -> None:
+        self._send(token, reply)
 
     def wait(self, timeout: float | None) -> list[Event]:
         if self._attempts:
             timeout = _POLL if timeout is None else min(timeout, _POLL)
-        for key, _ in self._selector.select(0 if self._events else timeout):
+        for key, ready in self._selector.select(0 if self._events else timeout):
             if key.data is None:
                 self._alarm.recv(4096)
-            else:
+            elif ready & selectors.EVENT_READ:
                 self._receive(key.data)
+            else:
+                self._flush(key.data)
         if (now := time.monotonic()) - self._tailed_at >= _POLL / 2:
             self._tailed_at = now
             for token, attempt in self._attempts.items():
@@ -135,41 +136,51 @@ class LocalLauncher:
         self._alarm.close()
         self._bell.close()
 
-    def _send(self, token: str, message: bytes) -> None:
+    def _send(self, token: str, message: messages.Message) -> None:
         if attempt := self._attempts.get(token):
-            with suppress(OSError):
-                attempt.link.send(message, socket.MSG_DONTWAIT)
+            attempt.unsent += messages.encode(message)
+            self._flush(attempt)
+
+    def _flush(self, attempt: _Attempt) -> None:
+        """Write what the socket takes without blocking, and wait for it to take the rest."""
+        with suppress(OSError):
+            del attempt.unsent[: attempt.link.send(attempt.unsent, socket.MSG_DONTWAIT)]
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if attempt.unsent else 0)
+        self._selector.modify(attempt.link, wanted, attempt)
 
     def _receive(self, attempt: _Attempt) -> None:
         try:
             data = attempt.link.recv(1 << 18)
         except OSError:
             data = b""
-        for message in attempt.decoder.feed(data):
+        for message in attempt.reader.feed(data):
             self._handle(attempt, message)
         if not data:
             self._vanished(attempt)
 
-    def _handle(self, attempt: _Attempt, message: dict[str, Any]) -> None:
+    def _handle(self, attempt: _Attempt, message: messages.Message) -> None:
         token = attempt.spec.token
-        match message.pop("kind"):
-            case "started":
-                attempt.pid = message["pid"]
-                if message["reason"]:
-                    self._unforkable[attempt.spec.worker] = message["reason"]
+        match message:
+            case messages.Started():
+                attempt.pid = message.pid
+                if message.reason:
+                    self._unforkable[attempt.spec.worker] = message.reason
                 elif attempt.spec.check_cuda:
                     self._forks_cuda.add(attempt.template)
-                self._events.append(Started(token, **message))
-            case "report":
-                self._events.append(Reported(token, **message))
-            case "usage":
-                self._events.append(Usage(token, message["memory"]))
-            case "warning":
-                self._events.append(Warned(token, message["name"], message["message"]))
-            case "fault":
-                attempt.fault = message["message"].strip().splitlines()[-1]
-            case "ended":
-                self._end(attempt, Ending.from_dict(message["ending"]), keep_keeper=True)
+                self._events.append(Started(token, message.pid, message.host, message.start, message.reason))
+            case messages.Report():
+                self._events.append(Reported(token, *message))
+            case messages.Request():
+                self._events.append(Asked(token, message.question))
+            case messages.Usage():
+                self._events.append(Usage(token, message.memory))
+            case messages.Warn():
+                self._events.append(Warned(token, message.name, message.message))
+            case messages.Fault():
+                attempt.fault = message.traceback.strip().splitlines()[-1]
+            case messages.Ended():
+                # A keeper that has half a message cannot be given another attempt.
+                self._end(attempt, Ending.from_dict(message.ending), keep_keeper=not attempt.unsent)
 
     def _vanished(self, attempt: _Attempt) -> None:
         """The link closed with no ending: the template died before it forked, or the keeper died."""

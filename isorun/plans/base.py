@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
+from isorun.core.protocol import Spec
+from isorun.core.questions import Question
 from isorun.core.records import JobRecord, Metrics, Params, Report, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.store.folders import RunFolder
@@ -45,6 +47,8 @@ class Plan:
 
     # Whether `job.report` should wait to hear if its trial is pruned.
     prunes = False
+    # Whether more jobs may still arrive from outside, so that the run must not end when it has none.
+    open_ended = False
 
     def propose(self) -> tuple[int, int | None] | None:
         """The trial and fold of a pending job, each once. Called only when a job could start."""
@@ -59,6 +63,17 @@ class Plan:
 
     def reported(self, trial: TrialRecord, fold: int | None, step: float, metrics: Metrics) -> None:
         pass
+
+    def spec_for(self, trial: TrialRecord, spec: Spec) -> Spec:
+        """The last word on what an attempt of `trial` does."""
+        return spec
+
+    def asked(self, trial: TrialRecord, question: Question, answer: Callable[[Any], None]) -> None:
+        """A job waits until `answer` is called, now or later and from any thread.
+
+        The answer is sent only after the ledger has committed the run's changes so far.
+        """
+        answer(None)
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         """A job has ended for good. The trial's status is already up to date."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from contextlib import closing
+from functools import partial
+from typing import Any
 
+from isorun.core import questions
+from isorun.core.messages import Reply
 from isorun.core.observer import Observer
 from isorun.core.protocol import Ending, Stop
 from isorun.core.records import Capacity, JobKey, RunStatus, Status
 from isorun.errors import StoreError
-from isorun.launch.base import Ended, Event, Launcher, Output, Reported, Started, Usage, Warned
+from isorun.launch.base import Asked, Ended, Event, Launcher, Output, Reported, Started, Usage, Warned
 from isorun.policy.scheduler import Evict, Request, Scheduler
 from isorun.supervisor.attempt import RunningAttempt
 from isorun.supervisor.device_placement import Placer
@@ -34,6 +38,8 @@ class Supervisor:
         self._running: dict[str, RunningAttempt] = {}
         self._turns: Counter[str] = Counter()
         self._stopped: set[tuple[str, bool]] = set()
+        # Answers that wait for the next commit, by attempt. Other threads may add to them.
+        self._answers: deque[tuple[str, Any]] = deque()
         self._obeyed = 0
         self._told_of_memory = False
 
@@ -48,7 +54,9 @@ class Supervisor:
     def _drive(self) -> None:
         while True:
             self._turn()
-            if not self._scheduler.load and not any(run.plan.jobs_left() for run in self._active()):
+            if not self._scheduler.load and not any(
+                run.plan.jobs_left() or run.plan.open_ended for run in self._active()
+            ):
                 break
             due = self._scheduler.next_due
             timeout = _LONGEST_WAIT if due is None else min(_LONGEST_WAIT, max(0, due - time.monotonic()))
@@ -88,6 +96,7 @@ class Supervisor:
                 self._placer.place(starts[-1])
         for run in self._runs.values():
             self._commit(run)
+        self._send_answers()
         for running in starts:
             self._running[running.attempt.token] = running
             if running.run.broken:
@@ -96,7 +105,7 @@ class Supervisor:
                 )
                 self._launcher.wake()
             else:
-                self._placer.start(running.spec())
+                self._placer.start(running.run.plan.spec_for(running.trial, running.spec()))
         for running, reason in stops:
             self._stop(running.attempt.token, reason)
         self._tell_progress()
@@ -149,6 +158,16 @@ class Supervisor:
             run.broken = True
             run.halt(str(error).rstrip("."), interrupt=True)
 
+    def _answer(self, token: str, answer: Any) -> None:
+        self._answers.append((token, answer))
+        self._launcher.wake()
+
+    def _send_answers(self) -> None:
+        while self._answers:
+            token, answer = self._answers.popleft()
+            if token in self._running and not self._running[token].run.broken:
+                self._launcher.reply(token, Reply(answer))
+
     def _tell_progress(self) -> None:
         runs = self._runs.values()
         done = sum(run.done for run in runs)
@@ -173,7 +192,10 @@ class Supervisor:
                 if prune := running.reported(event):
                     self._commit(running.run)
                 if event.waits:
-                    self._launcher.answer(event.token, prune)
+                    self._launcher.reply(event.token, Reply(prune, Stop.PRUNED if prune else None))
+            case Asked():
+                question = questions.decode(event.question)
+                running.run.plan.asked(running.trial, question, partial(self._answer, event.token))
             case Ended():
                 self._ended(running, event)
 

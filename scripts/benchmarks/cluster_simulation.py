@@ -22,6 +22,7 @@ from pathlib import Path
 import psutil
 
 from isorun.config.request import RunRequest
+from isorun.core.messages import Reply
 from isorun.core.observer import Observer
 from isorun.core.protocol import Decoder, Ending, Returned, Spec, Stop, encode
 from isorun.core.records import Capacity, RunStatus, Status
@@ -79,7 +80,7 @@ class SimulatedNodes:
     def stop(self, token: str, reason: Stop, force: bool = False) -> None:
         raise AssertionError("nothing stops a simulated job")
 
-    def answer(self, token: str, prune: bool) -> None:
+    def reply(self, token: str, reply: Reply) -> None:
         raise AssertionError("no simulated job waits for an answer")
 
     def wake(self) -> None:

@@ -146,7 +146,7 @@ class Pulse(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         if (now := time.monotonic()) >= self._due:
             self._due = now + self._interval
-            self._channel.send("alive")
+            self._channel.alive()
 
     on_test_batch_begin = on_predict_batch_begin = on_train_batch_begin
 

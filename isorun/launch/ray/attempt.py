@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from isorun.core.hardware import MIB
+from isorun.core.messages import Reply
 from isorun.core.protocol import Ending, Spec, Stop
 from isorun.core.units import format_size
 from isorun.launch.base import Ended, Event, Output, Warned
@@ -49,9 +50,9 @@ class Errand:
         if self._waiting and (insists or self._phase == "preparing"):
             self._waiting.cancel()
 
-    def answer(self, prune: bool) -> None:
+    def reply(self, reply: Reply) -> None:
         if self._node:
-            self._node.order("answer", self._spec.token, prune)
+            self._node.order("reply", self._spec.token, reply)
 
     def heard(self, event: Event) -> None:
         assert self._node

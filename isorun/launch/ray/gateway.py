@@ -17,6 +17,7 @@ from typing import Any
 
 import ray
 
+from isorun.core.messages import Reply
 from isorun.core.protocol import Decoder, Spec, Stop, encode
 from isorun.errors import UsageError
 from isorun.launch.base import Ended, Event, Output, Usage
@@ -121,8 +122,8 @@ class _Gateway:
                 self._group.create_task(errand.run(self._slots))
             case "stop" if errand:
                 errand.stop(Stop(message["reason"]), message["force"])
-            case "answer" if errand:
-                errand.answer(message["prune"])
+            case "reply" if errand:
+                errand.reply(Reply(*message["reply"]))
 
     async def _keep_house(self) -> None:
         starved_for = 0

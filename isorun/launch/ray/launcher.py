@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from isorun.core.messages import Reply
 from isorun.core.protocol import Decoder, Ending, Spec, Stop, encode
 from isorun.core.records import Capacity
 from isorun.core.text import one_line
@@ -112,8 +113,8 @@ class RayLauncher:
             self._give_up_at = min(self._give_up_at, time.monotonic() + _FORCE_WAIT)
         self._send("stop", token=token, reason=reason, force=force)
 
-    def answer(self, token: str, prune: bool) -> None:
-        self._send("answer", token=token, prune=prune)
+    def reply(self, token: str, reply: Reply) -> None:
+        self._send("reply", token=token, reply=reply)
 
     def wait(self, timeout: float | None) -> list[Event]:
         for key, _ in self._selector.select(timeout):

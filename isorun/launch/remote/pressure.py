@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from isorun.core.messages import Reply
 from isorun.core.protocol import Ending, Spec, Stop
 from isorun.launch.base import Ended, Event, Launcher
 
@@ -30,8 +31,8 @@ class Valve:
         else:
             self._launcher.stop(token, reason, force)
 
-    def answer(self, token: str, prune: bool) -> None:
-        self._launcher.answer(token, prune)
+    def reply(self, token: str, reply: Reply) -> None:
+        self._launcher.reply(token, reply)
 
     def wait(self) -> list[Event]:
         self._regulate()
