@@ -1,4 +1,4 @@
-"""`isorun.call`: a run of one job in a temporary store."""
+"""`isorun.call`: one function call in a fresh process, as a run of one job in a temporary store."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from isorun.runs import open as runs
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
-_ONCE = {"mode": "run", "task": "call", "retries": 0, "no_backoff": True, "no_xla_cache": True}
+_NO_RETRIES = {"mode": "run", "task": "call", "retries": 0, "no_backoff": True, "no_xla_cache": True}
 
 
 class ChildTraceback(Exception):
@@ -32,15 +32,16 @@ class ChildTraceback(Exception):
 def call(
     function: Callable[_Arguments, _Value], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> _Value:
-    """Call `function` in a fresh process, and return its value. All its memory comes back.
+    """Call `function(*args, **kwargs)` in a fresh process, and return its value.
 
-    Its exception is raised here, with the child's traceback as the cause. If the child ends in any
-    other way, `CallError` is raised. The function is never tried a second time.
+    The process then exits, which frees all the memory that the call used. If the function raises,
+    the same exception is raised here, with the child's traceback as its cause. If the process crashes,
+    is killed or exits, `CallError` is raised. The function is never retried.
     """
     with session.scratch() as scratch:
         sent = send.call(function, args, kwargs, scratch)
         # A new process draws new random numbers, where a job repeats those of its fold.
-        given = {**_ONCE, **sent.settings, "cwd": os.getcwd(), "seed": int.from_bytes(os.urandom(4))}
+        given = {**_NO_RETRIES, **sent.settings, "cwd": os.getcwd(), "seed": int.from_bytes(os.urandom(4))}
         with Echo() as echo, runs.open_run(RunRequest(given, "call", str(scratch)), echo) as run:
             result = session.supervise(run, echo)
         value: _Value = _reply(result, inspect.name_of(function), sent.originals)

@@ -37,11 +37,24 @@ def run(
     quiet: bool = False,
     **options: Unpack[RunOptions],
 ) -> Result:
-    """Train a model, or a grid of them, with each fold in a fresh process.
+    """Train one model, or a grid of them, with each fold in a fresh process.
 
-    `worker` is a function that takes a `Job`, or what `isorun run` takes: a file, a built-in's name or
-    a TOML file. `params` has one value for each parameter, and `grid` a list of values for each.
-    A `name` that exists resumes that run. Failed jobs raise nothing: see `Result.ok`.
+        result = isorun.run(train, grid={"units": [32, 64]}, folds=5, minimize="val_loss")
+        print(result.best.params)
+
+    Args:
+        worker: A function that takes a `Job`, the path of a Python or TOML file, or "tabular" or "image".
+        params: One value for each parameter. The worker reads them from `job.params`.
+        grid: A list of values for each parameter. Every combination is trained.
+        command: A script to run in place of a worker, as in ["python", "train.py"].
+        name: The run's name. If a run of this name exists, it is resumed.
+        store: The folder that holds the runs. The default is ./isorun-runs.
+        allow_changes: Resume even though the code, data or parameters have changed.
+        retry_failed: On a resume, run the failed jobs again.
+        quiet: Show no progress.
+        options: The flags of `isorun run`, as in folds=5, timeout="30m" or max_memory="4G".
+
+    A failed job raises nothing, so check `Result.ok`. Bad arguments raise `UsageError`.
     """
     table = {**options, "params": params, "grid": grid, "command": command, "name": name, "store": store}
     return _start("run", worker, table, allow_changes, retry_failed, quiet)
@@ -62,8 +75,10 @@ def search(
 ) -> Result:
     """Search for the best parameters, with each fold of each trial in a fresh process.
 
-    `space` has, for each parameter, a list of choices or a range such as "log:1e-4..1e-1".
-    The rest is as for `run`.
+        result = isorun.search(train, space={"lr": "log:1e-4..1e-1"}, trials=30, minimize="val_loss")
+
+    `space` gives each parameter a list of choices or a range, and `params` fixes the others.
+    `options` are the flags of `isorun search`. The other arguments are those of `isorun.run`.
     """
     table = {**options, "params": params, "space": space, "command": command, "name": name, "store": store}
     return _start("search", worker, table, allow_changes, retry_failed, quiet)
@@ -78,17 +93,20 @@ def resume(
     quiet: bool = False,
     **options: Unpack[SearchOptions],
 ) -> Result:
-    """Carry a run on, from its stored settings and its stored function. `trials` is a total."""
+    """Continue a stopped run, with its stored settings and worker. Finished jobs are kept.
+
+    `options` replace stored settings. `trials` is a total, so raise it to extend a search.
+    """
     with in_python_terms():
         folder = _existing(name, store)
         given = parse_options(options, os.getcwd())
-        return _carry_out(
+        return _open_and_supervise(
             RunRequest(given, folder.name, str(folder.path.parent), allow_changes, retry_failed), quiet
         )
 
 
 def load(name: str, *, store: PathLike | None = None) -> Result:
-    """A stored run as it stands now, even while it runs. None of the run's code is loaded."""
+    """Read a stored run, also while it is running. This runs none of the run's code."""
     with in_python_terms():
         return Result._of(read(_existing(name, store)))
 
@@ -103,15 +121,19 @@ def predict(
     quiet: bool = False,
     **options: Unpack[MachineOptions],
 ) -> Any:
-    """A pandas DataFrame of the mean of the folds' predictions for the file or folder `data`.
+    """Predict the rows of a file or folder, and return the mean over the folds as a pandas DataFrame.
 
-    `name` is a run's name, a published folder, or the TOML file that publishes one.
+    Args:
+        name: A run's name, a published model's folder, or the TOML file that publishes one.
+        data: The file or folder to predict.
+        trial: The number of the trial whose models to use. The default is the best trial.
+        worker: A file whose `predict(model_dir, data)` to use in place of the run's own.
     """
     from isorun.predict import command as predicting
     from isorun.predictions.write import to_frame
 
     with in_python_terms():
-        _only(MachineOptions.__annotations__, options, "predict")
+        _check_keywords(MachineOptions.__annotations__, options, "predict")
         given = parse_options(options, os.getcwd())
         if not os.path.exists(path := absolute(_text(data, "data"), os.getcwd())):
             raise UsageError(f"{path} does not exist. Check the path.")
@@ -132,7 +154,7 @@ def predict(
     return to_frame(columns or [])
 
 
-def _only(known: Collection[str], options: Mapping[str, Any], verb: str) -> None:
+def _check_keywords(known: Collection[str], options: Mapping[str, Any], verb: str) -> None:
     for key in (key for key in options if key not in known):
         raise UsageError(f"isorun.{verb} has no option {key[:60]!r}. {suggestion(key, known)}")
 
@@ -165,10 +187,12 @@ def _start(
             request = gather(mode, table)
             request.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
-        return _carry_out(request, quiet, opened=stack.close)
+        return _open_and_supervise(request, quiet, opened=stack.close)
 
 
-def _carry_out(request: RunRequest, quiet: bool, opened: Callable[[], object] = lambda: None) -> Result:
+def _open_and_supervise(
+    request: RunRequest, quiet: bool, opened: Callable[[], object] = lambda: None
+) -> Result:
     with embedded.for_host(quiet) as observer, runs.open_run(request, observer) as run:
         opened()
         try:

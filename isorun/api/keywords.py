@@ -79,7 +79,7 @@ _FLAG = re.compile(rf"(?<![^\s(])(?:{'|'.join(_SPELLINGS)})(?![\w-])")
 
 @contextmanager
 def in_python_terms() -> Iterator[None]:
-    """An error that names a flag names the keyword instead."""
+    """Reword isorun's errors for Python callers: `--max-memory` becomes `max_memory`."""
     try:
         yield
     except IsorunError as error:

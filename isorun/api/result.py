@@ -8,7 +8,10 @@ from isorun.results.result import RunResult
 
 
 class Result(RunResult):
-    """A run as it stood when it was read: its status, its trials and the best of them."""
+    """A run's status and trials at the moment when it was read. `isorun.load` reads it again.
+
+    `best` is the winning trial, `trials` lists them all, and `ok` says whether the run succeeded.
+    """
 
     @classmethod
     def _of(cls, result: RunResult) -> Self:
@@ -17,19 +20,19 @@ class Result(RunResult):
         return public
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with one row for each trial."""
+        """Return a pandas DataFrame with one row for each trial: its parameters and metrics."""
         from isorun.export.tables import to_frame
 
         return to_frame(self)
 
     def oof(self, trial: int | None = None) -> Any:
-        """A pandas DataFrame of the best trial's out-of-fold predictions, or of that trial's."""
+        """Return a trial's out-of-fold predictions as a pandas DataFrame. The default is the best trial."""
         from isorun.results.oof import oof_frame
 
         return oof_frame(self, trial)
 
     def to_study(self) -> Any:
-        """An Optuna study in memory, for Optuna's plots."""
+        """Return the trials as an in-memory Optuna study, for Optuna's plots."""
         from isorun.export.optuna import to_study
 
         return to_study(self)

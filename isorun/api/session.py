@@ -1,4 +1,4 @@
-"""Carries a run out inside someone else's program, whose signal handlers and children are left alone."""
+"""Runs the supervisor inside the user's program, without touching its signal handlers or child processes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SIGNAL_POLL = 0.1
 
 _templates = Templates()
 atexit.register(_templates.close)
-_swept = False
+_removed_stale = False
 
 
 def supervise(run: RunState, observer: Observer) -> RunResult:
@@ -37,13 +37,17 @@ def supervise(run: RunState, observer: Observer) -> RunResult:
 
 
 def templates() -> Templates:
-    """The templates that stay warm for as long as this process lives."""
+    """Return this process's templates. They are kept between runs, so frameworks are imported only once."""
     _templates.refresh()
     return _templates
 
 
 def interruptibly(task: Callable[[Interrupts], _Value]) -> _Value:
-    """What a signal handler raises, as on Ctrl-C, stops `task`, and is raised once its children are gone."""
+    """Run `task` in a thread, and wait for it.
+
+    If a signal handler raises meanwhile, as on Ctrl-C, the task is asked to stop. The exception is
+    raised once the task has ended, and so once its child processes are gone.
+    """
     interrupts, over = Interrupts(), threading.Event()
     results: list[_Value] = []
     errors: list[BaseException] = []
@@ -77,7 +81,7 @@ def interruptibly(task: Callable[[Interrupts], _Value]) -> _Value:
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A private temporary folder. If this process is killed, the next one removes it."""
-    _sweep()
+    _remove_stale_folders()
     try:
         folder = Path(tempfile.mkdtemp(prefix=_SCRATCH))
     except OSError as error:
@@ -91,12 +95,15 @@ def scratch() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _sweep() -> None:
-    """Only folders of this machine's, since a lock may not show across a network."""
-    global _swept
-    if _swept:
+def _remove_stale_folders() -> None:
+    """Remove the temporary folders of killed processes.
+
+    Other machines' folders stay, because their locks may not be visible over a network.
+    """
+    global _removed_stale
+    if _removed_stale:
         return
-    _swept = True
+    _removed_stale = True
     for path in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/{_SCRATCH_LOCK}"):
         with suppress(OSError):
             facts = path.parent.lstat()

@@ -57,12 +57,12 @@ class _Digester:
         self._known: dict[int, tuple[Any, bytes]] = {}
 
     def of_any_depth(self, value: Any) -> bytes:
-        """Pickle nests deeper than this walk can. Its bytes may differ needlessly, but miss no change."""
+        """If `value` is too deep to walk, hash its pickle. That can see a false change, but misses none."""
         try:
             return self.of(value)
         except RecursionError:
             self._known.clear()
-            dump.Packer(file := io.BytesIO()).dump(value)
+            dump.Pickler(file := io.BytesIO()).dump(value)
             return _hash([file.getvalue()])
 
     def of(self, value: Any) -> bytes:
@@ -83,7 +83,7 @@ class _Digester:
             return sorted(map(self.of, value))
         if numpy and type(value) in (numpy.ndarray, numpy.memmap):
             return self._array(value, numpy)
-        return [self.of(_essence(value))]
+        return [self.of(_comparable(value))]
 
     def _array(self, array: Any, numpy: Any) -> Iterator[Any]:
         yield f"{array.dtype}{array.shape}".encode()
@@ -95,8 +95,8 @@ class _Digester:
             yield numpy.ascontiguousarray(array).reshape(-1).view("u1").data
 
 
-def _essence(value: Any) -> Any:
-    """Simpler values that are equal whenever two of `value`'s kind act alike."""
+def _comparable(value: Any) -> Any:
+    """Return simpler values that are equal whenever two objects of this type behave the same."""
     if type(value) is dict:
         return list(value), list(value.values())
     if isinstance(value, bytearray):
@@ -132,7 +132,7 @@ def _definition(thing: FunctionType | type) -> Any:
 
 
 def _keras(thing: Any) -> Any:
-    """Keras numbers layers by how many the process has made, so each name gives way to its position."""
+    """Replace layer names by positions, since Keras numbers them by how many layers the process made."""
     text = re.sub(r'(, )?"shared_object_id": \d+', "", json.dumps(dump.keras_config(thing), default=str))
     names = {name: index for index, name in enumerate(dict.fromkeys(re.findall(r'"name": ("[^"]*")', text)))}
     text = re.sub(r'"[^"]*"', lambda word: str(names.get(word[0], word[0])), text)
@@ -145,9 +145,9 @@ def _keras(thing: Any) -> Any:
 
 
 def _reduced(value: Any) -> Any:
-    """What pickle would build it from."""
+    """Return the parts that pickle would rebuild `value` from."""
     reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
-    reduced = dump.stand_in(value) or (reducer(value) if reducer else value.__reduce_ex__(4))
+    reduced = dump.special_reduce(value) or (reducer(value) if reducer else value.__reduce_ex__(4))
     if isinstance(reduced, str):
         return reduced
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]

@@ -70,8 +70,8 @@ def is_tf_function(thing: object) -> bool:
     return tensorflow is not None and type(thing) is tensorflow.Function
 
 
-def stand_in(thing: Any) -> tuple[Any, ...] | None:
-    """How to rebuild what belongs to a process, and what cloudpickle would send wrongly."""
+def special_reduce(thing: Any) -> tuple[Any, ...] | None:
+    """Return a `__reduce__` tuple for an object that cloudpickle would send wrongly, else None."""
     for module, name in ((os, "environ"), (os, "environb"), (sys, "stdout"), (sys, "stderr")):
         if thing is getattr(module, name):
             return load.from_module, (module.__name__, name)
@@ -91,15 +91,19 @@ def stand_in(thing: Any) -> tuple[Any, ...] | None:
     return None
 
 
-class Packer(cloudpickle.Pickler):
-    """`copies` came from the other side, and go back as references to their originals."""
+class Pickler(cloudpickle.Pickler):
+    """cloudpickle, extended to Keras objects and to modules that the other process cannot import.
+
+    `copies` are classes and functions that the other process sent by value. Each is pickled as a
+    reference, so that the other process gets its own original back.
+    """
 
     def __init__(self, file: BinaryIO, copies: Sequence[Any] = ()) -> None:
         super().__init__(file, protocol=5)
         # The classes and functions that were copied, and the modules that the others come from.
         self.copied: list[Any] = []
         self.modules: set[str] = set()
-        self._returning = {id(copy): index for index, copy in enumerate(copies)}
+        self._copy_numbers = {id(copy): index for index, copy in enumerate(copies)}
         self._importable = functools.cache(importable)
         self._registered: list[ModuleType] = []
 
@@ -112,20 +116,20 @@ class Packer(cloudpickle.Pickler):
                     cloudpickle.unregister_pickle_by_value(self._registered.pop())
 
     def reducer_override(self, thing: Any) -> Any:
-        if id(thing) in self._returning:
-            return load.original, (self._returning[id(thing)],)
+        if id(thing) in self._copy_numbers:
+            return load.original, (self._copy_numbers[id(thing)],)
         if isinstance(thing, CodeType):
             # cloudpickle may drop the file's name, without which a traceback shows no lines.
             return marshal.loads, (marshal.dumps(thing),)
         if isinstance(thing, ModuleType):
             return self._module(thing)
         if isinstance(thing, type | FunctionType):
-            self._meet(thing.__module__)
+            self._record_module(thing.__module__)
             reduced = super().reducer_override(thing)
             if reduced is not NotImplemented:
                 self.copied.append(thing)
             return reduced
-        if reduced := stand_in(thing):
+        if reduced := special_reduce(thing):
             self.modules.update(["tensorflow"] if is_tf_function(thing) else [])
             return reduced
         if is_keras_object(thing):
@@ -134,7 +138,7 @@ class Packer(cloudpickle.Pickler):
             self._check_wrapper(thing)
         return NotImplemented
 
-    def _meet(self, name: str | None) -> None:
+    def _record_module(self, name: str | None) -> None:
         if name and self._importable(name):
             self.modules.add(name)
         elif name in sys.modules and name != "__main__":
@@ -145,10 +149,10 @@ class Packer(cloudpickle.Pickler):
                 self._registered.append(module)
 
     def _module(self, module: ModuleType) -> Any:
-        """Lazy modules, such as `tensorflow.keras`, are of a subclass that cloudpickle does not know."""
+        """Pickle a lazy module such as `tensorflow.keras` by name. cloudpickle does not know its class."""
         if module is sys.modules.get("__main__"):
             raise pickle.PicklingError("a child does not run the main program")
-        self._meet(module.__name__)
+        self._record_module(module.__name__)
         if type(module) is not ModuleType and self._importable(module.__name__):
             return importlib.import_module, (module.__name__,)
         return NotImplemented

@@ -1,4 +1,4 @@
-"""Loads what `dump` wrote. The pickles name the functions here, so they keep their names for ever."""
+"""Loads what `dump` wrote. Stored pickles name the functions here, so they must never be renamed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from isorun.pickling import old_names
 from isorun.system import bytecode
 
 
-class Unpacked(NamedTuple):
+class Loaded(NamedTuple):
     value: Any
     # The classes and functions that came as copies, in the sender's order.
     copies: list[Any]
@@ -42,8 +42,8 @@ def _import_module(name: str) -> ModuleType:
         return sys.modules["isorun"]
 
 
-def load(path: str) -> Unpacked:
-    """In a child: the caller's function, with all that lets it act as it would in the caller."""
+def load(path: str) -> Loaded:
+    """In a child: load the caller's function, with its source lines and its registered Keras objects."""
     os.environ.update(function_file.read_label(path).variables)
     bytecode.notice_edits()
     with open(path, "rb") as file:
@@ -57,11 +57,11 @@ def load(path: str) -> Unpacked:
         # Plain pickle, as in joblib.dump or a pool, looks for a notebook's classes and functions there.
         if copy.__module__ == "__main__" and copy.__qualname__.isidentifier():
             setattr(sys.modules["__main__"], copy.__qualname__, copy)
-    return Unpacked(value, extras["copies"])
+    return Loaded(value, extras["copies"])
 
 
 class ReplyUnpickler(pickle.Unpickler):
-    """In the caller: a class that went to the child as a copy comes back as the `originals`' own."""
+    """Loads a child's reply. A class that the child got as a copy comes back as the caller's original."""
 
     def __init__(self, file: BinaryIO, originals: Sequence[Any]) -> None:
         super().__init__(file)
@@ -95,7 +95,7 @@ def keras_object(custom: dict[str, Any], rebuild: Callable[..., Any], arguments:
 
 
 def exception(kind: type[BaseException], arguments: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
-    """Without calling `__init__`, whose parameters need not be the exception's `args`."""
+    """Rebuild an exception without `__init__`, whose parameters may differ from the exception's `args`."""
     error = kind.__new__(kind, *arguments)
     error.args = arguments
     vars(error).update(state)

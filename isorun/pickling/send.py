@@ -1,4 +1,4 @@
-"""Turns a function of the caller's into the settings that bring it to a child."""
+"""Prepares a function for a child process, and names the value at fault if it cannot be pickled."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from isorun.core.text import one_line
 from isorun.errors import StoreError, UsageError
 from isorun.pickling import digests
 from isorun.pickling import inspect as contents
-from isorun.pickling.dump import Packer
+from isorun.pickling.dump import Pickler
 from isorun.system.modules import module_file
 
 _BACKEND_VARIABLES = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "JAX_ENABLE_X64")
@@ -31,7 +31,7 @@ class Sent(NamedTuple):
 
 
 def worker(function: Callable[..., Any], scratch: Path) -> Sent:
-    """A training function goes by name if a child can import it, and else as a pickle in `scratch`."""
+    """Refer to a training function by name if a child can import it, and else pickle it into `scratch`."""
     name = _check_function(function)
     try:
         inspect.signature(function, follow_wrapped=False).bind(None)
@@ -44,7 +44,7 @@ def worker(function: Callable[..., Any], scratch: Path) -> Sent:
     folders = contents.import_path()
     if reference := _reference(function, folders):
         return Sent({"worker": reference, "import_path": folders, "preload": []}, [])
-    return _pack(function, [(name, function)], scratch, lambda: digests.by_name(function))
+    return _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
 
 
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], scratch: Path) -> Sent:
@@ -53,7 +53,7 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], sc
         *((f"argument {number}", value) for number, value in enumerate(arguments, 1)),
         *keywords.items(),
     ]
-    sent = _pack((function, arguments, keywords), named, scratch, dict)
+    sent = _write((function, arguments, keywords), named, scratch, dict)
     if any(map(_sets_variables, [function, *sent.originals])):
         # A forked child would start the function over on reaching that line, and repeat what came before.
         sent.settings["start"] = "exec"
@@ -89,20 +89,22 @@ def _sets_variables(thing: object) -> bool:
     )
 
 
-def _pack(
+def _write(
     value: object, named: list[tuple[str, Any]], scratch: Path, digest: Callable[[], dict[str, str]]
 ) -> Sent:
-    """`named` lists the parts of `value` as the user knows them, the function first."""
+    """Pickle `value`. `named` lists its parts under the user's names, function first, for error messages."""
     path, folders = scratch / function_file.FILE, contents.import_path()
     try:
         # Only its owner may read it, since a function can close over anything.
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            packer = Packer(file)
-            packer.dump(value)
-            copies = list(packer.copied)
+            pickler = Pickler(file)
+            pickler.dump(value)
+            copies = list(pickler.copied)
             functions = [copy for copy in copies if isinstance(copy, FunctionType)]
-            modules = packer.modules.union(*map(contents.imports, functions))
-            packer.dump({"copies": copies, "sources": _sources(functions), "registered": _registered(copies)})
+            modules = pickler.modules.union(*map(contents.imports, functions))
+            pickler.dump(
+                {"copies": copies, "sources": _sources(functions), "registered": _registered(copies)}
+            )
             preload = contents.frameworks(modules, folders)
             variables = {name: os.environ[name] for name in _BACKEND_VARIABLES if name in os.environ}
             own = contents.own_modules(modules, folders)
@@ -110,11 +112,11 @@ def _pack(
             is_named = getattr(function, "__qualname__", None) == name
             function_file.Label(name, digest(), own, variables, is_named).append_to(file)
     except OSError as error:
-        raise _refusal(named) or StoreError(
+        raise _find_unsendable(named) or StoreError(
             f"Cannot write {path}: {error.strerror}. Free some space, or point TMPDIR at a larger disk."
         ) from None
     except Exception as error:
-        raise _refusal(named) or _unsendable(named[0][0], error) from None
+        raise _find_unsendable(named) or _unsendable(named[0][0], error) from None
     return Sent(
         {"worker": f"{function_file.PREFIX}{path}", "import_path": folders, "preload": preload}, copies
     )
@@ -132,21 +134,21 @@ def _sources(functions: Iterable[FunctionType]) -> dict[str, list[str]]:
 
 
 def _registered(copies: list[Any]) -> dict[str, Any]:
-    """A copy is made without its decorators, and so without `register_keras_serializable`."""
+    """Find the copies that `register_keras_serializable` registered. Unpickling runs no decorators."""
     with suppress(KeyError, AttributeError):
         known = sys.modules["keras"].saving.get_custom_objects()
         return {name: thing for name, thing in known.items() if any(thing is copy for copy in copies)}
     return {}
 
 
-def _refusal(named: list[tuple[str, Any]]) -> UsageError | None:
-    """Names the innermost value that cannot be pickled."""
+def _find_unsendable(named: list[tuple[str, Any]]) -> UsageError | None:
+    """Return an error that names the innermost value that cannot be pickled, if there is one."""
     values = [pair for name, value in named for pair in contents.named_values(name, value)]
     values.reverse()
     with open(os.devnull, "wb") as nowhere:
         for name, value in sorted(values, key=lambda pair: isinstance(pair[1], FunctionType)):
             try:
-                Packer(nowhere).dump(value)
+                Pickler(nowhere).dump(value)
             except Exception as error:
                 return _unsendable(f"{name} (a {type(value).__name__})", error)
     return None

@@ -13,7 +13,7 @@ from isorun.core.function_file import ERROR_FILE, TRACEBACK_FILE, VALUE_FILE
 from isorun.core.protocol import Spec
 from isorun.errors import WorkerError
 from isorun.pickling import load
-from isorun.pickling.dump import Packer
+from isorun.pickling.dump import Pickler
 
 if TYPE_CHECKING:
     from isorun.job.job import Job
@@ -35,7 +35,7 @@ def run(spec: Spec, job: Job) -> None:
         return
     with open(folder / VALUE_FILE, "wb") as file:
         try:
-            Packer(file, copies).dump(value)
+            Pickler(file, copies).dump(value)
         except (MemoryError, OSError):
             raise
         except Exception as error:
@@ -45,23 +45,27 @@ def run(spec: Spec, job: Job) -> None:
             ) from None
 
 
-class _Rebuilt:
-    def __init__(self, *recipe: object) -> None:
-        self._recipe = recipe
+class _ExceptionWithoutInit:
+    def __init__(self, *arguments: object) -> None:
+        self._arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load.exception, self._recipe
+        return load.exception, self._arguments
 
 
 def _pickled_error(error: Exception, copies: list[Any]) -> bytes:
     """The fullest form that loads again with the same message. Empty if there is none."""
     kind = type(error)
     with suppress(Exception):
-        forms = (error, _Rebuilt(kind, error.args, vars(error)), _Rebuilt(kind, (str(error),), {}))
+        forms = (
+            error,
+            _ExceptionWithoutInit(kind, error.args, vars(error)),
+            _ExceptionWithoutInit(kind, (str(error),), {}),
+        )
         for form in forms:
             with suppress(Exception):
                 file = io.BytesIO()
-                Packer(file, copies).dump(form)
+                Pickler(file, copies).dump(form)
                 file.seek(0)
                 loaded = load.ReplyUnpickler(file, copies).load()
                 if type(loaded) is kind and str(loaded) == str(error):
