@@ -1,4 +1,4 @@
-"""Picks the display that suits standard error."""
+"""Chooses the display for the command line: a live view on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from isorun.display.lines import LineDisplay
 
 
 def _write_unbuffered(text: str) -> None:
-    """Bypasses `sys.stderr`, whose lock a stalled write would hold through the interpreter's exit."""
+    """Write past `sys.stderr`: a stalled write would hold its lock, and Python could then not exit."""
     data = text.encode(sys.stderr.encoding, errors="replace")
     while data:
         data = data[os.write(2, data) :]

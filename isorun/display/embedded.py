@@ -1,4 +1,4 @@
-"""Displays for a program that calls isorun, and that may have replaced its standard streams."""
+"""Chooses the display for the Python API, whose caller may be a notebook or may have replaced stderr."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def for_host(quiet: bool) -> AbstractContextManager[Observer]:
 
 
 def _writer(stream: Any) -> Callable[[str], None]:
-    """Writes as the present thread would, since a kernel tells from its context which cell prints."""
+    """A function that writes in the caller's context, from which Jupyter knows the cell that is printing."""
     context = contextvars.copy_context()
 
     def write(text: str) -> None:

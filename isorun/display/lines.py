@@ -1,4 +1,4 @@
-"""Progress as lines of text, written by a thread so that a stalled terminal never stalls the run."""
+"""Progress as lines of text. A thread writes them, so that a stalled terminal never stalls the run."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _CLOSE_WAIT = 3.0
 class Line(NamedTuple):
     label: str
     text: str
-    # A colour for `text`, where there is a terminal to show it.
+    # The colour of `text` on a terminal.
     style: str = ""
 
 
 class LineDisplay(Observer):
-    """With `named`, labels carry the run's name, for commands that drive several runs."""
+    """Prints a line for each event. `named` adds the run's name, for commands that drive several runs."""
 
     def __init__(self, write: Callable[[str], object], named: bool = False) -> None:
         self._write, self._named = write, named
@@ -35,7 +35,7 @@ class LineDisplay(Observer):
         self._dropped = 0
         self._flushed = 0
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._pump, name="isorun-display", daemon=True)
+        self._thread = threading.Thread(target=self._write_until_closed, name="isorun-display", daemon=True)
         self.done = self.total = 0
 
     def __enter__(self) -> LineDisplay:
@@ -43,7 +43,7 @@ class LineDisplay(Observer):
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Wait for the last lines, for as long as someone takes them."""
+        """Wait until the last lines are written. Give up if the reader of the output has stalled."""
         self._closing.set()
         flushed = None
         while self._thread.is_alive() and flushed != self._flushed:
@@ -86,14 +86,14 @@ class LineDisplay(Observer):
         self._lines.append(Line(self.label(job), f"{text}: {detail}" if detail else text, style))
 
     def show(self, lines: list[Line]) -> None:
-        """Runs in the display's thread, ten times a second."""
+        """Write new lines. The display's thread calls this about ten times a second."""
         if lines:
             self._write("".join(f"[{label}] {text}\n" if label else f"{text}\n" for label, text, _ in lines))
 
     def finish(self) -> None:
-        """Runs in the display's thread, last."""
+        """Clean up. The display's thread calls this once, after the last `show`."""
 
-    def _pump(self) -> None:
+    def _write_until_closed(self) -> None:
         while True:
             last = self._closing.wait(0 if self._lines else _INTERVAL) and not self._lines
             lines = [self._lines.popleft() for _ in range(min(len(self._lines), 500))]

@@ -13,12 +13,12 @@ from rich.text import Text
 from isorun.core.text import format_metrics
 from isorun.core.units import format_duration, format_size
 from isorun.display.lines import Line
-from isorun.display.state import Board
+from isorun.display.state import RunningJobsDisplay
 
 _REFRESH = 0.5
 
 
-class LiveDisplay(Board):
+class LiveDisplay(RunningJobsDisplay):
     def __init__(self, named: bool = False) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         super().__init__(self._console.file.write, named)

@@ -13,7 +13,7 @@ from isorun.core.text import format_metrics, one_line
 from isorun.core.units import format_duration, format_size
 from isorun.display.lines import Line
 from isorun.display.result_html import preformatted, table
-from isorun.display.state import Board
+from isorun.display.state import RunningJobsDisplay
 
 _REFRESH = 0.5
 _MAX_ROWS = 20
@@ -23,8 +23,8 @@ _KEPT_LINES = 200
 _LINE_WIDTH = 300
 
 
-class NotebookDisplay(Board):
-    """Only the newest lines are shown, so that a night's logs do not end up in the notebook's file."""
+class NotebookDisplay(RunningJobsDisplay):
+    """Only the newest lines are shown, so that long logs are not saved in the notebook's file."""
 
     def __init__(self) -> None:
         super().__init__(lambda text: None)
@@ -32,7 +32,7 @@ class NotebookDisplay(Board):
         self._log: deque[str] = deque(maxlen=_KEPT_LINES)
         self._handle: Any = None
         self._drawn_at = 0.0
-        # The kernel tells from a thread's context which cell its output belongs to.
+        # Jupyter uses the thread's context to decide which cell an output belongs to.
         self._context = contextvars.copy_context()
 
     def show(self, lines: list[Line]) -> None:

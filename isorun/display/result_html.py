@@ -1,4 +1,4 @@
-"""A result as a notebook shows it. It borrows the notebook's own styles, and so suits light and dark."""
+"""A result as HTML for a notebook. It uses the notebook's own styles, so it suits light and dark themes."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _MAX_TRIALS = 20
 _MAX_FOLDS = 20
 _MAX_METRICS = 6
 _MAX_PARAMS = 12
-_MAX_TROUBLES = 10
-# Notebooks typeset what stands between dollar signs, except in elements of these classes.
+_MAX_FAILURES = 10
+# Notebooks render text between dollar signs as math, except inside elements of these classes.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
@@ -55,7 +55,7 @@ def result_html(result: RunResult) -> str:
         parts.append(_folds(shown, metrics))
     lines = [
         *leaderboard.notes(result, "maximize= or minimize="),
-        *_troubles(result),
+        *_problems(result),
         f"Folder: {result.dir}",
     ]
     if result.best and result._header.settings.mode == "search":
@@ -72,17 +72,17 @@ def _more(count: int, what: str, where: str) -> str:
 
 
 def _trials(result: RunResult, metrics: list[str]) -> str:
-    trials = list({trial.number: trial for trial in (*result.ranked(), *result.trials)}.values())
-    params = list(dict.fromkeys(name for trial in trials for name in trial.params))[:_MAX_PARAMS]
+    trials = leaderboard.Leaderboard(result).rows
+    params = list(dict.fromkeys(name for row in trials for name in row.trial.params))[:_MAX_PARAMS]
     rows = [
         [
-            str(trial.number),
-            trial.status,
-            f"{sum(job.status is Status.SUCCEEDED for job in trial.jobs)}/{len(trial.jobs)}",
-            *(leaderboard.score(trial, name) for name in metrics),
-            *(one_line(format_value(trial.params.get(name, "")), 60) for name in params),
+            str(row.trial.number),
+            row.trial.status,
+            f"{row.jobs_done}/{len(row.trial.jobs)}",
+            *map(row.score_text, metrics),
+            *(one_line(format_value(row.trial.params.get(name, "")), 60) for name in params),
         ]
-        for trial in trials[:_MAX_TRIALS]
+        for row in trials[:_MAX_TRIALS]
     ]
     head = ["trial", "status", "jobs", *metrics, *params]
     return table(head, rows) + _more(len(trials) - _MAX_TRIALS, "trials", "result.to_frame()")
@@ -107,8 +107,8 @@ def _folds(trial: TrialResult, metrics: list[str]) -> str:
     return table(head, rows) + _more(len(trial.jobs) - _MAX_FOLDS, "folds", "result.trials")
 
 
-def _troubles(result: RunResult) -> list[str]:
-    """Each distinct failure and warning, at the first job that had it."""
+def _problems(result: RunResult) -> list[str]:
+    """Each distinct failure and warning, named for the first job that had it."""
     failures: dict[object, str] = {}
     warnings: dict[object, str] = {}
     for trial in result.trials:
@@ -125,7 +125,7 @@ def _troubles(result: RunResult) -> list[str]:
                 warnings.setdefault(
                     warning["kind"], f"Warning ({label}): {one_line(warning['message'], 600)}."
                 )
-    found = [*list(failures.values())[:_MAX_TROUBLES], *warnings.values()]
+    found = [*list(failures.values())[:_MAX_FAILURES], *warnings.values()]
     found += [f"Stopped: {result.reason}."] if result.reason else []
     if result.status is not RunStatus.RUNNING and not result.ok:
         again = ", retry_failed=True" if failures else ""

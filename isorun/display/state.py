@@ -1,4 +1,4 @@
-"""The state behind a live view: what runs now, and how long the rest will take."""
+"""What a live view shows: the jobs that are running now, and an estimate of the time left."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from isorun.display.lines import LineDisplay
 
 
 @dataclass
-class Row:
+class RunningJob:
     label: str
     began: float
     step: float | None = None
@@ -25,17 +25,17 @@ class Row:
         return "" if self.step is None else f"{self.step + 1:.10g}"
 
 
-class Board(LineDisplay):
+class RunningJobsDisplay(LineDisplay):
     def __init__(self, write: Callable[[str], object], named: bool = False) -> None:
         super().__init__(write, named)
-        self.rows: dict[JobKey, Row] = {}
+        self.rows: dict[JobKey, RunningJob] = {}
         self._opened = time.monotonic()
         self._first_start: float | None = None
         self._last_end = 0.0
         self._done_before = 0
 
     def started(self, job: JobKey, attempt: Attempt) -> None:
-        self.rows[job] = Row(self.label(job), time.monotonic())
+        self.rows[job] = RunningJob(self.label(job), time.monotonic())
         if self._first_start is None:
             self._first_start, self._done_before = time.monotonic(), self.done
 

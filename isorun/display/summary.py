@@ -12,9 +12,9 @@ from isorun.core.units import format_duration, format_size
 from isorun.display import failures
 from isorun.display.table import aligned
 from isorun.results import leaderboard, rerun_command
-from isorun.results.leaderboard import metric_names
+from isorun.results.leaderboard import Leaderboard, metric_names
 from isorun.results.leaderboard import spread as spread
-from isorun.results.result import JobResult, RunResult, TrialResult
+from isorun.results.result import RunResult, TrialResult
 
 _MAX_METRICS = 4
 _MAX_TRIALS = 20
@@ -44,7 +44,7 @@ def _is_search(result: RunResult) -> bool:
 
 
 def problems(result: RunResult) -> list[str]:
-    """What went wrong and what to do next: all that --quiet prints."""
+    """What went wrong and what to do next. With --quiet, only these lines are printed."""
     lines = failures.failures(result)
     if result.reason:
         lines.append(f"Stopped: {plain(result.reason)}.")
@@ -61,7 +61,7 @@ def problems(result: RunResult) -> list[str]:
 
 
 def summary(result: RunResult, trial: TrialResult | None = None, everything: bool = False) -> str:
-    """With `trial`, that trial's folds. With `everything`, no trial or metric is left out."""
+    """The run as text. `trial` shows that trial's folds, and `everything` lists every trial and metric."""
     metrics = metric_names(result, None if everything else _MAX_METRICS)
     shown = trial or result.best or (result.trials[0] if len(result.trials) == 1 else None)
     sections = [[headline(result)]]
@@ -88,18 +88,14 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _peak(jobs: list[JobResult]) -> str:
-    peak = max((attempt.peak_memory or 0 for job in jobs for attempt in job.attempts), default=0)
-    return format_size(peak) if peak else ""
+def _size(size: int) -> str:
+    return format_size(size) if size else ""
 
 
 def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> list[str]:
-    ranked = result.ranked()
-    numbers = {trial.number for trial in ranked}
-    rest = [trial for trial in result.trials if trial.number not in numbers]
-    trials = [*ranked, *sorted(rest, key=lambda trial: trial.status is Status.PRUNED)]
-    shown = trials if everything else trials[:_MAX_TRIALS]
-    # What all trials share is shown once, with the best.
+    trials = result.trials
+    shown = Leaderboard(result).rows[: None if everything else _MAX_TRIALS]
+    # Parameters that are the same in every trial are shown once, with the best trial.
     first = result.trials[0].params
     shared = {
         name
@@ -107,12 +103,12 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> lis
         if result.best and all(name in t.params and repr(t.params[name]) == repr(value) for t in trials)
     }
     rows = [["trial", "status", "folds", *metrics, "peak memory", "parameters"]]
-    for trial in shown:
-        done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
-        folds = f"{done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
-        scores = [leaderboard.score(trial, name) for name in metrics]
+    for row in shown:
+        trial = row.trial
+        folds = f"{row.jobs_done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
+        scores = [row.score_text(name) for name in metrics]
         params = format_params({name: value for name, value in trial.params.items() if name not in shared})
-        rows.append([str(trial.number), trial.status, folds, *scores, _peak(trial.jobs), params])
+        rows.append([str(trial.number), trial.status, folds, *scores, _size(row.peak_memory), params])
     hidden = len(trials) - len(shown)
     return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
 
@@ -132,7 +128,7 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
                 *(format_number(job.metrics[name]) if name in job.metrics else "" for name in metrics),
                 batch,
                 str(len(job.attempts)) if retried else "",
-                _peak([job]),
+                _size(max((attempt.peak_memory or 0 for attempt in job.attempts), default=0)),
                 format_duration(last.seconds) if last and last.seconds is not None else "",
             ]
         )

@@ -36,7 +36,7 @@ class _Parameter:
             return
         listed = dimension.values if isinstance(dimension, Choice) else []
         values = list({identity(value): value for value in [*listed, *used]}.values())
-        # Optuna's choices are scalars, and it takes 1 and true for the same one.
+        # Optuna's choices must be scalars, and it treats 1 and True as the same choice.
         self._as_text = any(isinstance(v, list | dict) for v in values) or len(set(values)) < len(values)
         self.distribution = CategoricalDistribution([self.shown(value) for value in values])
 
@@ -54,7 +54,7 @@ def _parameters(result: RunResult) -> dict[str, _Parameter]:
 
 
 def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, dict[int, float]]:
-    """With folds, each fold's score by its number. Without, what the job reported by its step."""
+    """Optuna's intermediate values: each fold's score, or without folds the value reported at each step."""
     if result._header.settings.folds:
         return {
             trial.number: {
@@ -109,7 +109,7 @@ def _frozen(
 
 
 def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = None) -> optuna.Study:
-    """Trials keep their numbers."""
+    """Build a study in which each trial has the same number as in the run."""
     if (objective := result.objective) is None:
         raise UsageError(
             f"A study needs an objective, and {result.name} has none. "
@@ -126,7 +126,7 @@ def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = No
 
 
 def write(result: RunResult, path: Path, trial: int | None) -> None:
-    """The whole study, whatever `trial` says. It is built elsewhere, since `path` may not fit in a URL."""
+    """Write all trials, ignoring `trial`. It is built in a temporary folder, as `path` may not suit a URL."""
     with tempfile.TemporaryDirectory(prefix="isorun-study-") as folder, quiet_optuna():
         storage = optuna.storages.RDBStorage(f"sqlite:///{folder}/study.db")
         try:

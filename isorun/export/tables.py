@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from isorun.core.csv_cells import inert
-from isorun.core.records import Status
+from isorun.results.leaderboard import Leaderboard
 from isorun.results.result import RunResult, TrialResult
 
 _FIRST = ("trial", "rank", "status", "folds")
@@ -17,23 +17,21 @@ _LAST = ("seconds", "peak_memory", "reason")
 
 
 def _rows(result: RunResult, trials: list[TrialResult]) -> tuple[list[str], list[list[Any]]]:
-    """The columns' names, and the cells. None marks what a trial lacks."""
+    """The column names and the rows. A value that a trial does not have is None."""
     params = list(dict.fromkeys(name for trial in result.trials for name in trial.params))
     first = result.objective.metric if result.objective else None
     seen = dict.fromkeys(name for trial in result.trials for name in trial.metrics)
     metrics = sorted(seen, key=lambda name: name != first)
-    ranks = {trial.number: rank for rank, trial in enumerate(result.ranked(), 1)}
+    lines = {row.trial.number: row for row in Leaderboard(result).rows}
     scores = [f"{name}_{part}" for name in metrics for part in ("mean", "std")]
     rows = []
     for trial in trials:
-        attempts = [attempt for job in trial.jobs for attempt in job.attempts]
-        row: list[Any] = [trial.number, ranks.get(trial.number), trial.status.value]
-        row.append(sum(job.status is Status.SUCCEEDED for job in trial.jobs))
+        line = lines[trial.number]
+        row: list[Any] = [trial.number, line.rank, trial.status.value, line.jobs_done]
         for summary in map(trial.metrics.get, metrics):
             row += [summary.mean, summary.std] if summary else [None, None]
         row += [trial.params.get(name) for name in params]
-        row.append(round(sum(attempt.seconds or 0.0 for attempt in attempts), 3))
-        row += [max((attempt.peak_memory or 0 for attempt in attempts), default=0) or None, trial.reason]
+        row += [round(line.seconds, 3), line.peak_memory or None, trial.reason]
         rows.append(row)
     return [*_FIRST, *scores, *_unique(params, {*_FIRST, *scores, *_LAST}), *_LAST], rows
 

@@ -1,8 +1,11 @@
-"""What a leaderboard says beside its numbers, in a terminal and in a notebook alike."""
+"""The leaderboard that the terminal, the notebook and the web page all draw: its rows and its remarks."""
 
 from __future__ import annotations
 
 import math
+from functools import cached_property
+from statistics import median
+from typing import NamedTuple
 
 from isorun.core.records import Status
 from isorun.core.text import format_number, plain, plural
@@ -11,28 +14,127 @@ from isorun.policy.ranking import Summary
 from isorun.results.result import RunResult, TrialResult
 
 
+class Row(NamedTuple):
+    """One trial's line in the leaderboard."""
+
+    trial: TrialResult
+    # From 1. None if the trial has no score, or no metric ranks the run.
+    rank: int | None
+
+    @property
+    def jobs_done(self) -> int:
+        return sum(job.status is Status.SUCCEEDED for job in self.trial.jobs)
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds or 0.0 for job in self.trial.jobs for attempt in job.attempts)
+
+    @property
+    def peak_memory(self) -> int:
+        return max((each.peak_memory or 0 for job in self.trial.jobs for each in job.attempts), default=0)
+
+    @property
+    def flags(self) -> list[str]:
+        """Short labels for what happened on the way: a smaller batch, a retry, a memory leak."""
+        attempts = [attempt for job in self.trial.jobs for attempt in job.attempts]
+        cut = [
+            each.batch_size
+            for each in attempts
+            if each.batch_size and each.batch_size < (each.requested_batch_size or 0)
+        ]
+        flags = [f"batch cut to {min(cut)}"] if cut else []
+        if not cut and any(len(job.attempts) > 1 for job in self.trial.jobs):
+            flags.append("retried")
+        if any(warning["kind"] == "memory_growth" for attempt in attempts for warning in attempt.warnings):
+            flags.append("leak")
+        return flags
+
+    def score_text(self, metric: str) -> str:
+        """Mean ± std, in parentheses if some folds are missing, since the others may be the easy ones."""
+        text = spread(self.trial.metrics.get(metric))
+        return text if self.jobs_done == len(self.trial.jobs) or not text else f"({text})"
+
+
+class Leaderboard:
+    """A run's trials in the order in which every view lists them."""
+
+    def __init__(self, result: RunResult) -> None:
+        self.result = result
+
+    @cached_property
+    def metric(self) -> str | None:
+        """The objective. Without one, the first metric, which is shown but ranks nothing."""
+        if self.result.objective:
+            return self.result.objective.metric
+        return next((name for t in self.result.trials for job in t.jobs for name in job.metrics), None)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Ranked trials first, best first. Then failed and unfinished ones. Pruned ones come last."""
+        ranks = {trial.number: rank for rank, trial in enumerate(self.result.ranked(), 1)}
+        objective = self.result.objective
+
+        def place(trial: TrialResult) -> tuple[float, bool, float]:
+            pruned = trial.status is Status.PRUNED
+            estimate = self.estimates.get(trial.number) if pruned else None
+            loss = (
+                objective.loss({objective.metric: estimate})
+                if objective and estimate is not None
+                else math.inf
+            )
+            return ranks.get(trial.number, math.inf), pruned, loss
+
+        return [Row(trial, ranks.get(trial.number)) for trial in sorted(self.result.trials, key=place)]
+
+    @cached_property
+    def scores(self) -> dict[int, float]:
+        """The mean of `metric`, by trial, for the trials whose every fold has a finite value."""
+        return {
+            trial.number: summary.mean
+            for trial in self.result.trials
+            if trial.status is Status.SUCCEEDED
+            and (summary := trial.metrics.get(self.metric or ""))
+            and summary.n == len(trial.jobs)
+            and math.isfinite(summary.mean)
+        }
+
+    @cached_property
+    def estimates(self) -> dict[int, float]:
+        """The score that each pruned trial was heading for.
+
+        It is the mean of the trial's finished folds, or else of its last reports, corrected for how
+        much better or worse than their mean the complete trials did on those folds.
+        """
+        metric, trials = self.metric or "", self.result.trials
+        gaps: dict[int | None, list[float]] = {}
+        for number, score in self.scores.items():
+            for job in trials[number].jobs:
+                gaps.setdefault(job.fold, []).append(job.metrics[metric] - score)
+        offsets = {fold: median(values) for fold, values in gaps.items()}
+        estimates = {}
+        for trial in (trial for trial in trials if trial.status is Status.PRUNED):
+            known = [job for job in trial.jobs if math.isfinite(job.metrics.get(metric, math.nan))]
+            if jobs := [job for job in known if job.status is Status.SUCCEEDED] or known:
+                total = sum(job.metrics[metric] - offsets.get(job.fold, 0) for job in jobs)
+                estimates[trial.number] = total / len(jobs)
+        return {number: value for number, value in estimates.items() if math.isfinite(value)}
+
+
 def spread(summary: Summary | None) -> str:
     if summary is None:
         return ""
     return format_number(summary.mean) + (f" ± {format_number(summary.std)}" if summary.n > 1 else "")
 
 
-def score(trial: TrialResult, metric: str) -> str:
-    """A mean of some folds must not pass for a score: they may be the easy ones."""
-    text = spread(trial.metrics.get(metric))
-    whole = all(job.status is Status.SUCCEEDED for job in trial.jobs)
-    return text if whole or not text else f"({text})"
-
-
 def metric_names(result: RunResult, limit: int | None) -> list[str]:
-    """The objective first, then those of validation."""
+    """The names of the run's metrics: the objective first, then the validation metrics."""
     names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
     first = result.objective.metric if result.objective else None
     return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:limit]
 
 
 def lacks_objective(result: RunResult) -> bool:
-    """Whether a search has results, and none that could rank them."""
+    """Whether a search has finished jobs, but none of them returned a metric that ranks it."""
     finished = [job for trial in result.trials for job in trial.jobs if job.status is Status.SUCCEEDED]
     scored = result.objective and any(result.objective.metric in job.metrics for job in finished)
     return result._header.settings.mode == "search" and bool(finished) and not scored
@@ -56,7 +158,7 @@ def close_call(result: RunResult) -> list[str]:
 
 
 def notes(result: RunResult, options: str) -> list[str]:
-    """`options` spells the two that name an objective."""
+    """The remarks below the table. `options` names maximize and minimize as the user would type them."""
     lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
     if result.best and result.best.discarded:

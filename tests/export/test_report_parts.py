@@ -104,9 +104,9 @@ def test_a_killed_attempt_does_not_run_until_now(tmp_path):
 
 def test_a_pruned_trial_gets_no_credit_for_an_easy_fold(tmp_path):
     trials = [trial_of(0, [1, 3]), trial_of(1, [2, 4]), trial_of(2, [5, None], Status.PRUNED)]
-    table = leaderboard.build(result_of(tmp_path, trials, folds=2), None, 0)
+    table = leaderboard.Table(result_of(tmp_path, trials, folds=2), None, 0)
     assert (table.scores, table.estimates, table.rivals) == ({0: 2, 1: 3}, {2: 6}, 1)
-    assert [[cell.shade for cell in row.cells] for row in table.rows] == [[5, 5], [1, 1], [1, 0]]
+    assert [[cell.shade for cell in table.cells(row)] for row in table.rows] == [[5, 5], [1, 1], [1, 0]]
 
 
 def test_importance_finds_what_matters_despite_a_wild_score():

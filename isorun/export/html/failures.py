@@ -1,4 +1,4 @@
-"""What went wrong, as the page tells it: each cause once, with the end of a log."""
+"""The page's list of failures: each cause once, with the end of one log."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NO_FAULT = (None, Outcome.SUCCEEDED, Outcome.PRUNED, Outcome.INTERRUPTED)
 class Failure(NamedTuple):
     first: Case
     labels: list[str]
-    # Whether its jobs ended with it, rather than tried again.
+    # True if the jobs failed for good, and False if they were retried.
     final: bool
     log: str
     tail: str

@@ -45,7 +45,7 @@ def render(result: RunResult, trial: int | None = None) -> str:
 def _facts(result: RunResult, trial: int | None) -> dict[str, Any]:
     settings, cases = result._header.settings, causes.cases(result)
     axes = parameters.axes([each.params for each in result.trials], settings.params)
-    table = leaderboard.build(result, trial, min(len(axes), _MAX_PARAMETER_COLUMNS))
+    table = leaderboard.Table(result, trial, min(len(axes), _MAX_PARAMETER_COLUMNS))
     shares = parameters.importance(axes, table.scores | table.estimates)
     axes.sort(key=lambda axis: -shares.get(axis.name, 0))
     times = timeline.lay_out(cases)

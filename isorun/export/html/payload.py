@@ -8,7 +8,7 @@ from isorun.core.records import OUT_OF_MEMORY
 from isorun.core.text import format_metrics, format_params, one_line
 from isorun.core.units import format_duration
 from isorun.export.html import curves
-from isorun.export.html.leaderboard import Board
+from isorun.export.html.leaderboard import Table
 from isorun.export.html.parameters import Axis
 from isorun.export.html.timeline import Span, Timeline
 from isorun.results.result import RunResult, TrialResult
@@ -23,7 +23,7 @@ _MIB = 1 << 20
 
 
 def build(
-    result: RunResult, board: Board, timeline: Timeline, axes: list[Axis], chosen: int | None
+    result: RunResult, board: Table, timeline: Timeline, axes: list[Axis], chosen: int | None
 ) -> dict[str, Any]:
     with Ledger(result._folder.ledger) as ledger:
         memory = ledger.memory()
@@ -65,7 +65,7 @@ def build(
     }
 
 
-def _trial(trial: TrialResult, board: Board) -> dict[str, Any]:
+def _trial(trial: TrialResult, board: Table) -> dict[str, Any]:
     return {
         "number": trial.number,
         "status": trial.status,

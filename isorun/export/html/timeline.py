@@ -1,4 +1,4 @@
-"""Lays attempts out in slots, on a clock that stands still while the run is paused."""
+"""Places attempts on a timeline, one row for each slot. Time during which the run was paused is skipped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from isorun.results.failures import Case
 
 # With nothing running for this long, the run counts as paused, although nothing was interrupted.
 PAUSE = 180.0
-# Starts come from the wall clock and lengths from the monotonic one.
+# Start times come from the wall clock and durations from the monotonic clock, so they differ a little.
 _SLACK = 0.01
 
 
@@ -47,8 +47,8 @@ class Timeline:
     @property
     def busy(self) -> float | None:
         """The share of the slots' time in which they held an attempt."""
-        room = self.length * len(self.slots)
-        return min(1.0, sum(span.seconds for span in self.spans) / room) if room else None
+        capacity = self.length * len(self.slots)
+        return min(1.0, sum(span.seconds for span in self.spans) / capacity) if capacity else None
 
 
 def lay_out(cases: list[Case]) -> Timeline:
@@ -61,7 +61,7 @@ def lay_out(cases: list[Case]) -> Timeline:
 
 
 def _seconds(case: Case, start: float) -> float:
-    """After a kill the ledger has no length, so the attempt's own files give it."""
+    """The attempt's duration. After a kill the ledger lacks it, so it comes from the attempt's files."""
     attempt = case.attempt
     if attempt.seconds is not None:
         return attempt.seconds
@@ -87,7 +87,7 @@ def _close_pauses(timeline: Timeline) -> None:
             skipped, interrupted = skipped + gap, False
         span.start -= skipped
         timeline.length = max(timeline.length, span.end)
-        # An attempt that only gave way to others for memory has a message that says so.
+        # An attempt that was stopped only to free memory has a message, and starts no pause.
         interrupted |= span.case.attempt.outcome is Outcome.INTERRUPTED and not span.case.attempt.message
 
 
