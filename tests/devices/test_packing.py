@@ -87,7 +87,7 @@ def test_what_a_whole_card_puts_up_with():
 def test_a_job_that_waits_for_an_outsider_holds_no_card_back():
     busy, taken = DeviceState(CARD, 12 * GIB), DeviceState(CARD._replace(id="b"), 0, (None,))
     assert packing.queued_for(Need(2), [busy, taken]) == []
-    assert packing.queued_for(Need(1), [busy, taken]) == [taken.card]
+    assert packing.queued_for(Need(1), [busy, taken]) == [taken.device]
 
 
 def test_a_share_is_crowded_only_when_outsiders_eat_into_the_reservations():
