@@ -1,30 +1,55 @@
-"""What the supervisor tells whoever is watching."""
+"""The events that a run sends to its displays and loggers."""
 
 from __future__ import annotations
 
-from isorun.core.records import Attempt, JobKey, JobRecord, Metrics
+from functools import partial
+
+from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, TrialRecord
 
 
 class Observer:
-    """Ignores everything. Its methods run in the supervisor's loop, so an override must never block."""
+    """A listener that ignores every event. Override the ones that you need.
+
+    The methods are called from the supervisor's loop, so they must never block.
+    """
 
     def note(self, text: str) -> None:
-        """Something that the user should know: a fallback, a retry, a warning."""
+        """A message for the user, such as a fallback, a retry or a warning."""
 
     def progress(self, done: int, total: int) -> None:
-        """How many jobs have ended for good, of how many."""
+        """`done` of `total` jobs have ended and will not be retried."""
+
+    def trial_added(self, run: str, trial: TrialRecord) -> None:
+        """A trial was created. `run` is the run's folder, as in `JobKey`."""
+
+    def trial_ended(self, run: str, trial: TrialRecord) -> None:
+        """A trial succeeded, failed or was pruned, and none of its jobs is still running."""
 
     def started(self, job: JobKey, attempt: Attempt) -> None:
-        pass
+        """An attempt's process has started."""
 
     def output(self, job: JobKey, lines: list[str]) -> None:
-        pass
+        """The job printed these lines."""
 
     def reported(self, job: JobKey, step: float, metrics: Metrics) -> None:
-        pass
+        """The job called `job.report`."""
 
     def usage(self, job: JobKey, memory: int) -> None:
-        pass
+        """The job's processes now use this many bytes."""
 
     def ended(self, job: JobKey, record: JobRecord, attempt: Attempt) -> None:
-        pass
+        """An attempt has ended. `record.status` is pending if the job will be retried."""
+
+
+class Observers(Observer):
+    """Sends every event to each observer in `members`, in order."""
+
+    def __init__(self, *members: Observer) -> None:
+        self.members = list(members)
+        for event in vars(Observer):
+            if not event.startswith("_"):
+                setattr(self, event, partial(self.send, event))
+
+    def send(self, event: str, *arguments: object) -> None:
+        for member in self.members:
+            getattr(member, event)(*arguments)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from isorun.config.request import RunRequest
-from isorun.core.observer import Observer
-from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, Params, Status
+from isorun.core.observer import Observer, Observers
+from isorun.core.records import JobKey, Params, Status
 from isorun.core.text import one_line
 from isorun.predict.plan import ScoringPlan
 from isorun.results.result import RunResult
@@ -73,34 +73,16 @@ class _Step(JobKey):
         return "result" if self.fold is None else f"fold {self.fold}"
 
 
-class Labels(Observer):
-    """Passes progress on, with each child named for its fold, though the run knows it as a trial."""
+class Labels(Observers):
+    """Names each child for the fold that it predicts with, although the run knows it as a trial."""
 
     def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+        super().__init__(observer)
         # The number of children, by run.
         self.steps: dict[str, int] = {}
 
-    def _key(self, job: JobKey) -> JobKey:
-        return _Step(job.run, job.trial, None if job.trial == self.steps[job.run] - 1 else job.trial)
-
-    def note(self, text: str) -> None:
-        self._observer.note(text)
-
-    def progress(self, done: int, total: int) -> None:
-        self._observer.progress(done, total)
-
-    def started(self, job: JobKey, attempt: Attempt) -> None:
-        self._observer.started(self._key(job), attempt)
-
-    def output(self, job: JobKey, lines: list[str]) -> None:
-        self._observer.output(self._key(job), lines)
-
-    def reported(self, job: JobKey, step: float, metrics: Metrics) -> None:
-        self._observer.reported(self._key(job), step, metrics)
-
-    def usage(self, job: JobKey, memory: int) -> None:
-        self._observer.usage(self._key(job), memory)
-
-    def ended(self, job: JobKey, record: JobRecord, attempt: Attempt) -> None:
-        self._observer.ended(self._key(job), record, attempt)
+    def send(self, event: str, *arguments: object) -> None:
+        if isinstance(job := arguments[0], JobKey):
+            fold = None if job.trial == self.steps[job.run] - 1 else job.trial
+            arguments = (_Step(job.run, job.trial, fold), *arguments[1:])
+        super().send(event, *arguments)

@@ -12,7 +12,7 @@ from isorun.config import request as requests
 from isorun.config import source_scan
 from isorun.config.request import RunRequest
 from isorun.core import function_file
-from isorun.core.observer import Observer
+from isorun.core.observer import Observer, Observers
 from isorun.core.records import RunStatus, Status
 from isorun.core.settings import Settings
 from isorun.core.text import plural
@@ -104,7 +104,7 @@ def _open_state(
     if checked.header.settings.tensorboard:
         from isorun.export.tensorboard import TensorBoardWriter
 
-        observer = TensorBoardWriter(folder.path, observer)
+        observer = Observers(observer, TensorBoardWriter(folder.path, observer.note))
     run = RunState(folder, ledger, checked.header, checked.sources, observer)
     run.adopt()
     if request.retry_failed:

@@ -23,7 +23,7 @@ from isorun.core.records import (
     TrialRecord,
 )
 from isorun.plans.base import Plan
-from isorun.policy import outcomes, recovery
+from isorun.policy import outcomes, ranking, recovery
 from isorun.policy.failure_limit import Breaker
 from isorun.store import files
 from isorun.store.folders import RunFolder
@@ -60,6 +60,8 @@ class RunState:
         self.closed: list[int] = []
         self.done = sum(job.status in FINAL for trial in self.trials for job in trial.jobs)
         self._discarded: list[TrialRecord] = []
+        # Trials that may have ended since the last commit.
+        self._changed_trials: set[int] = set()
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
         self._breaker = Breaker(self.settings.max_failures, proven)
         shares_folder = (
@@ -74,6 +76,7 @@ class RunState:
         self.ledger.put_trial(trial)
         for job in trial.jobs:
             self.ledger.put_job(trial.number, job)
+        self.observer.trial_added(self.key, trial)
         return trial
 
     def close_trial(self, number: int, status: Status, reason: str) -> None:
@@ -83,6 +86,7 @@ class RunState:
         trial.status, trial.reason = status, reason
         self.ledger.put_trial(trial)
         self.closed.append(number)
+        self._changed_trials.add(number)
         for job in trial.jobs:
             if job.status is Status.PENDING:
                 self._set_job(trial, job, Status.PRUNED)
@@ -119,6 +123,10 @@ class RunState:
 
     def commit(self) -> None:
         self.ledger.commit()
+        for number in sorted(self._changed_trials):
+            if ranking.is_over(self.trials[number]):
+                self.observer.trial_ended(self.key, self.trials[number])
+        self._changed_trials.clear()
         while self._discarded:
             files.discard_trial(self.folder, self._discarded.pop())
 
@@ -215,6 +223,7 @@ class RunState:
     def _set_job(self, trial: TrialRecord, job: JobRecord, status: Status) -> None:
         self.done += (status in FINAL) - (job.status in FINAL)
         job.status = status
+        self._changed_trials.add(trial.number)
         self.ledger.put_job(trial.number, job)
         if trial.status not in FINAL and (derived := _trial_status(trial)) is not trial.status:
             trial.status = derived

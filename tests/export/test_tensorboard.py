@@ -4,11 +4,12 @@ import json
 import math
 import subprocess
 import sys
+from unittest.mock import Mock, call
 
 import pytest
 from harness import Project, wait_for
 
-from isorun.core.observer import Observer
+from isorun.core.observer import Observer, Observers
 from isorun.core.records import Attempt, JobKey, JobRecord
 from isorun.export.tensorboard import TensorBoardWriter
 
@@ -114,9 +115,8 @@ def test_a_full_disk_does_not_stop_the_run(tmp_path, monkeypatch):
     folder = tmp_path / "tensorboard/trial-0"
     folder.mkdir(parents=True)
     (folder / "events.out.tfevents.1000000000.isorun.000001").symlink_to("/dev/full")
-    inner, notes, job = Observer(), [], JobKey("", 0, None)
-    inner.note = notes.append
-    writer = TensorBoardWriter(tmp_path, inner)
+    notes, job = [], JobKey("", 0, None)
+    writer = TensorBoardWriter(tmp_path, notes.append)
     for attempt in (Attempt(1, outcome="succeeded"), Attempt(2, outcome="succeeded")):
         writer.started(job, attempt)
         writer.reported(job, 0, {"loss": 1})
@@ -125,6 +125,15 @@ def test_a_full_disk_does_not_stop_the_run(tmp_path, monkeypatch):
     assert b"final/loss" in next(folder.glob("*.000002")).read_bytes()
 
 
-def test_the_display_still_hears_everything():
-    methods = {name for name in vars(Observer) if not name.startswith("_")}
-    assert methods <= vars(TensorBoardWriter).keys()
+def test_every_observer_in_a_list_hears_everything():
+    events = [name for name in vars(Observer) if not name.startswith("_")]
+    members = [Mock(), Mock()]
+    for event in events:
+        getattr(Observers(*members), event)("argument")
+    for member in members:
+        assert member.mock_calls == [getattr(call, event)("argument") for event in events]
+
+
+def test_the_writer_imports_no_framework():
+    code = "import sys, isorun.export.tensorboard; print({'tensorflow', 'keras', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
