@@ -14,8 +14,8 @@ from isorun.cli.flags import option_names, with_options
 from isorun.errors import UsageError
 
 if TYPE_CHECKING:
-    from isorun.retrain.command import Request
-    from isorun.retrain.task import Night
+    from isorun.retrain.command import RetrainRequest
+    from isorun.retrain.task import ModelTask
 
 _File = Annotated[str, typer.Argument(metavar="FILE", help="The model's TOML file.", show_default=False)]
 _Files = Annotated[
@@ -54,9 +54,9 @@ def retrain(
 ) -> None:
     """Train each model whose inputs have changed, and publish it if it passes its gate."""
     from isorun.config.options import parse_options
-    from isorun.retrain.command import Request, begin
+    from isorun.retrain.command import RetrainRequest, begin
 
-    request = Request(files, parse_options(keywords, os.getcwd()), store, force)
+    request = RetrainRequest(files, parse_options(keywords, os.getcwd()), store, force)
     if schedule is not None and not print_cron:
         raise UsageError("--schedule only shapes the line of --print-cron. Add that, and give it to cron.")
     if print_cron:
@@ -67,13 +67,13 @@ def retrain(
         return
     _complete_path()
     with ExitStack() as locks:
-        nights = begin(request, locks)
-        due = [night for night in nights if night.entry is None]
+        tasks = begin(request, locks)
+        due = [task for task in tasks if task.entry is None]
         interrupted = _train(due, quiet) if due else None
-    _report(nights, json, quiet)
-    decisions = {night.to_dict()["decision"] for night in nights}
+    _report(tasks, json, quiet)
+    decisions = {task.to_dict()["decision"] for task in tasks}
     worst = next((code for decision, code in _EXITS.items() if decision in decisions), 0)
-    raise typer.Exit(interrupted or (2 if all(night.refused for night in nights) else worst))
+    raise typer.Exit(interrupted or (2 if all(task.refused for task in tasks) else worst))
 
 
 def _complete_path() -> None:
@@ -83,32 +83,32 @@ def _complete_path() -> None:
         os.environ["PATH"] = os.pathsep.join([ours, *folders])
 
 
-def _train(nights: list[Night], quiet: bool) -> int | None:
+def _train(tasks: list[ModelTask], quiet: bool) -> int | None:
     """The exit code, if a signal cut it short."""
     from isorun.display import choice
     from isorun.retrain.pipeline import train_and_decide
     from isorun.supervisor.interrupts import Interrupts
 
     with choice.for_terminal(quiet, named=True) as observer, Interrupts().from_signals() as interrupts:
-        finished = train_and_decide(nights, observer, interrupts)
+        finished = train_and_decide(tasks, observer, interrupts)
     return None if finished else interrupts.exit_code
 
 
-def _report(nights: list[Night], json: bool, quiet: bool) -> None:
+def _report(tasks: list[ModelTask], json: bool, quiet: bool) -> None:
     from isorun.retrain.text import decision
 
     if json:
-        flags.print_json({"models": [night.to_dict() for night in nights]})
-    for night in nights:
-        model = night.to_dict()
-        lines = decision(model, night.minor if quiet else ())
+        flags.print_json({"models": [task.to_dict() for task in tasks]})
+    for task in tasks:
+        model = task.to_dict()
+        lines = decision(model, task.minor_warnings if quiet else ())
         if not (json or quiet or model["decision"] in ("failed", "busy")):
             print("\n".join(lines))
         elif model["decision"] in _EXITS or len(lines) > 1:
             print("\n".join(lines), file=sys.stderr)
 
 
-def _preview(request: Request, json: bool) -> None:
+def _preview(request: RetrainRequest, json: bool) -> None:
     from isorun.retrain.command import preview
     from isorun.retrain.text import intention
 
@@ -119,7 +119,7 @@ def _preview(request: Request, json: bool) -> None:
         print("\n".join(line for plan in plans for line in intention(plan)))
 
 
-def _print_cron(request: Request, keywords: dict[str, Any], schedule: str) -> None:
+def _print_cron(request: RetrainRequest, keywords: dict[str, Any], schedule: str) -> None:
     from isorun.config.options import OPTIONS, absolute
     from isorun.config.toml import read_toml
     from isorun.retrain.command import preview
@@ -182,12 +182,12 @@ def rollback(
 def _by_hand(verb: str, file: str, version: int | None, json: bool, quiet: bool) -> None:
     from isorun.config.publishing import read_publishing
     from isorun.retrain import publish
-    from isorun.retrain import rollback as versions
+    from isorun.retrain import rollback as manual
     from isorun.retrain.text import decision
 
     _complete_path()
     publishing = read_publishing(file)
-    model = publish.document(publishing, getattr(versions, verb)(publishing, version))
+    model = publish.document(publishing, getattr(manual, verb)(publishing, version))
     if json:
         flags.print_json({"models": [model]})
     if not (json or quiet):

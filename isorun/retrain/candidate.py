@@ -1,4 +1,4 @@
-"""A trained model on its way to a decision: staged as it would be published, and scored in that form."""
+"""Copies a trained model into a draft version, scores that draft, and records the gate's decision."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from isorun.retrain.config import OPERATING
 from isorun.retrain.gate import Score, Verdict
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import explain, warning_into
-from isorun.retrain.task import Night
+from isorun.retrain.task import ModelTask
 from isorun.store import files, fingerprints, published
 from isorun.store.folders import RunFolder
 from isorun.store.published import Model
@@ -37,28 +37,28 @@ def _finite(value: float | None) -> float | None:
 
 
 class Candidate:
-    def __init__(self, night: Night, trained: RunResult) -> None:
-        assert night.releases and night.inputs
-        self.night, self._releases, self._inputs = night, night.releases, night.inputs
-        self._trained, self._gate, self._draft = trained, night.inputs.gate, night.releases.shelf.draft
+    def __init__(self, task: ModelTask, trained: RunResult) -> None:
+        assert task.publisher and task.inputs
+        self.task, self._publisher, self._inputs = task, task.publisher, task.inputs
+        self._trained, self._gate, self._draft = trained, task.inputs.gate, task.publisher.versions.draft
         self._manifest: dict[str, Any] = {}
-        self._rival = night.releases.incumbent
-        self._live_trouble: str | None = None
+        self._baseline = task.publisher.baseline
+        self._live_problem: str | None = None
         # The ended scoring runs, by folder.
         self.results: dict[str, RunResult] = {}
 
     def stage(self) -> bool:
-        """Assemble the version's folder. False means that the night has ended."""
+        """Assemble the version's folder. Return False if training failed or an input changed."""
         trained = self._trained
         if self._refuse_changed():
             return False
         if not trained.ok or trained.best is None:
             if self._inputs.settings.mode == "search":
-                # Its trials are spent, so the next night starts another.
-                self._releases.history.pending = None
-                self._releases.save()
+                # A resumed search would have no trials left, so the next start begins a new one.
+                self._publisher.history.pending = None
+                self._publisher.save()
             unranked = "no trial has a finite score to rank it by; check maximize or minimize"
-            self.night.fail(f"training failed: {steps.trouble(trained) or unranked}", str(trained.dir))
+            self.task.fail(f"training failed: {steps.trouble(trained) or unranked}", str(trained.dir))
             return False
         jobs = {job.fold: job.dir for job in trained.best.jobs}
         models = published.copy_models(self._draft, jobs, self._inputs.settings.link)
@@ -87,10 +87,10 @@ class Candidate:
         ]
         changed += [k.path for k in found.prints.values() if any(m.startswith(f"{k.path} ") for m in seen)]
         if changed:
-            self._releases.history.pending = None
-            which = changes.listed(list(dict.fromkeys(changed)), self._releases.publishing.base)
+            self._publisher.history.pending = None
+            which = changes.listed(list(dict.fromkeys(changed)), self._publisher.publishing.base)
             reason = f"{which} changed during training; the next start trains again"
-            self.night.entry = self._releases.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
+            self.task.entry = self._publisher.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
         return bool(changed)
 
     def _folder(self, role: str) -> RunFolder:
@@ -101,9 +101,9 @@ class Candidate:
         return self.results.get(str(self._folder(role).path))
 
     def _model(self, live: bool) -> Model:
-        base = self._releases.publishing.base
-        if live and self._rival:
-            return published.open_model(self._releases.shelf.version(self._rival), base)
+        base = self._publisher.publishing.base
+        if live and self._baseline:
+            return published.open_model(self._publisher.versions.version(self._baseline), base)
         return published.model_of(self._draft, self._manifest, base)
 
     def _open(
@@ -124,7 +124,7 @@ class Candidate:
         model = self._model(live=False)
         points = steps.steps(model, self._folder("candidate"), sound=True)
         runs = [self._open("candidate", model, points, labels, stack)]
-        if self._rival:
+        if self._baseline:
             try:
                 model = self._model(live=True)
                 if model.worker is None:
@@ -132,7 +132,7 @@ class Candidate:
                 points = steps.steps(model, self._folder("live"))
                 runs.append(self._open("live", model, points, labels, stack))
             except Exception as error:
-                self._live_trouble = explain(error)
+                self._live_problem = explain(error)
         return runs
 
     def open_rescoring(self, labels: steps.Labels, stack: ExitStack) -> list[RunState]:
@@ -147,16 +147,16 @@ class Candidate:
         return [self._open("rescored", self._model(live=False), [point], labels, stack)]
 
     def _same_code(self) -> bool:
-        assert self._rival
-        folders = (self._draft, self._releases.shelf.version(self._rival))
+        assert self._baseline
+        folders = (self._draft, self._publisher.versions.version(self._baseline))
         return len({fingerprints.fingerprint(str(f / published.WORKER_FOLDER)).digest for f in folders}) == 1
 
     def _live_score(self) -> Score | None:
-        if not self._rival:
+        if not self._baseline:
             return None
         rescored = self._result("rescored")
         if (result := rescored if rescored and rescored.ok else self._result("live")) is None:
-            return Score({}, self._live_trouble)
+            return Score({}, self._live_problem)
         return Score(result.trials[-1].jobs[0].metrics, steps.trouble(result))
 
     def decide(self) -> None:
@@ -166,19 +166,19 @@ class Candidate:
         theirs = self._live_score() if self._gate else None
         if self._gate and scored:
             if trouble := steps.trouble(scored):
-                self.night.fail(f"the candidate could not be scored: {trouble}", str(self._trained.dir))
+                self.task.fail(f"the candidate could not be scored: {trouble}", str(self._trained.dir))
                 return
             ours = Score(scored.trials[-1].jobs[0].metrics, _findings(scored)["flaw"])
-            verdict = gates.judge(self._gate, ours, theirs, self._rival)
+            verdict = gates.judge(self._gate, ours, theirs, self._baseline)
         else:
             verdict = self._judge_ungated()
         empty = verdict.decision != "rejected" and not published.holds_files(self._model(live=False))
-        if empty and self._rival and (self._gate or published.holds_files(self._model(live=True))):
+        if empty and self._baseline and (self._gate or published.holds_files(self._model(live=True))):
             # Both versions may have read one file from elsewhere, which is always a tie.
             verdict, empty = Verdict("rejected", _EMPTY), False
-        if verdict.decision == "promoted" and self._releases.history.on_hold:
+        if verdict.decision == "promoted" and self._publisher.history.on_hold:
             verdict = Verdict("held", f"{verdict.reason}, but a rollback holds new versions")
-        entry = Entry(Decision(verdict.decision), verdict.reason, self._releases.next_version)
+        entry = Entry(Decision(verdict.decision), verdict.reason, self._publisher.next_version)
         entry.run, entry.warnings = str(self._trained.dir), [_EMPTY] * empty
         if self._gate:
             entry.metric, entry.score = self._gate.metric, _finite(ours.metrics.get(self._gate.metric))
@@ -204,7 +204,9 @@ class Candidate:
         for warning in scored.trials[-1].jobs[0].attempts[-1].warnings:
             if warning["kind"].startswith("averaged_"):
                 entry.warnings.append(warning["message"])
-                self.night.minor += entry.warnings[-1:] if warning["kind"] == "averaged_floats" else []
+                self.task.minor_warnings += (
+                    entry.warnings[-1:] if warning["kind"] == "averaged_floats" else []
+                )
 
     def _warn_of_overlap(self, entry: Entry) -> None:
         data = self._inputs.settings.data
@@ -216,25 +218,25 @@ class Candidate:
                 f"{shared:,} of {total:,} holdout {unit} also appear in the training data, which flatters "
                 "the candidate; remove them, or set gate.allow_overlap"
             )
-            self.night.minor += entry.warnings[-1:] if shared < _SERIOUS_OVERLAP * total else []
+            self.task.minor_warnings += entry.warnings[-1:] if shared < _SERIOUS_OVERLAP * total else []
 
     def _commit(self, entry: Entry, scores: Mapping[str, float]) -> None:
         assert entry.version
-        releases, known = self._releases, self._releases.history
+        publisher, known = self._publisher, self._publisher.history
         if entry.decision is not Decision.REJECTED:
             published.write_manifest(self._draft, self._full_manifest(entry, scores))
-            releases.shelf.seal(entry.version)
+            publisher.versions.commit_draft(entry.version)
         else:
             # A kill may have left a folder of this number, which must not pass for a version.
             with warning_into(entry, "an unfinished version could not be removed"):
-                releases.shelf.remove(entry.version)
+                publisher.versions.remove(entry.version)
         if entry.decision is Decision.HELD:
             known.held = entry.version
         if entry.decision is Decision.PROMOTED:
-            releases.succeeded()
+            publisher.succeeded()
         known.inputs, known.settings, known.pending = self._inputs.prints, self._inputs.experiment, None
         known.neighbours = self._inputs.neighbours
-        self.night.entry = releases.record(entry)
+        self.task.entry = publisher.record(entry)
 
     def _full_manifest(self, entry: Entry, scores: Mapping[str, float]) -> dict[str, Any]:
         assert self._trained.best
@@ -245,7 +247,7 @@ class Candidate:
             "metrics": {name: _finite(value) for name, value in scores.items()},
         }
         return {
-            "name": self.night.name,
+            "name": self.task.name,
             "version": entry.version,
             "time": entry.time,
             "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.time)),

@@ -1,4 +1,4 @@
-"""What a retraining would be trained on and judged by, and how that differs from the last time."""
+"""Lists a model's inputs, and compares them with those of its last decision to see whether it must train."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from isorun.config import functions, source_scan, workers
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
-from isorun.retrain.config import OPERATING, Gate, Recipe
+from isorun.retrain.config import OPERATING, Gate, RetrainConfig
 from isorun.retrain.history import Decision, History
-from isorun.retrain.publish import Releases
+from isorun.retrain.publish import Publisher
 from isorun.store import fingerprints
 
 # Paths are left out, since their content is fingerprinted: a project may move.
@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
     # What is published as the worker, by its path in the worker's folder.
     code: dict[str, str]
     prints: dict[str, Fingerprint]
-    # The settings that make it another experiment.
+    # The settings whose change is a reason to train again.
     experiment: dict[str, Any]
     neighbours: str
     # The run that the parameters are taken from.
@@ -39,26 +39,26 @@ class Inputs(NamedTuple):
 
     @property
     def training_hash(self) -> str:
-        """Equal for two nights that can share a run: the holdout and the gate have no part in it."""
+        """A hash of what training depends on. An unfinished run is resumed only if this is unchanged."""
         digests = {role: known.digest for role, known in self.prints.items() if role != "holdout"}
         text = json.dumps([digests, {**self.experiment, "gate": None}], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def survey(recipe: Recipe, releases: Releases, force: bool) -> tuple[Inputs, str | None]:
-    """The inputs, and the reason to train if there is one."""
-    settings = _with_best_params(recipe) if recipe.params_from else recipe.settings
+def detect(config: RetrainConfig, publisher: Publisher, force: bool) -> tuple[Inputs, str | None]:
+    """Return the current inputs, and the reason to train (None if nothing has changed)."""
+    settings = _with_best_params(config) if config.params_from else config.settings
     known = None
-    if not force and (remembered := _remembered_sources(settings, releases.history)):
-        known = _inputs(recipe, settings, remembered, releases, {})
-        if not _reason_to_train(known, releases, force):
+    if not force and (remembered := _remembered_sources(settings, publisher.history)):
+        known = _inputs(config, settings, remembered, publisher, {})
+        if not _reason_to_train(known, publisher, force):
             return known, None
-    found = _inputs(recipe, settings, source_scan.inspect(settings), releases, known.prints if known else {})
-    return found, _reason_to_train(found, releases, force)
+    found = _inputs(config, settings, source_scan.inspect(settings), publisher, known.prints if known else {})
+    return found, _reason_to_train(found, publisher, force)
 
 
 def _remembered_sources(settings: Settings, history: History) -> source_scan.Sources | None:
-    """Spares a quiet night the parsing: unchanged files among the same neighbours import the same files."""
+    """Reuse the last list of source files, if no module beside them has appeared or gone."""
     path = workers.reference(settings.worker or "").rpartition(":")[0]
     if not os.path.isabs(path):
         return None
@@ -79,44 +79,44 @@ def _neighbours(found: source_scan.Sources) -> str:
 
 
 def _inputs(
-    recipe: Recipe,
+    config: RetrainConfig,
     settings: Settings,
     found: source_scan.Sources,
-    releases: Releases,
+    publisher: Publisher,
     fresh: dict[str, Fingerprint],
 ) -> Inputs:
-    included = _included(releases, found.root or settings.cwd)
+    included = _included(publisher, found.root or settings.cwd)
     paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
     paths |= {f"link {index}": path for index, path in enumerate(settings.link)}
-    paths |= {"holdout": recipe.gate.holdout} if recipe.gate else {}
-    prints = fingerprints.fingerprint_all(paths, releases.history.inputs | fresh)
+    paths |= {"holdout": config.gate.holdout} if config.gate else {}
+    prints = fingerprints.fingerprint_all(paths, publisher.history.inputs | fresh)
     code = _own_code(settings, found) | included
     return Inputs(
         settings,
-        recipe.gate,
-        recipe.store,
+        config.gate,
+        config.store,
         found,
         code,
         prints,
-        _experiment(settings, recipe.gate),
+        _experiment(settings, config.gate),
         _neighbours(found),
-        recipe.params_from,
+        config.params_from,
     )
 
 
-def _with_best_params(recipe: Recipe) -> Settings:
+def _with_best_params(config: RetrainConfig) -> Settings:
     from isorun.results.result import read
     from isorun.store.folders import Store
 
-    result = read(Store(recipe.store).existing(recipe.params_from or ""))
+    result = read(Store(config.store).existing(config.params_from or ""))
     if result.best is None:
         raise UsageError(f"params_from: the run {result.name} has no best trial. Finish it, or name another.")
     best = {name: [value] for name, value in result.best.params.items()}
-    return replace(recipe.settings, params=best | recipe.settings.params)
+    return replace(config.settings, params=best | config.settings.params)
 
 
-def _included(releases: Releases, root: str) -> dict[str, str]:
-    named = {os.path.relpath(path, root): path for path in releases.publishing.include}
+def _included(publisher: Publisher, root: str) -> dict[str, str]:
+    named = {os.path.relpath(path, root): path for path in publisher.publishing.include}
     for name, path in named.items():
         if name.split(os.sep)[0] in (os.curdir, os.pardir):
             raise UsageError(f"publish.include: {path} is not inside the worker's folder {root}. Move it.")
@@ -164,8 +164,8 @@ def listed(paths: list[str], base: str) -> str:
     return ", ".join(short[:_MAX_LISTED]) + more
 
 
-def _reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | None:
-    known = releases.history
+def _reason_to_train(inputs: Inputs, publisher: Publisher, force: bool) -> str | None:
+    known = publisher.history
     if not known.settings and not known.inputs:
         return "nothing has been decided yet"
     changed = fingerprints.differences(known.inputs, inputs.prints)
@@ -176,28 +176,28 @@ def _reason_to_train(inputs: Inputs, releases: Releases, force: bool) -> str | N
         != json.dumps(inputs.experiment.get(name), sort_keys=True)
     ]
     if changed:
-        return f"{listed(changed, releases.publishing.base)} changed"
-    if releases.live is None and known.lineage and _last_judged(releases) is Decision.PROMOTED:
+        return f"{listed(changed, publisher.publishing.base)} changed"
+    if publisher.live is None and known.lineage and _last_judged(publisher) is Decision.PROMOTED:
         return "the live model is gone"
     return "--force was given" if force else None
 
 
-def _last_judged(releases: Releases) -> Decision | None:
-    judged = [entry.decision for entry in releases.history.entries if entry.version and entry.run]
+def _last_judged(publisher: Publisher) -> Decision | None:
+    judged = [entry.decision for entry in publisher.history.entries if entry.version and entry.run]
     return judged[-1] if judged else None
 
 
-def reason_to_skip(releases: Releases) -> str:
-    sees_data = any(role.split()[0] in ("data", "watch", "link") for role in releases.history.inputs)
+def reason_to_skip(publisher: Publisher) -> str:
+    sees_data = any(role.split()[0] in ("data", "watch", "link") for role in publisher.history.inputs)
     blind = "" if sees_data else "; new data is noticed only if data or watch names it"
-    for entry in reversed(releases.history.entries):
+    for entry in reversed(publisher.history.entries):
         if entry.run and entry.version:
             return f"nothing has changed since version {entry.version} was {entry.decision}{blind}"
     return f"nothing has changed{blind}"
 
 
 def changed_since(inputs: Inputs) -> list[str]:
-    """The paths whose content is no longer what was surveyed."""
+    """Return the paths whose content has changed since `inputs` was made."""
     changed = []
     for known in inputs.prints.values():
         try:

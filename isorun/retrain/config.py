@@ -1,4 +1,4 @@
-"""A retraining file's other half: what to train, and the gate that it must pass."""
+"""Reads what a retraining file says about training and the gate. [publish] is read separately."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Gate(NamedTuple):
     allow_overlap: bool = False
 
 
-class Recipe(NamedTuple):
+class RetrainConfig(NamedTuple):
     settings: Settings
     store: str
     params_from: str | None
     gate: Gate | None
 
 
-def read_recipe(publishing: Publishing, flags: Mapping[str, Any], store: str | None) -> Recipe:
+def read_config(publishing: Publishing, flags: Mapping[str, Any], store: str | None) -> RetrainConfig:
     """`flags` are parsed options, and win over the file."""
     file, table = publishing.file, publishing.table
     for key in table:
@@ -65,7 +65,7 @@ def read_recipe(publishing: Publishing, flags: Mapping[str, Any], store: str | N
     # Under cron the current folder is arbitrary, so the default store lies beside the file.
     place = store or given.store or os.environ.get("ISORUN_STORE")
     place = options.absolute(place, "") if place else os.path.join(publishing.base, "isorun-runs")
-    return Recipe(settings, place, params_from, gate)
+    return RetrainConfig(settings, place, params_from, gate)
 
 
 def _hint(key: str) -> str:

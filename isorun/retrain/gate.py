@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
 
 def judge(gate: Gate, candidate: Score, live: Score | None, live_version: int | None) -> Verdict:
-    if trouble := _trouble(gate, candidate):
+    if trouble := _problem(gate, candidate):
         return Verdict("rejected", trouble)
     value, sign = candidate.metrics[gate.metric], 1 if gate.maximize else -1
     if gate.limit is not None and not _at_least(sign * value, sign * gate.limit):
@@ -38,7 +38,7 @@ def judge(gate: Gate, candidate: Score, live: Score | None, live_version: int | 
         return Verdict("rejected", f"{gate.metric} {ours} is {side} of {limit}")
     if live is None:
         return Verdict("promoted", f"the first model, with {gate.metric} {format_number(value)}")
-    if trouble := _trouble(gate, live):
+    if trouble := _problem(gate, live):
         has = f"{gate.metric} {format_number(value)}"
         return Verdict("held", f"{has}, but version {live_version} could not be scored to compare: {trouble}")
     ours, theirs = _pair(value, live.metrics[gate.metric])
@@ -58,7 +58,7 @@ def judge_ungated(metrics: Metrics, flaw: str | None) -> Verdict:
     return Verdict("rejected", flaw) if flaw else Verdict("promoted", "it trained, and there is no gate")
 
 
-def _trouble(gate: Gate, score: Score) -> str | None:
+def _problem(gate: Gate, score: Score) -> str | None:
     if score.trouble:
         return score.trouble
     if gate.metric not in score.metrics:

@@ -69,7 +69,7 @@ class History:
     # What the last decided attempt saw.
     inputs: dict[str, Fingerprint] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
-    # A hash of the module names that lay beside the worker when `inputs` were last surveyed.
+    # A hash of the module names that lay beside the worker when `inputs` were last listed.
     neighbours: str | None = None
     # The folders of its latest runs. `pending` is a hash of what the last one trains on, until it is decided.
     runs: list[str] = field(default_factory=list)

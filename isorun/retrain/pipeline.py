@@ -17,8 +17,8 @@ from isorun.results.result import RunResult
 from isorun.retrain import changes
 from isorun.retrain.candidate import Candidate
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import Releases, explain
-from isorun.retrain.task import Night
+from isorun.retrain.publish import Publisher, explain
+from isorun.retrain.task import ModelTask
 from isorun.runs.open import open_run, supervise
 from isorun.store import files
 from isorun.store.folders import RunFolder, Store
@@ -29,47 +29,47 @@ from isorun.system import lock
 _RUNS_KEPT = 2
 
 
-class Batch:
-    """The nights that share one launcher. Each stage's runs share its scheduler."""
+class Pipeline:
+    """Trains and scores the models that share one launcher."""
 
     def __init__(self, observer: Observer, interrupts: Interrupts, templates: Templates) -> None:
         self._observer, self._interrupts, self._templates = observer, interrupts, templates
         self._labels = steps.Labels(observer)
 
-    def carry_out(self, nights: list[Night]) -> None:
+    def run(self, tasks: list[ModelTask]) -> None:
         with ExitStack() as stack:
-            candidates = self._train(nights, stack)
+            candidates = self._train(tasks, stack)
             self._score(candidates, Candidate.open_scoring, stack)
             self._score(candidates, Candidate.open_rescoring, stack)
             for candidate in candidates:
-                if self._goes_on(candidate.night):
-                    with candidate.night.contained():
+                if self._undecided(candidate.task):
+                    with candidate.task.catching_errors():
                         candidate.decide()
-                    candidate.night.refused = False
+                    candidate.task.refused = False
 
-    def _goes_on(self, night: Night) -> bool:
-        return night.entry is None and not self._interrupts.count
+    def _undecided(self, task: ModelTask) -> bool:
+        return task.entry is None and not self._interrupts.count
 
-    def _train(self, nights: list[Night], stack: ExitStack) -> list[Candidate]:
+    def _train(self, tasks: list[ModelTask], stack: ExitStack) -> list[Candidate]:
         runs = []
-        for night in filter(self._goes_on, nights):
-            with night.contained():
-                self._observer.note(f"Training {night.name}: {night.cause}.")
-                runs.append((night, self._open_training(night, stack)))
+        for task in filter(self._undecided, tasks):
+            with task.catching_errors():
+                self._observer.note(f"Training {task.name}: {task.cause}.")
+                runs.append((task, self._open_training(task, stack)))
         results = self._supervise(runs, self._observer)
         candidates = []
-        for night, run in runs:
-            if self._goes_on(night):
-                with night.contained():
-                    candidate = Candidate(night, results[run.key])
+        for task, run in runs:
+            if self._undecided(task):
+                with task.catching_errors():
+                    candidate = Candidate(task, results[run.key])
                     if candidate.stage():
                         candidates.append(candidate)
-            night.refused = False
+            task.refused = False
         return candidates
 
-    def _open_training(self, night: Night, stack: ExitStack) -> RunState:
-        assert night.inputs and night.releases
-        found, known = night.inputs, night.releases.history
+    def _open_training(self, task: ModelTask, stack: ExitStack) -> RunState:
+        assert task.inputs and task.publisher
+        found, known = task.inputs, task.publisher.history
         # The thread count is the run's own, unless it is asked for.
         given = {name: value for name, value in vars(found.settings).items() if value or name != "threads"}
         name = os.path.basename(known.runs[-1]) if known.pending == found.training_hash else None
@@ -79,7 +79,7 @@ class Batch:
                 return stack.enter_context(open_run(request, self._observer))
             except (ChangedInputsError, StoreError) as error:
                 self._observer.note(f"Starting afresh, since {name} cannot be resumed: {explain(error)}")
-        folder = _new_run(night.releases, found)
+        folder = _new_run(task.publisher, found)
         return stack.enter_context(open_run(RunRequest(given, folder.name, found.store), self._observer))
 
     def _score(
@@ -88,33 +88,33 @@ class Batch:
         opener: Callable[[Candidate, steps.Labels, ExitStack], list[RunState]],
         stack: ExitStack,
     ) -> None:
-        runs: list[tuple[Night, RunState]] = []
+        runs: list[tuple[ModelTask, RunState]] = []
         for candidate in candidates:
-            if self._goes_on(candidate.night):
-                with candidate.night.contained():
-                    runs += [(candidate.night, run) for run in opener(candidate, self._labels, stack)]
-                candidate.night.refused = False
+            if self._undecided(candidate.task):
+                with candidate.task.catching_errors():
+                    runs += [(candidate.task, run) for run in opener(candidate, self._labels, stack)]
+                candidate.task.refused = False
         results = self._supervise(runs, self._labels)
         for candidate in candidates:
             candidate.results |= results
 
-    def _supervise(self, runs: list[tuple[Night, RunState]], observer: Observer) -> dict[str, RunResult]:
-        runs = [(night, run) for night, run in runs if self._goes_on(night)]
+    def _supervise(self, runs: list[tuple[ModelTask, RunState]], observer: Observer) -> dict[str, RunResult]:
+        runs = [(task, run) for task, run in runs if self._undecided(task)]
         if not runs:
             return {}
         try:
             results = supervise([run for _, run in runs], observer, self._interrupts, self._templates)
         except Exception as error:
-            for night, _ in runs:
-                if night.entry is None:
-                    night.fail(explain(error))
+            for task, _ in runs:
+                if task.entry is None:
+                    task.fail(explain(error))
             return {}
         return {str(result.dir): result for result in results}
 
 
-def _new_run(releases: Releases, found: changes.Inputs) -> RunFolder:
-    """Recorded before it starts, so that the next night can resume it. The oldest runs make room."""
-    known = releases.history
+def _new_run(publisher: Publisher, found: changes.Inputs) -> RunFolder:
+    """Recorded before it starts, so that the next start can resume it. Older runs are deleted."""
+    known = publisher.history
     folder = Store(found.store).create_named_after(known.name)
     earlier = [RunFolder(Path(path)) for path in known.runs if path != str(folder.path)]
     needed = found.params_from and Store(found.store).existing(found.params_from).path
@@ -124,20 +124,20 @@ def _new_run(releases: Releases, found: changes.Inputs) -> RunFolder:
             files.remove(old.path)
     known.runs = [str(run.path) for run in (*earlier[1 - _RUNS_KEPT :], folder)]
     known.pending = found.training_hash
-    releases.save()
+    publisher.save()
     return folder
 
 
-def train_and_decide(nights: list[Night], observer: Observer, interrupts: Interrupts) -> bool:
-    """Gives each night its entry. False means that some were interrupted: those fail, unrecorded."""
-    places: dict[Backend, list[Night]] = {}
-    for night in nights:
-        places.setdefault(night.inputs.settings.backend if night.inputs else LOCAL_BACKEND, []).append(night)
+def train_and_decide(tasks: list[ModelTask], observer: Observer, interrupts: Interrupts) -> bool:
+    """Give each task its entry. Return False if some were interrupted; the history omits those."""
+    places: dict[Backend, list[ModelTask]] = {}
+    for task in tasks:
+        places.setdefault(task.inputs.settings.backend if task.inputs else LOCAL_BACKEND, []).append(task)
     with closing(Templates()) as templates:
         for group in places.values():
-            Batch(observer, interrupts, templates).carry_out(group)
-    cut_short = [night for night in nights if night.entry is None]
-    for night in cut_short:
-        live = night.releases.live if night.releases else None
-        night.entry = Entry(Decision.FAILED, "it was interrupted; the same command resumes it", live=live)
+            Pipeline(observer, interrupts, templates).run(group)
+    cut_short = [task for task in tasks if task.entry is None]
+    for task in cut_short:
+        live = task.publisher.live if task.publisher else None
+        task.entry = Entry(Decision.FAILED, "it was interrupted; the same command resumes it", live=live)
     return not cut_short

@@ -10,7 +10,7 @@ from pathlib import Path
 from isorun.retrain.history import Decision, Entry, History
 from isorun.system import atomic
 
-_NIGHTLY = (Decision.PROMOTED, Decision.UNCHANGED, Decision.REJECTED, Decision.HELD, Decision.FAILED)
+_EXPORTED = (Decision.PROMOTED, Decision.UNCHANGED, Decision.REJECTED, Decision.HELD, Decision.FAILED)
 
 
 def _label(value: str) -> str:
@@ -39,7 +39,7 @@ def render(history: History, entry: Entry, trained: float | None) -> str:
 
     success = history.last_success or 0
     gauge("retrain_last_success_timestamp_seconds", "When it last ended promoted or unchanged.", success)
-    decisions = {f',decision="{decision}"': int(decision is entry.decision) for decision in _NIGHTLY}
+    decisions = {f',decision="{decision}"': int(decision is entry.decision) for decision in _EXPORTED}
     gauge("retrain_decision", "1 for the latest decision.", decisions)
     gauge("retrain_on_hold", "1 from a rollback until promote.", int(history.on_hold))
     gauge("model_version", "The live version.", entry.live)

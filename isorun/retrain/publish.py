@@ -15,7 +15,7 @@ from isorun.config.publishing import Publishing
 from isorun.errors import IsorunError, UsageError
 from isorun.retrain import history
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.versions import Shelf
+from isorun.retrain.versions import VersionFolder
 from isorun.store import published
 from isorun.system.lock import Lock
 
@@ -42,22 +42,22 @@ def explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-class Releases:
+class Publisher:
     """One model's history and versions. Only the holder of its lock may call what writes."""
 
     def __init__(self, publishing: Publishing) -> None:
         self.publishing = publishing
-        self.shelf = Shelf(publishing.live)
-        self.history = history.load(self.shelf.history, publishing.name)
+        self.versions = VersionFolder(publishing.live)
+        self.history = history.load(self.versions.history, publishing.name)
         if self.history.name != publishing.name:
             raise UsageError(
                 f"{publishing.live} belongs to the model {self.history.name}. Choose another publish.path "
                 f'in {publishing.file} or, if the file was renamed, add name = "{self.history.name}".'
             )
-        self.live = self.shelf.live_version()
-        if not self.shelf.history.exists() or self.history.last_version < (self.live or 0):
+        self.live = self.versions.live_version()
+        if not self.versions.history.exists() or self.history.last_version < (self.live or 0):
             # The history was lost or is an old copy, and the folders show which numbers are taken.
-            self.history.last_version = max(self.shelf.numbers(), default=0)
+            self.history.last_version = max(self.versions.numbers(), default=0)
         # The decision that a killed process left unfinished.
         self.recovered: Entry | None = None
 
@@ -66,13 +66,13 @@ class Releases:
         return self.history.last_version + 1
 
     @property
-    def incumbent(self) -> int | None:
+    def baseline(self) -> int | None:
         """The version to beat: the live one or, if the link is gone, the one that was live last."""
-        kept = (number for number in self.history.lineage[-1:] if self.shelf.version(number).is_dir())
+        kept = (number for number in self.history.lineage[-1:] if self.versions.version(number).is_dir())
         return self.live or next(kept, None)
 
     def save(self) -> None:
-        history.save(self.shelf.history, self.history)
+        history.save(self.versions.history, self.history)
 
     def record(self, entry: Entry) -> Entry:
         """The commit point of a decision."""
@@ -90,14 +90,14 @@ class Releases:
 
     def finish(self) -> Entry:
         entry = self.history.entries[-1]
-        if entry.decision in _SWAPS and entry.version and self.shelf.version(entry.version).is_dir():
-            self.shelf.point_at(entry.version)
-        entry.live = self.live = self.shelf.live_version()
+        if entry.decision in _SWAPS and entry.version and self.versions.version(entry.version).is_dir():
+            self.versions.point_at(entry.version)
+        entry.live = self.live = self.versions.live_version()
         # From here on nothing may turn the decision into a failure.
         with warning_into(entry, "old versions could not be removed"):
-            self.shelf.retain(self.publishing.keep, self._protected())
+            self.versions.retain(self.publishing.keep, self._protected())
         self.export(entry)
-        announce(self.publishing, entry)
+        run_hooks(self.publishing, entry)
         self.history.unfinished = False
         with warning_into(entry, "the history could not be updated"):
             self.save()
@@ -115,7 +115,9 @@ class Releases:
 
             with warning_into(entry, "the Prometheus file could not be written"):
                 made = (
-                    published.read_manifest(self.shelf.version(self.live)).get("time") if self.live else None
+                    published.read_manifest(self.versions.version(self.live)).get("time")
+                    if self.live
+                    else None
                 )
                 prometheus.write(path, prometheus.render(self.history, entry, made))
 
@@ -131,7 +133,7 @@ def warning_into(entry: Entry, what: str) -> Iterator[None]:
         entry.warnings.append(f"{what}: {explain(error)}")
 
 
-def announce(publishing: Publishing, entry: Entry) -> None:
+def run_hooks(publishing: Publishing, entry: Entry) -> None:
     """Run the decision's hooks. Their failures become its warnings."""
     hook = _HOOKS.get(entry.decision, "")
     for command in publishing.hooks.get(hook, []):
@@ -144,17 +146,17 @@ def announce(publishing: Publishing, entry: Entry) -> None:
 
 
 @contextmanager
-def holding(publishing: Publishing) -> Iterator[Releases]:
+def locked(publishing: Publishing) -> Iterator[Publisher]:
     """Take the model's lock, and finish what an earlier process left. Raises BusyError."""
-    shelf = Shelf(publishing.live)
-    shelf.live_version()
-    shelf.create()
-    with Lock(shelf.lock, f"The model {publishing.name}"):
-        shelf.sweep()
-        releases = Releases(publishing)
-        if releases.history.unfinished:
-            releases.recovered = releases.finish()
+    versions = VersionFolder(publishing.live)
+    versions.live_version()
+    versions.create()
+    with Lock(versions.lock, f"The model {publishing.name}"):
+        versions.remove_leftovers()
+        publisher = Publisher(publishing)
+        if publisher.history.unfinished:
+            publisher.recovered = publisher.finish()
         try:
-            yield releases
+            yield publisher
         finally:
-            shelf.sweep()
+            versions.remove_leftovers()

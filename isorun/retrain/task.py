@@ -13,17 +13,17 @@ from isorun.errors import BusyError, UsageError
 from isorun.retrain import publish
 from isorun.retrain.changes import Inputs
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import Releases
-from isorun.retrain.versions import Shelf
+from isorun.retrain.publish import Publisher
+from isorun.retrain.versions import VersionFolder
 
 
 @dataclass
-class Night:
+class ModelTask:
     file: str
     name: str
     publishing: Publishing | None = None
     # Set while its lock is held.
-    releases: Releases | None = None
+    publisher: Publisher | None = None
     inputs: Inputs | None = None
     # Why it trains.
     cause: str | None = None
@@ -31,7 +31,7 @@ class Night:
     # Whether it failed on its configuration, with nothing started.
     refused: bool = False
     # Warnings that are not worth a mail.
-    minor: list[str] = field(default_factory=list)
+    minor_warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         assert self.entry is not None
@@ -40,8 +40,8 @@ class Night:
         return {"name": self.name, **vars(self.entry), "path": None, "file": self.file}
 
     @contextmanager
-    def contained(self) -> Iterator[None]:
-        """Whatever goes wrong inside ends this model's night, and no other's."""
+    def catching_errors(self) -> Iterator[None]:
+        """Turn any error into this model's decision, so that the other models carry on."""
         try:
             yield
         except BusyError as error:
@@ -53,18 +53,18 @@ class Night:
     def fail(self, reason: str, run: str | None = None) -> None:
         """Recorded if that is possible. The hook runs either way."""
         self.entry = entry = Entry(Decision.FAILED, reason, live=self._live(), run=run)
-        if self.releases and os.path.exists(self.releases.shelf.history):
+        if self.publisher and os.path.exists(self.publisher.versions.history):
             with publish.warning_into(entry, "the failure could not be recorded"):
                 # What is in memory may hold a decision that never reached the disk.
-                stored = Releases(self.releases.publishing)
+                stored = Publisher(self.publisher.publishing)
                 if not stored.history.unfinished:
                     stored.record(entry)
                     return
         if self.publishing:
-            publish.announce(self.publishing, entry)
+            publish.run_hooks(self.publishing, entry)
 
     def _live(self) -> int | None:
         try:
-            return Shelf(self.publishing.live).live_version() if self.publishing else None
+            return VersionFolder(self.publishing.live).live_version() if self.publishing else None
         except (UsageError, OSError):
             return None

@@ -13,19 +13,19 @@ from isorun.errors import UsageError
 from isorun.system import atomic
 
 _VERSION = re.compile(r"v([1-9][0-9]{0,17})")
-# Whatever has this prefix is unfinished, and is swept away by the next holder of the lock.
-_SCRAP = ".scrap-"
-# What `durable.replacing` leaves when it is killed.
-_STRAY = re.compile(r"\.[0-9]+-[0-9a-f]{6}\.json")
+# Whatever has this prefix is unfinished, and the next holder of the lock deletes it.
+_TEMPORARY = ".scrap-"
+# What `atomic.replacing` leaves when it is killed.
+_STRAY_JSON = re.compile(r"\.[0-9]+-[0-9a-f]{6}\.json")
 
 
-class Shelf:
+class VersionFolder:
     def __init__(self, live: Path) -> None:
         self.live = live
         self.folder = live.with_name(live.name + ".versions")
         self.history = self.folder / "history.json"
         self.lock = self.folder / "lock"
-        self.draft = self.folder / f"{_SCRAP}draft"
+        self.draft = self.folder / f"{_TEMPORARY}draft"
 
     def version(self, number: int) -> Path:
         return self.folder / f"v{number}"
@@ -56,12 +56,12 @@ class Shelf:
                 f"Cannot create {self.folder}: {error.strerror}. Give publish.path a writable place."
             ) from None
 
-    def sweep(self) -> None:
+    def remove_leftovers(self) -> None:
         for name in os.listdir(self.folder):
-            if name.startswith(_SCRAP) or _STRAY.fullmatch(name):
+            if name.startswith(_TEMPORARY) or _STRAY_JSON.fullmatch(name):
                 _delete(self.folder / name)
 
-    def seal(self, number: int) -> None:
+    def commit_draft(self, number: int) -> None:
         """Make the draft that version. Any folder of that number is one that no history ever listed."""
         atomic.sync_tree(self.draft)
         self.remove(number)
@@ -70,7 +70,7 @@ class Shelf:
 
     def point_at(self, number: int) -> None:
         """The one atomic step. The link is relative, so that the two can be moved or mounted together."""
-        link = self.folder / f"{_SCRAP}link"
+        link = self.folder / f"{_TEMPORARY}link"
         _delete(link)
         os.symlink(f"{self.folder.name}/{self.version(number).name}", link)
         if self.live.is_dir() and not self.live.is_symlink():
@@ -81,9 +81,9 @@ class Shelf:
     def remove(self, number: int) -> None:
         """Renamed first, so that a version is never found half deleted."""
         if os.path.lexists(self.version(number)):
-            scrap = self.folder / f"{_SCRAP}{os.urandom(4).hex()}"
-            os.rename(self.version(number), scrap)
-            _delete(scrap)
+            temporary = self.folder / f"{_TEMPORARY}{os.urandom(4).hex()}"
+            os.rename(self.version(number), temporary)
+            _delete(temporary)
 
     def retain(self, keep: int, protected: Collection[int | None]) -> None:
         for number in self.numbers()[:-keep]:

@@ -11,7 +11,7 @@ import pytest
 from harness import COMMAND, strict_json, wait_for
 from nightly import GATE, WORKER, brief, configure, manifest, retrain, rows, set_up
 
-from isorun.retrain.command import Request, preview
+from isorun.retrain.command import RetrainRequest, preview
 
 
 def edit(project, name, old, new):
@@ -123,7 +123,7 @@ def test_what_counts_as_a_change(project):
     edit(project, "reading.py", "import numpy", "def later():\n    import extra\n\nimport numpy")
 
     def would(force=False):
-        [plan] = preview(Request([str(project.path / "nightly.toml")], {}, force=force))
+        [plan] = preview(RetrainRequest([str(project.path / "nightly.toml")], {}, force=force))
         return plan["action"], plan["reason"]
 
     said = project.isorun("retrain", "nightly.toml", "--dry-run").stdout

@@ -11,12 +11,12 @@ from nightly import GATE, configure, set_up
 from isorun.config.publishing import read_publishing
 from isorun.errors import UsageError
 from isorun.retrain import overlap, rollback
-from isorun.retrain.command import Request, preview
+from isorun.retrain.command import RetrainRequest, preview
 from isorun.retrain.config import Gate
 from isorun.retrain.cron import cron_line
 from isorun.retrain.gate import Score, judge
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import holding
+from isorun.retrain.publish import locked
 from isorun.store import published
 
 
@@ -49,16 +49,16 @@ from isorun.store import published
 def test_bad_files_are_refused(project, parts, message):
     set_up(project)
     with pytest.raises(UsageError, match=message):
-        preview(Request([str(configure(project, **parts))], {}))
+        preview(RetrainRequest([str(configure(project, **parts))], {}))
 
 
 def test_a_gate_needs_predict_and_evaluate(project):
     set_up(project)
     project.write("train.py", "def train(job): pass\ndef predict(model_dir, data): pass")
     with pytest.raises(UsageError, match=r"no function evaluate\(predictions, data\)"):
-        preview(Request([str(project.path / "nightly.toml")], {}))
+        preview(RetrainRequest([str(project.path / "nightly.toml")], {}))
     with pytest.raises(UsageError, match="a command has no predict"):
-        preview(Request([str(project.write("job.toml", f'command = ["true"]\n{GATE}'))], {}))
+        preview(RetrainRequest([str(project.write("job.toml", f'command = ["true"]\n{GATE}'))], {}))
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,13 @@ def test_retention_spares_the_live_version_and_the_one_before(project):
     (project.path / "live").mkdir()
 
     def publish(decision):
-        with holding(publishing) as releases:
-            releases.shelf.draft.mkdir()
-            published.write_manifest(releases.shelf.draft, {})
-            releases.shelf.seal(number := releases.next_version)
-            releases.history.held = number
-            releases.record(Entry(decision, "", number))
-            return releases.live, releases.shelf.numbers()
+        with locked(publishing) as publisher:
+            publisher.versions.draft.mkdir()
+            published.write_manifest(publisher.versions.draft, {})
+            publisher.versions.commit_draft(number := publisher.next_version)
+            publisher.history.held = number
+            publisher.record(Entry(decision, "", number))
+            return publisher.live, publisher.versions.numbers()
 
     assert [publish(Decision.PROMOTED) for _ in range(3)] == [(1, [1]), (2, [1, 2]), (3, [2, 3])]
     assert [publish(Decision.HELD) for _ in range(2)] == [(3, [2, 3, 4]), (3, [2, 3, 5])]
