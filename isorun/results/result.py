@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -159,13 +159,13 @@ class RunResult:
         }
 
 
-def read(folder: RunFolder) -> RunResult:
+def read(folder: RunFolder, trials: Callable[[Ledger], list[TrialRecord]] = Ledger.trials) -> RunResult:
     """Never blocks the run's writer, and never writes."""
     alive = lock.is_held(folder.lock)
     with Ledger(folder.ledger) as ledger:
         if (header := ledger.header()) is None:
             raise UsageError(f"The run {folder.name} has not recorded anything yet. Repeat its command.")
-        records = ledger.trials()
+        records = trials(ledger)
     if header.status is RunStatus.RUNNING and not alive and not lock.is_held(folder.lock):
         header.status = RunStatus.INTERRUPTED
         _mark_interrupted(records)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,22 @@ class Header:
     reason: str | None
     created: float
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far a reader has come. See `Ledger.changes`."""
+
+    # The last row of each table. A replaced attempt gets a new, higher row.
+    attempt: int = 0
+    report: int = 0
+    # Trials and jobs are updated in place, so their state is compared instead.
+    states: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+
+
+def _among(column: str, numbers: Collection[int] | None) -> str:
+    """An SQL condition. None stands for every number."""
+    return "1" if numbers is None else f"{column} IN ({','.join(f'{number:d}' for number in numbers)})"
 
 
 def _key(fold: int | None) -> int:
@@ -111,32 +127,58 @@ class Ledger:
             meta["notes"],
         )
 
-    def trials(self) -> list[TrialRecord]:
-        trials = [
-            TrialRecord(number, json.loads(params), Status(status), json.loads(reason), bool(discarded))
-            for number, params, status, reason, discarded in self._rows("SELECT * FROM trials ORDER BY 1")
-        ]
-        for trial, fold, status, metrics, terms in self._rows("SELECT * FROM jobs ORDER BY 1, 2"):
+    def changes(self, since: Cursor) -> tuple[Cursor, set[int]]:
+        """A cursor at the ledger's end, and the trials whose records have changed after `since`."""
+        jobs = dict(self._rows("SELECT trial, group_concat(status) FROM jobs GROUP BY trial"))
+        states = {row[0]: (*row, jobs.get(row[0])) for row in self._rows("SELECT * FROM trials")}
+        changed = {number for number, state in states.items() if state != since.states.get(number)}
+        changed.update(
+            row[0] for row in self._rows(f"SELECT trial FROM attempts WHERE rowid > {since.attempt}")
+        )
+        [ends] = self._rows("SELECT (SELECT max(rowid) FROM attempts), (SELECT max(rowid) FROM reports)")
+        return Cursor(ends[0] or 0, ends[1] or 0, states), changed
+
+    def trials(self, only: Collection[int] | None = None) -> list[TrialRecord]:
+        """Every trial, or `only` those, in the order of their numbers."""
+        wanted = _among("trial", only)
+        trials = {
+            number: TrialRecord(
+                number, json.loads(params), Status(status), json.loads(reason), bool(discarded)
+            )
+            for number, params, status, reason, discarded in self._rows(
+                f"SELECT * FROM trials WHERE {_among('number', only)} ORDER BY 1"
+            )
+        }
+        for trial, fold, status, metrics, terms in self._rows(
+            f"SELECT * FROM jobs WHERE {wanted} ORDER BY 1, 2"
+        ):
             job = JobRecord(_fold(fold), Status(status), json.loads(metrics))
             if terms != "{}":
                 job.terms = Terms(**known_fields(Terms, json.loads(terms)))
             trials[trial].jobs.append(job)
         for trial, fold, _, record in self._rows(
-            "SELECT trial, fold, number, record FROM attempts ORDER BY 1, 2, 3"
+            f"SELECT trial, fold, number, record FROM attempts WHERE {wanted} ORDER BY 1, 2, 3"
         ):
             attempt = Attempt(**known_fields(Attempt, json.loads(record)))
             trials[trial].job(_fold(fold)).attempts.append(attempt)
-        return trials
+        return list(trials.values())
 
-    def reports(self) -> Iterator[Report]:
-        """In the order in which they arrived."""
-        for trial, fold, attempt, step, metrics, memory in self._rows("SELECT * FROM reports ORDER BY rowid"):
+    def reports(
+        self, only: Collection[int] | None = None, after: int = 0, until: int | None = None
+    ) -> Iterator[Report]:
+        """In order of arrival. `only` picks trials; `after` and `until` are values of `Cursor.report`."""
+        rows = f"rowid > {after:d}" + ("" if until is None else f" AND rowid <= {until:d}")
+        query = f"SELECT * FROM reports WHERE {rows} AND {_among('trial', only)} ORDER BY rowid"
+        for trial, fold, attempt, step, metrics, memory in self._rows(query):
             step = int(step) if step.is_integer() else step
             yield Report(trial, _fold(fold), attempt, step, json.loads(metrics), memory)
 
-    def memory(self) -> dict[tuple[int, int | None, int], list[list[float]]]:
+    def memory(
+        self, only: Collection[int] | None = None
+    ) -> dict[tuple[int, int | None, int], list[list[float]]]:
         """[seconds, bytes] samples, by trial, fold and attempt."""
-        rows = self._rows("SELECT trial, fold, number, memory FROM attempts WHERE memory IS NOT NULL")
+        wanted = f"memory IS NOT NULL AND {_among('trial', only)}"
+        rows = self._rows(f"SELECT trial, fold, number, memory FROM attempts WHERE {wanted}")
         return {(trial, _fold(fold), number): json.loads(memory) for trial, fold, number, memory in rows}
 
 

@@ -15,6 +15,8 @@ from isorun.store import fingerprints
 from isorun.supervisor import specs
 from isorun.supervisor.run_state import RunState
 
+_MEMORY_INTERVAL = 2.0
+
 
 class RunningAttempt:
     def __init__(self, run: RunState, key: JobKey, memory_limit: int | None) -> None:
@@ -25,6 +27,7 @@ class RunningAttempt:
         self._limit = run.settings.max_memory or run.settings.total_memory or memory_limit
         self._growth = Growth()
         self._told_of_growth = False
+        self._memory: list[list[float]] = []
         self._check_inputs()
 
     def spec(self) -> Spec:
@@ -61,6 +64,17 @@ class RunningAttempt:
         if self.trial.status not in FINAL:
             run.plan.reported(self.trial, key.fold, step, metrics)
         return self.trial.status in FINAL
+
+    def used(self, memory: int) -> None:
+        """Store the memory so far, for those who watch the run. The keeper's finer samples replace it."""
+        age = time.time() - (self.attempt.started or time.time())
+        last = self._memory[-1][0] if self._memory else 0.0
+        # Samples thin out as the job gets older: a day's job has about 180.
+        if age - last >= max(_MEMORY_INTERVAL, last / 20):
+            self._memory.append([round(age, 1), memory])
+            self.run.ledger.put_attempt(
+                self.key.trial, self.key.fold, self.attempt, self._memory, urgent=False
+            )
 
     def warned(self, kind: str, message: str) -> None:
         self.attempt.warn(kind, message)

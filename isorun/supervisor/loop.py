@@ -186,6 +186,7 @@ class Supervisor:
             case Usage():
                 self._scheduler.used(running.key, event.memory)
                 self._observer.usage(running.key, event.memory)
+                running.used(event.memory)
             case Warned():
                 running.warned(event.kind, event.message)
             case Reported():
