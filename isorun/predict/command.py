@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from isorun.config import functions, source_scan, workers
 from isorun.config.publishing import read_publishing
@@ -15,7 +15,6 @@ from isorun.core.settings import Settings
 from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
 from isorun.predict import steps
-from isorun.predictions.write import Columns
 from isorun.results.chosen_trial import finished_trial
 from isorun.results.result import RunResult, read
 from isorun.runs.open import supervise
@@ -23,6 +22,9 @@ from isorun.store import fingerprints, published
 from isorun.store.folders import RunFolder, Store
 from isorun.store.published import Model
 from isorun.supervisor.interrupts import Interrupts
+
+if TYPE_CHECKING:
+    from isorun.predictions.format import Columns
 
 
 def find_model(name: str, store: str | None, trial: int | None, worker: str | None) -> Model:
@@ -87,7 +89,7 @@ def predict(
     interrupts: Interrupts,
     templates: Templates | None = None,
 ) -> Columns | None:
-    """The finished mean of the folds' predictions, or None if interrupted."""
+    """Average the folds' predictions and apply the worker's `finish`. None means interrupted."""
     settings = Settings(
         task="predict", worker=model.worker, cwd=model.cwd, import_path=list(model.import_path)
     )

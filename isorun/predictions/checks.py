@@ -13,11 +13,11 @@ _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|row|index))$|[a-z]I[dD]$")
 
 
 def flaw(columns: list[tuple[str, Any]]) -> str | None:
-    """What is wrong, as the end of a sentence that begins "Its predictions"."""
+    """Say if the predictions are constant or not finite, in words that follow "Its predictions"."""
     rows = len(columns[0][1]) if columns else 0
     if rows < 2:
         return "cover fewer than 2 rows"
-    outputs = [column for name, column in columns if not _names_rows(name, column)]
+    outputs = [column for name, column in columns if not _identifies_rows(name, column)]
     outputs = outputs or [column for _, column in columns]
     broken = np.zeros(rows, dtype=bool)
     for column in outputs:
@@ -34,8 +34,8 @@ def is_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def _names_rows(name: str, column: Any) -> bool:
-    """An id varies however broken the model is, so it must not count."""
+def _identifies_rows(name: str, column: Any) -> bool:
+    """Whether the column identifies rows. It varies even if the model is broken, so it proves nothing."""
     if is_id(name):
         return True
     if column.dtype.kind == "f" or name.startswith("predict"):

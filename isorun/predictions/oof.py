@@ -1,61 +1,83 @@
-"""Writes a fold's validation predictions: plain arrays in one .npz, never a pickle."""
+"""One fold's out-of-fold file: its predictions, with the rows, ids and targets that they belong to."""
 
 from __future__ import annotations
 
+import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from isorun.errors import WorkerError
+import numpy as np
+
+from isorun.errors import StoreError, WorkerError
+from isorun.predictions.format import FORMAT, Columns, Predictions, plain_array
 from isorun.system import atomic
 
-if TYPE_CHECKING:
-    from isorun.job.splits import Split
 
-FORMAT = 1
+class OutOfFold(NamedTuple):
+    # The validated rows' positions in the data.
+    rows: Any
+    predictions: Predictions
+    ids: Any
+    # The true labels or amounts, if the worker gave them.
+    y: Any
+    # The data's length, or -1 if the worker did not say.
+    total: int
+    # A hash of all folds' rows, which is equal in folds that come from one split.
+    signature: str
+    # The fold's number in its trial. It is not stored in the file.
+    number: int = 0
+
+    @property
+    def columns(self) -> Columns:
+        return self.predictions.columns()
+
+    def save(self, path: Path) -> None:
+        optional = {name: values for name, values in (("ids", self.ids), ("y", self.y)) if values is not None}
+        with atomic.replacing(path) as draft:
+            self.predictions.save(
+                draft, rows=self.rows, total=self.total, signature=self.signature, **optional
+            )
+
+    @classmethod
+    def load(cls, path: Path) -> OutOfFold:
+        try:
+            with np.load(path) as stored:
+                if stored["format"] > FORMAT:
+                    raise StoreError(f"{path} was written by a newer isorun. Upgrade isorun to read it.")
+                ids, y = (stored[name] if name in stored.files else None for name in ("ids", "y"))
+                total, signature = int(stored["total"]), str(stored["signature"])
+                return cls(stored["rows"], Predictions.from_npz(stored), ids, y, total, signature)
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            raise StoreError(f"{path} is damaged. Train again under another --name.") from None
 
 
-def _plain(values: Any) -> Any:
-    import numpy as np
-
-    array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-    if array.dtype.kind == "V":  # bfloat16
-        return array.astype("float32")
-    return array if array.dtype.kind in "biuf" else array.astype(str)
-
-
-def columns(predictions: Any) -> dict[str, Any]:
-    """A DataFrame keeps its names. An array gives `prediction`, or `prediction_0`, `prediction_1`, ..."""
-    if hasattr(predictions, "columns"):
-        return {str(name): _plain(predictions[name]) for name in predictions.columns}
-    array = _plain(predictions)
-    if array.ndim == 0:
-        raise WorkerError("Predictions must be an array or a DataFrame, with one row for each input row.")
-    if array.size == len(array):
-        return {"prediction": array.reshape(-1)}
-    return {f"prediction_{index}": column for index, column in enumerate(array.reshape(len(array), -1).T)}
-
-
-def save(path: Path, predictions: Any, ids: Any, rows: Any, total: int | None, split: Split | None) -> None:
-    import numpy as np
-
+def save(path: Path, value: Any, ids: Any, rows: Any, total: int | None, split: Any, y: Any = None) -> None:
+    """Check and store the arguments of `job.save_oof`. `split` is the job's last split, if it made one."""
     if rows is None and split is None:
         raise WorkerError("job.save_oof needs to know the rows. Call job.split first, or pass rows=.")
     if split:
         rows, total = split.validation if rows is None else rows, split.total if total is None else total
     rows = np.asarray(rows, dtype="int64")
-    table = columns(predictions)
-    length = len(next(iter(table.values()), ()))
-    if length != len(rows):
+    predictions = Predictions.of(value, "job.save_oof", len(rows))
+    if predictions.rows != len(rows):
         raise WorkerError(
-            f"job.save_oof got {length} predictions for {len(rows)} validation rows. "
+            f"job.save_oof got {predictions.rows} predictions for {len(rows)} validation rows. "
             "Predict the second array that job.split returns, in its order."
         )
-    arrays = {f"column_{index}": column for index, column in enumerate(table.values())}
-    if ids is not None:
-        ids = _plain(ids)
-        if len(ids) not in (len(rows), total):
-            raise WorkerError(f"job.save_oof got {len(ids)} ids for {len(rows)} rows. Give one a row.")
-        arrays["ids"] = ids if len(ids) == len(rows) else ids[rows]
-    facts = {"format": FORMAT, "total": total or -1, "signature": split.signature if split else ""}
-    with atomic.replacing(path) as draft:
-        np.savez(draft, rows=rows, names=np.array(list(table)), **{**facts, **arrays})
+    if isinstance(y, dict) and set(y) == set(predictions.names):
+        y = {name: y[name] for name in predictions.names}
+    if isinstance(y, dict | list | tuple):
+        targets = Predictions.of(y, "job.save_oof", len(rows))
+        y = y if targets.kind == "array" else np.column_stack([values for _, values in targets.columns()])
+    ids, y = _for_rows(ids, "ids", rows, total), _for_rows(y, "values of y", rows, total)
+    OutOfFold(rows, predictions, ids, y, total or -1, split.signature if split else "").save(path)
+
+
+def _for_rows(values: Any, what: str, rows: Any, total: int | None) -> Any:
+    """`values` may cover the validated rows or all of the data."""
+    if values is None:
+        return None
+    values = plain_array(values, f"job.save_oof got as {what}")
+    if len(values) not in (len(rows), total):
+        raise WorkerError(f"job.save_oof got {len(values)} {what} for {len(rows)} rows. Give one a row.")
+    return values if len(values) == len(rows) else values[rows]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import csv
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from isorun.core.csv_cells import inert
 from isorun.core.text import plain
 
-# Each column's name, and its NumPy array.
-Columns = list[tuple[str, Any]]
+if TYPE_CHECKING:
+    from isorun.predictions.format import Columns
 
 _ROWS_AT_ONCE = 10_000
 
@@ -23,7 +23,7 @@ def to_frame(columns: Columns) -> Any:
 
 
 def printable(columns: Columns) -> Columns:
-    """Without the control characters that a terminal would obey."""
+    """Remove the control characters that a terminal would obey."""
     import numpy as np
 
     return [

@@ -1,84 +1,72 @@
-"""A trial's out-of-fold predictions: every validated row once, in the data's order."""
+"""A trial's out-of-fold predictions: each validated row once for each repeat, in the data's order."""
 
 from __future__ import annotations
 
-import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Status
-from isorun.errors import StoreError, UsageError
-from isorun.predictions import write as columns
-from isorun.predictions.oof import FORMAT
-from isorun.predictions.write import Columns
+from isorun.errors import UsageError
+from isorun.predictions import write as writer
+from isorun.predictions.format import Columns
+from isorun.predictions.oof import OutOfFold
 from isorun.results.chosen_trial import finished_trial
 
 if TYPE_CHECKING:
-    from isorun.results.result import JobResult, RunResult
+    from isorun.results.result import JobResult, RunResult, TrialResult
 
 _SAME_SPLIT = "Give job.split the same rows, in the same order, in every fold: job.seed differs by fold."
 
 
-class Fold(NamedTuple):
-    number: int
-    rows: Any
-    ids: Any
-    columns: Columns
-    # The data's length, or -1 if the worker did not say.
-    total: int
-    signature: str
-
-
 def oof_frame(result: RunResult, trial: int | None = None) -> Any:
-    return columns.to_frame(_gather(result, trial))
+    return writer.to_frame(_table(result, trial))
 
 
 def write(result: RunResult, path: Path, trial: int | None = None) -> None:
-    columns.write_file(_gather(result, trial), path)
+    writer.write_file(_table(result, trial), path)
 
 
-def read_fold(job: JobResult) -> Fold:
-    path = job.dir / OOF_FILE
+def read_fold(job: JobResult) -> OutOfFold:
     try:
-        with np.load(path) as stored:
-            if stored["format"] > FORMAT:
-                raise StoreError(f"{path} was written by a newer isorun. Upgrade isorun to read it.")
-            named = [(str(name), stored[f"column_{index}"]) for index, name in enumerate(stored["names"])]
-            ids = stored["ids"] if "ids" in stored.files else None
-            facts = int(stored["total"]), str(stored["signature"])
-            return Fold(job.fold or 0, stored["rows"], ids, named, *facts)
+        return OutOfFold.load(job.dir / OOF_FILE)._replace(number=job.fold or 0)
     except FileNotFoundError:
         which = "The job" if job.fold is None else f"Fold {job.fold}"
         raise UsageError(
             f"{which} saved no out-of-fold predictions. Call job.save_oof(predictions) in the worker, "
             "and train again."
         ) from None
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise StoreError(f"{path} is damaged. Train again under another --name.") from None
 
 
-def _gather(result: RunResult, number: int | None) -> Columns:
-    jobs = finished_trial(result, number).jobs
-    _check_same_data(result, jobs)
-    folds = [read_fold(job) for job in jobs]
+def read_trial(result: RunResult, trial: TrialResult) -> list[OutOfFold]:
+    """One entry for each of the trial's jobs, after a check that they belong together."""
+    _check_same_data(result, trial.jobs)
+    folds = [read_fold(job) for job in trial.jobs]
     for fold in folds:
         _check_lengths(fold)
-        _check_alike(folds[0], fold)
-    rows = np.concatenate([fold.rows for fold in folds])
-    order = np.argsort(rows, kind="stable")
-    if len(twice := rows[order][1:][np.diff(rows[order]) == 0]):
+        _check_same_split(folds[0], fold)
+        _check_same_columns(folds[0], fold)
+    rows = np.sort(np.concatenate([fold.rows for fold in folds]))
+    if len(twice := rows[1:][np.diff(rows) == 0]):
         raise UsageError(f"Row {twice[0]} was validated more than once. {_SAME_SPLIT}")
-    table = {"row": rows}
+    return folds
+
+
+def _table(result: RunResult, number: int | None) -> Columns:
+    folds = read_trial(result, finished_trial(result, number))
+    sizes = [len(fold.rows) for fold in folds]
+    table = {"row": np.concatenate([fold.rows for fold in folds])}
     if folds[0].ids is not None:
         table["id"] = np.concatenate([fold.ids for fold in folds])
-    table["fold"] = np.concatenate([np.full(len(fold.rows), fold.number) for fold in folds])
-    for index, (name, _) in enumerate(folds[0].columns):
+    table["fold"] = np.repeat(np.arange(len(folds)), sizes)
+    for parts in zip(*(fold.columns for fold in folds), strict=True):
+        name = parts[0][0]
         while name in table:
             name = f"prediction_{name}"
-        table[name] = np.concatenate([fold.columns[index][1] for fold in folds])
+        table[name] = np.concatenate([values for _, values in parts])
+    order = np.argsort(table["row"], kind="stable")
     return [(name, values[order]) for name, values in table.items()]
 
 
@@ -99,7 +87,7 @@ def _check_same_data(result: RunResult, jobs: list[JobResult]) -> None:
         )
 
 
-def _check_lengths(fold: Fold) -> None:
+def _check_lengths(fold: OutOfFold) -> None:
     others = [values for _, values in fold.columns] + ([] if fold.ids is None else [fold.ids])
     if any(values.shape != fold.rows.shape for values in others):
         raise UsageError(
@@ -114,15 +102,18 @@ def _check_lengths(fold: Fold) -> None:
         )
 
 
-def _check_alike(first: Fold, other: Fold) -> None:
-    pair = f"Folds {first.number} and {other.number}"
-    if first.total != other.total:
-        raise UsageError(
-            f"{pair} split different data: {first.total:,} rows and {other.total:,}. {_SAME_SPLIT}"
-        )
-    if first.signature != other.signature:
+def _check_same_split(one: OutOfFold, two: OutOfFold) -> None:
+    pair = f"Folds {one.number} and {two.number}"
+    if one.total != two.total:
+        raise UsageError(f"{pair} split different data: {one.total:,} rows and {two.total:,}. {_SAME_SPLIT}")
+    if one.signature != two.signature:
         raise UsageError(f"{pair} split the data in different ways. {_SAME_SPLIT}")
+
+
+def _check_same_columns(first: OutOfFold, other: OutOfFold) -> None:
     names = [["id"] * (fold.ids is not None) + [name for name, _ in fold.columns] for fold in (first, other)]
     if names[0] != names[1]:
         listed = " and ".join(f"[{', '.join(each)[:200]}]" for each in names)
-        raise UsageError(f"{pair} saved different columns: {listed}. Save the same ones in every fold.")
+        raise UsageError(
+            f"Folds 0 and {other.number} saved different columns: {listed}. Save the same ones in every fold."
+        )

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 from isorun.errors import WorkerError
+from isorun.predictions import oof
+from isorun.predictions.average import mean
 from isorun.predictions.checks import flaw
-from isorun.predictions.format import Predictions, mean
+from isorun.predictions.format import Predictions
 from isorun.predictions.write import printable, write_csv
 
 
@@ -71,7 +73,9 @@ def test_csv_cells():
     assert printable(columns)[0][1].tolist() == ["-1", "xy"]
 
 
-@pytest.mark.parametrize("value", [(np.arange(3), np.ones(3)), [np.ones((3, 1))] * 2, np.ones((3, 0))])
+@pytest.mark.parametrize(
+    "value", [(np.arange(3), np.ones(3)), [np.ones((3, 1)), np.ones((2, 1))], np.ones((3, 0))]
+)
 def test_several_outputs_are_not_taken_for_rows(value):
     with pytest.raises(WorkerError, match="predict returned"):
         of(value)
@@ -86,3 +90,64 @@ def test_folds_in_different_orders_are_refused():
     folds = [of(pd.DataFrame({"id": ids, "y": [0.1, 0.2, 0.3]})) for ids in ([1, 2, 3], [3, 1, 2])]
     with pytest.raises(WorkerError, match="different orders"):
         mean(folds)
+
+
+def stored(path, value, y=None):
+    oof.save(path / "oof.npz", value, None, [4, 0, 2], 5, None, y)
+    return oof.OutOfFold.load(path / "oof.npz")
+
+
+def test_out_of_fold_rows_and_predict_read_a_frame_alike(tmp_path):
+    frame = pd.DataFrame({"p": pd.Series([0.1, None, 0.3], dtype=object), "text": ["a", None, "c"]})
+    for columns in (stored(tmp_path, frame).columns, of(frame).columns()):
+        np.testing.assert_array_equal(columns[0][1], [0.1, np.nan, 0.3])
+        assert columns[1][1].tolist() == ["a", "", "c"]
+
+
+PRICE, KIND = np.array([[1.0], [2.0], [3.0]]), np.arange(6.0).reshape(3, 2)
+
+
+@pytest.mark.parametrize(
+    ("value", "names"),
+    [
+        ([PRICE, PRICE], ["output_0", "output_1"]),
+        ((PRICE, KIND), ["output_0", "output_1_0", "output_1_1"]),
+        ({"price": PRICE, "kind": KIND}, ["price", "kind_0", "kind_1"]),
+    ],
+)
+def test_each_output_of_a_model_gets_columns(tmp_path, value, names):
+    fold = stored(tmp_path, value)
+    averaged = mean([fold.predictions, of(value)])
+    assert [name for name, _ in fold.columns] == [name for name, _ in averaged.columns()] == names
+    assert fold.columns[0][1].tolist() == [1, 2, 3]
+    assert type(averaged.value()) is type(value)
+    np.testing.assert_equal(averaged.value(), value)
+
+
+def test_targets_may_cover_the_fold_or_all_rows(tmp_path):
+    assert stored(tmp_path, PRICE, pd.Series(list("abcde"))).y.tolist() == ["e", "a", "c"]
+    assert stored(tmp_path, PRICE, [7, 8, 9]).y.tolist() == [7, 8, 9]
+    heads = stored(tmp_path, {"a": PRICE, "b": PRICE}, {"b": np.ones(3), "a": np.zeros(3)})
+    assert heads.y.tolist() == [[0, 1]] * 3
+    with pytest.raises(WorkerError, match="2 values of y for 3 rows"):
+        stored(tmp_path, PRICE, [7, 8])
+
+
+def test_a_file_without_layout_or_targets_is_a_table(tmp_path):
+    facts = {"format": 1, "total": 2, "signature": "s", "rows": [1, 0], "names": ["prediction_0", "b"]}
+    np.savez(tmp_path / "oof.npz", column_0=[0.5, 0.25], column_1=["x", "y"], **facts)
+    fold = oof.OutOfFold.load(tmp_path / "oof.npz")
+    assert {name: v.tolist() for name, v in fold.columns} == {"prediction_0": [0.5, 0.25], "b": ["x", "y"]}
+    assert fold.y is None and fold.ids is None
+
+
+def test_signs_alone_are_no_formula():
+    write_csv([("class", np.array(["+", "-", "+/-", "+A1", "-1+2"]))], text := io.StringIO())
+    assert text.getvalue().split() == ["class", "+", "-", "+/-", "'+A1", "'-1+2"]
+
+
+def test_weights_and_votes():
+    parts = [of(np.array(labels)) for labels in ([0, 2], [2, 2], [0, 1])]
+    assert mean(parts, vote=True).value().tolist() == [0, 2]
+    assert mean(parts, [1, 3, 1], vote=True).value().tolist() == [2, 2]
+    assert mean(parts, [1, 2, 1]).value().tolist() == [1, 1.75]

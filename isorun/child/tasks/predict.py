@@ -1,7 +1,8 @@
 """The task "predict": one fold's predictions, or the finished mean of all folds'.
 
 Parameters: `model_path` is a fold's folder. With `part_paths` the child averages those files, and
-without, it predicts. With `last`, it then applies the worker's `finish`.
+without, it predicts. With `last`, it then applies the worker's `finish`. `weights` and `vote` say
+how to average.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from isorun.child import load_worker as loading
 from isorun.core.protocol import Spec
 from isorun.errors import WorkerError
 from isorun.job.job import Job
+from isorun.predictions import average
 from isorun.predictions import format as predictions
 from isorun.predictions.format import Predictions
 
@@ -42,9 +44,10 @@ def fold_predictions(worker: ModuleType, spec: Spec, job: Job) -> list[Predictio
 
 
 def finished_mean(worker: ModuleType, spec: Spec, job: Job, parts: list[Predictions]) -> Predictions:
-    mean = predictions.mean(parts)
-    if doubt := predictions.doubt(parts):
-        job._channel.warn(*doubt)
+    vote = spec.params.get("vote", False)
+    mean = average.mean(parts, spec.params.get("weights"), vote)
+    if not vote and (warning := average.whole_number_warning(parts)):
+        job._channel.warn(*warning)
     if not callable(finish := getattr(worker, "finish", None)):
         return mean
     finished = Predictions.of(finish(mean.value(), Path(spec.params["model_path"])), "finish")
