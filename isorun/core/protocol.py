@@ -79,6 +79,11 @@ class Spec:
     trial: int = 0
     fold: int | None = None
     folds: int | None = None
+    repeat: int = 0
+    # Whether to train on all rows and, if so, for how many epochs in all and in each Keras fit.
+    refit: bool = False
+    epochs: int | None = None
+    fit_epochs: list[int] = field(default_factory=list)
     attempt: int = 1
     run_seed: int = 0
     data: str | None = None
@@ -113,8 +118,13 @@ class Spec:
 
     @property
     def seed(self) -> int:
-        """The job's seed: a function of the run's seed and the fold alone."""
-        return (self.run_seed * 1_000_003 + (self.fold or 0)) % 2**31
+        """The job's seed: a function of the run's seed, the repeat and the fold alone."""
+        return (self.run_seed * 1_000_003 + self.repeat * (self.folds or 1) + (self.fold or 0)) % 2**31
+
+    @property
+    def split_seed(self) -> int:
+        """The seed of the splits, which all folds and trials of one repeat share."""
+        return (self.run_seed + (0 if self.refit else 1000 * self.repeat)) % 2**32
 
     @property
     def xla_cache_dir(self) -> str:

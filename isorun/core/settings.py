@@ -30,9 +30,15 @@ class Settings:
     # Trials given one by one, in place of a grid.
     points: list[Params] | None = None
     folds: int | None = None
+    # How many times the folds are run, with other splits and seeds. In a refit, the number of seeds.
+    repeats: int | None = None
     seed: int = 0
     data: str | None = None
     watch: list[str] = field(default_factory=list)
+    # For a refit: the `run` and `trial` that it repeats, their `folds`, `epochs`, `objective` and `estimate`.
+    refit: dict[str, Any] | None = None
+    # For an ensemble: the document that `isorun ensemble --json` prints.
+    ensemble: dict[str, Any] | None = None
 
     jobs: int | None = None
     threads: int | None = None
@@ -79,4 +85,13 @@ class Settings:
 
     @property
     def fold_numbers(self) -> list[int | None]:
-        return list(range(self.folds)) if self.folds else [None]
+        """A number for each job of a trial. It counts on through the repeats: 0 to 14 for 3 times 5 folds."""
+        return list(range(self.jobs_per_trial)) if self.folds or self.jobs_per_trial > 1 else [None]
+
+    @property
+    def jobs_per_trial(self) -> int:
+        return (self.folds or 1) * (self.repeats or 1)
+
+    def repeat_of(self, fold: int | None) -> int:
+        """The repeat that one of `fold_numbers` belongs to."""
+        return (fold or 0) // (self.folds or 1)

@@ -28,11 +28,13 @@ class Job:
         self._channel = channel
         self._split: splits.Split | None = None
         self._requested: int | None = None
+        self._asked_if_refit = False
         self._params = WatchedParams(spec.params)
         self.params: dict[str, Any] = self._params
         self.trial: int = spec.trial
         self.fold: int | None = spec.fold
         self.folds: int | None = spec.folds
+        self.repeat: int = spec.repeat
         self.attempt: int = spec.attempt
         self.seed: int = spec.seed
         self.data: Path | None = Path(spec.data) if spec.data else None
@@ -84,8 +86,22 @@ class Job:
         self, n: int, *, stratify: Any = None, groups: Any = None, ordered: bool = False
     ) -> tuple[Any, Any]:
         """The positions of this fold's training rows and of its validation rows, among `n`."""
-        self._split = splits.split(n, self.fold, self.folds, self._spec.run_seed, stratify, groups, ordered)
+        self._split = splits.split(n, self.fold, self.folds, self._spec.split_seed, stratify, groups, ordered)
+        if self._spec.refit:
+            import numpy as np
+
+            self._split = self._split._replace(fit=np.arange(n))
         return self._split.fit, self._split.validation.copy()
+
+    @property
+    def refit(self) -> bool:
+        """Whether this is `isorun refit`, where `split` gives every row for training."""
+        self._asked_if_refit = True
+        return self._spec.refit
+
+    def epochs(self, default: int) -> int:
+        """Return how long to train: `default` or, in a refit, the length that the folds found best."""
+        return self._spec.epochs or default
 
     def batch_size(self, default: int) -> int:
         """The parameter `batch_size`, else `default`, less any back-off. Calling it allows back-off."""
@@ -140,14 +156,18 @@ class Job:
         return folder
 
     def save_oof(
-        self, predictions: Any, ids: Any = None, *, rows: Any = None, total: int | None = None
+        self, predictions: Any, ids: Any = None, *, y: Any = None, rows: Any = None, total: int | None = None
     ) -> None:
         """Save the predictions for the validation rows of the last `split`, in their order.
+
+        `y` is those rows' true labels or amounts, which `isorun ensemble` and `isorun compare` score against.
+        A refit saves nothing, as it has trained on these rows.
 
         A worker that split only some of its file's rows gives their positions in the file as `rows`,
         and the file's length as `total`.
         """
-        oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split)
+        if not self._spec.refit:
+            oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split, y)
 
     def cache(self, name: str, function: Callable[[], Any]) -> Any:
         """The arrays that `function` returns: computed by one child, memory-mapped by all."""
@@ -158,6 +178,12 @@ class Job:
     def strategy(self) -> Any:
         """The `tf.distribute` strategy for this job's devices."""
         return strategy.for_job(self._spec)
+
+    def _check_refit(self) -> None:
+        """Warn if the worker that has just returned cannot have known that it was to train on all rows."""
+        if self._spec.refit and not (self._spec.command or self._split or self._asked_if_refit):
+            message = "the worker neither called job.split nor read job.refit, so it may have left rows out"
+            self._channel.warn("refit_ignored", message)
 
     def _unread(self) -> list[str]:
         return sorted(self._params.unread)

@@ -23,6 +23,9 @@ def build(
     """The parts of a spec that follow from the run's settings."""
     unsafe = settings.start == "auto" and sys.platform != "linux"
     kind = kind_asked_for(settings)
+    refit = settings.refit or {}
+    # A refit runs as fold 0 of the original run, so that a worker that reads `job.fold` runs unchanged.
+    folds = refit.get("folds", settings.folds)
     return Spec(
         token=attempt.token,
         folder=folder.attempt(trial.number, job.fold, attempt.number),
@@ -36,8 +39,12 @@ def build(
         import_path=settings.import_path,
         params=trial.params,
         trial=trial.number,
-        fold=job.fold,
-        folds=settings.folds,
+        fold=(job.fold or 0) % (settings.folds or 1) if folds else None,
+        folds=folds,
+        repeat=settings.repeat_of(job.fold),
+        refit=bool(refit),
+        epochs=refit.get("epochs"),
+        fit_epochs=refit.get("fit_epochs", []),
         attempt=attempt.number,
         run_seed=settings.seed,
         data=settings.data,
