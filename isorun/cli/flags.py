@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -36,17 +36,13 @@ ParamFlags = Annotated[
 _Verb = TypeVar("_Verb", bound=Callable[..., None])
 
 
-def option_names(*groups: str) -> list[str]:
-    return [option.name for group in groups for option in options.GROUPS[group]]
-
-
-def with_options(names: Iterable[str]) -> Callable[[_Verb], _Verb]:
-    """Give a verb these flags from the table of options. They arrive, unparsed, in its `**keywords`."""
+def with_options(verb_name: str) -> Callable[[_Verb], _Verb]:
+    """Give a verb its flags from the table of options. They arrive, unparsed, in its `**keywords`."""
 
     def decorate(verb: _Verb) -> _Verb:
         signature = inspect.signature(verb, eval_str=True)
         parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters += [_parameter(options.OPTIONS[name]) for name in names]
+        parameters += [_parameter(options.OPTIONS[name]) for name in options.names_for(verb_name)]
         verb.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         verb.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return verb

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from isorun.cli import flags
-from isorun.cli.flags import option_names, with_options
+from isorun.cli.flags import with_options
 from isorun.core.text import plain, plural
 from isorun.errors import UsageError
 
@@ -36,7 +36,7 @@ def register(app: typer.Typer) -> None:
     app.command()(predict)
 
 
-@with_options(option_names("Machine", "Limits and recovery"))
+@with_options("predict")
 def predict(
     name: _Model,
     file: _File,

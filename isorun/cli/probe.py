@@ -8,10 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from isorun.cli import flags
-from isorun.cli.flags import option_names, with_options
+from isorun.cli.flags import with_options
 
-_OPTIONS = ["data", "folds", "seed", "threads", "start", "device", "gpus", "gpu_memory", "tpu"]
-_LIMITS = ["timeout", "max_memory", "total_memory", "min_batch_size"]
 _MaxBatchSize = Annotated[
     int, typer.Option("--max-batch-size", metavar="N", min=1, max=2**31, help="Try no larger batch.")
 ]
@@ -21,7 +19,7 @@ def register(app: typer.Typer) -> None:
     app.command()(probe)
 
 
-@with_options([*_OPTIONS, *_LIMITS, *option_names("Commands after --")])
+@with_options("probe")
 def probe(
     context: typer.Context,
     worker: flags.Worker = None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from isorun.cli import flags
-from isorun.cli.flags import option_names, with_options
+from isorun.cli.flags import with_options
 from isorun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def register(app: typer.Typer) -> None:
         app.command()(verb)
 
 
-@with_options(option_names("Machine", "Limits and recovery"))
+@with_options("retrain")
 def retrain(
     files: _Files,
     force: Annotated[bool, typer.Option("--force", help="Train although nothing has changed.")] = False,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from isorun.cli import flags
-from isorun.cli.flags import option_names, with_options
+from isorun.cli.flags import with_options
 from isorun.core.text import format_params, format_value, one_line, plain, plural
 
 if TYPE_CHECKING:
@@ -22,22 +22,20 @@ _AllowChanges = Annotated[
     bool, typer.Option("--allow-changes", help="Resume although the code, data or parameters have changed.")
 ]
 _RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed jobs again.")]
-_OPERATING = option_names("Machine", "Limits and recovery")
 _MAX_PREVIEW = 30
 
 
 def register(app: typer.Typer) -> None:
-    starting = [*option_names("Work"), *_OPERATING, *option_names("Commands after --")]
-    app.command("run", help="Train a model, or a grid of them, on folds.")(_starter("run", starting))
-    app.command("search", help="Search for the best parameters, with cross-validation.")(
-        _starter("search", [*option_names("Search"), *starting])
-    )
+    app.command("run", help="Train a model, or a grid of them, on folds.")(_starter("run"))
+    app.command("search", help="Search for the best parameters, with cross-validation.")(_starter("search"))
     app.command()(resume)
     app.command()(replay)
 
 
-def _starter(mode: str, names: list[str]) -> Any:
-    @with_options(names)
+def _starter(mode: str) -> Any:
+    """Build the verb `run` or `search`, which differ only in their flags."""
+
+    @with_options(mode)
     def start(
         context: typer.Context,
         worker: flags.Worker = None,
@@ -56,25 +54,12 @@ def _starter(mode: str, names: list[str]) -> Any:
         table = {**keywords, "worker": worker, "command": context.obj or None, "name": name, "store": store}
         request = gather(mode, table, param)
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
-        _carry_out(request, json, quiet, dry_run)
+        _execute(request, json, quiet, dry_run)
 
     return start
 
 
-@with_options(
-    [
-        "trials",
-        "sampler",
-        "pruner",
-        "maximize",
-        "minimize",
-        "keep",
-        "time_budget",
-        "tensorboard",
-        "data",
-        *_OPERATING,
-    ]
-)
+@with_options("resume")
 def resume(
     name: flags.Name,
     store: flags.StoreFlag = None,
@@ -92,10 +77,10 @@ def resume(
 
     Store(store).existing(name)
     request = RunRequest(parse_options(keywords, os.getcwd()), name, store, allow_changes, retry_failed)
-    _carry_out(request, json, quiet, dry_run)
+    _execute(request, json, quiet, dry_run)
 
 
-def _carry_out(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> None:
+def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> None:
     if dry_run:
         _preview(request, json)
         return

@@ -1,4 +1,9 @@
-"""Every option of a run, once. The command line, TOML files and the Python API all read this table."""
+"""The table of a run's options, and the parsers of their values.
+
+The command line's flags, the TOML keys, the Python keywords and the checks of resume and retrain all come
+from this table. To add an option, add a row here, a field to `core.settings.Settings`, and its type to
+`api.keywords`.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +13,7 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from isorun.core.units import parse_duration, parse_size
@@ -82,74 +88,135 @@ def _size_or_auto(value: Any) -> int | str:
     return "auto" if str(value).lower() == "auto" else size(value)
 
 
+class OnResume(Enum):
+    """What happens if a run is resumed with another value of an option."""
+
+    ALLOWED = auto()
+    NEEDS_ALLOW_CHANGES = auto()
+    # The finished jobs would mean nothing.
+    REFUSED = auto()
+
+
+class Traits(NamedTuple):
+    """How the rest of isorun treats an option. No trait has a default, so that none is forgotten."""
+
+    # The verbs that have it as a flag.
+    verbs: frozenset[str]
+    on_resume: OnResume
+    # Whether it names files that jobs read. They must exist, and their content is fingerprinted.
+    is_input: bool
+    # Whether a change is a reason for `isorun retrain` to train again.
+    retrains: bool
+
+    def also_for(self, *verbs: str) -> Traits:
+        return self._replace(verbs=self.verbs.union(verbs))
+
+
 class Option(NamedTuple):
     name: str
     parse: Callable[[Any], Any]
     metavar: str
     help: str
+    traits: Traits
+    # Whether it may be repeated, which makes its value a list.
     many: bool = False
-    # Relative to the TOML file, or else to the current folder. It must exist.
-    is_path: bool = False
 
     @property
     def flag(self) -> str:
         return "--" + {"from_run": "from"}.get(self.name, self.name).replace("_", "-")
 
 
+_STARTING = frozenset({"run", "search"})
+_TRAINING = _STARTING | {"resume"}
+_LAUNCHING = _TRAINING | {"predict", "retrain"}
+
+# Which rows and random numbers each job gets.
+_SPLIT = Traits(_STARTING | {"probe"}, OnResume.REFUSED, is_input=False, retrains=True)
+# The path may change, as when a project moves. The fingerprints guard the content.
+_INPUT = Traits(_STARTING, OnResume.ALLOWED, is_input=True, retrains=True)
+# What the recorded metrics mean.
+_METRICS = Traits(_STARTING | {"probe"}, OnResume.NEEDS_ALLOW_CHANGES, is_input=False, retrains=True)
+# Which trials are trained, ranked first and kept.
+_SELECTION = Traits(_TRAINING, OnResume.ALLOWED, is_input=False, retrains=True)
+_SEARCH = _SELECTION._replace(verbs=frozenset({"search", "resume"}))
+_SEARCH_START = _SELECTION._replace(verbs=frozenset({"search"}))
+# Where else the results are written.
+_LOGGING = Traits(_TRAINING, OnResume.ALLOWED, is_input=False, retrains=False)
+# How and where jobs run.
+_MACHINE = Traits(_LAUNCHING, OnResume.ALLOWED, is_input=False, retrains=False)
+_PROBED = _MACHINE.also_for("probe")
+# The number of threads changes the order of sums, and so the weights.
+_THREADS = _PROBED._replace(on_resume=OnResume.NEEDS_ALLOW_CHANGES)
+
+_DATA = _INPUT.also_for("resume", "probe")
+_LINK = _INPUT.also_for("probe")
 _RETRIABLE = one_of("exception", "crash", "timeout", "no_result", "diverged")
 _SAMPLERS = one_of("tpe", "random", "grid", "qmc")
 _PRUNERS = one_of("folds", "median", "hyperband", "none")
+_DEVICES = one_of("auto", "cpu", "gpu", "tpu")
 
-GROUPS: dict[str, list[Option]] = {
-    "Work": [
-        Option("data", text, "PATH", "A file or folder, given to the worker as job.data.", is_path=True),
-        Option("folds", whole(2, MAX_FOLDS), "K", "Train each trial on K folds."),
-        Option("seed", whole(0, 2**32 - 1), "S", "Seeds the splits and the jobs. Default: 0."),
-        Option("watch", text, "PATH", "Another input that must not change on resume.", True, True),
-        Option("maximize", text, "METRIC", "The best trial has the highest mean of this."),
-        Option("minimize", text, "METRIC", "The best trial has the lowest mean of this."),
-        Option("keep", whole(1, MAX_JOBS), "N", "Keep the models of only the best N trials."),
-        Option("time_budget", duration, "TIME", "End within this time, as in 8h."),
-        Option("tensorboard", flag, "", "Write reported metrics for TensorBoard."),
-    ],
-    "Search": [
-        Option("trials", whole(1, MAX_JOBS), "N", "How many trials in all."),
-        Option("sampler", _SAMPLERS, "NAME", "tpe (default), random, grid or qmc."),
-        Option("pruner", _PRUNERS, "NAME", "folds (default with --folds), median, hyperband or none."),
-        Option("from_run", text, "NAME", "Start with the best configurations of that run."),
-    ],
-    "Machine": [
-        Option("jobs", whole(1, _MAX_AT_ONCE), "N", "Jobs at once. Default: what the machine allows."),
-        Option("threads", whole(1, 1024), "N", "Threads for each job. Default: its share of the cores."),
-        Option("start", one_of("auto", "fork", "exec"), "HOW", "auto (default), fork or exec."),
-        Option("device", one_of("auto", "cpu", "gpu", "tpu"), "KIND", "auto (default), cpu, gpu or tpu."),
-        Option("gpus", whole(1, 64), "N", "GPUs for each job."),
-        Option("gpu_memory", _size_or_auto, "SIZE", "Pack jobs on a GPU with this much each, or auto."),
-        Option("tpu", text, "NAME", "A remote TPU's name or address."),
-        Option("ray", text, "ADDRESS", "Run the jobs on a Ray cluster; local starts one."),
-        Option("no_xla_cache", flag, "", "Do not share XLA's compiled code between jobs."),
-    ],
-    "Limits and recovery": [
-        Option("timeout", duration, "TIME", "End an attempt after this long, as in 30m."),
-        Option("stall_timeout", duration, "TIME", "End an attempt that is silent for this long."),
-        Option("max_memory", size, "SIZE", "End an attempt whose processes hold more, as in 4G."),
-        Option("total_memory", size, "SIZE", "What all jobs together may hold. Default: what is free."),
-        Option("retries", whole(0, 1000), "N", "Retries after device_lost, lost or killed. Default: 2."),
-        Option("retry_on", _RETRIABLE, "OUTCOME", "Retry this outcome too, such as exception.", True),
-        Option("retry_delay", delay, "TIME", "The wait before a retry; it doubles. Default: 2s."),
-        Option("min_batch_size", whole(1, 2**31), "N", "Back off no further than this. Default: 1."),
-        Option("no_backoff", flag, "", "Never lower the batch size."),
-        Option("max_failures", whole(0, MAX_JOBS), "N", "Stop after N failed jobs; 0 never stops."),
-    ],
-    "Commands after --": [
-        Option("metric_regex", pattern, "RE", "Where the command's output gives a metric.", True),
-        Option("link", text, "PATH", "Run in {dir}, with this path linked into it.", True, True),
-    ],
-}
-OPTIONS = {option.name: option for group in GROUPS.values() for option in group}
+# In the order of --help.
+_TABLE = [
+    Option("trials", whole(1, MAX_JOBS), "N", "How many trials in all.", _SEARCH),
+    Option("sampler", _SAMPLERS, "NAME", "tpe (default), random, grid or qmc.", _SEARCH),
+    Option("pruner", _PRUNERS, "NAME", "folds (default with --folds), median, hyperband or none.", _SEARCH),
+    Option("from_run", text, "NAME", "Start with the best configurations of that run.", _SEARCH_START),
+    Option("data", text, "PATH", "A file or folder, given to the worker as job.data.", _DATA),
+    Option("folds", whole(2, MAX_FOLDS), "K", "Train each trial on K folds.", _SPLIT),
+    Option("seed", whole(0, 2**32 - 1), "S", "Seeds the splits and the jobs. Default: 0.", _SPLIT),
+    Option("watch", text, "PATH", "Another input that must not change on resume.", _INPUT, many=True),
+    Option("maximize", text, "METRIC", "The best trial has the highest mean of this.", _SELECTION),
+    Option("minimize", text, "METRIC", "The best trial has the lowest mean of this.", _SELECTION),
+    Option("keep", whole(1, MAX_JOBS), "N", "Keep the models of only the best N trials.", _SELECTION),
+    Option("time_budget", duration, "TIME", "End within this time, as in 8h.", _SELECTION),
+    Option("tensorboard", flag, "", "Write reported metrics for TensorBoard.", _LOGGING),
+    Option("jobs", whole(1, _MAX_AT_ONCE), "N", "Jobs at once. Default: what the machine allows.", _MACHINE),
+    Option(
+        "threads", whole(1, 1024), "N", "Threads for each job. Default: its share of the cores.", _THREADS
+    ),
+    Option("start", one_of("auto", "fork", "exec"), "HOW", "auto (default), fork or exec.", _PROBED),
+    Option("device", _DEVICES, "KIND", "auto (default), cpu, gpu or tpu.", _PROBED),
+    Option("gpus", whole(1, 64), "N", "GPUs for each job.", _PROBED),
+    Option("gpu_memory", _size_or_auto, "SIZE", "Pack jobs on a GPU with this much each, or auto.", _PROBED),
+    Option("tpu", text, "NAME", "A remote TPU's name or address.", _PROBED),
+    Option("ray", text, "ADDRESS", "Run the jobs on a Ray cluster; local starts one.", _MACHINE),
+    Option("no_xla_cache", flag, "", "Do not share XLA's compiled code between jobs.", _MACHINE),
+    Option("timeout", duration, "TIME", "End an attempt after this long, as in 30m.", _PROBED),
+    Option("stall_timeout", duration, "TIME", "End an attempt that is silent for this long.", _MACHINE),
+    Option("max_memory", size, "SIZE", "End an attempt whose processes hold more, as in 4G.", _PROBED),
+    Option("total_memory", size, "SIZE", "What all jobs together may hold. Default: what is free.", _PROBED),
+    Option(
+        "retries", whole(0, 1000), "N", "Retries after device_lost, lost or killed. Default: 2.", _MACHINE
+    ),
+    Option(
+        "retry_on", _RETRIABLE, "OUTCOME", "Retry this outcome too, such as exception.", _MACHINE, many=True
+    ),
+    Option("retry_delay", delay, "TIME", "The wait before a retry; it doubles. Default: 2s.", _MACHINE),
+    Option("min_batch_size", whole(1, 2**31), "N", "Back off no further than this. Default: 1.", _PROBED),
+    Option("no_backoff", flag, "", "Never lower the batch size.", _MACHINE),
+    Option("max_failures", whole(0, MAX_JOBS), "N", "Stop after N failed jobs; 0 never stops.", _MACHINE),
+    Option("metric_regex", pattern, "RE", "Where the command's output gives a metric.", _METRICS, many=True),
+    Option("link", text, "PATH", "Run in {dir}, with this path linked into it.", _LINK, many=True),
+]
+OPTIONS = {option.name: option for option in _TABLE}
+
+
+def names_where(test: Callable[[Traits], bool]) -> list[str]:
+    return [option.name for option in _TABLE if test(option.traits)]
+
+
+def names_for(verb: str) -> list[str]:
+    return names_where(lambda traits: verb in traits.verbs)
+
+
+INPUTS = names_where(lambda traits: traits.is_input)
+SEARCH_ONLY = names_where(lambda traits: "search" in traits.verbs and "run" not in traits.verbs)
+# The options that say how and where jobs run. Every verb that starts jobs takes them.
+OPERATING = names_where(lambda traits: traits.verbs >= _LAUNCHING)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence for an error message: the known name closest to `word`, or else all of them."""
     names = sorted(known)
     close = difflib.get_close_matches(word[:100].lower(), names, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
@@ -160,7 +227,10 @@ def absolute(path: str, base: str) -> str:
 
 
 def parse_options(values: Mapping[str, Any], base: str, source: str | None = None) -> dict[str, Any]:
-    """Checked values by setting. None means not given. `source` names the file that they came from."""
+    """Parse options into values for `Settings`, dropping those that are None.
+
+    Paths are relative to `base`. `source` names the file that the options came from, for error messages.
+    """
     parsed = {}
     for key, value in values.items():
         name = {"from": "from_run", "from_": "from_run"}.get(key, key.replace("-", "_"))
@@ -182,6 +252,6 @@ def _parse(option: Option, value: Any, base: str, label: str) -> Any:
         parsed = option.parse(value)
     except ValueError as error:
         raise UsageError(f"{label} cannot be {reprlib.repr(value)}: {error}.") from None
-    if option.is_path and not os.path.exists(parsed := absolute(parsed, base)):
+    if option.traits.is_input and not os.path.exists(parsed := absolute(parsed, base)):
         raise UsageError(f"{label}: {parsed} does not exist. Check the path.")
     return parsed

@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from isorun.config import params, workers
-from isorun.config.options import MAX_JOBS, absolute, parse_options, text
+from isorun.config.options import MAX_JOBS, OPTIONS, SEARCH_ONLY, absolute, parse_options, text
 from isorun.config.space import Range, Space
 from isorun.config.toml import read_toml
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
 DEFAULT_TRIALS = 30
-
-_SEARCH_ONLY = ("trials", "sampler", "pruner", "from_run")
 
 
 @dataclass
@@ -123,8 +121,9 @@ def _check_grid(settings: Settings, space: Space) -> None:
     for name, dimension in space.dimensions.items():
         if isinstance(dimension, Range):
             raise UsageError(f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c.")
-    if any(getattr(settings, name) is not None for name in _SEARCH_ONLY):
-        raise UsageError("--trials, --sampler, --pruner and --from belong to `isorun search`, not to a grid.")
+    if any(getattr(settings, name) for name in SEARCH_ONLY):
+        *flags, last = (OPTIONS[name].flag for name in SEARCH_ONLY)
+        raise UsageError(f"{', '.join(flags)} and {last} belong to `isorun search`, not to a grid.")
 
 
 def _check_search(settings: Settings, space: Space) -> None:

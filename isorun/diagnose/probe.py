@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from isorun.config import options
 from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.core.records import OUT_OF_MEMORY, Attempt, Outcome, Params, Terms
@@ -26,15 +27,14 @@ _TIMEOUT = 120.0
 # The fraction of free memory that a trial may use. The rest gives the polled limit time to act.
 _USABLE = 0.9
 # Options that a TOML file may hold for its real run, and that a probe ignores.
-_IGNORED = ("keep", "time_budget", "tensorboard", "maximize", "minimize", "ray")
-_SEARCH = ("trials", "sampler", "pruner", "from_run")
+_IGNORED = {*options.OPTIONS} - {*options.names_for("probe"), *options.OPERATING, *options.INPUTS} | {"ray"}
 
 
 def probe(
     request: RunRequest, max_batch_size: int, observer: Observer, interrupts: Interrupts
 ) -> dict[str, Any]:
     """Run the trials, and return the document that `isorun probe --json` prints."""
-    given = {name: value for name, value in request.given.items() if name not in (*_IGNORED, *_SEARCH)}
+    given = {name: value for name, value in request.given.items() if name not in _IGNORED}
     wanted, params = Settings(**given), _one_configuration(given["params"])
     usable = int(Host().memory()[0] * _USABLE)
     usable = min(usable, wanted.total_memory or usable)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from isorun.config.options import GROUPS, OPTIONS
+from isorun.config.options import OPTIONS, SEARCH_ONLY
 from isorun.config.params import spelled
 from isorun.core import function_file, placeholders
 from isorun.core.settings import Settings
@@ -16,7 +16,7 @@ from isorun.errors import UsageError
 from isorun.results.result import RunResult, TrialResult
 from isorun.store.folders import Store
 
-_NOT_CARRIED = {"keep", "time_budget", *(option.name for option in GROUPS["Search"])}
+_NOT_CARRIED = {"keep", "time_budget", *SEARCH_ONLY}
 
 
 def quoted(word: str) -> str:
@@ -90,8 +90,7 @@ def _carried(settings: Settings) -> dict[str, object]:
     defaults = Settings()
     return {
         option.name: value
-        for group in GROUPS.values()
-        for option in group
+        for option in OPTIONS.values()
         if option.name not in _NOT_CARRIED
         and (value := getattr(settings, option.name)) != getattr(defaults, option.name)
     }
@@ -102,7 +101,7 @@ def _flags(settings: Settings) -> Iterator[str]:
         option = OPTIONS[name]
         for item in value if isinstance(value, list) else [value]:
             text = f"{item:f}".rstrip("0").rstrip(".") if isinstance(item, float) else str(item)
-            text = _short(text, settings.cwd) if option.is_path else text
+            text = _short(text, settings.cwd) if option.traits.is_input else text
             if item is True:
                 yield option.flag
             else:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from isorun.config.options import OPERATING
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Params
 from isorun.errors import StoreError
@@ -17,7 +18,6 @@ from isorun.predict import steps
 from isorun.results.result import RunResult
 from isorun.retrain import changes, overlap
 from isorun.retrain import gate as gates
-from isorun.retrain.config import OPERATING
 from isorun.retrain.gate import Score, Verdict
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import explain, warning_into

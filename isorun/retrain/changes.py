@@ -10,16 +10,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from isorun.config import functions, source_scan, workers
+from isorun.config.options import names_where
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
-from isorun.retrain.config import OPERATING, Gate, RetrainConfig
+from isorun.retrain.config import Gate, RetrainConfig
 from isorun.retrain.history import Decision, History
 from isorun.retrain.publish import Publisher
 from isorun.store import fingerprints
 
-# Paths are left out, since their content is fingerprinted: a project may move.
-_PATHS = ("worker", "cwd", "data", "watch", "link")
+# Changes to these settings are no reason to train. Inputs are compared by content, so a project may move.
+_IGNORED = {"worker", "cwd", *names_where(lambda traits: traits.is_input or not traits.retrains)}
 _MAX_LISTED = 5
 
 
@@ -142,9 +143,7 @@ def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
     """Defaults are left out, so that a setting that a later isorun adds is no change."""
     usual = vars(Settings())
     kept = {
-        name: value
-        for name, value in vars(settings).items()
-        if name not in (*OPERATING, *_PATHS, "tensorboard") and value != usual[name]
+        name: value for name, value in vars(settings).items() if name not in _IGNORED and value != usual[name]
     }
     if settings.worker and ":" in settings.worker:
         kept["function"] = settings.worker.rpartition(":")[2]

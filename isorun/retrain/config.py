@@ -13,9 +13,6 @@ from isorun.config.request import RunRequest
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
-# How and where a model is trained. A change to these is no reason to train again.
-OPERATING = [option.name for group in ("Machine", "Limits and recovery") for option in options.GROUPS[group]]
-
 _OWN = ("gate", "publish", "search", "params_from")
 _ORDINARY = ("worker", "command", "params", "grid", "space", "name", "store", "from", *options.OPTIONS)
 _SEARCH_KEYS = ("trials", "sampler", "pruner", "from", "maximize", "minimize", "time_budget", "keep")

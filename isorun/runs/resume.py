@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from isorun.config.options import OnResume, names_where
 from isorun.config.request import RunRequest, overlay
 from isorun.config.source_scan import CHOSEN
 from isorun.config.space import Space
@@ -12,9 +13,11 @@ from isorun.core.settings import Settings
 from isorun.errors import ChangedInputsError
 from isorun.store import fingerprints
 
-# Finished folds mean nothing once these change.
-_FIXED = ("mode", "task", "folds", "seed")
-_GUARDED = ("params", "points", "threads", "command", "metric_regex")
+_FIXED = ("mode", "task", *names_where(lambda traits: traits.on_resume is OnResume.REFUSED))
+_GUARDED = (
+    *("params", "points", "command"),
+    *names_where(lambda traits: traits.on_resume is OnResume.NEEDS_ALLOW_CHANGES),
+)
 
 
 def merged(stored: Settings, request: RunRequest) -> Settings:

@@ -7,7 +7,7 @@ import typing
 
 import isorun
 from isorun.api.keywords import MachineOptions, RunOptions, SearchOptions
-from isorun.config.options import GROUPS, OPTIONS
+from isorun.config.options import OPTIONS, names_for
 
 _ERRORS = [
     "BusyError",
@@ -46,12 +46,9 @@ def test_the_functions_are_typed_and_documented():
 
 
 def test_the_keywords_are_the_options():
-    def names(*groups):
-        return {option.name for group in groups for option in GROUPS[group]}
-
     assert SearchOptions.__optional_keys__ == set(OPTIONS)
-    assert RunOptions.__optional_keys__ == set(OPTIONS) - names("Search")
-    assert MachineOptions.__optional_keys__ == names("Machine", "Limits and recovery")
+    assert RunOptions.__optional_keys__ == set(names_for("run"))
+    assert MachineOptions.__optional_keys__ == set(names_for("predict"))
 
 
 def test_the_typed_choices_are_accepted():
