@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from isorun.core.notes import as_warning
 from isorun.core.records import Attempt, JobKey, JobRecord, Metrics, TrialRecord
 
 
@@ -14,7 +15,11 @@ class Observer:
     """
 
     def note(self, text: str) -> None:
-        """A message for the user, such as a fallback, a retry or a warning."""
+        """Something that the user should know, such as a fallback or a retry."""
+
+    def warn(self, text: str) -> None:
+        """Something that may need the user's attention. `text` does not begin with "Warning"."""
+        self.note(as_warning(text))
 
     def progress(self, done: int, total: int) -> None:
         """`done` of `total` jobs have ended and will not be retried."""

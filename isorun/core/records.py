@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from isorun.core.notes import NoteKind
+
 Metrics = dict[str, float]
 Params = dict[str, Any]
 
@@ -89,6 +91,8 @@ class Attempt:
     seconds: float | None = None
     warnings: list[dict[str, str]] = field(default_factory=list)
     unread_params: list[str] = field(default_factory=list)
+    # The inputs that had changed since the run began, when this attempt started.
+    changed_inputs: list[str] = field(default_factory=list)
     # The evidence that recovery works from.
     last_step: float | None = None
     checkpointed: bool = False
@@ -144,6 +148,7 @@ class TrialRecord:
     # Whether its models were deleted to save disk.
     discarded: bool = False
     jobs: list[JobRecord] = field(default_factory=list)
+    reason_kind: NoteKind = NoteKind.INFO
 
     def job(self, fold: int | None) -> JobRecord:
         return self.jobs[fold or 0]

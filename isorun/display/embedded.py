@@ -51,6 +51,9 @@ class Echo(LineDisplay):
     def note(self, text: str) -> None:
         pass
 
+    def warn(self, text: str) -> None:
+        pass
+
     def started(self, job: JobKey, attempt: Attempt) -> None:
         pass
 

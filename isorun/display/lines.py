@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from isorun.core.notes import as_warning
 from isorun.core.observer import Observer
 from isorun.core.records import Attempt, JobKey, JobRecord, Outcome
 from isorun.core.text import format_metrics, plain
@@ -54,7 +55,10 @@ class LineDisplay(Observer):
         return plain(f"{os.path.basename(job.run)} {job.label}") if self._named else job.label
 
     def note(self, text: str) -> None:
-        self._lines.append(Line("", plain(text), "yellow" if text.startswith("Warning") else "bold"))
+        self._lines.append(Line("", plain(text), "bold"))
+
+    def warn(self, text: str) -> None:
+        self._lines.append(Line("", plain(as_warning(text)), "yellow"))
 
     def progress(self, done: int, total: int) -> None:
         self.done, self.total = done, total

@@ -89,6 +89,4 @@ class TensorBoardWriter(Observer):
             self._files.pop(job).close()
             if not self._warned:
                 self._warned = True
-                self._warn(
-                    f"Warning: cannot write to {self._folder}: {error.strerror}. Its curves will have gaps."
-                )
+                self._warn(f"cannot write to {self._folder}: {error.strerror}. Its curves will have gaps.")

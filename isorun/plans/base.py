@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from isorun.core.notes import NoteKind
 from isorun.core.protocol import Spec
 from isorun.core.questions import Question
 from isorun.core.records import JobRecord, Metrics, Params, Report, Status, TrialRecord
@@ -22,7 +23,7 @@ class Desk(Protocol):
 
     def add_trial(self, params: Params) -> TrialRecord: ...
 
-    def close_trial(self, number: int, status: Status, reason: str) -> None:
+    def close_trial(self, number: int, status: Status, reason: str, kind: NoteKind = NoteKind.INFO) -> None:
         """End a trial as pruned or failed: its running jobs are stopped, and the rest never start."""
 
     def reopen(self, number: int) -> None:
@@ -34,10 +35,14 @@ class Desk(Protocol):
     def halt(self, reason: str, interrupt: bool = False) -> None:
         """Start nothing more, and end the run as stopped. With `interrupt`, stop running jobs too."""
 
-    def say(self, text: str) -> None: ...
+    def say(self, text: str, kind: NoteKind = NoteKind.INFO) -> None:
+        """Show a note once, and store it with the run."""
 
-    def retract(self, start: str) -> None:
-        """Drop the notes that begin with `start`."""
+    def warn(self, text: str) -> None:
+        """Show a warning once, and store it with the run."""
+
+    def retract(self, kind: NoteKind) -> None:
+        """Remove the stored notes of this kind."""
 
     def past_reports(self) -> Iterator[Report]: ...
 

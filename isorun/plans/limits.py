@@ -6,17 +6,16 @@ import math
 import os
 import time
 
+from isorun.core.notes import NoteKind
 from isorun.core.records import Status, TrialRecord
 from isorun.core.units import format_duration
 from isorun.plans.base import Desk
 from isorun.policy import ranking
 
-_FLAG = "--time-budget"
-
 
 def is_cut_short(trial: TrialRecord) -> bool:
     """Whether only the clock ended it, so that a resume should finish it."""
-    return trial.status is Status.PRUNED and (trial.reason or "").startswith(_FLAG)
+    return trial.status is Status.PRUNED and trial.reason_kind is NoteKind.OUT_OF_TIME
 
 
 class Budget:
@@ -27,7 +26,7 @@ class Budget:
         self._deadline = time.monotonic() + self._seconds
 
     def __str__(self) -> str:
-        return f"{_FLAG} {format_duration(self._seconds)}"
+        return f"--time-budget {format_duration(self._seconds)}"
 
     @property
     def left(self) -> float:
@@ -60,8 +59,8 @@ class Keep:
         self._held = {n: t for n, t in self._held.items() if ranking.is_over(t) and not is_cut_short(t)}
         objective = ranking.objective_among(settings, self._seen)
         if settings.mode == "run" and self._seen and not (objective and objective.metric in self._seen):
-            self._desk.say(
-                "Warning: --keep deletes nothing, as the trials cannot be ranked. "
+            self._desk.warn(
+                "--keep deletes nothing, as the trials cannot be ranked. "
                 f"Give --maximize or --minimize one of: {', '.join(sorted(self._seen)[:20])}."
             )
         for trial in ranking.surplus(list(self._held.values()), objective, settings.keep):

@@ -95,7 +95,7 @@ def predict(
     )
     functions.require(source_scan.inspect(settings), "predict", "prediction")
     for path in model.edited:
-        observer.note(f"Warning: {path} changed after training, and must still prepare its input as it did.")
+        observer.warn(f"{path} changed after training, and must still prepare its input as it did.")
     labels = steps.Labels(observer)
     with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
         folder = RunFolder(Path(scratch, "predict"))
@@ -106,7 +106,8 @@ def predict(
             return None
         if trouble := steps.trouble(result, with_log=False):
             raise IsorunError(f"Prediction failed, and nothing was written: {trouble}.")
-        if any(note.startswith(f"Warning: {data} changed") for note in result.notes):
+        attempts = (attempt for trial in result.trials for job in trial.jobs for attempt in job.attempts)
+        if any(data in attempt.changed_inputs for attempt in attempts):
             raise IsorunError(f"{data} changed while the folds read it, so nothing was written. Try again.")
         from isorun.predictions.format import Predictions
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
+from isorun.core.notes import NoteKind
 from isorun.core.records import Status
 from isorun.core.text import format_number, plain, plural
 from isorun.policy import ranking
@@ -157,9 +158,14 @@ def close_call(result: RunResult) -> list[str]:
     ]
 
 
+def stored_notes(result: RunResult) -> list[str]:
+    """Return the run's notes without its warnings, which are listed with the jobs that they concern."""
+    return [note.text for note in result._header.notes if note.kind is not NoteKind.WARNING]
+
+
 def notes(result: RunResult, options: str) -> list[str]:
     """The remarks below the table. `options` names maximize and minimize as the user would type them."""
-    lines = [plain(note) for note in result.notes if not note.startswith("Warning")]
+    lines = list(map(plain, stored_notes(result)))
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
     if result.best and result.best.discarded:
         lines.append(f"The models of trial {result.best.number} were deleted before it became the best.")

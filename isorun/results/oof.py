@@ -72,14 +72,7 @@ def _table(result: RunResult, number: int | None) -> Columns:
 
 def _check_same_data(result: RunResult, jobs: list[JobResult]) -> None:
     data = result._header.settings.data
-    saw_change = {
-        any(
-            warning["kind"] == "changed_input" and warning["message"].startswith(f"{data} ")
-            for warning in job.attempts[-1].warnings
-        )
-        for job in jobs
-        if job.status is Status.SUCCEEDED
-    }
+    saw_change = {data in job.attempts[-1].changed_inputs for job in jobs if job.status is Status.SUCCEEDED}
     if len(saw_change) > 1:
         raise UsageError(
             f"{data} changed between the folds of {result.name}, so their rows are not the same rows. "

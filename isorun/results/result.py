@@ -113,7 +113,7 @@ class RunResult:
         # Why the run stopped, if it did.
         self.reason: str | None = header.reason
         self.created: float = header.created
-        self.notes: list[str] = header.notes
+        self.notes: list[str] = [note.text for note in header.notes]
         self.trials: list[TrialResult] = [TrialResult(folder, record) for record in records]
         best = ranking.best(header.settings, records)
         self.best: TrialResult | None = self.trials[best.number] if best else None

@@ -104,7 +104,7 @@ def _open_state(
     if checked.header.settings.tensorboard:
         from isorun.export.tensorboard import TensorBoardWriter
 
-        observer = Observers(observer, TensorBoardWriter(folder.path, observer.note))
+        observer = Observers(observer, TensorBoardWriter(folder.path, observer.warn))
     run = RunState(folder, ledger, checked.header, checked.sources, observer)
     run.adopt()
     if request.retry_failed:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from isorun.core.notes import Note, NoteKind
 from isorun.core.records import (
     Attempt,
     Fingerprint,
@@ -24,7 +25,7 @@ from isorun.core.records import (
 )
 from isorun.core.settings import Settings
 from isorun.errors import StoreError
-from isorun.store import database
+from isorun.store import database, old_messages
 
 FORMAT = 1
 
@@ -40,6 +41,8 @@ _SCHEMA = [
     f"PRAGMA user_version = {FORMAT}",
 ]
 _REPORT_DELAY = 1.0
+# A row of `meta` whose key is this and a trial's reason holds the kind of that reason.
+_REASON_KIND = "reason_kind:"
 
 
 @dataclass
@@ -51,7 +54,7 @@ class Header:
     status: RunStatus
     reason: str | None
     created: float
-    notes: list[str]
+    notes: list[Note]
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ def _key(fold: int | None) -> int:
 
 def _fold(key: int) -> int | None:
     return None if key < 0 else key
+
+
+def _kind_of(text: str, stored: dict[str, str]) -> NoteKind:
+    return NoteKind(stored[text]) if text in stored else old_messages.kind_of(text)
 
 
 def _compact(record: Attempt | Terms) -> str:
@@ -124,7 +131,7 @@ class Ledger:
             RunStatus(meta["status"]),
             meta["reason"],
             meta["created"],
-            meta["notes"],
+            [Note(_kind_of(text, meta.get("note_kinds", {})), text) for text in meta["notes"]],
         )
 
     def changes(self, since: Cursor) -> tuple[Cursor, set[int]]:
@@ -149,6 +156,12 @@ class Ledger:
                 f"SELECT * FROM trials WHERE {_among('number', only)} ORDER BY 1"
             )
         }
+        kinds = {
+            json.loads(key.removeprefix(_REASON_KIND)): json.loads(value)
+            for key, value in self._rows(f"SELECT key, value FROM meta WHERE key GLOB '{_REASON_KIND}*'")
+        }
+        for record in trials.values():
+            record.reason_kind = _kind_of(record.reason or "", kinds)
         for trial, fold, status, metrics, terms in self._rows(
             f"SELECT * FROM jobs WHERE {wanted} ORDER BY 1, 2"
         ):
@@ -160,6 +173,7 @@ class Ledger:
             f"SELECT trial, fold, number, record FROM attempts WHERE {wanted} ORDER BY 1, 2, 3"
         ):
             attempt = Attempt(**known_fields(Attempt, json.loads(record)))
+            attempt.changed_inputs = attempt.changed_inputs or old_messages.changed_inputs(attempt)
             trials[trial].job(_fold(fold)).attempts.append(attempt)
         return list(trials.values())
 
@@ -213,12 +227,19 @@ class LedgerWriter(Ledger):
         self._unwritten, self._due, self.format = [], None, FORMAT
 
     def put_header(self, header: Header) -> None:
-        for key, value in {**vars(header), "settings": vars(header.settings)}.items():
+        notes = {
+            "notes": [note.text for note in header.notes],
+            "note_kinds": {note.text: note.kind for note in header.notes},
+        }
+        for key, value in {**vars(header), "settings": vars(header.settings), **notes}.items():
             self._write("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
 
     def put_trial(self, trial: TrialRecord) -> None:
         values = (json.dumps(trial.params), trial.status.value, json.dumps(trial.reason), trial.discarded)
         self._write("REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", trial.number, *values)
+        if trial.reason_kind is not NoteKind.INFO:
+            key = _REASON_KIND + json.dumps(trial.reason)
+            self._write("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(trial.reason_kind))
 
     def put_job(self, trial: int, job: JobRecord) -> None:
         values = (job.status.value, json.dumps(job.metrics), _compact(job.terms))

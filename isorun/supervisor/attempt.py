@@ -60,7 +60,7 @@ class RunningAttempt:
         self._growth.add(step, memory)
         if not self._told_of_growth and self._growth.urgent(self._limit):
             self._told_of_growth = True
-            run.observer.note(f"Warning: {key.label}: {self._growth.warning(self._limit)}.")
+            run.observer.warn(f"{key.label}: {self._growth.warning(self._limit)}.")
         if self.trial.status not in FINAL:
             run.plan.reported(self.trial, key.fold, step, metrics)
         return self.trial.status in FINAL
@@ -78,7 +78,7 @@ class RunningAttempt:
 
     def warned(self, kind: str, message: str) -> None:
         self.attempt.warn(kind, message)
-        self.run.say(f"Warning: {message}.")
+        self.run.warn(f"{message}.")
 
     def ended(self, ending: Ending) -> Retry | None:
         run, attempt = self.run, self.attempt
@@ -103,4 +103,5 @@ class RunningAttempt:
             except UsageError:
                 run.seen[role] = run.seen[role]._replace(digest="")
         for path in fingerprints.differences(run.header.fingerprints, run.seen):
+            self.attempt.changed_inputs.append(path)
             self.warned("changed_input", f"{path} changed during the run, and later jobs use the new content")

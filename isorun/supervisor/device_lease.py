@@ -114,7 +114,7 @@ class Lease:
         if warning := self._idleness.warning():
             self._warned_of_idleness = True
             self.running.attempt.warn("gpu_idle", warning)
-            self.running.run.say(f"Warning: {self.running.key.label}: {warning}.")
+            self.running.run.warn(f"{self.running.key.label}: {warning}.")
 
     def _completed(self, ending: Ending) -> Ending:
         """Add NVML's evidence to the child's own report of where it ran."""

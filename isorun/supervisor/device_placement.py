@@ -45,8 +45,8 @@ class Placer:
                 self._shares[run.key] = shares.Shares(run.settings, found.devices)
                 _explain_sharing(run, found)
             elif found.broken:
-                run.say(
-                    f"Warning: {found.why_missing}, so jobs are given no GPU. "
+                run.warn(
+                    f"{found.why_missing}, so jobs are given no GPU. "
                     "See `isorun doctor`, or give --device cpu."
                 )
         self._allocator = Allocator() if self._inventories else None
@@ -74,8 +74,8 @@ class Placer:
         gave_up = time.time() - self._waiting_since >= PATIENCE or bool(deadlock and deadlock.certain)
         grant = self._allocator.request(found, need, self._waiting_since, not (need.clear and gave_up))
         if problem := self._allocator.claims.problem:
-            run.say(
-                f"Warning: {problem}, so another isorun command may pick the same device. "
+            run.warn(
+                f"{problem}, so another isorun command may pick the same device. "
                 f"Set {reservations.FOLDER_VARIABLE} to a folder that all users can write to."
             )
         if grant:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from isorun.config.source_scan import Sources
+from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.observer import Observer
 from isorun.core.protocol import RESULT_FILE, Ending
 from isorun.core.records import (
@@ -79,11 +80,11 @@ class RunState:
         self.observer.trial_added(self.key, trial)
         return trial
 
-    def close_trial(self, number: int, status: Status, reason: str) -> None:
+    def close_trial(self, number: int, status: Status, reason: str, kind: NoteKind = NoteKind.INFO) -> None:
         trial = self.trials[number]
         if trial.status is Status.SUCCEEDED:
             return
-        trial.status, trial.reason = status, reason
+        trial.status, trial.reason, trial.reason_kind = status, reason, kind
         self.ledger.put_trial(trial)
         self.closed.append(number)
         self._changed_trials.add(number)
@@ -102,16 +103,27 @@ class RunState:
             self.halted = reason
             self.observer.note(f"Stopping: {reason}.")
 
-    def say(self, text: str) -> None:
-        """Tell the user, once, and keep it with the run."""
-        if text not in self.header.notes[-_MAX_NOTES:]:
+    def say(self, text: str, kind: NoteKind = NoteKind.INFO) -> None:
+        """Show a note once, and store it with the run."""
+        if self._store_note(Note(kind, text)):
             self.observer.note(text)
-            self.header.notes = [*self.header.notes[1 - _MAX_NOTES :], text]
-            self.ledger.put_header(self.header)
 
-    def retract(self, start: str) -> None:
-        """Drop the notes that begin with `start`, as they no longer hold."""
-        self.header.notes = [note for note in self.header.notes if not note.startswith(start)]
+    def warn(self, text: str) -> None:
+        """Show a warning once, and store it with the run."""
+        if self._store_note(Note(NoteKind.WARNING, as_warning(text))):
+            self.observer.warn(text)
+
+    def _store_note(self, note: Note) -> bool:
+        """Return False if the run already has this note."""
+        if note in self.header.notes:
+            return False
+        self.header.notes = [*self.header.notes[1 - _MAX_NOTES :], note]
+        self.ledger.put_header(self.header)
+        return True
+
+    def retract(self, kind: NoteKind) -> None:
+        """Remove the stored notes of this kind, which are no longer true."""
+        self.header.notes = [note for note in self.header.notes if note.kind is not kind]
         self.ledger.put_header(self.header)
 
     def past_reports(self) -> Iterator[Report]:
@@ -147,7 +159,7 @@ class RunState:
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
             if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
                 attempt.warn("shared_output", warning)
-                self.say(f"Warning: {warning}.")
+                self.warn(f"{warning}.")
         elif attempt.outcome is Outcome.PRUNED or trial.status in FINAL:
             status, job.metrics = Status.PRUNED, ending.reported
         elif isinstance(decision := recovery.decide(job.attempts, job.terms, self.settings), recovery.Retry):
@@ -202,7 +214,7 @@ class RunState:
 
     def reopen(self, number: int) -> None:
         trial = self.trials[number]
-        trial.status, trial.reason = Status.PENDING, None
+        trial.status, trial.reason, trial.reason_kind = Status.PENDING, None, NoteKind.INFO
         for job in trial.jobs:
             if job.status is not Status.SUCCEEDED or trial.discarded:
                 job.terms = Terms(since=job.attempts[-1].number + 1 if job.attempts else 1)
@@ -230,7 +242,7 @@ class RunState:
             self.ledger.put_trial(trial)
         elif trial.status is Status.PRUNED and _trial_status(trial) is Status.SUCCEEDED:
             # Its last folds finished before they could be stopped.
-            trial.status, trial.reason = Status.SUCCEEDED, None
+            trial.status, trial.reason, trial.reason_kind = Status.SUCCEEDED, None, NoteKind.INFO
             self.ledger.put_trial(trial)
 
 

@@ -29,6 +29,7 @@ class Bench:
         stored = params.from_varied(space, "space")
         self.settings = Settings(mode="search", params=stored, minimize="loss", **options)
         self.trials, self.notes, self.reports, self.started = [], [], [], []
+        self.kinds = {}
         self.idle_turns = self.most_open = 0
 
     def add_trial(self, values):
@@ -36,16 +37,19 @@ class Bench:
         self.trials.append(TrialRecord(len(self.trials), values, jobs=jobs))
         return self.trials[-1]
 
-    def close_trial(self, number, status, reason):
+    def close_trial(self, number, status, reason, kind=None):
         self.trials[number].status, self.trials[number].reason = status, reason
         for job in self.trials[number].jobs:
             job.status = Status.PRUNED if job.status is Status.PENDING else job.status
 
-    def say(self, text):
+    def say(self, text, kind=None):
         self.notes.append(text)
+        self.kinds[text] = kind
 
-    def retract(self, start):
-        self.notes = [note for note in self.notes if not note.startswith(start)]
+    warn = say
+
+    def retract(self, kind):
+        self.notes = [note for note in self.notes if self.kinds[note] is not kind]
 
     def past_reports(self):
         return iter(self.reports)

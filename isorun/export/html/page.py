@@ -18,6 +18,7 @@ import isorun
 from isorun.core import text, units
 from isorun.export.html import failures, leaderboard, parameters, payload, timeline
 from isorun.results import failures as causes
+from isorun.results.leaderboard import stored_notes
 from isorun.results.result import RunResult
 
 _SCRIPTS = ("plotting.js", "scores.js", "attempts.js", "page.js")
@@ -71,7 +72,7 @@ def _facts(result: RunResult, trial: int | None) -> dict[str, Any]:
         "failures": shown,
         "more_failures": hidden,
         "warnings": causes.warnings(result),
-        "notes": [note for note in result.notes if not note.startswith("Warning")],
+        "notes": stored_notes(result),
         "data": data,
         # With no "<" in it, no text can end the script element that holds the data.
         "data_json": json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),

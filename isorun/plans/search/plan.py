@@ -8,6 +8,7 @@ from statistics import median
 
 from isorun.config.request import DEFAULT_TRIALS, trial_count
 from isorun.config.space import Space
+from isorun.core.notes import NoteKind
 from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.core.text import plural
 from isorun.plans.base import Desk, Plan
@@ -21,8 +22,6 @@ _PROBATION = 2
 _RECENT_JOBS = 50
 # A worker may read a parameter only for some values of another, so one trial proves nothing.
 _READERS = 3
-_USED_UP = "The space is used up"
-_OUT_OF_TIME = "Time is up"
 
 
 class SearchPlan(Plan):
@@ -54,8 +53,8 @@ class SearchPlan(Plan):
         self._slots, self._knows_slots = 1, False
         self._readers: set[int] = set()
         self._unread: dict[str, bool] = {}
-        desk.retract(_USED_UP)
-        desk.retract(_OUT_OF_TIME)
+        desk.retract(NoteKind.SPACE_USED_UP)
+        desk.retract(NoteKind.OUT_OF_TIME)
         self._settle()
 
     def propose(self) -> tuple[int, int | None] | None:
@@ -116,7 +115,7 @@ class SearchPlan(Plan):
     def _end_in_time(self) -> None:
         self._planned = len(self._desk.trials)
         trials = plural(self._planned, "trial")
-        self._desk.say(f"{_OUT_OF_TIME}: {self._budget} ended the search after {trials}.")
+        self._desk.say(f"Time is up: {self._budget} ended the search after {trials}.", NoteKind.OUT_OF_TIME)
 
     def jobs_left(self) -> int:
         unborn = max(0, self._planned - len(self._desk.trials)) * self._folds
@@ -148,9 +147,7 @@ class SearchPlan(Plan):
             self._unread[name] = self._unread.get(name, True) and name in job.attempts[-1].unread_params
         if len(self._readers) == _READERS:
             for name in filter(self._unread.get, self._unread):
-                self._desk.say(
-                    f"Warning: so far the worker never read the parameter {name}; check its spelling."
-                )
+                self._desk.warn(f"so far the worker never read the parameter {name}; check its spelling.")
 
     def _settle(self) -> None:
         """Judge the open trials, and let the sampler hear of those that are over."""
@@ -166,7 +163,7 @@ class SearchPlan(Plan):
         trials = self._desk.trials
         if not self._open and len(trials) >= self._room and not any(map(is_cut_short, trials)):
             tried = plural(self._space.size(self._room), "configuration")
-            self._desk.say(f"{_USED_UP}: all {tried} have been tried.")
+            self._desk.say(f"The space is used up: all {tried} have been tried.", NoteKind.SPACE_USED_UP)
 
     def tick(self) -> None:
         if self._budget.left > 0:
@@ -179,7 +176,9 @@ class SearchPlan(Plan):
             self._desk.halt(f"{self._budget} ran out before any trial was complete", interrupt=True)
             return
         for trial in unfinished:
-            self._desk.close_trial(trial.number, Status.PRUNED, f"{self._budget} ran out")
+            self._desk.close_trial(
+                trial.number, Status.PRUNED, f"{self._budget} ran out", NoteKind.OUT_OF_TIME
+            )
         self._end_in_time()
         self._settle()
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 
-from isorun.config.options import suggestion
 from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.core.text import format_number, plural
 from isorun.plans.base import Desk
@@ -75,8 +75,8 @@ class Referee:
         self.standings.record(trial)
         if self.uses_reports and not self._curves.finish(trial.number, job.fold):
             metric = self.standings.objective.metric
-            self._desk.say(
-                f"Warning: --pruner {self.pruner} needs job.report(step, {metric}=...) or job.callbacks(), "
+            self._desk.warn(
+                f"--pruner {self.pruner} needs job.report(step, {metric}=...) or job.callbacks(), "
                 f"and a job never reported {metric}."
             )
 
@@ -84,8 +84,8 @@ class Referee:
         names = ", ".join(sorted(self._seen)[:_MAX_NAMES]) or "none"
         if not (wanted := self._desk.settings.objective):
             return f"a search needs --maximize or --minimize. Metrics seen: {names}"
-        hint = suggestion(wanted, self._seen)
-        guess = f" ({hint[0].lower()}{hint[1:]})" if hint.endswith("?") else ""
+        close = difflib.get_close_matches(wanted[:100].lower(), sorted(self._seen), n=1)
+        guess = f" (did you mean {close[0]}?)" if close else ""
         return f"the first job gave no metric named {wanted}{guess}. Metrics seen: {names}"
 
     def review(self, trial: TrialRecord) -> None:
