@@ -14,7 +14,7 @@ from isorun.core.records import (
     Status,
     TrialRecord,
 )
-from isorun.plans.base import Desk, Plan
+from isorun.plans.base import Plan, PlanContext
 
 _REPORTS = 2
 # The search stops within 1/16 of the answer, since memory use varies by about that much.
@@ -40,8 +40,8 @@ class ProbePlan(Plan):
 
     prunes = True
 
-    def __init__(self, desk: Desk, params: Params, most: int) -> None:
-        self._desk, self._params, self._most = desk, params, most
+    def __init__(self, run: PlanContext, params: Params, most: int) -> None:
+        self._run, self._params, self._most = run, params, most
         self._next: Params | None = params
         self._reports: Counter[int] = Counter()
         self._single_batch: set[int] = set()
@@ -55,14 +55,14 @@ class ProbePlan(Plan):
     def propose(self) -> tuple[int, int | None] | None:
         if self._next is None:
             return None
-        trial, self._next = self._desk.add_trial(self._next), None
+        trial, self._next = self._run.add_trial(self._next), None
         return trial.number, trial.jobs[0].fold
 
     def jobs_left(self) -> int:
         return int(self._next is not None)
 
     def trials_planned(self) -> int:
-        return len(self._desk.trials) + 1
+        return len(self._run.trials) + 1
 
     def reported(self, trial: TrialRecord, fold: int | None, step: float, metrics: Metrics) -> None:
         """`job.callbacks()` shortens each fit by itself, and says how many batches the data makes."""
@@ -72,7 +72,7 @@ class ProbePlan(Plan):
             return
         self._reports[trial.number] += 1
         if self._reports[trial.number] >= _REPORTS:
-            self._desk.close_trial(trial.number, Status.PRUNED, "measured")
+            self._run.close_trial(trial.number, Status.PRUNED, "measured")
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         attempt = job.attempts[0]
@@ -85,6 +85,6 @@ class ProbePlan(Plan):
             self.fits, self.whole_data = size, trial.number in self._single_batch
         else:
             self.fails = size
-        following = next_size(self.fits, self.fails, self._desk.settings.min_batch_size, self._most)
+        following = next_size(self.fits, self.fails, self._run.settings.min_batch_size, self._most)
         if following and not self.whole_data:
             self._next = {**self._params, "batch_size": following}

@@ -13,7 +13,7 @@ from isorun.core.settings import Settings
 from isorun.store.folders import RunFolder
 
 
-class Desk(Protocol):
+class PlanContext(Protocol):
     """A run, as its plan sees it. Each change is committed to the ledger before it takes effect."""
 
     settings: Settings

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from isorun.plans.base import Desk, Plan
+from isorun.plans.base import Plan, PlanContext
 from isorun.plans.grid import GridPlan
 
 
-def plan_for(desk: Desk) -> Plan:
-    if desk.settings.mode == "search":
+def plan_for(run: PlanContext) -> Plan:
+    if run.settings.mode == "search":
         from isorun.plans.search.plan import SearchPlan
 
-        return SearchPlan(desk)
-    return GridPlan(desk)
+        return SearchPlan(run)
+    return GridPlan(run)

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from isorun.config.space import Space, identity
 from isorun.core.records import FINAL, JobRecord, Params, Status, TrialRecord
 from isorun.core.settings import Settings
-from isorun.plans.base import Desk, Plan
+from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep
 
 _SUSPICIOUS = 2
@@ -21,21 +21,21 @@ def points(settings: Settings) -> list[Params]:
 
 
 class GridPlan(Plan):
-    def __init__(self, desk: Desk) -> None:
-        known = {identity(trial.params) for trial in desk.trials}
-        for params in points(desk.settings):
+    def __init__(self, run: PlanContext) -> None:
+        known = {identity(trial.params) for trial in run.trials}
+        for params in points(run.settings):
             if identity(params) not in known:
-                desk.add_trial(params)
-        self._trials = len(desk.trials)
+                run.add_trial(params)
+        self._trials = len(run.trials)
         self._pending = OrderedDict(
             (trial.number, folds)
-            for trial in desk.trials
+            for trial in run.trials
             if (folds := [job.fold for job in reversed(trial.jobs) if job.status not in FINAL])
         )
         self._left = sum(map(len, self._pending.values()))
         self._failures = 0
         self._random = random.Random(0)
-        self._desk, self._keep, self._budget = desk, Keep(desk), Budget(desk.settings.time_budget)
+        self._run, self._keep, self._budget = run, Keep(run), Budget(run.settings.time_budget)
 
     def propose(self) -> tuple[int, int | None] | None:
         if not self._pending:
@@ -66,5 +66,5 @@ class GridPlan(Plan):
         self._keep.ended(trial)
 
     def tick(self) -> None:
-        if self._budget.left <= 0 and any(trial.status not in FINAL for trial in self._desk.trials):
-            self._desk.halt(f"{self._budget} ran out", interrupt=True)
+        if self._budget.left <= 0 and any(trial.status not in FINAL for trial in self._run.trials):
+            self._run.halt(f"{self._budget} ran out", interrupt=True)

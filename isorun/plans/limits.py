@@ -9,7 +9,7 @@ import time
 from isorun.core.notes import NoteKind
 from isorun.core.records import Status, TrialRecord
 from isorun.core.units import format_duration
-from isorun.plans.base import Desk
+from isorun.plans.base import PlanContext
 from isorun.policy import ranking
 
 
@@ -36,33 +36,33 @@ class Budget:
 class Keep:
     """Discards each trial's models as soon as it is out of the best N."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._seen = ranking.metrics_seen(desk.trials)
-        self._held = {trial.number: trial for trial in desk.trials if not trial.discarded}
-        for trial in desk.trials:
+    def __init__(self, run: PlanContext) -> None:
+        self._run = run
+        self._seen = ranking.metrics_seen(run.trials)
+        self._held = {trial.number: trial for trial in run.trials if not trial.discarded}
+        for trial in run.trials:
             # A kill may have come between the ledger's record and the deletion.
-            if trial.discarded and os.path.exists(desk.folder.trial(trial.number)):
-                desk.discard(trial.number)
+            if trial.discarded and os.path.exists(run.folder.trial(trial.number)):
+                run.discard(trial.number)
         self._trim()
 
     def ended(self, trial: TrialRecord) -> None:
-        if self._desk.settings.keep and ranking.is_over(trial) and not trial.discarded:
+        if self._run.settings.keep and ranking.is_over(trial) and not trial.discarded:
             self._seen |= ranking.metrics_seen([trial])
             self._held[trial.number] = trial
             self._trim()
 
     def _trim(self) -> None:
-        settings = self._desk.settings
+        settings = self._run.settings
         if not settings.keep:
             return
         self._held = {n: t for n, t in self._held.items() if ranking.is_over(t) and not is_cut_short(t)}
         objective = ranking.objective_among(settings, self._seen)
         if settings.mode == "run" and self._seen and not (objective and objective.metric in self._seen):
-            self._desk.warn(
+            self._run.warn(
                 "--keep deletes nothing, as the trials cannot be ranked. "
                 f"Give --maximize or --minimize one of: {', '.join(sorted(self._seen)[:20])}."
             )
         for trial in ranking.surplus(list(self._held.values()), objective, settings.keep):
-            self._desk.discard(trial.number)
+            self._run.discard(trial.number)
             del self._held[trial.number]

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import deque
 
 from isorun.core.records import FINAL, JobRecord, Status, TrialRecord
-from isorun.plans.base import Desk, Plan
+from isorun.plans.base import Plan, PlanContext
 
 
 class ScoringPlan(Plan):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._waiting = deque(range(len(desk.trials)))
+    def __init__(self, run: PlanContext) -> None:
+        self._run = run
+        self._waiting = deque(range(len(run.trials)))
 
     def propose(self) -> tuple[int, int | None] | None:
-        folds = self._desk.trials[:-1]
+        folds = self._run.trials[:-1]
         if len(self._waiting) > 1 or (self._waiting and all(f.status is Status.SUCCEEDED for f in folds)):
             return self._waiting.popleft(), None
         return None
@@ -23,12 +23,12 @@ class ScoringPlan(Plan):
         return len(self._waiting)
 
     def trials_planned(self) -> int:
-        return len(self._desk.trials)
+        return len(self._run.trials)
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         """A mean that lacks a fold is another model's, so one failure ends it all."""
         if job.status is not Status.SUCCEEDED:
             self._waiting.clear()
-            for other in self._desk.trials:
+            for other in self._run.trials:
                 if other.status not in FINAL:
-                    self._desk.close_trial(other.number, Status.PRUNED, "another fold failed")
+                    self._run.close_trial(other.number, Status.PRUNED, "another fold failed")

@@ -38,7 +38,7 @@ _MAX_NOTES = 50
 
 
 class RunState:
-    """Serves as the plan's `Desk`. The caller holds the run's lock."""
+    """Serves as the plan's `PlanContext`. The caller holds the run's lock."""
 
     def __init__(
         self, folder: RunFolder, ledger: LedgerWriter, header: Header, sources: Sources, observer: Observer

@@ -23,7 +23,7 @@ HARDNESS = [0.0, 3.0, -2.0, 1.0, 5.0]
 
 
 class Bench:
-    """A desk, and a supervisor whose jobs end in the order in which they began."""
+    """A plan context, and a supervisor whose jobs end in the order in which they began."""
 
     def __init__(self, space, **options):
         stored = params.from_varied(space, "space")

@@ -17,7 +17,7 @@ _RIVALS = 5
 Losses = dict[int, float]
 
 
-class Standings:
+class FoldScores:
     """Each trial's finished folds, as losses: lower is better."""
 
     def __init__(self, objective: Objective, folds: int) -> None:

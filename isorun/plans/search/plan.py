@@ -11,50 +11,50 @@ from isorun.config.space import Space
 from isorun.core.notes import NoteKind
 from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.core.text import plural
-from isorun.plans.base import Desk, Plan
+from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep, is_cut_short
-from isorun.plans.search.pruning import Referee
+from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers import sampler_for
 from isorun.policy import ranking
 
 # A trial that has come through this many folds may run the rest side by side.
-_PROBATION = 2
+_FOLDS_BEFORE_PARALLEL = 2
 _RECENT_JOBS = 50
 # A worker may read a parameter only for some values of another, so one trial proves nothing.
 _READERS = 3
 
 
 class SearchPlan(Plan):
-    def __init__(self, desk: Desk) -> None:
-        settings = desk.settings
-        self._desk, self._folds = desk, settings.folds or 1
+    def __init__(self, run: PlanContext) -> None:
+        settings = run.settings
+        self._run, self._folds = run, settings.folds or 1
         self._budget = Budget(settings.time_budget)
-        for trial in filter(is_cut_short, desk.trials):
-            desk.reopen(trial.number)
+        for trial in filter(is_cut_short, run.trials):
+            run.reopen(trial.number)
         self._space = Space(settings.params)
         self._wanted = trial_count(settings)
         # Trials from before a change of the space count towards --trials, but use none of its points.
-        outside = sum(not self._space.holds(trial.params) for trial in desk.trials)
-        self._room = self._space.size(self._wanted + 1) + outside
+        outside = sum(not self._space.holds(trial.params) for trial in run.trials)
+        self._possible = self._space.size(self._wanted + 1) + outside
         if settings.sampler == "grid" and not settings.trials:
-            self._wanted = self._room
-        self._planned = min(self._wanted, self._room)
-        self._sampler = sampler_for(settings, self._space, desk.trials, self._wanted)
+            self._wanted = self._possible
+        self._planned = min(self._wanted, self._possible)
+        self._sampler = sampler_for(settings, self._space, run.trials, self._wanted)
         self._starts = deque(filter(self._space.holds, settings.points or []))
-        self._referee = Referee(desk)
-        self.prunes = self._referee.uses_reports
-        self._keep = Keep(desk)
+        self._pruner = Pruner(run)
+        self.prunes = self._pruner.uses_reports
+        self._keep = Keep(run)
         # The folds of each open trial that are yet to be proposed.
         self._open = {
             trial.number: deque(job.fold for job in trial.jobs if job.status not in FINAL)
-            for trial in desk.trials
+            for trial in run.trials
         }
-        self._seconds = deque((s for t in desk.trials for job in t.jobs for s in _timed(job)), _RECENT_JOBS)
+        self._seconds = deque((s for t in run.trials for job in t.jobs for s in _timed(job)), _RECENT_JOBS)
         self._slots, self._knows_slots = 1, False
         self._readers: set[int] = set()
         self._unread: dict[str, bool] = {}
-        desk.retract(NoteKind.SPACE_USED_UP)
-        desk.retract(NoteKind.OUT_OF_TIME)
+        run.retract(NoteKind.SPACE_USED_UP)
+        run.retract(NoteKind.OUT_OF_TIME)
         self._settle()
 
     def propose(self) -> tuple[int, int | None] | None:
@@ -66,28 +66,28 @@ class SearchPlan(Plan):
         number = next(filter(self._may_go_on, waiting), None)
         if number is None and not (waiting and len(self._open) >= max(4, self._planned // 4)):
             number = self._begin_trial()
-        if number is None and (number := min(waiting, key=self._under_way, default=None)) is None:
+        if number is None and (number := min(waiting, key=self._running_folds, default=None)) is None:
             return None
         fold = self._open[number].popleft()
-        self._slots = max(self._slots, sum(map(self._under_way, self._open)))
+        self._slots = max(self._slots, sum(map(self._running_folds, self._open)))
         return number, fold
 
-    def _under_way(self, number: int) -> int:
-        unfinished = sum(job.status not in FINAL for job in self._desk.trials[number].jobs)
+    def _running_folds(self, number: int) -> int:
+        unfinished = sum(job.status not in FINAL for job in self._run.trials[number].jobs)
         return unfinished - len(self._open[number])
 
     def _may_go_on(self, number: int) -> bool:
-        standings = self._referee.standings
-        if self._referee.pruner == "none" or not self._under_way(number):
+        scores = self._pruner.scores
+        if self._pruner.name == "none" or not self._running_folds(number):
             return True
-        if standings is None or standings.leader is None:
+        if scores is None or scores.leader is None:
             # Nothing can be pruned before one trial is complete.
             return number == next(iter(self._open))
-        gaps = standings.gaps(number)
-        return len(gaps) >= _PROBATION and sum(gaps) <= 0
+        gaps = scores.gaps(number)
+        return len(gaps) >= _FOLDS_BEFORE_PARALLEL and sum(gaps) <= 0
 
     def _begin_trial(self) -> int | None:
-        desk, number = self._desk, len(self._desk.trials)
+        run, number = self._run, len(self._run.trials)
         if number >= self._planned:
             return None
         # Until a job ends, a resumed search knows its pace, but not how many jobs run at once.
@@ -100,10 +100,10 @@ class SearchPlan(Plan):
             self._starts.popleft()
         params = self._starts.popleft() if self._starts else self._sampler.ask(number)
         if params is None:
-            self._planned = self._room = number
+            self._planned = self._possible = number
             self._settle()
             return None
-        self._open[number] = deque(job.fold for job in desk.add_trial(params).jobs)
+        self._open[number] = deque(job.fold for job in run.add_trial(params).jobs)
         return number
 
     def _jobs_in_time(self) -> float:
@@ -113,29 +113,29 @@ class SearchPlan(Plan):
         return int(self._budget.left / median(self._seconds)) * self._slots
 
     def _end_in_time(self) -> None:
-        self._planned = len(self._desk.trials)
+        self._planned = len(self._run.trials)
         trials = plural(self._planned, "trial")
-        self._desk.say(f"Time is up: {self._budget} ended the search after {trials}.", NoteKind.OUT_OF_TIME)
+        self._run.say(f"Time is up: {self._budget} ended the search after {trials}.", NoteKind.OUT_OF_TIME)
 
     def jobs_left(self) -> int:
-        unborn = max(0, self._planned - len(self._desk.trials)) * self._folds
-        if unborn and self._desk.settings.time_budget:
+        future = max(0, self._planned - len(self._run.trials)) * self._folds
+        if future and self._run.settings.time_budget:
             guess = self._jobs_in_time() if self._seconds else DEFAULT_TRIALS * self._folds
-            unborn = int(min(unborn, max(1, guess)))
-        return unborn + sum(map(len, self._open.values()))
+            future = int(min(future, max(1, guess)))
+        return future + sum(map(len, self._open.values()))
 
     def trials_planned(self) -> int:
         return self._planned
 
     def reported(self, trial: TrialRecord, fold: int | None, step: float, metrics: Metrics) -> None:
-        self._referee.reported(trial, fold, step, metrics)
+        self._pruner.reported(trial, fold, step, metrics)
         if trial.status in FINAL:
             self._open[trial.number].clear()
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._seconds.extend(_timed(job))
         self._knows_slots = True
-        self._referee.ended(trial, job)
+        self._pruner.ended(trial, job)
         if job.status is Status.SUCCEEDED and len(self._readers) < _READERS:
             self._note_reads(trial, job)
         self._settle()
@@ -147,36 +147,36 @@ class SearchPlan(Plan):
             self._unread[name] = self._unread.get(name, True) and name in job.attempts[-1].unread_params
         if len(self._readers) == _READERS:
             for name in filter(self._unread.get, self._unread):
-                self._desk.warn(f"so far the worker never read the parameter {name}; check its spelling.")
+                self._run.warn(f"so far the worker never read the parameter {name}; check its spelling.")
 
     def _settle(self) -> None:
         """Judge the open trials, and let the sampler hear of those that are over."""
         for number in list(self._open):
-            trial = self._desk.trials[number]
-            self._referee.review(trial)
+            trial = self._run.trials[number]
+            self._pruner.review(trial)
             if trial.status in FINAL:
                 self._open[number].clear()
             if ranking.is_over(trial):
                 del self._open[number]
-                self._sampler.tell(trial, *self._referee.outlook(trial))
+                self._sampler.tell(trial, *self._pruner.outlook(trial))
                 self._keep.ended(trial)
-        trials = self._desk.trials
-        if not self._open and len(trials) >= self._room and not any(map(is_cut_short, trials)):
-            tried = plural(self._space.size(self._room), "configuration")
-            self._desk.say(f"The space is used up: all {tried} have been tried.", NoteKind.SPACE_USED_UP)
+        trials = self._run.trials
+        if not self._open and len(trials) >= self._possible and not any(map(is_cut_short, trials)):
+            tried = plural(self._space.size(self._possible), "configuration")
+            self._run.say(f"The space is used up: all {tried} have been tried.", NoteKind.SPACE_USED_UP)
 
     def tick(self) -> None:
         if self._budget.left > 0:
             return
-        trials = [self._desk.trials[number] for number in self._open]
+        trials = [self._run.trials[number] for number in self._open]
         unfinished = [trial for trial in trials if trial.status not in FINAL]
-        if not unfinished and len(self._desk.trials) >= self._planned:
+        if not unfinished and len(self._run.trials) >= self._planned:
             return
-        if self._referee.standings is None or self._referee.standings.leader is None:
-            self._desk.halt(f"{self._budget} ran out before any trial was complete", interrupt=True)
+        if self._pruner.scores is None or self._pruner.scores.leader is None:
+            self._run.halt(f"{self._budget} ran out before any trial was complete", interrupt=True)
             return
         for trial in unfinished:
-            self._desk.close_trial(
+            self._run.close_trial(
                 trial.number, Status.PRUNED, f"{self._budget} ran out", NoteKind.OUT_OF_TIME
             )
         self._end_in_time()

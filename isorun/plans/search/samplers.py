@@ -62,15 +62,15 @@ class Sampler:
 
         The seed follows from the trial's number, so a resumed search does not replay its first draws.
         """
-        chance = random.Random(f"{self._seed}/{number}")
-        if (params := self._propose(number, chance)) is not None:
+        rng = random.Random(f"{self._seed}/{number}")
+        if (params := self._propose(number, rng)) is not None:
             return params
         for _ in range(_RANDOM_TRIES):
-            if self.claim(params := self._space.build(lambda _, dimension: dimension.at(chance.random()))):
+            if self.claim(params := self._space.build(lambda _, dimension: dimension.at(rng.random()))):
                 return params
         return next(filter(self.claim, self._walk), None)
 
-    def _propose(self, number: int, chance: random.Random) -> Params | None:
+    def _propose(self, number: int, rng: random.Random) -> Params | None:
         """Parameters that it has claimed, or None."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ class Grid(Sampler):
             random.Random(seed).shuffle(points)
             self._walk = iter(points)
 
-    def _propose(self, number: int, chance: random.Random) -> Params | None:
+    def _propose(self, number: int, rng: random.Random) -> Params | None:
         return next(filter(self.claim, self._walk), None)
 
 
@@ -100,7 +100,7 @@ class Sobol(Sampler):
         super().__init__(space, seed, trials)
         self._engine = qmc.Sobol(len(space.varied), seed=seed)
 
-    def _propose(self, number: int, chance: random.Random) -> Params | None:
+    def _propose(self, number: int, rng: random.Random) -> Params | None:
         if skipped := number - self._engine.num_generated:
             self._engine.fast_forward(skipped)
         point = dict(zip(self._space.varied, self._engine.random(1)[0].tolist(), strict=True))
@@ -125,9 +125,9 @@ class Study(Sampler):
                 for name, dimension in space.varied.items()
             }
 
-    def _propose(self, number: int, chance: random.Random) -> Params | None:
+    def _propose(self, number: int, rng: random.Random) -> Params | None:
         with quiet_optuna():
-            self._study.sampler = self._sampler(chance.getrandbits(32))
+            self._study.sampler = self._sampler(rng.getrandbits(32))
             for _ in range(_TRIES):
                 trial = self._study.ask()
                 if self.claim(params := self._suggest(trial)):

@@ -11,7 +11,7 @@ _MIN_FINISHED = 3
 _REDUCTION = 3
 
 
-class Curves:
+class LearningCurves:
     """Holds each job's best loss up to each of its steps. Lower is better."""
 
     def __init__(self) -> None:
