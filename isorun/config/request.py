@@ -29,7 +29,7 @@ class RunRequest:
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` wins, and its objective or its program replaces the other kind."""
+    """Merge settings; `upper` wins. Its objective replaces any other, as does its worker or command."""
     merged = dict(lower)
     for pair in (("maximize", "minimize"), ("worker", "command")):
         if any(name in upper for name in pair):
@@ -66,7 +66,7 @@ def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | Non
 
 
 def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) -> RunRequest:
-    """The order of `run` or `search`. `table["worker"]` may be a TOML file; `flags` are those of `-p`."""
+    """The request of `run` or `search`. `table["worker"]` may be a TOML file; `flags` are the -p's."""
     cwd = os.getcwd()
     worker = table.get("worker")
     request = RunRequest({"mode": mode, "cwd": cwd, "params": {}})
@@ -83,7 +83,7 @@ def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) 
 
 
 def trial_count(settings: Settings) -> int:
-    """How many trials the run plans at most. A search that only time ends counts as having many."""
+    """How many trials the run plans at most. A search limited only by time counts as having many."""
     if settings.mode != "search" and settings.points is not None:
         return len(settings.points)
     if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):

@@ -18,7 +18,7 @@ class PlanContext(Protocol):
 
     settings: Settings
     folder: RunFolder
-    # By number, and always current. A plan only reads them.
+    # Indexed by trial number, and always current. A plan must not change them directly.
     trials: list[TrialRecord]
 
     def add_trial(self, params: Params) -> TrialRecord: ...
@@ -48,7 +48,7 @@ class PlanContext(Protocol):
 
 
 class Plan:
-    """The defaults do nothing."""
+    """Decides which jobs a run has. Subclasses override the events that they care about."""
 
     # Whether `job.report` should wait to hear if its trial is pruned.
     prunes = False
@@ -56,11 +56,11 @@ class Plan:
     open_ended = False
 
     def propose(self) -> tuple[int, int | None] | None:
-        """The trial and fold of a pending job, each once. Called only when a job could start."""
+        """Return the trial and fold of the next job, or None for now. Called only when a job could start."""
         raise NotImplementedError
 
     def jobs_left(self) -> int:
-        """How many more jobs it may yet propose."""
+        """How many more jobs this plan may propose."""
         raise NotImplementedError
 
     def trials_planned(self) -> int:
@@ -70,7 +70,7 @@ class Plan:
         pass
 
     def spec_for(self, trial: TrialRecord, spec: Spec) -> Spec:
-        """The last word on what an attempt of `trial` does."""
+        """Adjust the spec of an attempt just before it starts."""
         return spec
 
     def asked(self, trial: TrialRecord, question: Question, answer: Callable[[Any], None]) -> None:

@@ -11,7 +11,8 @@ from isorun.core.settings import Settings
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep
 
-_SUSPICIOUS = 2
+# After this many failed jobs in a row, the next job comes from another part of the grid.
+_FAILURES_IN_A_ROW = 2
 
 
 def points(settings: Settings) -> list[Params]:
@@ -48,8 +49,8 @@ class GridPlan(Plan):
         return trial, fold
 
     def _next_trial(self) -> int:
-        """After failures in a row, try elsewhere: one bad corner of a grid is no general fault."""
-        if self._failures < _SUSPICIOUS:
+        """Jump ahead after failures, so that one bad corner of the grid does not stop the whole run."""
+        if self._failures < _FAILURES_IN_A_ROW:
             return next(iter(self._pending))
         if self._failures % 2 == 0:
             return next(reversed(self._pending))

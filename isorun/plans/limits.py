@@ -14,12 +14,12 @@ from isorun.policy import ranking
 
 
 def is_cut_short(trial: TrialRecord) -> bool:
-    """Whether only the clock ended it, so that a resume should finish it."""
+    """Whether --time-budget ended the trial, in which case a resume finishes it."""
     return trial.status is Status.PRUNED and trial.reason_kind is NoteKind.OUT_OF_TIME
 
 
 class Budget:
-    """Counts from the start of this command, so that each resume gets the whole of it."""
+    """The time left of --time-budget. It counts from the start of each command, a resume included."""
 
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds or math.inf

@@ -17,7 +17,7 @@ from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers import sampler_for
 from isorun.policy import ranking
 
-# A trial that has come through this many folds may run the rest side by side.
+# A trial that is not behind after this many folds may run the rest in parallel.
 _FOLDS_BEFORE_PARALLEL = 2
 _RECENT_JOBS = 50
 # A worker may read a parameter only for some values of another, so one trial proves nothing.
@@ -58,9 +58,9 @@ class SearchPlan(Plan):
         self._settle()
 
     def propose(self) -> tuple[int, int | None] | None:
-        """Old trials go first, so that the sampler hears of them early.
+        """Older trials go first, so that the sampler gets their results early.
 
-        A fold that the pruner may yet spare us waits, as long as a new trial can fill the slot.
+        If a trial might still be pruned, start a new trial instead of its next fold.
         """
         waiting = [number for number, folds in self._open.items() if folds]
         number = next(filter(self._may_go_on, waiting), None)
@@ -141,7 +141,7 @@ class SearchPlan(Plan):
         self._settle()
 
     def _note_reads(self, trial: TrialRecord, job: JobRecord) -> None:
-        """Warn of a misspelt parameter while there is still time. The result has the last word."""
+        """Warn early if the first trials never read a parameter, which is probably misspelt."""
         self._readers.add(trial.number)
         for name in trial.params:
             self._unread[name] = self._unread.get(name, True) and name in job.attempts[-1].unread_params
@@ -150,7 +150,7 @@ class SearchPlan(Plan):
                 self._run.warn(f"so far the worker never read the parameter {name}; check its spelling.")
 
     def _settle(self) -> None:
-        """Judge the open trials, and let the sampler hear of those that are over."""
+        """Prune or fail the open trials that deserve it, and tell the sampler of those that are over."""
         for number in list(self._open):
             trial = self._run.trials[number]
             self._pruner.review(trial)
