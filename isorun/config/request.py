@@ -86,6 +86,8 @@ def trial_count(settings: Settings) -> int:
     """How many trials the run plans at most. A search limited only by time counts as having many."""
     if settings.mode != "search" and settings.points is not None:
         return len(settings.points)
+    if settings.space_in_code and settings.sampler == "grid" and not settings.trials:
+        return MAX_JOBS // (settings.folds or 1)
     if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):
         return Space(settings.params).size(MAX_JOBS + 1)
     return settings.trials or (MAX_JOBS // (settings.folds or 1) if settings.time_budget else DEFAULT_TRIALS)
@@ -93,7 +95,7 @@ def trial_count(settings: Settings) -> int:
 
 def job_count(settings: Settings) -> int:
     trials = trial_count(settings)
-    if settings.mode == "search":
+    if settings.mode == "search" and not settings.space_in_code:
         trials = Space(settings.params).size(trials)
     return trials * (settings.folds or 1)
 
@@ -127,10 +129,10 @@ def _check_grid(settings: Settings, space: Space) -> None:
 
 
 def _check_search(settings: Settings, space: Space) -> None:
-    if not space.varied:
+    if not space.varied and not settings.space_in_code:
         raise UsageError(
             "There is nothing to search. Give a range or several values, as in -p lr=log:1e-4..1e-1 "
-            "or -p units=32,64, or use `isorun run`."
+            "or -p units=32,64, call job.suggest_float in the worker, or use `isorun run`."
         )
     if settings.pruner == "folds" and not settings.folds:
         raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")

@@ -86,7 +86,7 @@ class Range:
 Dimension = Choice | Range
 
 
-def _dimension(stored: Any) -> Dimension:
+def dimension_of(stored: Any) -> Dimension:
     if isinstance(stored, list):
         return Choice(stored, {})
     return Choice(stored["values"], stored["when"]) if stored["type"] == "choice" else Range(stored)
@@ -101,7 +101,7 @@ class Space:
                 f"That is {len(stored):,} parameters, and the limit is {MAX_PARAMETERS}. "
                 "Pass the fixed ones in a file."
             )
-        self._given = {name: _dimension(value) for name, value in stored.items()}
+        self._given = {name: dimension_of(value) for name, value in stored.items()}
         self._check_conditions()
         # Each parameter comes after those that it depends on.
         self.dimensions = self._parents_first()

@@ -37,6 +37,8 @@ class Label:
     variables: dict[str, str] = field(default_factory=dict)
     # Whether `name` is the function itself in the caller's top level, unlike a partial's or a closure's.
     is_named: bool = False
+    # Whether its code names job.suggest_* or job.hp.
+    suggests: bool = False
     python: str = _PYTHON
     format: int = FORMAT
 

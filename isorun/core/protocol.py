@@ -90,6 +90,9 @@ class Spec:
     batch_size: int | None = None
     requested_batch_size: int | None = None
     prunable: bool = False
+    # Whether a sampler answers job.suggest_*, and whether the search was given no ranges of its own.
+    searching: bool = False
+    tuning: bool = False
     threads: int = 1
     start: str = "fork"
     start_reason: str | None = None

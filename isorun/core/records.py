@@ -149,6 +149,13 @@ class TrialRecord:
     discarded: bool = False
     jobs: list[JobRecord] = field(default_factory=list)
     reason_kind: NoteKind = NoteKind.INFO
+    # The range or choices of each entry of `params` that the worker's code defined, in the order asked.
+    distributions: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def given(self) -> Params:
+        """`params` without those that the worker's code defined."""
+        return {name: value for name, value in self.params.items() if name not in self.distributions}
 
     def job(self, fold: int | None) -> JobRecord:
         return self.jobs[fold or 0]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from isorun.core.messages import BatchSize
 from isorun.core.protocol import OOF_FILE, Spec
@@ -16,8 +17,12 @@ from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.metrics import number, numbers
 from isorun.job.params import WatchedParams
+from isorun.job.suggest import Suggestions
 from isorun.predictions import oof
 from isorun.system.process_memory import resident
+
+_Choice = TypeVar("_Choice")
+_NO_DEFAULT: Any = object()
 
 
 class Job:
@@ -39,6 +44,9 @@ class Job:
         self.seed: int = spec.seed
         self.data: Path | None = Path(spec.data) if spec.data else None
         self.dir: Path = Path(spec.dir)
+        # True only in a search that was given no ranges, so that the worker's own are all there is.
+        self.tuning: bool = spec.tuning
+        self._suggestions = Suggestions(self._params, channel, spec.searching)
 
     def __repr__(self) -> str:
         return f"Job(trial={self.trial}, fold={self.fold}, attempt={self.attempt}, params={self.params})"
@@ -81,6 +89,43 @@ class Job:
         )
         seeding.seed_loaded(spec.seed)
         return cls(spec, Channel())
+
+    def suggest_int(
+        self, name: str, low: int, high: int, *, step: int = 1, log: bool = False, default: int | None = None
+    ) -> int:
+        """Return this trial's value of the parameter `name`: a whole number from `low` to `high`.
+
+        In a search the sampler chooses it, once for all the trial's folds and retries. Outside a search
+        it is `default`, or else the middle of the range. A value or range given with -p wins over both.
+        """
+        return self._suggestions.whole(name, low, high, step, log, default)
+
+    def suggest_float(
+        self,
+        name: str,
+        low: float,
+        high: float,
+        *,
+        step: float | None = None,
+        log: bool = False,
+        default: float | None = None,
+    ) -> float:
+        """Like `suggest_int`, for any number from `low` to `high`. `log=True` suits a learning rate."""
+        return self._suggestions.real(name, low, high, step, log, default)
+
+    def suggest_categorical(
+        self, name: str, choices: Sequence[_Choice], *, default: _Choice = _NO_DEFAULT
+    ) -> _Choice:
+        """Like `suggest_int`, for one of `choices`. Outside a search it is `default`, or else the first."""
+        chosen: _Choice = self._suggestions.choice(name, choices, [] if default is _NO_DEFAULT else [default])
+        return chosen
+
+    @cached_property
+    def hp(self) -> Any:
+        """KerasTuner's `HyperParameters`, for a `build(hp)` function. It works as `suggest_int` does."""
+        from isorun.job.keras.hyperparameters import JobHyperParameters
+
+        return JobHyperParameters(self._params, self._suggestions, self._channel.warn)
 
     def split(
         self, n: int, *, stratify: Any = None, groups: Any = None, ordered: bool = False

@@ -80,6 +80,11 @@ def _reference(function: object, folders: list[str]) -> str | None:
     return f"{module if sys.modules[module].__package__ else path}:{name}"
 
 
+def _suggests(function: FunctionType) -> bool:
+    names = {"suggest_int", "suggest_float", "suggest_categorical", "hp"}
+    return any(names.intersection(code.co_names) for code in contents.codes(function.__code__))
+
+
 def _sets_variables(thing: object) -> bool:
     codes = contents.codes(thing.__code__) if isinstance(thing, FunctionType) else ()
     return any(
@@ -110,7 +115,8 @@ def _write(
             own = contents.own_modules(modules, folders)
             name, function = named[0]
             is_named = getattr(function, "__qualname__", None) == name
-            function_file.Label(name, digest(), own, variables, is_named).append_to(file)
+            suggests = any(map(_suggests, functions))
+            function_file.Label(name, digest(), own, variables, is_named, suggests).append_to(file)
     except OSError as error:
         raise _find_unsendable(named) or StoreError(
             f"Cannot write {path}: {error.strerror}. Free some space, or point TMPDIR at a larger disk."

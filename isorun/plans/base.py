@@ -23,6 +23,9 @@ class PlanContext(Protocol):
 
     def add_trial(self, params: Params) -> TrialRecord: ...
 
+    def define(self, trial: TrialRecord, name: str, distribution: Any, value: Any) -> None:
+        """Add a parameter that the worker's code defines to a trial."""
+
     def close_trial(self, number: int, status: Status, reason: str, kind: NoteKind = NoteKind.INFO) -> None:
         """End a trial as pruned or failed: its running jobs are stopped, and the rest never start."""
 

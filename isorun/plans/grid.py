@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import random
 from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from isorun.config.space import Space, identity
+from isorun.core.protocol import Spec
+from isorun.core.questions import Question, Suggest
 from isorun.core.records import FINAL, JobRecord, Params, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.plans.base import Plan, PlanContext
@@ -23,7 +28,7 @@ def points(settings: Settings) -> list[Params]:
 
 class GridPlan(Plan):
     def __init__(self, run: PlanContext) -> None:
-        known = {identity(trial.params) for trial in run.trials}
+        known = {identity(trial.given) for trial in run.trials}
         for params in points(run.settings):
             if identity(params) not in known:
                 run.add_trial(params)
@@ -61,6 +66,16 @@ class GridPlan(Plan):
 
     def trials_planned(self) -> int:
         return self._trials
+
+    def spec_for(self, trial: TrialRecord, spec: Spec) -> Spec:
+        return replace(spec, params=trial.given) if trial.distributions else spec
+
+    def asked(self, trial: TrialRecord, question: Question, answer: Callable[[Any], None]) -> None:
+        """Nothing is searched, so a parameter that was not given takes its default."""
+        assert isinstance(question, Suggest)
+        if question.name not in trial.params:
+            self._run.define(trial, question.name, question.distribution, question.default)
+        answer(trial.params[question.name])
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._failures = self._failures + 1 if job.status is Status.FAILED else 0

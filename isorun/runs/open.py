@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
+from isorun.config import code_space, source_scan
 from isorun.config import request as requests
-from isorun.config import source_scan
 from isorun.config.request import RunRequest
 from isorun.core import function_file
 from isorun.core.observer import Observer, Observers
@@ -53,7 +53,7 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
         raise UsageError(f"The run {request.name} has not recorded anything yet. Repeat its command.")
     settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
     name, changes = request.name or "", []
-    settings = stored_function.located(settings, request)
+    settings = code_space.detect(stored_function.located(settings, request))
     requests.check(settings)
     settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
     settings = backend.fit(settings)

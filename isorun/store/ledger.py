@@ -40,6 +40,8 @@ _SCHEMA = [
     "CREATE TABLE reports (trial INT, fold INT, attempt INT, step REAL, metrics TEXT, memory INT)",
     f"PRAGMA user_version = {FORMAT}",
 ]
+# Made by the first job.suggest_*, so a ledger of any version may lack it.
+_DISTRIBUTIONS = "CREATE TABLE IF NOT EXISTS distributions (trial INTEGER PRIMARY KEY, by_name TEXT)"
 _REPORT_DELAY = 1.0
 # A row of `meta` whose key is this and a trial's reason holds the kind of that reason.
 _REASON_KIND = "reason_kind:"
@@ -175,6 +177,9 @@ class Ledger:
             attempt = Attempt(**known_fields(Attempt, json.loads(record)))
             attempt.changed_inputs = attempt.changed_inputs or old_messages.changed_inputs(attempt)
             trials[trial].job(_fold(fold)).attempts.append(attempt)
+        if list(self._rows("SELECT 1 FROM sqlite_master WHERE name = 'distributions'")):
+            for trial, by_name in self._rows(f"SELECT * FROM distributions WHERE {wanted}"):
+                trials[trial].distributions = json.loads(by_name)
         return list(trials.values())
 
     def reports(
@@ -240,6 +245,10 @@ class LedgerWriter(Ledger):
         if trial.reason_kind is not NoteKind.INFO:
             key = _REASON_KIND + json.dumps(trial.reason)
             self._write("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(trial.reason_kind))
+
+    def put_distributions(self, trial: TrialRecord) -> None:
+        self._write(_DISTRIBUTIONS)
+        self._write("REPLACE INTO distributions VALUES (?, ?)", trial.number, json.dumps(trial.distributions))
 
     def put_job(self, trial: int, job: JobRecord) -> None:
         values = (job.status.value, json.dumps(job.metrics), _compact(job.terms))

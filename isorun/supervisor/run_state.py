@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from isorun.config.source_scan import Sources
 from isorun.core.notes import Note, NoteKind, as_warning
@@ -79,6 +80,12 @@ class RunState:
             self.ledger.put_job(trial.number, job)
         self.observer.trial_added(self.key, trial)
         return trial
+
+    def define(self, trial: TrialRecord, name: str, distribution: Any, value: Any) -> None:
+        trial.params = {**trial.params, name: value}
+        trial.distributions[name] = distribution
+        self.ledger.put_trial(trial)
+        self.ledger.put_distributions(trial)
 
     def close_trial(self, number: int, status: Status, reason: str, kind: NoteKind = NoteKind.INFO) -> None:
         trial = self.trials[number]

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
+from typing import Any
 
 from isorun.config.request import DEFAULT_TRIALS, trial_count
-from isorun.config.space import Space
+from isorun.config.space import Space, dimension_of
 from isorun.core.notes import NoteKind
+from isorun.core.protocol import Spec
+from isorun.core.questions import Question, Suggest
 from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.core.text import plural
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep, is_cut_short
+from isorun.plans.search.code_space import CodeSpace
 from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers import sampler_for
 from isorun.policy import ranking
@@ -34,12 +40,19 @@ class SearchPlan(Plan):
         self._space = Space(settings.params)
         self._wanted = trial_count(settings)
         # Trials from before a change of the space count towards --trials, but use none of its points.
-        outside = sum(not self._space.holds(trial.params) for trial in run.trials)
+        outside = sum(not self._space.holds(trial.given) for trial in run.trials)
         self._possible = self._space.size(self._wanted + 1) + outside
-        if settings.sampler == "grid" and not settings.trials:
+        if settings.space_in_code:
+            self._possible = self._wanted + 1
+        elif settings.sampler == "grid" and not settings.trials:
             self._wanted = self._possible
         self._planned = min(self._wanted, self._possible)
         self._sampler = sampler_for(settings, self._space, run.trials, self._wanted)
+        self._code_space = CodeSpace(self._space, run.trials)
+        if settings.space_in_code:
+            self._sampler.may_repeat = self._code_space.may_repeat
+        # Whether no new trial is possible until a running one asks a question or ends.
+        self._awaits_trials = False
         self._starts = deque(filter(self._space.holds, settings.points or []))
         self._pruner = Pruner(run)
         self.prunes = self._pruner.uses_reports
@@ -88,7 +101,7 @@ class SearchPlan(Plan):
 
     def _begin_trial(self) -> int | None:
         run, number = self._run, len(self._run.trials)
-        if number >= self._planned:
+        if number >= self._planned or self._awaits_trials:
             return None
         # Until a job ends, a resumed search knows its pace, but not how many jobs run at once.
         needed = self._folds + sum(map(len, self._open.values())) if self._knows_slots else 1
@@ -99,11 +112,15 @@ class SearchPlan(Plan):
         while self._starts and not self._sampler.claim(self._starts[0]):
             self._starts.popleft()
         params = self._starts.popleft() if self._starts else self._sampler.ask(number)
+        if params is None and run.settings.space_in_code and self._open:
+            self._awaits_trials = True
+            return None
         if params is None:
             self._planned = self._possible = number
             self._settle()
             return None
         self._open[number] = deque(job.fold for job in run.add_trial(params).jobs)
+        self._code_space.record(run.trials[number])
         return number
 
     def _jobs_in_time(self) -> float:
@@ -119,13 +136,46 @@ class SearchPlan(Plan):
 
     def jobs_left(self) -> int:
         future = max(0, self._planned - len(self._run.trials)) * self._folds
-        if future and self._run.settings.time_budget:
+        settings = self._run.settings
+        if settings.space_in_code and settings.sampler == "grid" and not settings.trials:
+            future = min(future, self._folds)  # The grid's size shows only as it is explored.
+        if future and settings.time_budget:
             guess = self._jobs_in_time() if self._seconds else DEFAULT_TRIALS * self._folds
             future = int(min(future, max(1, guess)))
         return future + sum(map(len, self._open.values()))
 
     def trials_planned(self) -> int:
         return self._planned
+
+    def spec_for(self, trial: TrialRecord, spec: Spec) -> Spec:
+        """Every fold starts with the same `job.params`, whatever an earlier one has suggested."""
+        return replace(spec, params=trial.given, searching=True, tuning=not self._space.varied)
+
+    def asked(self, trial: TrialRecord, question: Question, answer: Callable[[Any], None]) -> None:
+        """The first job of a trial to ask fixes the value. Its other folds and retries get the same."""
+        assert isinstance(question, Suggest)
+        name = question.name
+        if name not in trial.distributions and not (name in trial.params and name in self._space.dimensions):
+            value = trial.params[name] if name in trial.params else self._choose(trial, question)
+            self._run.define(trial, name, question.distribution, value)
+            self._code_space.record(trial)
+            self._awaits_trials = False
+        answer(trial.params[name])
+
+    def _choose(self, trial: TrialRecord, question: Suggest) -> Any:
+        dimension, settings = dimension_of(question.distribution), self._run.settings
+        if dimension.count == 1:
+            return dimension.nth(0)
+        if dimension.count == math.inf and settings.sampler == "grid":
+            self._run.halt(
+                f"--sampler grid cannot list the range of {question.name}. Give it a step, "
+                "or choose another sampler",
+                interrupt=True,
+            )
+        if trial.number == 0 and question.has_default and dimension.holds(question.default):
+            return question.default
+        value = self._sampler.suggest(trial, question.name, dimension)
+        return self._code_space.avoid_repeat(trial, dimension, value)
 
     def reported(self, trial: TrialRecord, fold: int | None, step: float, metrics: Metrics) -> None:
         self._pruner.reported(trial, fold, step, metrics)
@@ -151,6 +201,7 @@ class SearchPlan(Plan):
 
     def _settle(self) -> None:
         """Prune or fail the open trials that deserve it, and tell the sampler of those that are over."""
+        self._awaits_trials = False
         for number in list(self._open):
             trial = self._run.trials[number]
             self._pruner.review(trial)
@@ -162,7 +213,8 @@ class SearchPlan(Plan):
                 self._keep.ended(trial)
         trials = self._run.trials
         if not self._open and len(trials) >= self._possible and not any(map(is_cut_short, trials)):
-            tried = plural(self._space.size(self._possible), "configuration")
+            count = len(trials) if self._run.settings.space_in_code else self._space.size(self._possible)
+            tried = plural(count, "configuration")
             self._run.say(f"The space is used up: all {tried} have been tried.", NoteKind.SPACE_USED_UP)
 
     def tick(self) -> None:

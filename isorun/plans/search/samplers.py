@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,14 +48,20 @@ class Sampler:
 
     def __init__(self, space: Space, seed: int, trials: list[TrialRecord]) -> None:
         self._space, self._seed = space, seed
-        self._tried = {identity(trial.params) for trial in trials}
+        self._tried = {identity(trial.given) for trial in trials}
+        # Whether a trial with these -p values could still differ in what the worker's code defines.
+        self.may_repeat: Callable[[Params], bool] = lambda params: False
         self._walk = space.points() if space.size(MAX_JOBS + 1) <= MAX_JOBS else iter(())
 
     def claim(self, params: Params) -> bool:
         """Whether these are new. From now on they are not."""
         new = (key := identity(params)) not in self._tried
         self._tried.add(key)
-        return new
+        return new or self.may_repeat(params)
+
+    def suggest(self, trial: TrialRecord, name: str, dimension: Dimension) -> Any:
+        """A running trial's value for a parameter that the worker's code defines."""
+        return dimension.at(random.Random(f"{self._seed}/{trial.number}/{name}").random())
 
     def ask(self, number: int) -> Params | None:
         """The parameters of that trial, or None if the space is used up.

@@ -1,0 +1,32 @@
+"""Tells from a worker's source, before any job runs, whether it defines parameters in its code."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from isorun.config import source_scan
+from isorun.config.space import Space
+from isorun.core import function_file
+from isorun.core.settings import Settings
+
+_SUGGESTS = re.compile(rb"\.suggest_(?:int|float|categorical)\b|(?<!self)\.hp\b")
+_ONLY_WITHOUT_RANGES = re.compile(rb"\bjob\.tuning\b")
+
+
+def detect(settings: Settings) -> Settings:
+    """Set `space_in_code` for a search."""
+    if settings.mode != "search" or not settings.worker or settings.command:
+        return settings
+    texts = []
+    for path in source_scan.inspect(settings).files.values():
+        with suppress(OSError):
+            texts.append(Path(path).read_bytes())
+    found = any(map(_SUGGESTS.search, texts))
+    if settings.worker.startswith(function_file.PREFIX):
+        found |= function_file.read_label(settings.worker.removeprefix(function_file.PREFIX)).suggests
+    if Space(settings.params).varied and any(map(_ONLY_WITHOUT_RANGES.search, texts)):
+        found = False
+    return replace(settings, space_in_code=found)
