@@ -111,7 +111,7 @@ def test_users_see_each_others_claims():
         shared = Claims()
         with shared.turn():
             shared.add(Claim(os.getuid(), {}, {}))
-        print(sorted(claim.owner for claim in shared.all().values()), shared.trouble, flush=True)
+        print(sorted(claim.owner for claim in shared.all().values()), shared.problem, flush=True)
         sys.stdin.read()
     """
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
@@ -147,5 +147,5 @@ def test_leftovers_in_the_folder_are_no_claims(pair, tmp_path):
     os.mkfifo(tmp_path / "pipe.claim")
     (tmp_path / "link.claim").symlink_to(tmp_path / "nowhere")
     (tmp_path / first.add(Claim(7, {}, {}))).write_text('{"cards": [')
-    assert second.all() == {} and second.trouble is None
+    assert second.all() == {} and second.problem is None
     assert not (tmp_path / "dead.claim").exists()

@@ -117,10 +117,10 @@ def test_an_outsider_that_always_comes_back_does_not_keep_a_job_for_ever():
 
 def test_a_newcomer_with_a_name_is_not_taken_for_late_memory():
     newcomer = Reading(5 * GIB, (GpuProcess(20, 4 * GIB),))
-    assert reclaim.lingering(GIB, newcomer, 0) == 0
-    assert reclaim.lingering(GIB, Reading(5 * GIB), 0) == 4 * GIB
-    assert reclaim.lingering(GIB, Reading(5 * GIB), 4 * GIB) == 0
-    assert reclaim.lingering(GIB, Reading(), 0) == 0
+    assert reclaim.unreleased(GIB, newcomer, 0) == 0
+    assert reclaim.unreleased(GIB, Reading(5 * GIB), 0) == 4 * GIB
+    assert reclaim.unreleased(GIB, Reading(5 * GIB), 4 * GIB) == 0
+    assert reclaim.unreleased(GIB, Reading(), 0) == 0
 
 
 def test_idleness_takes_a_lasting_idle_gpu_and_a_busy_cpu():
