@@ -36,14 +36,14 @@ def prepare(spec: Spec) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
         if jax := sys.modules.get("jax"):
             jax.config.update("jax_platforms", "cpu")
-    frameworks.set_jax_fraction(spec, of_whole_card=False)
+    frameworks.set_jax_fraction(spec, of_whole_gpu=False)
     if spec.tpu:
         from isorun.job import tpus
 
         tpus.prepare(spec)
 
 
-def attend(spec: Spec, warn: Callable[[str, str], None]) -> None:
+def enforce(spec: Spec, warn: Callable[[str, str], None]) -> None:
     """Before the worker loads: hold it to its devices, its share of them, and the kind that was asked for."""
     if spec.gpus:
         _keep_visible(",".join(spec.gpus), warn)
@@ -76,13 +76,13 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
     os.environ.__class__ = Environment
 
 
-def conclude(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:
+def record_device(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:
     """Add where the job ran. A result from the wrong kind of device is no result."""
     kind = frameworks.used()
     expected = "gpu" if spec.gpus else "tpu" if spec.tpu else spec.device
     if not _has_accelerator(spec):
         kind = kind or "cpu"
-    elif kind == "cpu" and _delegated():
+    elif kind == "cpu" and _used_subprocesses():
         kind = None
     if kind == "cpu" and expected in ("gpu", "tpu") and returned.how == "returned" and spec.task == "train":
         if spec.device == "auto":
@@ -104,7 +104,7 @@ def _has_accelerator(spec: Spec) -> bool:
     return bool(spec.gpus or spec.tpu) or spec.device != "auto" or "GPU-" in os.environ.get(_VISIBLE, "")
 
 
-def _delegated() -> bool:
+def _used_subprocesses() -> bool:
     """Whether subprocesses may have done the work, as under PyTorch's DistributedDataParallel."""
     times = os.times()
     return times.children_user + times.children_system > _SUBPROCESS_SECONDS or bool(

@@ -24,7 +24,7 @@ from isorun.system.process_memory import resident
 from isorun.system.process_tree import STACK_SIGNAL
 
 
-def begin(spec: Spec, connection: socket.socket, origin: fork_safety.Origin) -> None:
+def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateState) -> None:
     """Just after the fork: carry on in this process if that is safe, else become a new interpreter."""
     with suppress(OSError):
         # Under memory pressure the kernel picks a child, and never the parent.
@@ -39,20 +39,20 @@ def begin(spec: Spec, connection: socket.socket, origin: fork_safety.Origin) -> 
         os.execve(command[0], [*command, reason or ""], environment)
 
     if spec.command and (spec.start == "exec" or spec.worker is None):
-        _start_anew(spec, connection, spec.start_reason)
+        _run_in_new_interpreter(spec, connection, spec.start_reason)
     if spec.start == "exec":
         restart(spec.start_reason)
-    reason = origin.obstacle(load_worker.import_folders(spec))
+    reason = template.obstacle(load_worker.import_folders(spec))
     if reason := reason or (fork_safety.cuda_obstacle() if spec.check_cuda else None):
         restart(reason)
     channel = Channel(connection)
     channel.send(Started("fork", None))
     prepare(spec)
-    if origin.packages:
+    if template.packages:
         fork_safety.watch_environment(lambda: channel.has_reported, restart)
     _record_stacks(spec)
     ours, libraries = fast_exit.open_descriptors(), fast_exit.libraries_loaded()
-    fast_exit.leave(_work(spec, channel), ours, origin.packages, libraries)
+    fast_exit.exit_child(_work(spec, channel), ours, template.packages, libraries)
 
 
 def main() -> None:
@@ -60,10 +60,10 @@ def main() -> None:
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)
-    _start_anew(spec, connection, sys.argv[3] or None)
+    _run_in_new_interpreter(spec, connection, sys.argv[3] or None)
 
 
-def _start_anew(spec: Spec, connection: socket.socket, reason: str | None) -> NoReturn:
+def _run_in_new_interpreter(spec: Spec, connection: socket.socket, reason: str | None) -> NoReturn:
     channel = Channel(connection)
     channel.send(Started("exec", reason))
     prepare(spec)
@@ -117,7 +117,7 @@ def _work(spec: Spec, channel: Channel) -> int:
     if os.getpid() != pid:
         # The worker forked, and this copy ran off the end of it.
         os._exit(exit_code)
-    returned = devices.conclude(spec, returned, channel.warn)
+    returned = devices.record_device(spec, returned, channel.warn)
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))

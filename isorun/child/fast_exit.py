@@ -56,7 +56,7 @@ def libraries_loaded() -> int | None:
     return counts[0] if counts else None
 
 
-def leave(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
+def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
     """`ours` are isorun's descriptors; `packages` and `libraries` are what the template had loaded."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()

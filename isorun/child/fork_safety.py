@@ -20,38 +20,38 @@ _CUDA_NO_DEVICE = 100
 
 
 @dataclass(frozen=True)
-class Origin:
+class TemplateState:
     """The template that a child comes from."""
 
     # Top-level modules that it imported for the worker.
     packages: frozenset[str]
     # Why no child of it may run without exec.
-    trouble: str | None
+    problem: str | None
 
     @classmethod
-    def after_importing(cls, modules: set[str], trouble: str | None) -> Origin:
-        return cls(frozenset(name for name in modules if "." not in name), trouble)
+    def after_importing(cls, modules: set[str], problem: str | None) -> TemplateState:
+        return cls(frozenset(name for name in modules if "." not in name), problem)
 
-    def checked(self) -> Origin:
+    def checked(self) -> TemplateState:
         """A started runtime has threads and device state that do not survive a fork."""
-        if self.trouble or not self.packages:
+        if self.problem or not self.packages:
             return self
         context = sys.modules.get("tensorflow.python.eager.context")
         if context and context.context_safe() is not None:
-            return replace(self, trouble="TensorFlow's runtime started in the template")
+            return replace(self, problem="TensorFlow's runtime started in the template")
         bridge = sys.modules.get("jax._src.xla_bridge")
         if bridge and getattr(bridge, "_backends", None):
-            return replace(self, trouble="JAX's runtime started in the template")
+            return replace(self, problem="JAX's runtime started in the template")
         with suppress(OSError):
             # An import may load the driver's library, which does no harm until CUDA starts.
             if b"/dev/nvidia" in Path("/proc/self/maps").read_bytes():
-                return replace(self, trouble="CUDA started in the template")
+                return replace(self, problem="CUDA started in the template")
         return self
 
     def obstacle(self, folders: list[str]) -> str | None:
         """Why a worker that imports from `folders` needs a new interpreter, if it does."""
-        if self.trouble or not self.packages:
-            return self.trouble
+        if self.problem or not self.packages:
+            return self.problem
         endings = [*all_suffixes(), f"{os.sep}__init__.py"]
         for folder in folders:
             with suppress(OSError):

@@ -20,7 +20,7 @@ _JAX_BRIDGE = "jax._src.xla_bridge"
 # Old releases of JAX know only the first, and new ones refuse to start if both are set.
 _JAX_FRACTION, _NEW_JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 # JAX stops at 75% by default, which could make a whole card less than a share.
-_WHOLE_CARD = "0.95"
+_WHOLE_GPU = "0.95"
 _JAX_KINDS = {"gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
 
@@ -76,13 +76,13 @@ def _start_tensorflow(spec: Spec) -> None:
         config.set_logical_device_configuration(gpu, limited)
 
 
-def set_jax_fraction(spec: Spec, of_whole_card: bool) -> None:
+def set_jax_fraction(spec: Spec, of_whole_gpu: bool) -> None:
     """A share overrides the user's own fraction, and a whole card does not."""
     if spec.gpu_memory and spec.gpu_total:
         os.environ.pop(_NEW_JAX_FRACTION, None)
         os.environ[_JAX_FRACTION] = f"{min(1, spec.gpu_memory / spec.gpu_total):.6f}"
-    elif of_whole_card and spec.gpus and _NEW_JAX_FRACTION not in os.environ:
-        os.environ.setdefault(_JAX_FRACTION, _WHOLE_CARD)
+    elif of_whole_gpu and spec.gpus and _NEW_JAX_FRACTION not in os.environ:
+        os.environ.setdefault(_JAX_FRACTION, _WHOLE_GPU)
 
 
 def _check_jax(spec: Spec) -> None:

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from isorun.child import entry
-from isorun.child.fork_safety import Origin
+from isorun.child.fork_safety import TemplateState
 from isorun.core import messages
 from isorun.core.protocol import LOG_FILE, Spec
 from isorun.keeper.logfile import LogFile
@@ -27,7 +27,9 @@ from isorun.system import process_tree
 from isorun.system.cgroup import Cgroup
 
 
-def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup) -> Callable[[], None]:
+def keep(
+    link: socket.socket, parent: list[int], template: TemplateState, cgroup: Cgroup
+) -> Callable[[], None]:
     """Returns in each child, with its work. In the keeper it never returns."""
     try:
         process_tree.adopt_orphans()
@@ -47,7 +49,7 @@ def keep(link: socket.socket, parent: list[int], origin: Origin, cgroup: Cgroup)
                 watch.close()
                 _detach(keeper, [link.detach(), *parent])
                 log.become_output()
-                return partial(entry.begin, spec, theirs, origin)
+                return partial(entry.begin, spec, theirs, template)
             theirs.close()
             if not watch.guard(pid, parent):
                 break

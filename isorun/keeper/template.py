@@ -28,11 +28,11 @@ def main() -> None:
     parent = _watch(int(sys.argv[2]))
     process_tree.adopt_orphans()
     gc.disable()  # Imports make little garbage, and the collector would walk their objects many times.
-    origin = _import_while_wanted(sys.argv[3:], control, parent)
+    template = _import_while_wanted(sys.argv[3:], control, parent)
     gc.freeze()
     gc.enable()
     # Only a child gets past this line. It runs at the top of the stack, and so can exit normally.
-    work = _serve(control, parent, origin)
+    work = _serve(control, parent, template)
     work()
 
 
@@ -43,10 +43,12 @@ def _watch(pid: int) -> list[int]:
     return []
 
 
-def _import_while_wanted(modules: list[str], control: socket.socket, parent: list[int]) -> fork_safety.Origin:
+def _import_while_wanted(
+    modules: list[str], control: socket.socket, parent: list[int]
+) -> fork_safety.TemplateState:
     done, finish = os.pipe()
 
-    def leave_if_abandoned() -> None:
+    def exit_if_abandoned() -> None:
         poller = select.poll()
         poller.register(control, select.POLLHUP)
         for descriptor in (done, *parent):
@@ -54,24 +56,26 @@ def _import_while_wanted(modules: list[str], control: socket.socket, parent: lis
         if done not in dict(poller.poll()):
             os._exit(0)
 
-    watcher = threading.Thread(target=leave_if_abandoned)
+    watcher = threading.Thread(target=exit_if_abandoned)
     watcher.start()
     before = set(sys.modules)
-    trouble = None
+    problem = None
     for name in modules:
         try:
             importlib.import_module(name)
         except ModuleNotFoundError:
             continue
         except Exception as error:
-            trouble = f"importing {name} in the template raised {type(error).__name__}"
+            problem = f"importing {name} in the template raised {type(error).__name__}"
     os.close(finish)
     watcher.join()
     os.close(done)
-    return fork_safety.Origin.after_importing(set(sys.modules) - before, trouble)
+    return fork_safety.TemplateState.after_importing(set(sys.modules) - before, problem)
 
 
-def _serve(control: socket.socket, parent: list[int], origin: fork_safety.Origin) -> Callable[[], None]:
+def _serve(
+    control: socket.socket, parent: list[int], template: fork_safety.TemplateState
+) -> Callable[[], None]:
     alarm = process_tree.ChildAlarm()
     cgroup = Cgroup()
     keepers: set[int] = set()
@@ -89,14 +93,14 @@ def _serve(control: socket.socket, parent: list[int], origin: fork_safety.Origin
             break
         if not links:
             break
-        origin = origin.checked()
+        template = template.checked()
         if pid := os.fork():
             keepers.add(pid)
             os.close(links[0])
             continue
         alarm.close()
         control.close()
-        return keeper.keep(socket.socket(fileno=links[0]), parent, origin, cgroup)
+        return keeper.keep(socket.socket(fileno=links[0]), parent, template, cgroup)
     while _reap(keepers):
         alarm.wait(0.05)
     os._exit(0)

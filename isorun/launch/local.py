@@ -59,9 +59,9 @@ class LocalLauncher:
         # Templates in whose children CUDA has been seen to start.
         self._forks_cuda: set[Template] = set()
         self._selector = selectors.DefaultSelector()
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        self._selector.register(self._wake_reader, selectors.EVENT_READ)
 
     def capacity(self, wanted: int) -> Capacity:
         if (now := time.monotonic()) - self._measured_at >= _POLL / 2:
@@ -108,7 +108,7 @@ class LocalLauncher:
             timeout = _POLL if timeout is None else min(timeout, _POLL)
         for key, ready in self._selector.select(0 if self._events else timeout):
             if key.data is None:
-                self._alarm.recv(4096)
+                self._wake_reader.recv(4096)
             elif ready & selectors.EVENT_READ:
                 self._receive(key.data)
             else:
@@ -123,18 +123,18 @@ class LocalLauncher:
 
     def wake(self) -> None:
         with suppress(OSError):
-            self._bell.send(b"!")
+            self._wake_writer.send(b"!")
 
     def close(self) -> None:
         for attempt in list(self._attempts.values()):
             self._forget(attempt)
         while self._idle:
-            _hang_up(*self._idle.popitem()[1])
+            _disconnect(*self._idle.popitem()[1])
         if self._owns_templates:
             self._templates.close()
         self._selector.close()
-        self._alarm.close()
-        self._bell.close()
+        self._wake_reader.close()
+        self._wake_writer.close()
 
     def _send(self, token: str, message: messages.Message) -> None:
         if attempt := self._attempts.get(token):
@@ -218,10 +218,10 @@ class LocalLauncher:
         if keep_keeper:
             self._idle.setdefault(attempt.template, []).append(attempt.link)
         else:
-            _hang_up(attempt.link)
+            _disconnect(attempt.link)
 
 
-def _hang_up(*links: socket.socket) -> None:
+def _disconnect(*links: socket.socket) -> None:
     """A keeper kills its tree, and exits, when its link closes."""
     for link in links:
         with suppress(OSError):

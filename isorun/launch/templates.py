@@ -37,12 +37,12 @@ def child_environment(spec: Spec) -> dict[str, str]:
 class Template:
     def __init__(self, modules: tuple[str, ...], environment: dict[str, str], cwd: str) -> None:
         self._control, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as chatter:
+        with theirs, tempfile.TemporaryFile() as output:
             self._process = subprocess.Popen(
                 python_command("isorun.keeper.template", theirs.fileno(), os.getpid(), *modules),
                 stdin=subprocess.DEVNULL,
-                stdout=chatter,
-                stderr=chatter,
+                stdout=output,
+                stderr=output,
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 cwd=cwd,

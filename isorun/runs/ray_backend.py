@@ -16,7 +16,7 @@ from isorun.errors import UsageError
 from isorun.launch.base import Launcher
 from isorun.launch.local import LocalLauncher
 from isorun.launch.ray.launcher import RayLauncher
-from isorun.launch.ray.messages import LOCAL, Brief
+from isorun.launch.ray.messages import LOCAL, GatewayConfig
 from isorun.launch.remote import inputs
 from isorun.launch.templates import Templates
 from isorun.supervisor.run_state import RunState
@@ -66,7 +66,7 @@ def launcher_for(
     remote_tpu = "tpu" in kinds and any(each.tpu not in (None, LOCAL_TPU) for each in settings)
     limits = [1 if remote_tpu else each.jobs or 0 for each in settings]
     shares = {each.gpu_memory for each in settings}
-    brief = Brief(
+    config = GatewayConfig(
         _resolved(settings[0].ray or ""),
         threads=max(each.threads or 1 for each in settings),
         device="cpu" if remote_tpu else min(kinds, key=("tpu", "gpu", "auto", "cpu").index),
@@ -81,7 +81,7 @@ def launcher_for(
         for run in runs:
             run.halt(reason, interrupt=True)
 
-    return RayLauncher(brief, runs[0].observer.note, halt, interrupted)
+    return RayLauncher(config, runs[0].observer.note, halt, interrupted)
 
 
 def _resolved(address: str) -> str:

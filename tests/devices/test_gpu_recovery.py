@@ -161,9 +161,9 @@ def test_if_cuda_fails_after_a_fork_the_run_switches_to_exec_and_says_so(project
 def test_an_idle_gpu_beside_a_busy_cpu_is_a_warning(project):
     # On a loaded machine no process gets a whole core.
     quick = {
-        "supervisor.lease.LOAD_INTERVAL": 0,
-        "supervisor.placer.POLL": 0.08,
-        "policy.reclaim._FULL_CORE": 0,
+        "supervisor.device_lease.LOAD_INTERVAL": 0,
+        "supervisor.device_placement.POLL": 0.08,
+        "devices.reclaim._FULL_CORE": 0,
     }
     Machine(project, ONE_CARD, {f"isorun.{name}": value for name, value in quick.items()}, busy=4)
     project.write("w.py", "from helpers import *\ndef train(job):\n    driver.allocate(GIB)\n    be_seen(16)")

@@ -14,12 +14,12 @@ from isorun.core.records import Capacity
 from isorun.errors import UsageError
 from isorun.launch.base import Ended
 from isorun.launch.ray import actor, environment
-from isorun.launch.ray.messages import Brief
-from isorun.launch.ray.resources import Devices, Shape
-from isorun.launch.remote import inputs as cargo
+from isorun.launch.ray.messages import GatewayConfig
+from isorun.launch.ray.resources import GrantedDevices, JobResources
+from isorun.launch.remote import inputs as remote_inputs
 from isorun.launch.remote import transfer
-from isorun.launch.remote.pressure import Valve
-from isorun.launch.remote.results import Landing
+from isorun.launch.remote.pressure import MemoryGuard
+from isorun.launch.remote.results import IncomingResults
 from isorun.launch.remote.transfer import Piece, Unpacker, pack
 
 SPEC = Spec("t", "/s/attempt", "/s/job", "/s/checkpoint", "/s/cache", "/home/p")
@@ -90,7 +90,7 @@ def test_a_checkpoints_link_leads_to_the_copy_on_the_node(project):
 def test_a_link_from_a_node_takes_nothing_from_the_driver(project, link, target):
     notes = project.write("mine/notes", "private")
     folder = project.path / "attempt"
-    with closing(Landing(replace(SPEC, folder=str(folder)))) as landing:
+    with closing(IncomingResults(replace(SPEC, folder=str(folder)))) as landing:
         place = folder / "incoming" / link
         place.parent.mkdir(parents=True)
         place.symlink_to(project.path / target)
@@ -106,21 +106,21 @@ def test_a_private_cluster_ignores_the_settings_of_another(tmp_path, monkeypatch
 def test_only_what_was_sent_is_looked_for_on_the_node():
     params = {"model_path": "/m/0", "part_paths": ["/m/a", "/m/b"], "shared": "/nfs/x", "near": "/data2"}
     spec = replace(SPEC, task="predict", worker="/home/p/w.py:train", data="/data", params=params)
-    inputs = cargo.inputs_of(spec, ["/home/p/w.py", "/data"])
+    inputs = remote_inputs.inputs_of(spec, ["/home/p/w.py", "/data"])
     assert inputs == ["/home/p/w.py", "/data", "/m/0", "/m/a", "/m/b"]
-    moved = cargo.on_node(spec, inputs, "/n")
+    moved = remote_inputs.on_node(spec, inputs, "/n")
     assert (moved.worker, moved.data, moved.cwd) == ("/n/home/p/w.py:train", "/n/data", "/n/home/p")
     assert moved.params == {**params, "model_path": "/n/m/0", "part_paths": ["/n/m/a", "/n/m/b"]}
-    assert cargo.inputs_of(replace(spec, task="train"), []) == []
+    assert remote_inputs.inputs_of(replace(spec, task="train"), []) == []
 
 
 def test_a_command_brings_its_files_but_not_its_interpreter(project):
     names = ("env/bin/python", "tools/fit.py", "tools/helper.py", "fit.yaml", "unnamed.txt")
     paths = [str(project.write(name, "")) for name in names]
     command = [paths[0], "tools/fit.py", f"--config={paths[3]}", "{fold}"]
-    inputs = list(cargo.command_files(command, str(project.path)))
+    inputs = list(remote_inputs.command_files(command, str(project.path)))
     assert set(inputs) == set(paths[1:4])
-    moved = cargo.on_node(replace(SPEC, command=command), inputs, "/n")
+    moved = remote_inputs.on_node(replace(SPEC, command=command), inputs, "/n")
     assert moved.command == [paths[0], "tools/fit.py", f"--config=/n{paths[3]}", "{fold}"]
 
 
@@ -137,26 +137,26 @@ def test_a_command_brings_its_files_but_not_its_interpreter(project):
     ],
 )
 def test_what_a_job_reserves(asked, nodes, reserved):
-    assert Shape(Brief("", **asked), nodes, print).resources == reserved
+    assert JobResources(GatewayConfig("", **asked), nodes, print).resources == reserved
 
 
 @pytest.mark.parametrize("device", ["gpu", "tpu"])
 def test_a_missing_device_is_an_error_and_never_a_cpu_run(device):
     with pytest.raises(UsageError, match=f"needs 1 {device.upper()}"):
-        Shape(Brief("", device=device), [CPU_NODE], print)
+        JobResources(GatewayConfig("", device=device), [CPU_NODE], print)
 
 
 def test_a_share_never_exceeds_its_part_of_a_card():
-    shape = Shape(Brief("", device="gpu", gpu_memory=4 * GIB), [GPU_NODE], print)
-    shape.share_cards(16 * GIB)
+    shape = JobResources(GatewayConfig("", device="gpu", gpu_memory=4 * GIB), [GPU_NODE], print)
+    shape.share_gpus(16 * GIB)
     assert shape.resources["GPU"] == 0.3333
-    assert shape.place(SPEC, Devices(("1",), 16 * GIB)).gpu_memory == 4 * GIB
-    assert shape.place(SPEC, Devices(("1",), 9 * GIB)).gpu_memory < 3 * GIB
-    assert shape.place(SPEC, Devices()).device == "cpu"
+    assert shape.place(SPEC, GrantedDevices(("1",), 16 * GIB)).gpu_memory == 4 * GIB
+    assert shape.place(SPEC, GrantedDevices(("1",), 9 * GIB)).gpu_memory < 3 * GIB
+    assert shape.place(SPEC, GrantedDevices()).device == "cpu"
 
 
 def test_the_reserved_memory_follows_the_peaks():
-    shape = Shape(Brief(""), [CPU_NODE], print)
+    shape = JobResources(GatewayConfig(""), [CPU_NODE], print)
     reserved = []
     for peak in (10 * MIB, 1000 * MIB, 900 * MIB, 40 * GIB, *[100 * MIB] * 20):
         shape.learn(Ending("t", Returned("returned"), peak_memory=peak))
@@ -184,7 +184,7 @@ class Recorder:
 
 
 def test_a_node_short_of_memory_starts_nothing_and_then_gives_up_its_newest_job():
-    valve = Valve(node := Recorder())
+    valve = MemoryGuard(node := Recorder())
     for node.free, token in ((50, "a"), (50, "b"), (10, "c"), (3, "d")):
         valve.start(replace(SPEC, token=token))
         valve.wait()

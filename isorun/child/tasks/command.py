@@ -79,8 +79,8 @@ def run_script(spec: Spec, job: Job) -> None:
     main.__file__ = path
     try:
         exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
-    except SystemExit as leaving:
-        if leaving.code not in (0, None):
+    except SystemExit as request:
+        if request.code not in (0, None):
             raise
 
 

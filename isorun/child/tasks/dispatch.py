@@ -34,17 +34,17 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
         value = call(spec, job)
         unread = [] if spec.command else job._unread()
         return Returned("returned", from_return_value(value, channel.warn), unread_params=unread), 0
-    except SystemExit as leaving:
-        code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
-        if code and not isinstance(leaving.code, int):
-            print(leaving.code, file=sys.stderr)
-        return Returned("exited", message=f"sys.exit({leaving.code!r})"[:_MAX_MESSAGE]), code
+    except SystemExit as request:
+        code = request.code if isinstance(request.code, int) else int(request.code is not None)
+        if code and not isinstance(request.code, int):
+            print(request.code, file=sys.stderr)
+        return Returned("exited", message=f"sys.exit({request.code!r})"[:_MAX_MESSAGE]), code
     except BaseException as error:
         return _describe(error), 1
 
 
 def call(spec: Spec, job: Job) -> Any:
-    devices.attend(spec, job._channel.warn)
+    devices.enforce(spec, job._channel.warn)
     if spec.command:
         return command.run_script(spec, job)
     seeding.seed_all(spec.seed)

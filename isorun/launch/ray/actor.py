@@ -34,7 +34,7 @@ def granted_gpus() -> tuple[str, ...]:
     return tuple(sorted(map(str, importlib.import_module("ray").get_gpu_ids())))
 
 
-class Porter:
+class NodeActor:
     """The actor on each node. It hands calls to the agent."""
 
     def open(self, expected: dict[str, str]) -> dict[str, str]:

@@ -18,14 +18,14 @@ from isorun.launch.base import Ended, Event
 from isorun.launch.local import LocalLauncher
 from isorun.launch.ray import environment, gpus
 from isorun.launch.remote import transfer as chunks
-from isorun.launch.remote.pressure import Valve
+from isorun.launch.remote.pressure import MemoryGuard
 from isorun.launch.remote.scratch import Scratch
 
 _LONG_POLL = 2.0
 _LOG_CHUNK = 256 << 10
 
 
-class News(NamedTuple):
+class Update(NamedTuple):
     events: list[Event]
     # What each running attempt's log has gained.
     logs: dict[str, bytes]
@@ -39,19 +39,19 @@ class Agent:
     tpu_chips = staticmethod(inventory.tpu_chips)
 
     def __init__(self) -> None:
-        environment.leave_ray()
+        environment.restore_for_jobs()
         with suppress(OSError):
             # Ray offers its workers to the kernel's OOM killer first. A job must go before its agent.
             Path("/proc/self/oom_score_adj").write_text("0")
         self._scratch = Scratch("isorun-node-")
         self._launcher = LocalLauncher()
-        self._valve = Valve(self._launcher)
-        self._orders: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        self._guard = MemoryGuard(self._launcher)
+        self._commands: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[list[Event] | Exception] = queue.SimpleQueue()
         # Each running attempt's log, and how much of it the driver has.
         self._logs: dict[str, tuple[str, int]] = {}
-        self._arriving: dict[str, chunks.Unpacker] = {}
-        self._leaving: dict[str, Iterator[list[chunks.Piece]]] = {}
+        self._uploads: dict[str, chunks.Unpacker] = {}
+        self._downloads: dict[str, Iterator[list[chunks.Piece]]] = {}
         self._closing = False
         self._thread = threading.Thread(target=self._drive, daemon=True)
         self._thread.start()
@@ -59,13 +59,13 @@ class Agent:
     def root(self) -> str:
         return self._scratch.path
 
-    def obey(self, orders: list[tuple[Any, ...]]) -> None:
+    def submit(self, commands: list[tuple[Any, ...]]) -> None:
         """Each order is the name of a launcher's method, and its arguments."""
-        for order in orders:
-            self._orders.put(order)
+        for command in commands:
+            self._commands.put(command)
         self._launcher.wake()
 
-    def poll(self) -> News:
+    def poll(self) -> Update:
         events: list[Event] = []
         with suppress(queue.Empty):
             while True:
@@ -76,26 +76,26 @@ class Agent:
         for event in events:
             if isinstance(event, Ended):
                 self._logs.pop(event.token, None)
-        return News(events, {token: data for token in list(self._logs) if (data := self._read_log(token))})
+        return Update(events, {token: data for token in list(self._logs) if (data := self._read_log(token))})
 
     def put(self, transfer: str, chunk: list[chunks.Piece]) -> bool:
-        unpacker = self._arriving.pop(transfer, None) or chunks.Unpacker(self.root())
+        unpacker = self._uploads.pop(transfer, None) or chunks.Unpacker(self.root())
         if not (whole := unpacker.feed(chunk)):
-            self._arriving[transfer] = unpacker
+            self._uploads[transfer] = unpacker
         return whole
 
-    def get(self, transfer: str, sources: dict[str, str], spent: list[str]) -> list[chunks.Piece]:
-        """The next chunk of `sources`. With the last, the `spent` folders are removed."""
-        stream = self._leaving.pop(transfer, None) or chunks.pack(sources)
+    def get(self, transfer: str, sources: dict[str, str], obsolete: list[str]) -> list[chunks.Piece]:
+        """The next chunk of `sources`. With the last, the `obsolete` folders are removed."""
+        stream = self._downloads.pop(transfer, None) or chunks.pack(sources)
         chunk = next(stream)
         if chunk[-1].kind == "end":
-            self.remove(transfer, spent)
+            self.remove(transfer, obsolete)
         else:
-            self._leaving[transfer] = stream
+            self._downloads[transfer] = stream
         return chunk
 
     def remove(self, transfer: str, folders: list[str]) -> None:
-        self._leaving.pop(transfer, None)
+        self._downloads.pop(transfer, None)
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -111,10 +111,10 @@ class Agent:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         try:
             while not self._closing:
-                while not self._orders.empty():
-                    name, *arguments = self._orders.get()
-                    (self._start if name == "start" else getattr(self._valve, name))(*arguments)
-                if events := self._valve.wait():
+                while not self._commands.empty():
+                    name, *arguments = self._commands.get()
+                    (self._start if name == "start" else getattr(self._guard, name))(*arguments)
+                if events := self._guard.wait():
                     self._events.put(events)
         except Exception as error:
             self._events.put(error)
@@ -125,7 +125,7 @@ class Agent:
         with suppress(OSError):  # The launcher then fails to start the attempt, and says why.
             os.makedirs(spec.cwd, exist_ok=True)
         self._logs[spec.token] = (os.path.join(spec.folder, LOG_FILE), 0)
-        self._valve.start(spec)
+        self._guard.start(spec)
 
     def _read_log(self, token: str) -> bytes:
         path, position = self._logs[token]

@@ -15,9 +15,9 @@ from isorun.core.protocol import Ending, Spec, Stop
 from isorun.core.units import format_size
 from isorun.launch.base import Ended, Event, Output, Warned
 from isorun.launch.ray.node import Node, NodeLostError
-from isorun.launch.ray.resources import Shape
+from isorun.launch.ray.resources import JobResources
 from isorun.launch.ray.slots import Slots
-from isorun.launch.remote import inputs as cargo
+from isorun.launch.remote import inputs as remote_inputs
 from isorun.launch.remote import results
 from isorun.system import atomic
 
@@ -26,13 +26,15 @@ _RECLAIM_WAIT = 30.0
 _DRIFT = 128 * MIB
 
 
-class Errand:
-    """`tell` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
+class RemoteAttempt:
+    """`emit` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
 
-    def __init__(self, spec: Spec, inputs: list[str], shape: Shape, tell: Callable[[Event], None]) -> None:
-        self._spec, self._shape, self._tell = spec, shape, tell
-        self._inputs = cargo.inputs_of(spec, inputs)
-        self._landing: results.Landing | None = None
+    def __init__(
+        self, spec: Spec, inputs: list[str], needs: JobResources, emit: Callable[[Event], None]
+    ) -> None:
+        self._spec, self._needs, self._emit = spec, needs, emit
+        self._inputs = remote_inputs.inputs_of(spec, inputs)
+        self._results: results.IncomingResults | None = None
         self._node: Node | None = None
         # "preparing", "running", "fetching", then "committing".
         self._phase = "preparing"
@@ -44,30 +46,30 @@ class Errand:
         """A finished job's files are still fetched, unless the user insists."""
         self._stopped = self._stopped or reason
         if self._node and self._phase == "running":
-            self._node.order("stop", self._spec.token, reason, force)
+            self._node.command("stop", self._spec.token, reason, force)
         # The user waits for no node. What still runs there ends with its agent.
-        insists = force and reason is Stop.INTERRUPTED and self._phase != "committing"
-        if self._waiting and (insists or self._phase == "preparing"):
+        forced = force and reason is Stop.INTERRUPTED and self._phase != "committing"
+        if self._waiting and (forced or self._phase == "preparing"):
             self._waiting.cancel()
 
     def reply(self, reply: Reply) -> None:
         if self._node:
-            self._node.order("reply", self._spec.token, reply)
+            self._node.command("reply", self._spec.token, reply)
 
-    def heard(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         assert self._node
         root = self._node.root
         if isinstance(event, Output):
-            self._tell(Output(event.token, [line.replace(root, "") for line in event.lines]))
+            self._emit(Output(event.token, [line.replace(root, "") for line in event.lines]))
         elif not isinstance(event, Ended):
-            self._tell(event)
+            self._emit(event)
         elif not self._ending.done():
             text = json.dumps(event.ending.to_dict()).replace(json.dumps(root)[1:-1], "")
             self._ending.set_result(Ending.from_dict(json.loads(text)))
 
-    def logged(self, data: bytes) -> None:
-        if self._landing:
-            self._landing.log(data)
+    def on_log(self, data: bytes) -> None:
+        if self._results:
+            self._results.log(data)
 
     def lost(self, cause: str) -> None:
         if self._phase == "running" and not self._ending.done():
@@ -79,8 +81,8 @@ class Errand:
         try:
             if self._stopped:
                 raise asyncio.CancelledError
-            with closing(results.Landing(self._spec)) as self._landing:
-                ending = await self._in_slot(slots, self._landing)
+            with closing(results.IncomingResults(self._spec)) as self._results:
+                ending = await self._in_slot(slots, self._results)
         except asyncio.CancelledError:
             ending = Ending(token, stopped=self._stopped or Stop.INTERRUPTED)
         except NodeLostError as error:
@@ -89,44 +91,44 @@ class Errand:
             way = "sent to" if self._phase == "preparing" else "fetched from"
             cause = f"its files could not be {way} {self._node.host if self._node else 'a node'}: {error}"
             ending = Ending(token, lost=cause, disk_full=error.errno in atomic.DISK_FULL)
-        self._tell(Ended(token, ending))
+        self._emit(Ended(token, ending))
 
-    async def _in_slot(self, slots: Slots, home: results.Landing) -> Ending:
+    async def _in_slot(self, slots: Slots, received: results.IncomingResults) -> Ending:
         slot = await slots.take()
         node = self._node = slot.node
-        remote = self._shape.place(cargo.on_node(self._spec, self._inputs, node.root), slot.devices)
+        remote = self._needs.place(remote_inputs.on_node(self._spec, self._inputs, node.root), slot.devices)
         node.listeners[remote.token] = self
         try:
-            return await self._on_node(node, remote, home)
+            return await self._on_node(node, remote, received)
         finally:
             del node.listeners[remote.token]
             slots.give_back(slot)
 
-    async def _on_node(self, node: Node, remote: Spec, home: results.Landing) -> Ending:
+    async def _on_node(self, node: Node, remote: Spec, received: results.IncomingResults) -> Ending:
         # Shielded: a job that is pruned meanwhile must not waste what its neighbours wait for.
-        await asyncio.shield(node.supply(self._inputs))
-        spent = [remote.folder, remote.dir, remote.checkpoint_dir]
+        await asyncio.shield(node.send_inputs(self._inputs))
+        obsolete = [remote.folder, remote.dir, remote.checkpoint_dir]
         try:
             if os.path.isdir(self._spec.checkpoint_dir):
                 await node.send([self._spec.checkpoint_dir])
-            whole_cards = None if remote.gpu_memory else remote.gpus
-            before = await node.call("gpu_use", whole_cards) if whole_cards else None
+            whole_gpus = None if remote.gpu_memory else remote.gpus
+            before = await node.call("gpu_use", whole_gpus) if whole_gpus else None
             if node.gone:
                 raise NodeLostError(node.gone)
             self._phase = "running"
-            node.order("start", remote)
+            node.command("start", remote)
             ending = await self._ending
             self._phase = "fetching"
             ending.gpus = remote.gpus
-            self._shape.learn(ending)
+            self._needs.learn(ending)
             if before is not None and self._stopped is not Stop.INTERRUPTED:
                 await self._reclaim(node, remote, before)
-            await node.fetch(remote.token, results.wanted(remote, ending), home.incoming, spent)
+            await node.fetch(remote.token, results.wanted(remote, ending), received.incoming, obsolete)
             self._phase = "committing"
-            await asyncio.to_thread(home.commit, ending)
+            await asyncio.to_thread(received.commit, ending)
         except OSError:
             with suppress(NodeLostError):
-                await node.call("remove", remote.token, spent)
+                await node.call("remove", remote.token, obsolete)
             raise
         return ending
 
@@ -136,6 +138,6 @@ class Errand:
         while (late := (await node.call("gpu_use", remote.gpus) or 0) - before) > _DRIFT:
             if time.monotonic() > deadline:
                 message = f"{format_size(late)} of GPU memory on {node.host} is not back after a job ended"
-                self._tell(Warned(remote.token, "device_not_released", message))
+                self._emit(Warned(remote.token, "device_not_released", message))
                 return
             await asyncio.sleep(0.1)

@@ -55,7 +55,7 @@ def for_private_cluster(home: str) -> dict[str, str]:
     return {**kept, **changes, _BEFORE: json.dumps(before), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
-def leave_ray() -> None:
+def restore_for_jobs() -> None:
     """In a node's agent: drop Ray's variables, its token among them, so that no job inherits them."""
     before = json.loads(os.environ.pop(_BEFORE, "{}"))
     for name in list(os.environ):

@@ -22,19 +22,18 @@ from isorun.core.protocol import Decoder, Spec, Stop, encode
 from isorun.errors import UsageError
 from isorun.launch.base import Ended, Event, Output, Usage
 from isorun.launch.ray import connect, messages
-from isorun.launch.ray.attempt import Errand
-from isorun.launch.ray.nodes import Fleet
+from isorun.launch.ray.attempt import RemoteAttempt
+from isorun.launch.ray.nodes import Nodes
 from isorun.launch.ray.slots import Slots
-from isorun.launch.ray.survey import survey
 
 # How long clean-up may take once the supervisor has gone. Ray then frees whatever remains.
-_LAST_WORDS = 20.0
+_CLEANUP_WAIT = 20.0
 # While the supervisor has this many messages unread, those that only feed its display are dropped.
 _MAX_BACKLOG = 2000
-_PATIENCE = 15
+_QUIET_WAIT = 15
 
 
-class _Line:
+class _SupervisorLink:
     """The socket to the supervisor. It has threads of its own, so that neither side blocks the other."""
 
     def __init__(self, descriptor: int, parent: int) -> None:
@@ -49,7 +48,7 @@ class _Line:
         for work in (self._read, self._write):
             threading.Thread(target=work, daemon=True).start()
 
-    def say(self, kind: str, **fields: Any) -> None:
+    def send(self, kind: str, **fields: Any) -> None:
         self.outbox.put(encode(kind, **fields))
 
     def _read(self) -> None:
@@ -62,13 +61,13 @@ class _Line:
                         break
                     for message in decoder.feed(data):
                         self.inbox.put(message)
-                    self._ring()
+                    self._notify()
         self.inbox.put(None)
-        self._ring()
-        time.sleep(_LAST_WORDS if self.connected else 0)
-        _leave()
+        self._notify()
+        time.sleep(_CLEANUP_WAIT if self.connected else 0)
+        _kill_group()
 
-    def _ring(self) -> None:
+    def _notify(self) -> None:
         with suppress(RuntimeError):  # The event loop has closed.
             self.on_message()
 
@@ -79,99 +78,99 @@ class _Line:
 
 
 class _Gateway:
-    def __init__(self, brief: messages.Brief, line: _Line) -> None:
-        self._brief, self._line = brief, line
-        self._fleet = Fleet(self._note)
-        self._errands: dict[str, Errand] = {}
+    def __init__(self, config: messages.GatewayConfig, link: _SupervisorLink) -> None:
+        self._config, self._link = config, link
+        self._nodes = Nodes(self._note)
+        self._attempts: dict[str, RemoteAttempt] = {}
         self._offered = 0
 
     async def run(self) -> None:
         try:
-            self._shape = await survey(self._brief, self._fleet, self._note)
-            self._slots = Slots(self._shape, self._fleet, self._offer)
-            self._line.say("ready")
+            self._needs = await self._nodes.job_resources(self._config)
+            self._slots = Slots(self._needs, self._nodes, self._offer)
+            self._link.send("ready")
             async with asyncio.TaskGroup() as self._group:
-                housekeeping = self._group.create_task(self._keep_house())
+                housekeeping = self._group.create_task(self._housekeep())
                 await self._serve()
                 housekeeping.cancel()
-                for errand in self._errands.values():
-                    errand.stop(Stop.INTERRUPTED, force=True)
+                for attempt in self._attempts.values():
+                    attempt.stop(Stop.INTERRUPTED, force=True)
         finally:
-            await self._fleet.close()
+            await self._nodes.close()
 
     async def _serve(self) -> None:
-        loop, bell = asyncio.get_running_loop(), asyncio.Event()
-        self._line.on_message = lambda: loop.call_soon_threadsafe(bell.set)
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._link.on_message = lambda: loop.call_soon_threadsafe(arrived.set)
         while True:
-            while not self._line.inbox.empty():
-                if (message := self._line.inbox.get()) is None:
+            while not self._link.inbox.empty():
+                if (message := self._link.inbox.get()) is None:
                     return
                 self._handle(message)
-            await bell.wait()
-            bell.clear()
+            await arrived.wait()
+            arrived.clear()
 
     def _handle(self, message: dict[str, Any]) -> None:
-        errand = self._errands.get(message.get("token", ""))
+        attempt = self._attempts.get(message.get("token", ""))
         match message["kind"]:
             case "want":
                 self._slots.want(message["count"])
             case "start":
                 spec = Spec.from_json(message["spec"])
-                inputs = self._brief.inputs.get(spec.cache_dir, [])
-                errand = self._errands[spec.token] = Errand(spec, inputs, self._shape, self._tell)
-                self._group.create_task(errand.run(self._slots))
-            case "stop" if errand:
-                errand.stop(Stop(message["reason"]), message["force"])
-            case "reply" if errand:
-                errand.reply(Reply(*message["reply"]))
+                inputs = self._config.inputs.get(spec.cache_dir, [])
+                attempt = self._attempts[spec.token] = RemoteAttempt(spec, inputs, self._needs, self._emit)
+                self._group.create_task(attempt.run(self._slots))
+            case "stop" if attempt:
+                attempt.stop(Stop(message["reason"]), message["force"])
+            case "reply" if attempt:
+                attempt.reply(Reply(*message["reply"]))
 
-    async def _keep_house(self) -> None:
+    async def _housekeep(self) -> None:
         starved_for = 0
         while True:
             await asyncio.sleep(1)
             self._slots.tick()
             starved_for = starved_for + 1 if self._slots.starved else 0
-            if starved_for == _PATIENCE:
-                self._note(f"Waiting for the cluster to grant {self._shape}; `ray status` shows its use.")
-            await self._fleet.retire_idle(self._slots.nodes)
+            if starved_for == _QUIET_WAIT:
+                self._note(f"Waiting for the cluster to grant {self._needs}; `ray status` shows its use.")
+            await self._nodes.retire_idle(self._slots.nodes_in_use)
 
-    def _tell(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         if isinstance(event, Ended):
-            del self._errands[event.token]
-        if not (isinstance(event, Output | Usage) and self._line.outbox.qsize() > _MAX_BACKLOG):
-            self._line.outbox.put(messages.encode_event(event))
+            del self._attempts[event.token]
+        if not (isinstance(event, Output | Usage) and self._link.outbox.qsize() > _MAX_BACKLOG):
+            self._link.outbox.put(messages.encode_event(event))
 
     def _offer(self, count: int) -> None:
         if count != self._offered:
             self._offered = count
-            self._line.say("slots", count=count)
+            self._link.send("slots", count=count)
 
     def _note(self, text: str) -> None:
-        self._line.say("note", text=text)
+        self._link.send("note", text=text)
 
 
-def _leave() -> None:
+def _kill_group() -> None:
     """End this process and, as it leads their group, those of a private cluster."""
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
     """Arguments: the socket to the supervisor, and its pid."""
-    line = _Line(int(sys.argv[1]), int(sys.argv[2]))
-    if message := line.inbox.get():
-        brief = messages.Brief(**message["brief"])
+    link = _SupervisorLink(int(sys.argv[1]), int(sys.argv[2]))
+    if message := link.inbox.get():
+        config = messages.GatewayConfig(**message["brief"])
         try:
-            line.say("joining")
-            connect.connect(brief.address)
-            line.connected = True
+            link.send("joining")
+            connect.connect(config.address)
+            link.connected = True
             # systemd signals every process at once. The supervisor says when to stop, after the last fetch.
             signal.signal(signal.SIGTERM, lambda *_: None)
-            line.say("connected")
-            asyncio.run(_Gateway(brief, line).run())
+            link.send("connected")
+            asyncio.run(_Gateway(config, link).run())
         except UsageError as error:
-            line.say("refused", text=str(error))
-            while line.inbox.get():
+            link.send("refused", text=str(error))
+            while link.inbox.get():
                 pass
-        if brief.address != messages.LOCAL:
+        if config.address != messages.LOCAL:
             ray.shutdown()
-    _leave()
+    _kill_group()

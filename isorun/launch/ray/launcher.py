@@ -38,12 +38,12 @@ class RayLauncher:
 
     def __init__(
         self,
-        brief: messages.Brief,
+        config: messages.GatewayConfig,
         note: Callable[[str], None],
         halt: Callable[[str], None],
         interrupted: Callable[[], object] = lambda: False,
     ) -> None:
-        self._brief, self._note, self._halt = brief, note, halt
+        self._config, self._note, self._halt = config, note, halt
         self._decoder = Decoder(messages.MAX_MESSAGE)
         self._running: set[str] = set()
         self._events: list[Event] = []
@@ -53,29 +53,29 @@ class RayLauncher:
         self._state = "starting"
         with ExitStack() as stack:
             self._start_gateway(stack)
-            self._send("brief", brief=vars(brief))
+            self._send("brief", config=vars(config))
             self._await_ready(interrupted)
             self._resources = stack.pop_all()
 
     def _start_gateway(self, stack: ExitStack) -> None:
         variables = environment.for_gateway()
-        if self._brief.address == messages.LOCAL:
+        if self._config.address == messages.LOCAL:
             home = Scratch("isorun-", None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp")
             stack.callback(home.remove)
             variables = environment.for_private_cluster(home.path)
         self._selector = stack.enter_context(selectors.DefaultSelector())
-        self._alarm, self._bell = map(stack.enter_context, socket.socketpair())
-        self._bell.setblocking(False)
+        self._wake_reader, self._wake_writer = map(stack.enter_context, socket.socketpair())
+        self._wake_writer.setblocking(False)
         self._link, theirs = map(stack.enter_context, socket.socketpair())
-        for source in (self._alarm, self._link):
+        for source in (self._wake_reader, self._link):
             self._selector.register(source, selectors.EVENT_READ)
-        self._chatter = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with theirs:
             self._gateway = subprocess.Popen(
                 python_command("isorun.launch.ray.gateway", theirs.fileno(), os.getpid()),
                 stdin=subprocess.DEVNULL,
-                stdout=self._chatter,
-                stderr=self._chatter,
+                stdout=self._output,
+                stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 env=variables,
                 cwd="/",
@@ -84,7 +84,7 @@ class RayLauncher:
         stack.callback(self._end_gateway)
 
     def _await_ready(self, interrupted: Callable[[], object]) -> None:
-        address = self._brief.address
+        address = self._config.address
         limit = _PRIVATE_START_WAIT if address == messages.LOCAL else _JOIN_WAIT
         deadline = time.monotonic() + limit
         while self._state != "ready" and not interrupted():
@@ -98,7 +98,7 @@ class RayLauncher:
                 )
 
     def capacity(self, wanted: int) -> Capacity:
-        wanted = min(wanted, self._brief.limit or wanted)
+        wanted = min(wanted, self._config.limit or wanted)
         if wanted != self._wanted:
             self._wanted = wanted
             self._send("want", count=wanted)
@@ -118,8 +118,8 @@ class RayLauncher:
 
     def wait(self, timeout: float | None) -> list[Event]:
         for key, _ in self._selector.select(timeout):
-            if key.fileobj is self._alarm:
-                self._alarm.recv(4096)
+            if key.fileobj is self._wake_reader:
+                self._wake_reader.recv(4096)
             else:
                 self._receive()
         if self._running and time.monotonic() > self._give_up_at:
@@ -132,7 +132,7 @@ class RayLauncher:
 
     def wake(self) -> None:
         with suppress(OSError):
-            self._bell.send(b"!")
+            self._wake_writer.send(b"!")
 
     def close(self) -> None:
         self._resources.close()
@@ -165,12 +165,12 @@ class RayLauncher:
 
     def _gateway_died(self) -> None:
         """Ray ends its driver when the head has been gone for a minute."""
-        descriptor = self._chatter.fileno()
+        descriptor = self._output.fileno()
         tail = os.pread(descriptor, 4096, max(0, os.fstat(descriptor).st_size - 4096)).decode(
             errors="replace"
         )
         words = [line for line in tail.splitlines() if line.strip(" +-|")]
-        cause = f"the connection to Ray at {self._brief.address} was lost"
+        cause = f"the connection to Ray at {self._config.address} was lost"
         detail = f" ({one_line(words[-1], 300)})" if words else ""
         if "Failed to connect to GCS" in tail:
             detail = " (its head does not answer)"

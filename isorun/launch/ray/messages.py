@@ -14,7 +14,7 @@ _EVENTS = {kind.__name__: kind for kind in get_args(Event)}
 
 
 @dataclass
-class Brief:
+class GatewayConfig:
     """The gateway's first message: where to connect, and what each job needs."""
 
     address: str

@@ -29,8 +29,8 @@ _OPEN_WAIT = 180.0
 ray.cloudpickle.register_pickle_by_value(actor)
 # Read once, so that an upgrade on disk does not turn away nodes that join this run later.
 _our_versions = functools.cache(actor.versions)
-_Porter = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=_CHUNKS + 8)(
-    type("isorun", (actor.Porter,), {"__module__": actor.__name__})
+_NodeActor = ray.remote(num_cpus=0, max_restarts=0, max_task_retries=0, max_concurrency=_CHUNKS + 8)(
+    type("isorun", (actor.NodeActor,), {"__module__": actor.__name__})
 )
 
 
@@ -39,9 +39,9 @@ class NodeLostError(Exception):
 
 
 class Listener(Protocol):
-    def heard(self, event: Event) -> None: ...
+    def on_event(self, event: Event) -> None: ...
 
-    def logged(self, data: bytes) -> None: ...
+    def on_log(self, data: bytes) -> None: ...
 
     def lost(self, cause: str) -> None: ...
 
@@ -56,14 +56,14 @@ class Node:
         self.listeners: dict[str, Listener] = {}
         self.used_at = time.monotonic()
         self._on_lost = on_lost
-        self._actor = _Porter.options(
+        self._actor = _NodeActor.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(identity, soft=False)
         ).remote()
-        self._orders: asyncio.Queue[tuple[Any, ...]] = asyncio.Queue()
+        self._commands: asyncio.Queue[tuple[Any, ...]] = asyncio.Queue()
         self._tasks: list[asyncio.Task[None]] = []
         # The inputs that it holds, with their size and time.
         self._held: dict[str, tuple[int, int] | None] = {}
-        self._supplying = asyncio.Lock()
+        self._sending_inputs = asyncio.Lock()
         self.opened = asyncio.create_task(self._open())
 
     async def _open(self) -> None:
@@ -82,7 +82,7 @@ class Node:
                     "Install the same version on both, from one commit, in the Python that runs Ray."
                 )
         self.root = await self.call("root")
-        self._tasks = [asyncio.create_task(work) for work in (self._listen(), self._speak())]
+        self._tasks = [asyncio.create_task(work) for work in (self._receive_events(), self._send_commands())]
 
     async def call(self, method: str, *arguments: Any) -> Any:
         if self.gone:
@@ -102,34 +102,34 @@ class Node:
             self.lose(f"the node {self.host} died or could not be reached")
         raise NodeLostError(self.gone)
 
-    def order(self, *order: Any) -> None:
+    def command(self, *command: Any) -> None:
         """Call a method of the node's launcher. Orders arrive in sequence."""
-        self._orders.put_nowait(order)
+        self._commands.put_nowait(command)
 
-    async def _speak(self) -> None:
+    async def _send_commands(self) -> None:
         with suppress(NodeLostError):
             while True:
-                orders = [await self._orders.get()]
-                orders += [self._orders.get_nowait() for _ in range(self._orders.qsize())]
-                await self.call("obey", orders)
+                commands = [await self._commands.get()]
+                commands += [self._commands.get_nowait() for _ in range(self._commands.qsize())]
+                await self.call("submit", commands)
 
-    async def _listen(self) -> None:
+    async def _receive_events(self) -> None:
         try:
             while True:
                 events, logs = await self.call("poll")
                 for token in logs.keys() & self.listeners.keys():
-                    self.listeners[token].logged(logs[token])
+                    self.listeners[token].on_log(logs[token])
                 for event in events:
                     if listener := self.listeners.get(event.token):
-                        listener.heard(event)
+                        listener.on_event(event)
         except (NodeLostError, OSError) as error:
             self.lose(f"isorun's agent on the node {self.host} failed: {error}")
 
-    async def supply(self, paths: list[str]) -> None:
+    async def send_inputs(self, paths: list[str]) -> None:
         """Send the inputs that the node lacks. A single file that was edited goes again."""
         stamps = {path: _stamp(path) for path in paths}
         if any(self._lacks(*entry) for entry in stamps.items()):
-            async with self._supplying:
+            async with self._sending_inputs:
                 if missing := {path: stamp for path, stamp in stamps.items() if self._lacks(path, stamp)}:
                     await self.send(list(missing), inputs=True)
                     self._held |= missing
@@ -144,14 +144,14 @@ class Node:
             async with _in_flight:
                 whole = await self.call("put", transfer, await asyncio.to_thread(next, stream, []))
 
-    async def fetch(self, transfer: str, sources: dict[str, str], folder: str, spent: list[str]) -> None:
-        """Bring the node's `sources` into `folder` and verify them. The node then removes `spent`."""
+    async def fetch(self, transfer: str, sources: dict[str, str], folder: str, obsolete: list[str]) -> None:
+        """Bring the node's `sources` into `folder` and verify them. The node then removes `obsolete`."""
         with closing(chunks.Unpacker(folder, self.root)) as unpacker:
             whole = False
             while not whole:
                 async with _in_flight:
                     whole = await asyncio.to_thread(
-                        unpacker.feed, await self.call("get", transfer, sources, spent)
+                        unpacker.feed, await self.call("get", transfer, sources, obsolete)
                     )
 
     def lose(self, cause: str) -> None:

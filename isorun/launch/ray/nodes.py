@@ -6,25 +6,49 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 import ray
 
 from isorun.errors import UsageError
+from isorun.launch.ray.messages import GatewayConfig
 from isorun.launch.ray.node import Node, NodeLostError
+from isorun.launch.ray.resources import JobResources, Resources
 
 # An idle agent keeps its inputs and its template this long. The autoscaler can then remove the node.
 _LINGER = 60.0
 _MAX_FAILED_STARTS = 3
+# This many nodes have their versions checked before any job starts. The rest are checked on first use.
+_CHECKED_NODES = 8
 
 
-class Fleet:
+class Nodes:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._nodes: dict[str, Node] = {}
         self._failed_starts: Counter[str] = Counter()
         # Nodes that cannot run jobs, and why.
-        self.barred: dict[str, str] = {}
+        self.excluded: dict[str, str] = {}
         self.on_lost: Callable[[Node], None] = lambda node: None
+
+    async def job_resources(self, config: GatewayConfig) -> JobResources:
+        """Work out what a job reserves on this cluster, and check the first nodes that could run one."""
+        living = _living()
+        needs = JobResources(config, [*living.values(), *_autoscaled()], self._note)
+
+        async def check(identity: str) -> int | None:
+            with suppress(NodeLostError):
+                node = await self.node(identity)
+                return await node.call("gpu_size", None) if config.gpu_memory else None
+            return None
+
+        fitting = [identity for identity, resources in living.items() if needs.fits(resources)]
+        sizes = await asyncio.gather(*map(check, fitting[:_CHECKED_NODES]))
+        if not set(fitting) <= _living().keys():
+            # A node that had just died was still listed. It must not decide what jobs wait for.
+            return await self.job_resources(config)
+        needs.share_gpus(min(filter(None, sizes), default=None))
+        return needs
 
     async def node(self, identity: str) -> Node:
         """Raises UsageError if its versions differ, and NodeLostError if its agent cannot start."""
@@ -43,7 +67,7 @@ class Fleet:
         try:
             return await self.node(identity)
         except UsageError as error:
-            self._bar(identity, str(error))
+            self.exclude(identity, str(error))
         except NodeLostError:
             pass
         return None
@@ -68,10 +92,22 @@ class Fleet:
         if not node.root:
             self._failed_starts[node.id] += 1
             if self._failed_starts[node.id] >= _MAX_FAILED_STARTS:
-                self._bar(node.id, f"No job can start: {node.gone}.")
+                self.exclude(node.id, f"No job can start: {node.gone}.")
         self.on_lost(node)
 
-    def _bar(self, identity: str, reason: str) -> None:
-        if identity not in self.barred:
-            self.barred[identity] = reason
+    def exclude(self, identity: str, reason: str) -> None:
+        if identity not in self.excluded:
+            self.excluded[identity] = reason
             self._note(f"Warning: a node is left out. {reason}")
+
+
+def _living() -> dict[str, Resources]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def _autoscaled() -> list[Resources]:
+    """Return the kinds of node that the autoscaler may add. Ray has no public call for this."""
+    with suppress(AttributeError):
+        config = ray._private.state.state.get_cluster_config()
+        return [dict(group.resources) for group in config.node_group_configs if group.max_count]
+    return []

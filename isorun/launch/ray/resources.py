@@ -13,7 +13,7 @@ from isorun.core.text import plural
 from isorun.core.units import format_size
 from isorun.devices.inventory import LOCAL_TPU
 from isorun.errors import UsageError
-from isorun.launch.ray.messages import Brief
+from isorun.launch.ray.messages import GatewayConfig
 
 Resources = dict[str, float]
 
@@ -23,7 +23,7 @@ _RECENT = 20
 _PARTS = 10_000
 
 
-class Devices(NamedTuple):
+class GrantedDevices(NamedTuple):
     """What Ray has granted to a slot."""
 
     gpus: tuple[str, ...] = ()
@@ -32,19 +32,19 @@ class Devices(NamedTuple):
     tpu_chips: tuple[str, ...] = ()
 
 
-class Shape:
+class JobResources:
     """`nodes` are those that the cluster has, and those that its autoscaler can add."""
 
-    def __init__(self, brief: Brief, nodes: list[Resources], note: Callable[[str], None]) -> None:
-        self._brief, self._note = brief, note
+    def __init__(self, config: GatewayConfig, nodes: list[Resources], note: Callable[[str], None]) -> None:
+        self._config, self._note = config, note
         self._peaks: deque[int] = deque(maxlen=_RECENT)
         # A node without CPUs takes no job, whatever devices it has.
         nodes = [node for node in nodes if node.get("CPU")]
-        self.resources = _devices(brief, nodes)
+        self.resources = _devices(config, nodes)
         self._nodes = [node for node in nodes if self.fits(node)]
-        self._reserve("CPU", brief.threads)
-        if brief.memory:
-            self._reserve("memory", brief.memory)
+        self._reserve("CPU", config.threads)
+        if config.memory:
+            self._reserve("memory", config.memory)
 
     def __str__(self) -> str:
         return " and ".join(_amount(*entry) for entry in sorted(self.resources.items()))
@@ -60,9 +60,9 @@ class Shape:
         self.resources = {**self.resources, name: amount}
         self._nodes = [node for node in self._nodes if self.fits(node)]
 
-    def share_cards(self, size: int | None) -> None:
+    def share_gpus(self, size: int | None) -> None:
         """Reserve the part of a card of `size` bytes that --gpu-memory comes to."""
-        asked = self._brief.gpu_memory
+        asked = self._config.gpu_memory
         if size and isinstance(asked, int) and self.resources.get("GPU") == 1:
             if asked > size:
                 raise UsageError(
@@ -80,7 +80,7 @@ class Shape:
         """Without --max-memory, reserve what recent jobs have needed. Small changes are let pass."""
         evicted = ending.stopped == Stop.PRESSURE
         finished = ending.returned is not None and ending.returned.how == "returned"
-        if self._brief.memory or not ending.peak_memory or not (finished or evicted):
+        if self._config.memory or not ending.peak_memory or not (finished or evicted):
             return
         self._peaks.append(ending.peak_memory * 3 // 2 if evicted else ending.peak_memory)
         held, peak = self.resources.get("memory", 0), max(self._peaks)
@@ -88,27 +88,27 @@ class Shape:
             need = min(-(-peak // _STEP) * _STEP, _most(self._nodes, "memory"))
             self.resources = {**self.resources, "memory": need} if need else self.resources
 
-    def place(self, spec: Spec, devices: Devices) -> Spec:
+    def place(self, spec: Spec, devices: GrantedDevices) -> Spec:
         """Ray leaves every GPU visible to a process that has reserved none."""
         if spec.device == "tpu":
             return replace(spec, tpu=spec.tpu or LOCAL_TPU, tpu_chips=list(devices.tpu_chips))
         if spec.device == "cpu" or not devices.gpus:
             return replace(spec, device="cpu")
         spec = replace(spec, gpus=list(devices.gpus[: spec.gpu_count or 1]))
-        if not (devices.gpu_total and isinstance(self._brief.gpu_memory, int)):
+        if not (devices.gpu_total and isinstance(self._config.gpu_memory, int)):
             return spec
         # A node that joins later may have smaller cards, and Ray's part of one must still hold the job.
         part = int(devices.gpu_total * (self.resources["GPU"] + 1 / _PARTS)) - CONTEXT_ALLOWANCE
         return replace(
-            spec, gpu_memory=max(MIB, min(self._brief.gpu_memory, part)), gpu_total=devices.gpu_total
+            spec, gpu_memory=max(MIB, min(self._config.gpu_memory, part)), gpu_total=devices.gpu_total
         )
 
 
-def _devices(brief: Brief, nodes: list[Resources]) -> Resources:
-    if brief.device == "tpu":
+def _devices(config: GatewayConfig, nodes: list[Resources]) -> Resources:
+    if config.device == "tpu":
         kind, count = "TPU", max(1, _most(nodes, "TPU"))
-    elif brief.device == "gpu" or (brief.device == "auto" and _most(nodes, "GPU")):
-        kind, count = "GPU", brief.gpus or 1
+    elif config.device == "gpu" or (config.device == "auto" and _most(nodes, "GPU")):
+        kind, count = "GPU", config.gpus or 1
     else:
         return {}
     if (most := _most(nodes, kind)) < count:

@@ -16,8 +16,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from isorun.launch.ray import actor
 from isorun.launch.ray.node import Node, NodeLostError
-from isorun.launch.ray.nodes import Fleet
-from isorun.launch.ray.resources import Devices, Resources, Shape
+from isorun.launch.ray.nodes import Nodes
+from isorun.launch.ray.resources import GrantedDevices, JobResources, Resources
 
 # The most demand shown at once. More follows as the cluster meets it.
 _MAX_PENDING = 256
@@ -33,26 +33,26 @@ class Slot:
     group: Any
     resources: Resources
     node: Node
-    devices: Devices
+    devices: GrantedDevices
     free_since: float = field(default_factory=time.monotonic)
 
 
 class Slots:
     """Holds as many slots as jobs can use, and tells `offer` how many that is."""
 
-    def __init__(self, shape: Shape, fleet: Fleet, offer: Callable[[int], None]) -> None:
-        self._shape, self._fleet, self._offer = shape, fleet, offer
+    def __init__(self, needs: JobResources, nodes: Nodes, offer: Callable[[int], None]) -> None:
+        self._needs, self._nodes, self._offer = needs, nodes, offer
         self._wanted = 0
-        self._asked_for = shape.resources
+        self._asked_for = needs.resources
         self._pending: dict[Any, asyncio.Task[None]] = {}
         self._free: deque[Slot] = deque()
         self._busy: set[Slot] = set()
         self._takers: deque[asyncio.Future[Slot]] = deque()
-        self._glut = False
-        fleet.on_lost = lambda node: self._balance()
+        self._surplus = False
+        nodes.on_lost = lambda node: self._balance()
 
     @property
-    def nodes(self) -> set[Node]:
+    def nodes_in_use(self) -> set[Node]:
         return {slot.node for slot in (*self._free, *self._busy)}
 
     @property
@@ -67,7 +67,7 @@ class Slots:
         """Waits, if the slot that the supervisor counted on has just gone."""
         taker: asyncio.Future[Slot] = asyncio.get_running_loop().create_future()
         self._takers.append(taker)
-        self._glut = False
+        self._surplus = False
         self._balance()
         try:
             return await taker
@@ -85,23 +85,25 @@ class Slots:
         self._balance()
 
     def tick(self) -> None:
-        self._glut = bool(self._free) and (self._glut or time.monotonic() - self._free[0].free_since > _IDLE)
+        self._surplus = bool(self._free) and (
+            self._surplus or time.monotonic() - self._free[0].free_since > _IDLE
+        )
         self._balance()
 
     def _balance(self) -> None:
         for slot in [
-            slot for slot in self._free if slot.node.gone or slot.resources != self._shape.resources
+            slot for slot in self._free if slot.node.gone or slot.resources != self._needs.resources
         ]:
             self._free.remove(slot)
             _release(slot.group)
-        while self._pending and self._asked_for != self._shape.resources:
+        while self._pending and self._asked_for != self._needs.resources:
             self._withdraw()
         while self._free and self._takers:
             if not (taker := self._takers.popleft()).cancelled():
                 self._busy.add(slot := self._free.pop())
                 taker.set_result(slot)
         # In a glut one spare remains. When a job takes it, the rest are asked for again.
-        target = min(self._wanted, len(self._busy) + 1) if self._glut else self._wanted
+        target = min(self._wanted, len(self._busy) + 1) if self._surplus else self._wanted
         target = max(target, len(self._busy) + len(self._takers))
         short = target - len(self._busy) - len(self._free) - len(self._pending)
         for _ in range(min(short, _MAX_PENDING - len(self._pending))):
@@ -119,9 +121,9 @@ class Slots:
         _release(group)
 
     def _ask(self) -> None:
-        barred = ",".join(self._fleet.barred)
-        selector = [{"ray.io/node-id": f"!in({barred})"}] if barred else None
-        resources = self._asked_for = self._shape.resources
+        excluded = ",".join(self._nodes.excluded)
+        selector = [{"ray.io/node-id": f"!in({excluded})"}] if excluded else None
+        resources = self._asked_for = self._needs.resources
         group = ray.util.placement_group([resources], bundle_label_selector=selector)
         self._pending[group] = asyncio.create_task(self._receive(group, resources))
 
@@ -130,7 +132,7 @@ class Slots:
         with suppress(RayError, NodeLostError, OSError):
             await group.ready()
             identity = ray.util.placement_group_table(group)["bundles_to_node_id"][0]
-            if identity and (node := await self._fleet.usable(identity)):
+            if identity and (node := await self._nodes.usable(identity)):
                 slot = Slot(group, resources, node, await self._devices(group, resources, node))
         if slot:
             self._free.append(slot)
@@ -140,14 +142,14 @@ class Slots:
         del self._pending[group]
         self._balance()
 
-    async def _devices(self, group: Any, resources: Resources, node: Node) -> Devices:
+    async def _devices(self, group: Any, resources: Resources, node: Node) -> GrantedDevices:
         if "TPU" in resources:
-            return Devices(tpu_chips=tuple(await node.call("tpu_chips")))
+            return GrantedDevices(tpu_chips=tuple(await node.call("tpu_chips")))
         if "GPU" not in resources:
-            return Devices()
+            return GrantedDevices()
         inside = PlacementGroupSchedulingStrategy(group, 0)
         gpus = await _granted_gpus.options(num_gpus=resources["GPU"], scheduling_strategy=inside).remote()
-        return Devices(gpus, await node.call("gpu_size", list(gpus)) if resources["GPU"] < 1 else None)
+        return GrantedDevices(gpus, await node.call("gpu_size", list(gpus)) if resources["GPU"] < 1 else None)
 
 
 def _release(group: Any) -> None:

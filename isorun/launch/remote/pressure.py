@@ -12,7 +12,7 @@ _START_ABOVE = 0.12
 _POLL = 0.1
 
 
-class Valve:
+class MemoryGuard:
     """Wraps a launcher. When memory is short no job joins others, and when it runs out the newest goes."""
 
     def __init__(self, launcher: Launcher) -> None:

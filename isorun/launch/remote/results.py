@@ -22,7 +22,7 @@ def wanted(spec: Spec, ending: Ending) -> dict[str, str]:
     return {**sources, "checkpoint": spec.checkpoint_dir}
 
 
-class Landing:
+class IncomingResults:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._folder = Path(spec.folder)

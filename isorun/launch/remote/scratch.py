@@ -9,7 +9,7 @@ import tempfile
 
 # Detached, since Ray kills a worker's children. It waits for the end of its input, then for the
 # last writes of the processes that died with the owner.
-_JANITOR = 'exec 3<&0; (read _ <&3; for _ in 1 2; do [ -e "$0" ] || exit; sleep 1; rm -rf -- "$0"; done) &'
+_CLEANER = 'exec 3<&0; (read _ <&3; for _ in 1 2; do [ -e "$0" ] || exit; sleep 1; rm -rf -- "$0"; done) &'
 
 
 class Scratch:
@@ -17,7 +17,7 @@ class Scratch:
         self.path = os.path.realpath(tempfile.mkdtemp(prefix=prefix, dir=parent))
         theirs, self._lifeline = os.pipe()
         subprocess.run(
-            ["/bin/sh", "-c", _JANITOR, self.path],
+            ["/bin/sh", "-c", _CLEANER, self.path],
             stdin=theirs,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
