@@ -1,1 +1,1 @@
-"""The other side of the process boundary: the template, its keepers, and the child."""
+"""The process that runs one attempt: it sets up devices and seeds, calls the worker, and exits."""

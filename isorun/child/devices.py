@@ -1,4 +1,4 @@
-"""The child's devices: which it may see, and where it really ran."""
+"""Restricts the child to its devices, and records which kind it really used."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from isorun.system import process_tree
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ADVICE = "See `isorun doctor`, or give --device cpu"
-# More than the little commands that libraries run, and less than importing a framework.
+# CPU seconds in subprocesses: more than libraries' helper commands use, less than a framework's import.
 _SUBPROCESS_SECONDS = 1.0
-# The tasks whose work belongs on the device.
+# The tasks that are expected to use the accelerator.
 _ON_DEVICE = ("train", "predict", "call")
 
 
 def prepare(spec: Spec) -> None:
-    """Set what frameworks read when their runtime starts, which is after the fork."""
+    """Set the variables that frameworks read when their runtime starts, which is after the fork."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(spec.threads)
-    # Without these a framework takes most of a card at once, and its peak says nothing.
+    # By default a framework takes most of a GPU at once, which would hide the job's real peak.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if spec.device in ("cpu", "tpu"):
@@ -44,7 +44,7 @@ def prepare(spec: Spec) -> None:
 
 
 def enforce(spec: Spec, warn: Callable[[str, str], None]) -> None:
-    """Before the worker loads: hold it to its devices, its share of them, and the kind that was asked for."""
+    """Hold the worker to its devices and its share of their memory. Call this before loading the worker."""
     if spec.gpus:
         _keep_visible(",".join(spec.gpus), warn)
     if spec.task in _ON_DEVICE and (spec.gpus or spec.gpu_memory or spec.device in ("gpu", "tpu")):
@@ -52,7 +52,7 @@ def enforce(spec: Spec, warn: Callable[[str, str], None]) -> None:
 
 
 def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
-    """Many scripts pick card 0 for themselves, which would put every job on it. Hiding all cards stands."""
+    """Ignore a worker's own choice of GPU, since many scripts pick GPU 0. Hiding all GPUs is allowed."""
     putenv, ours = os.putenv, set(reserved.split(","))
 
     def allowed(wanted: str) -> str:
@@ -65,7 +65,7 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
         putenv(name, allowed(os.fsdecode(value)) if os.fsdecode(name) == _VISIBLE else value)
 
     class Environment(os._Environ[str]):
-        """PyTorch counts cards from this mapping, and subprocesses are often given a copy of it."""
+        """PyTorch counts GPUs from `os.environ`, and subprocesses often get a copy of it."""
 
         def __setitem__(self, name: str, value: str) -> None:
             super().__setitem__(
@@ -77,7 +77,7 @@ def _keep_visible(reserved: str, warn: Callable[[str, str], None]) -> None:
 
 
 def record_device(spec: Spec, returned: Returned, warn: Callable[[str, str], None]) -> Returned:
-    """Add where the job ran. A result from the wrong kind of device is no result."""
+    """Record where the job ran. If it fell back to the CPU, warn, or fail it if a device was required."""
     kind = frameworks.used()
     expected = "gpu" if spec.gpus else "tpu" if spec.tpu else spec.device
     if not _has_accelerator(spec):
@@ -98,14 +98,14 @@ def record_device(spec: Spec, returned: Returned, warn: Callable[[str, str], Non
 
 
 def _has_accelerator(spec: Spec) -> bool:
-    """If so, a library that isorun does not know may have used it."""
+    """Return whether the job could see an accelerator, which an unknown library may then have used."""
     if spec.device == "cpu":
         return False
     return bool(spec.gpus or spec.tpu) or spec.device != "auto" or "GPU-" in os.environ.get(_VISIBLE, "")
 
 
 def _used_subprocesses() -> bool:
-    """Whether subprocesses may have done the work, as under PyTorch's DistributedDataParallel."""
+    """Return whether subprocesses may have done the work, as under PyTorch's DistributedDataParallel."""
     times = os.times()
     return times.children_user + times.children_system > _SUBPROCESS_SECONDS or bool(
         process_tree.children(os.getpid())

@@ -1,4 +1,4 @@
-"""The child: from a fork or a new interpreter to the worker's call, and its account of the end."""
+"""The child's entry points, after a fork or in a new interpreter. Both run the task and write its result."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from isorun.system.process_tree import STACK_SIGNAL
 
 
 def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateState) -> None:
-    """Just after the fork: carry on in this process if that is safe, else become a new interpreter."""
+    """Continue in this forked process if that is safe, and otherwise exec a new interpreter."""
     with suppress(OSError):
-        # Under memory pressure the kernel picks a child, and never the parent.
+        # When memory runs out, the kernel should kill a child and not the parent.
         Path("/proc/self/oom_score_adj").write_text("900")
     environment = dict(os.environ)
 
@@ -56,7 +56,7 @@ def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateS
 
 
 def main() -> None:
-    """In a new interpreter. Arguments: the spec's file, the socket, and why it was not forked."""
+    """Entry point after exec. Arguments: the spec's path, the socket's descriptor, and the reason for exec."""
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)
@@ -103,7 +103,7 @@ def _share_compiled_code(folder: str) -> None:
 
 
 def _record_stacks(spec: Spec) -> None:
-    """Write the Python stack on a fatal signal, and when the keeper asks for it."""
+    """Make the child dump its Python stack on a fatal signal, or when the keeper asks."""
     draft = os.path.join(spec.folder, STACK_FILE + ".new")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     faulthandler.enable(descriptor)
@@ -115,7 +115,7 @@ def _work(spec: Spec, channel: Channel) -> int:
     pid = os.getpid()
     returned, exit_code = dispatch.perform(spec, channel)
     if os.getpid() != pid:
-        # The worker forked, and this copy ran off the end of it.
+        # The worker forked, and its copy also returned from the worker.
         os._exit(exit_code)
     returned = devices.record_device(spec, returned, channel.warn)
     returned.file_memory = resident(pid).files

@@ -1,7 +1,7 @@
-"""A forked child's exit. Tearing down an interpreter that holds TensorFlow costs more than its fork.
+"""Ends a forked child without the interpreter's teardown, which is slow once TensorFlow is loaded.
 
-That is skipped only where it could write nothing: threads are joined and exit handlers run as
-usual, and any file, finaliser or foreign extension that the job left behind means a normal exit.
+Teardown is skipped only when it could not write anything. Threads are joined and exit handlers run as
+usual. If the job left an open file, a finaliser or a new extension module, the exit is a normal one.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from typing import Any, NoReturn
 
 from isorun.system.process_tree import libc
 
-# Their finalisers only free memory, or act on a descriptor, and descriptors are checked apart.
+# The finalisers of these modules only free memory or close descriptors, which are checked separately.
 _PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "_ctypes", "isorun"})
 _GENERATORS = {types.GeneratorType: "gi", types.CoroutineType: "cr", types.AsyncGeneratorType: "ag"}
 
 
 def open_descriptors() -> set[int]:
-    """Files, pipes and sockets that are open for writing."""
+    """Return the files, pipes and sockets that are open for writing."""
     found = set()
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
@@ -43,7 +43,7 @@ _VISITOR = ctypes.PYFUNCTYPE(
 
 
 def libraries_loaded() -> int | None:
-    """How many shared libraries this process has ever loaded, where the loader says."""
+    """Return how many shared libraries this process has ever loaded, if the loader can tell."""
     counts = []
 
     def visit(info: Any, size: int, _: object) -> int:
@@ -57,7 +57,7 @@ def libraries_loaded() -> int | None:
 
 
 def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
-    """`ours` are isorun's descriptors; `packages` and `libraries` are what the template had loaded."""
+    """Exit. `ours` are isorun's own descriptors; `packages` and `libraries` are what the template loaded."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     trusted = _PLAIN_MODULES | (packages - sys.stdlib_module_names)
@@ -73,7 +73,7 @@ def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], librari
 
 
 def _has_finalisers(trusted: frozenset[str]) -> bool:
-    """The template's objects are frozen, so the collector lists only what this job made."""
+    """Look for finalisers that the job created. The template's objects are frozen, so gc skips them."""
     objects = gc.get_objects()
     kinds = set(map(type, objects))
     for kind in kinds - _GENERATORS.keys():

@@ -1,4 +1,4 @@
-"""Whether a forked child would behave as a new interpreter, and the way out when it would not."""
+"""Detects when a forked child would behave differently from a new interpreter, so that it can exec."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _CUDA_NO_DEVICE = 100
 
 @dataclass(frozen=True)
 class TemplateState:
-    """The template that a child comes from."""
+    """What a child inherits from its template."""
 
     # Top-level modules that it imported for the worker.
     packages: frozenset[str]
-    # Why no child of it may run without exec.
+    # Why forking from this template is unsafe, if it is.
     problem: str | None
 
     @classmethod
@@ -33,7 +33,7 @@ class TemplateState:
         return cls(frozenset(name for name in modules if "." not in name), problem)
 
     def checked(self) -> TemplateState:
-        """A started runtime has threads and device state that do not survive a fork."""
+        """Look for a framework runtime that has started. Its threads and devices do not survive a fork."""
         if self.problem or not self.packages:
             return self
         context = sys.modules.get("tensorflow.python.eager.context")
@@ -49,7 +49,7 @@ class TemplateState:
         return self
 
     def obstacle(self, folders: list[str]) -> str | None:
-        """Why a worker that imports from `folders` needs a new interpreter, if it does."""
+        """Return why a worker that imports from `folders` needs a new interpreter, or None."""
         if self.problem or not self.packages:
             return self.problem
         endings = [*all_suffixes(), f"{os.sep}__init__.py"]
@@ -64,7 +64,7 @@ class TemplateState:
 
 
 def cuda_obstacle() -> str | None:
-    """Why CUDA does not start after this fork, if so. A copy tries, and this process stays untouched."""
+    """Try to start CUDA in a throwaway fork of this process. Return the reason for exec if that fails."""
     if not (pid := os.fork()):
         status = 0
         try:

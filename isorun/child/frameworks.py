@@ -1,4 +1,4 @@
-"""TensorFlow's, JAX's and PyTorch's device runtimes: caps as they start, and what they went on to use.
+"""Caps the GPU memory of TensorFlow, JAX and PyTorch, and finds out which device they used.
 
 Nothing here imports a framework or starts its runtime, so a worker can still configure its devices first.
 """
@@ -19,7 +19,7 @@ _TF_CONTEXT = "tensorflow.python.eager.context"
 _JAX_BRIDGE = "jax._src.xla_bridge"
 # Old releases of JAX know only the first, and new ones refuse to start if both are set.
 _JAX_FRACTION, _NEW_JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
-# JAX stops at 75% by default, which could make a whole card less than a share.
+# JAX stops at 75% by default, which could make a whole GPU smaller than a share of one.
 _WHOLE_GPU = "0.95"
 _JAX_KINDS = {"gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
@@ -37,7 +37,7 @@ def fallback_message(spec: Spec) -> str:
 
 
 def guard(spec: Spec) -> None:
-    """Cap each framework as it starts, and fail then, not after hours, if it lacks the device."""
+    """Cap each framework when it starts, and fail at that moment if it cannot use the required device."""
     from isorun.child.import_hooks import around_first_call, when_imported
 
     def tensorflow(module: Any) -> None:
@@ -55,7 +55,7 @@ def guard(spec: Spec) -> None:
 
 
 def _trains_with(spec: Spec, name: str) -> bool:
-    """Whether no other framework could be the one that trains, as when tf.data feeds JAX."""
+    """Return whether `name` is the only framework that could be training. tf.data may just be feeding JAX."""
     keras = sys.modules.get("keras.src.backend.config")
     named = {module.partition(".")[0] for module in spec.preload} & {"jax", "torch", "tensorflow"}
     if keras and ("keras" in spec.preload or not named):
@@ -77,7 +77,7 @@ def _start_tensorflow(spec: Spec) -> None:
 
 
 def set_jax_fraction(spec: Spec, of_whole_gpu: bool) -> None:
-    """A share overrides the user's own fraction, and a whole card does not."""
+    """Set JAX's memory limit. A share overrides the user's own setting, and a whole GPU does not."""
     if spec.gpu_memory and spec.gpu_total:
         os.environ.pop(_NEW_JAX_FRACTION, None)
         os.environ[_JAX_FRACTION] = f"{min(1, spec.gpu_memory / spec.gpu_total):.6f}"

@@ -1,4 +1,4 @@
-"""Ways to act at a framework's import or first use, alike after a fork and in a new interpreter."""
+"""Runs code when a framework is imported or first used, in forked children and new interpreters alike."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 
 def when_imported(actions: dict[str, Callable[[Any], None]]) -> None:
-    """Call each action with its module: now if it is loaded, else as soon as it is."""
+    """Call each action with its module: now if that is loaded, and otherwise right after its import."""
     waiting = {}
     for name, action in actions.items():
         if name in sys.modules:
@@ -49,7 +49,7 @@ class _Finder:
 def around_first_call(
     owner: Any, name: str, before: Callable[[], None], after: Callable[[], None] = lambda: None
 ) -> None:
-    """The original then goes back in its place, so later calls cost nothing. A missing one is left alone."""
+    """Run `before` and `after` around the first call of `owner.name`, then restore the original."""
     if (original := getattr(owner, name, None)) is None:
         return
 

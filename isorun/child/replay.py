@@ -1,4 +1,4 @@
-"""One job in the foreground, with the terminal as its own, so that a debugger works."""
+"""`isorun replay`: runs one job in the foreground, attached to the terminal so that a debugger works."""
 
 from __future__ import annotations
 

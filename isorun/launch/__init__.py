@@ -1,1 +1,1 @@
-"""Launchers act: they start attempts somewhere, and say what became of them."""
+"""Launchers start attempts, on this machine or on a cluster, and report what happens to them."""

@@ -1,4 +1,4 @@
-"""What the supervisor asks of a launcher, and the events that it gets back."""
+"""The interface between the supervisor and a launcher: the calls, and the events that come back."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from isorun.core.records import Capacity, Metrics
 
 
 class Started(NamedTuple):
-    """Comes a second time if a forked child has to become a new interpreter."""
+    """The child is running. Sent again if a forked child has to exec a new interpreter."""
 
     token: str
     pid: int
@@ -52,7 +52,7 @@ class Warned(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """Comes exactly once for each started attempt, when its processes are gone."""
+    """Sent exactly once for each attempt, after all its processes are gone."""
 
     token: str
     ending: Ending
@@ -63,7 +63,7 @@ Event = Started | Output | Reported | Asked | Usage | Warned | Ended
 
 class Launcher(Protocol):
     def capacity(self, wanted: int) -> Capacity:
-        """What is on offer, given that `wanted` jobs are running or could run."""
+        """Return the free slots and memory. `wanted` is how many jobs are running or could run."""
 
     def start(self, spec: Spec) -> None: ...
 
@@ -75,7 +75,7 @@ class Launcher(Protocol):
         """Block until something happens, `wake` is called, or `timeout` seconds pass."""
 
     def wake(self) -> None:
-        """Safe in a signal handler and in another thread."""
+        """Make `wait` return. Safe to call from a signal handler or another thread."""
 
     def close(self) -> None:
-        """End whatever still runs."""
+        """End all attempts that are still running."""

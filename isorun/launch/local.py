@@ -20,7 +20,7 @@ from isorun.system import atomic
 from isorun.system.host import Host
 from isorun.system.log_tail import Tail
 
-# Logs and free memory have no descriptor to wait on.
+# Seconds between polls of logs and free memory, which have no descriptor to wait on.
 _POLL = 0.1
 _TEMPLATE_TRIES = 3
 
@@ -32,7 +32,7 @@ class _Attempt:
     link: socket.socket
     tail: Tail
     tries: int
-    # Whether its keeper has served before.
+    # Whether its keeper has already run another attempt.
     reused: bool
     reader: messages.Reader = field(default_factory=messages.Reader)
     unsent: bytearray = field(default_factory=bytearray)
@@ -42,7 +42,7 @@ class _Attempt:
 
 
 class LocalLauncher:
-    """`templates`, if given, outlive the launcher and stay warm for the next."""
+    """Pass `templates` to keep them running after this launcher closes, so the next run starts quickly."""
 
     def __init__(self, templates: Templates | None = None) -> None:
         self._templates = templates or Templates()
@@ -183,7 +183,7 @@ class LocalLauncher:
                 self._end(attempt, Ending.from_dict(message.ending), keep_keeper=not attempt.unsent)
 
     def _vanished(self, attempt: _Attempt) -> None:
-        """The link closed with no ending: the template died before it forked, or the keeper died."""
+        """Handle a link that closed with no ending: the template died before forking, or the keeper died."""
         spec = attempt.spec
         forked = os.path.exists(Path(spec.folder, LOG_FILE))
         if not (forked or attempt.stopped or attempt.fault) and attempt.tries < _TEMPLATE_TRIES:
@@ -222,7 +222,7 @@ class LocalLauncher:
 
 
 def _disconnect(*links: socket.socket) -> None:
-    """A keeper kills its tree, and exits, when its link closes."""
+    """Close links to keepers. Each keeper then kills its process tree and exits."""
     for link in links:
         with suppress(OSError):
             link.shutdown(socket.SHUT_RDWR)

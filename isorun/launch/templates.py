@@ -1,4 +1,4 @@
-"""The parent's handles on template processes: one for each set of imports and environment."""
+"""Starts and reuses template processes: one for each combination of preloaded modules and environment."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ from isorun.system.interpreter import python_command
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MAX_TEMPLATES = 4
 _CLOSE_WAIT = 5.0
-# Frameworks that load one another. Importing any other first can change, or crash, a framework.
+# Frameworks in one family import each other. Importing one from another family first can change or crash a
+# framework.
 _FAMILIES = {"keras": "tensorflow", "tensorflow": "tensorflow", "torch": "torch", "jax": "jax"}
 _BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "sklearn", "h5py"})
 
 
 def child_environment(spec: Spec) -> dict[str, str]:
-    """Hashing is fixed so that sets iterate alike in every child, however it was started."""
+    """Return a child's variables. The hash seed is fixed so that sets iterate alike after fork and exec."""
     return {
         "PYTHONHASHSEED": "0",
         **os.environ,
@@ -54,20 +55,20 @@ class Template:
         return self._process.poll() is None
 
     def fork(self) -> socket.socket:
-        """A link to a new keeper. The request waits in the socket while the template imports."""
+        """Ask for a new keeper, and return the socket to it. The request is queued while the template imports."""
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # A dead template shows as a link that is closed at once.
             socket.send_fds(self._control, [b"+"], [theirs.fileno()])
         return ours
 
     def retire(self) -> None:
-        """The template exits once its running attempts have ended."""
+        """Tell the template to exit once its running attempts have ended."""
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
 
     def disown(self) -> None:
-        """In a fork of the parent, which must neither use the template nor end it."""
+        """Forget the template. Call this in a fork of the parent, which must neither use it nor end it."""
         self._control.close()
         self._process.returncode = 0
 
@@ -81,7 +82,7 @@ class Template:
 
 class _Key(NamedTuple):
     modules: frozenset[str]
-    # All else that decides what a template is: its variables, its folder and the installed packages.
+    # Everything else that must match: the variables, the working folder and the installed packages.
     setting: object
 
     @property
@@ -89,7 +90,7 @@ class _Key(NamedTuple):
         return {_FAMILIES.get(name.partition(".")[0]) for name in self.modules} - {None}
 
     def serves(self, wanted: _Key) -> bool:
-        """A template may have imported more than is wanted, short of another framework."""
+        """Return whether this template can serve `wanted`. Extra modules are fine, but no extra framework."""
         if self.setting != wanted.setting or self.frameworks != wanted.frameworks:
             return False
         missing = wanted.modules - self.modules - ({"numpy"} if self.modules & _BRING_NUMPY else set())
@@ -99,7 +100,7 @@ class _Key(NamedTuple):
 
 
 def _installed() -> tuple[int, ...]:
-    """Changes when a package is installed, upgraded or removed."""
+    """Return a value that changes when a package is installed, upgraded or removed."""
     times = []
     for folder in (*site.getsitepackages(), site.getusersitepackages()):
         with suppress(OSError):
@@ -118,7 +119,7 @@ class Templates:
         _ALL.add(self)
 
     def refresh(self) -> None:
-        """Between runs: if packages have been installed since, later jobs get new templates."""
+        """Call between runs, so that jobs get new templates if packages were installed meanwhile."""
         self._installed = _installed()
 
     def get(self, spec: Spec) -> Template:

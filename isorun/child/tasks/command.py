@@ -1,4 +1,4 @@
-"""Runs a command given after --: as itself, or, for a Python script, inside the forked child."""
+"""Runs a command given after `--`: by exec, or inside the forked child if it is a Python script."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _INTERPRETED = re.compile(r".+\.(?:py|sh|bash|[rR]|jl|lua|js|pl|rb)")
 
 
 def links(spec: Spec) -> dict[Path, str]:
-    """Where in `job.dir` each --link appears: at its path from the run's folder, or else by its name."""
+    """Map each place in `job.dir` to its --link target. A target outside the project is linked by name."""
     inside = (
         Path(path).relative_to(spec.cwd) if Path(path).is_relative_to(spec.cwd) else Path()
         for path in spec.link
@@ -67,7 +67,7 @@ def become(spec: Spec, job: Job) -> NoReturn:
 
 
 def run_script(spec: Spec, job: Job) -> None:
-    """As `python script.py` would: as `__main__`, and unseeded."""
+    """Run the script as `python script.py` would: as `__main__`, and unseeded."""
     words = _prepare(spec, job)
     sys.orig_argv, sys.argv = words, words[2:] if words[1] == "-u" else words[1:]
     if numpy_random := sys.modules.get("numpy.random"):

@@ -28,7 +28,7 @@ _MAX_CHAIN = 8
 
 
 def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
-    """The child's account, and the exit code that goes with it."""
+    """Run the task, and return how it ended and the child's exit code."""
     job = Job(spec, channel)
     try:
         value = call(spec, job)
@@ -55,7 +55,7 @@ def call(spec: Spec, job: Job) -> Any:
 
 
 def _chain(error: BaseException) -> list[BaseException]:
-    """Keras hides the original exception in a suppressed context, so suppression is ignored."""
+    """List an exception and its causes. Suppressed contexts count, since Keras hides the original in one."""
     chain = [error]
     for link in chain:
         members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()

@@ -1,4 +1,4 @@
-"""`isorun doctor`, in a child: what one framework sees there, and whether it can compute."""
+"""The child's part of `isorun doctor`: lists the devices that a framework sees, and computes on them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _torch() -> tuple[dict[str, list[str]], float]:
 
 
 def run(spec: Spec, job: Job) -> Any:
-    """A product of matrices, since that is what hangs in a child that should not have been forked."""
+    """Multiply matrices, which is what hangs in a child that was not safe to fork."""
     seen, total = {"tensorflow": _tensorflow, "jax": _jax, "torch": _torch}[spec.params["framework"]]()
     if total != 64**3:
         raise ArithmeticError(f"a product of matrices sums to {total}, not to {64**3}")

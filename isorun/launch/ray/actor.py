@@ -1,4 +1,4 @@
-"""The code that Ray runs. It travels by value, so it works where isorun is missing or of another version."""
+"""The code that Ray runs on a node. It is pickled by value, so it can report a missing or other isorun."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def versions() -> dict[str, str]:
-    """What must be equal on the driver and on a node."""
+    """Return the versions that must be equal on the driver and on a node."""
     try:
         package = importlib.import_module("isorun")
         importlib.import_module("isorun.launch.ray.agent")
@@ -21,7 +21,7 @@ def versions() -> dict[str, str]:
 
 
 def _digest(package: Path) -> str:
-    """Installs from two commits can share a version number, and still not understand each other."""
+    """Hash isorun's source. Two commits can share a version number and still be incompatible."""
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         if path.stem.isidentifier() and path.parent.name.isidentifier():  # Not an editor's copy.
@@ -30,12 +30,12 @@ def _digest(package: Path) -> str:
 
 
 def granted_gpus() -> tuple[str, ...]:
-    """Run inside a reservation: the GPUs that Ray has set aside for it."""
+    """Return the GPUs of the placement group that this task runs in."""
     return tuple(sorted(map(str, importlib.import_module("ray").get_gpu_ids())))
 
 
 class NodeActor:
-    """The actor on each node. It hands calls to the agent."""
+    """The Ray actor on each node. It checks versions, then forwards calls to the agent."""
 
     def open(self, expected: dict[str, str]) -> dict[str, str]:
         found = versions()

@@ -27,12 +27,12 @@ _LOG_CHUNK = 256 << 10
 
 class Update(NamedTuple):
     events: list[Event]
-    # What each running attempt's log has gained.
+    # New log output, by attempt.
     logs: dict[str, bytes]
 
 
 class Agent:
-    """Ray calls its methods from several threads. One thread of its own drives the launcher."""
+    """Ray calls these methods from several threads, so a single thread of its own drives the launcher."""
 
     gpu_size = staticmethod(gpus.shareable_size)
     gpu_use = staticmethod(gpus.memory_used)
@@ -41,7 +41,7 @@ class Agent:
     def __init__(self) -> None:
         environment.restore_for_jobs()
         with suppress(OSError):
-            # Ray offers its workers to the kernel's OOM killer first. A job must go before its agent.
+            # Ray makes its workers the OOM killer's first choice. A job should be killed before its agent.
             Path("/proc/self/oom_score_adj").write_text("0")
         self._scratch = Scratch("isorun-node-")
         self._launcher = LocalLauncher()
@@ -60,7 +60,7 @@ class Agent:
         return self._scratch.path
 
     def submit(self, commands: list[tuple[Any, ...]]) -> None:
-        """Each order is the name of a launcher's method, and its arguments."""
+        """Queue commands. Each is the name of a launcher's method, followed by its arguments."""
         for command in commands:
             self._commands.put(command)
         self._launcher.wake()
@@ -85,7 +85,7 @@ class Agent:
         return whole
 
     def get(self, transfer: str, sources: dict[str, str], obsolete: list[str]) -> list[chunks.Piece]:
-        """The next chunk of `sources`. With the last, the `obsolete` folders are removed."""
+        """Return the next chunk of `sources`. After the last one, remove the `obsolete` folders."""
         stream = self._downloads.pop(transfer, None) or chunks.pack(sources)
         chunk = next(stream)
         if chunk[-1].kind == "end":
@@ -100,7 +100,7 @@ class Agent:
             shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
-        """End whatever still runs, and leave nothing on the node."""
+        """End the running attempts, and remove the scratch folder."""
         self._closing = True
         self._launcher.wake()
         self._thread.join()

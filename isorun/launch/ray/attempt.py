@@ -1,4 +1,4 @@
-"""One attempt's round trip: a slot, its inputs, its run on the node, and its files back on the driver."""
+"""One attempt on a cluster: take a slot, send the inputs, run on the node, and fetch the results."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from isorun.launch.remote import results
 from isorun.system import atomic
 
 _RECLAIM_WAIT = 30.0
-# How much a card's use may drift without any job's doing.
+# A GPU's memory use can change by this much without any job.
 _DRIFT = 128 * MIB
 
 
 class RemoteAttempt:
-    """`emit` gets the attempt's events. The last is `Ended`, once its files are safe on this machine."""
+    """Passes the attempt's events to `emit`. The last is `Ended`, once its files are safe on the driver."""
 
     def __init__(
         self, spec: Spec, inputs: list[str], needs: JobResources, emit: Callable[[Event], None]
@@ -43,11 +43,11 @@ class RemoteAttempt:
         self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
 
     def stop(self, reason: Stop, force: bool) -> None:
-        """A finished job's files are still fetched, unless the user insists."""
+        """Stop the attempt. A finished job's files are still fetched, except after a second Ctrl-C."""
         self._stopped = self._stopped or reason
         if self._node and self._phase == "running":
             self._node.command("stop", self._spec.token, reason, force)
-        # The user waits for no node. What still runs there ends with its agent.
+        # A second Ctrl-C does not wait for the node. What still runs there ends with the agent.
         forced = force and reason is Stop.INTERRUPTED and self._phase != "committing"
         if self._waiting and (forced or self._phase == "preparing"):
             self._waiting.cancel()
@@ -105,7 +105,7 @@ class RemoteAttempt:
             slots.give_back(slot)
 
     async def _on_node(self, node: Node, remote: Spec, received: results.IncomingResults) -> Ending:
-        # Shielded: a job that is pruned meanwhile must not waste what its neighbours wait for.
+        # Shielded, because other jobs wait for the same transfer even if this one is pruned meanwhile.
         await asyncio.shield(node.send_inputs(self._inputs))
         obsolete = [remote.folder, remote.dir, remote.checkpoint_dir]
         try:
@@ -133,7 +133,7 @@ class RemoteAttempt:
         return ending
 
     async def _reclaim(self, node: Node, remote: Spec, before: int) -> None:
-        """A driver may free a dead process's memory late. The slot's next job must not meet it."""
+        """Wait until the job's GPU memory is free, which can take a while after its process has died."""
         deadline = time.monotonic() + _RECLAIM_WAIT
         while (late := (await node.call("gpu_use", remote.gpus) or 0) - before) > _DRIFT:
             if time.monotonic() > deadline:

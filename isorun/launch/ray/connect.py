@@ -56,7 +56,7 @@ def _resolved(address: str) -> str:
 
 
 def _reach(address: str) -> None:
-    """Ray itself would try for minutes."""
+    """Fail quickly if no Ray head listens at the address. Ray itself would retry for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _REACH_WAIT) as connection:

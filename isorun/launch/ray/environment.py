@@ -1,4 +1,4 @@
-"""Variables for Ray's own processes, and the way back to the user's for the jobs."""
+"""The environment variables of Ray's processes, and how jobs get the user's own back."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _TPU_FACTS = {
 
 
 def for_gateway() -> dict[str, str]:
-    """The gateway runs in the root folder, where none of the user's files can shadow a module."""
+    """Make paths absolute, since the gateway runs in / so that no user's file can shadow a module."""
     environment = dict(os.environ)
     for name in ("PYTHONPATH", "RAY_AUTH_TOKEN_PATH"):
         if value := environment.get(name):
@@ -40,7 +40,7 @@ def for_gateway() -> dict[str, str]:
 
 
 def for_private_cluster(home: str) -> dict[str, str]:
-    """For a Ray that talks to nothing but this machine. Its token exists only in these variables."""
+    """Return the variables for a Ray that stays on loopback. Its token is never written to disk."""
     # Without this file Ray asks the clouds' metadata servers who hosts it, even with reports off.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
     changes = {
@@ -56,7 +56,7 @@ def for_private_cluster(home: str) -> dict[str, str]:
 
 
 def restore_for_jobs() -> None:
-    """In a node's agent: drop Ray's variables, its token among them, so that no job inherits them."""
+    """In a node's agent: remove Ray's variables, including its token, so that no job inherits them."""
     before = json.loads(os.environ.pop(_BEFORE, "{}"))
     for name in list(os.environ):
         if name.startswith("RAY_") or name in _SET_IN_RAY_WORKERS or name in before:

@@ -1,4 +1,4 @@
-"""The gateway: the process that is Ray's driver. It lives as long as its socket to the supervisor."""
+"""The gateway: a separate process that acts as Ray's driver. It exits when the supervisor disconnects."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _QUIET_WAIT = 15
 
 
 class _SupervisorLink:
-    """The socket to the supervisor. It has threads of its own, so that neither side blocks the other."""
+    """The socket to the supervisor. Threads read and write it, so that neither side blocks the other."""
 
     def __init__(self, descriptor: int, parent: int) -> None:
         self._socket = socket.socket(fileno=descriptor)

@@ -1,4 +1,4 @@
-"""On a node: what its driver says of the GPUs that Ray knows by number. None means unknown."""
+"""Asks a node's NVIDIA driver about the GPUs that Ray knows by index. None means unknown."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _devices(ids: list[str] | None) -> list[Device]:
 
 
 def shareable_size(ids: list[str] | None) -> int | None:
-    """The memory of the smallest card, if jobs can share each. Without `ids`, of all the node's."""
+    """Return the smallest GPU's memory, if jobs can share all of them. Without `ids`, check every GPU."""
     return min(((device.total or 0) * device.shareable for device in _devices(ids)), default=0) or None
 
 

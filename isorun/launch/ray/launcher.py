@@ -1,4 +1,4 @@
-"""The launcher that the supervisor sees. It only passes messages, so no transfer can block the loop."""
+"""The Ray launcher. It only exchanges messages with the gateway, so file transfers never block the loop."""
 
 from __future__ import annotations
 
@@ -164,7 +164,7 @@ class RayLauncher:
             self._gateway_died()
 
     def _gateway_died(self) -> None:
-        """Ray ends its driver when the head has been gone for a minute."""
+        """Report the lost cluster. Ray ends its driver when the head has been gone for a minute."""
         descriptor = self._output.fileno()
         tail = os.pread(descriptor, 4096, max(0, os.fstat(descriptor).st_size - 4096)).decode(
             errors="replace"

@@ -1,4 +1,4 @@
-"""The gateway's handle on one node's agent."""
+"""The gateway's connection to one node's agent: calls, events and file transfers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from isorun.launch.remote import transfer as chunks
 _CHUNKS = 8
 _in_flight = asyncio.Semaphore(_CHUNKS)
 _CLOSE_WAIT = 7.0
-# Ray waits for ever for an agent that cannot start, as behind a firewall.
+# Ray would wait forever for an agent that cannot start, for example behind a firewall.
 _OPEN_WAIT = 180.0
 
 ray.cloudpickle.register_pickle_by_value(actor)
@@ -61,7 +61,7 @@ class Node:
         ).remote()
         self._commands: asyncio.Queue[tuple[Any, ...]] = asyncio.Queue()
         self._tasks: list[asyncio.Task[None]] = []
-        # The inputs that it holds, with their size and time.
+        # The inputs already sent to the node, with their size and modification time.
         self._held: dict[str, tuple[int, int] | None] = {}
         self._sending_inputs = asyncio.Lock()
         self.opened = asyncio.create_task(self._open())
@@ -103,7 +103,7 @@ class Node:
         raise NodeLostError(self.gone)
 
     def command(self, *command: Any) -> None:
-        """Call a method of the node's launcher. Orders arrive in sequence."""
+        """Queue a call to the node's launcher. Calls arrive in order."""
         self._commands.put_nowait(command)
 
     async def _send_commands(self) -> None:
@@ -126,7 +126,7 @@ class Node:
             self.lose(f"isorun's agent on the node {self.host} failed: {error}")
 
     async def send_inputs(self, paths: list[str]) -> None:
-        """Send the inputs that the node lacks. A single file that was edited goes again."""
+        """Send the inputs that the node lacks. A file that was edited is sent again, but a folder is not."""
         stamps = {path: _stamp(path) for path in paths}
         if any(self._lacks(*entry) for entry in stamps.items()):
             async with self._sending_inputs:
@@ -145,7 +145,7 @@ class Node:
                 whole = await self.call("put", transfer, await asyncio.to_thread(next, stream, []))
 
     async def fetch(self, transfer: str, sources: dict[str, str], folder: str, obsolete: list[str]) -> None:
-        """Bring the node's `sources` into `folder` and verify them. The node then removes `obsolete`."""
+        """Copy the node's `sources` into `folder` and verify them. The node then removes `obsolete`."""
         with closing(chunks.Unpacker(folder, self.root)) as unpacker:
             whole = False
             while not whole:

@@ -1,4 +1,4 @@
-"""The nodes that have an agent: started where a slot is granted, and given back when idle."""
+"""The cluster's nodes. Each gets an agent when a slot is granted on it, and loses it when idle."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from isorun.launch.ray.messages import GatewayConfig
 from isorun.launch.ray.node import Node, NodeLostError
 from isorun.launch.ray.resources import JobResources, Resources
 
-# An idle agent keeps its inputs and its template this long. The autoscaler can then remove the node.
+# Seconds that an idle agent keeps its inputs and its template. Then the autoscaler may remove the node.
 _LINGER = 60.0
 _MAX_FAILED_STARTS = 3
 # This many nodes have their versions checked before any job starts. The rest are checked on first use.
@@ -51,7 +51,7 @@ class Nodes:
         return needs
 
     async def node(self, identity: str) -> Node:
-        """Raises UsageError if its versions differ, and NodeLostError if its agent cannot start."""
+        """Connect to a node. Raises UsageError if its versions differ, or NodeLostError if its agent fails."""
         if identity not in self._nodes:
             hosts = (facts["NodeManagerHostname"] for facts in ray.nodes() if facts["NodeID"] == identity)
             self._nodes[identity] = Node(identity, next(hosts, identity[:8]), self._lost)
@@ -63,7 +63,7 @@ class Nodes:
         return node
 
     async def usable(self, identity: str) -> Node | None:
-        """For a node met during the run, whose faults must not end it."""
+        """Connect to a node during the run. Return None if that fails, since the run can go on without it."""
         try:
             return await self.node(identity)
         except UsageError as error:

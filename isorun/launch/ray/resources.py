@@ -1,4 +1,4 @@
-"""What one job reserves from the cluster, and how its spec comes to use just that. Ray is not needed here."""
+"""Works out what each job reserves from Ray, and restricts its spec to that. This does not import Ray."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Resources = dict[str, float]
 
 _STEP = 256 * MIB
 _RECENT = 20
-# Ray counts a resource in these parts.
+# Ray rounds resources to 1/10,000.
 _PARTS = 10_000
 
 
@@ -27,13 +27,13 @@ class GrantedDevices(NamedTuple):
     """What Ray has granted to a slot."""
 
     gpus: tuple[str, ...] = ()
-    # The smallest card's memory, if the slot holds only a part of it.
+    # The GPU's memory, if the slot holds only a part of it.
     gpu_total: int | None = None
     tpu_chips: tuple[str, ...] = ()
 
 
 class JobResources:
-    """`nodes` are those that the cluster has, and those that its autoscaler can add."""
+    """The resources of one job. `nodes` are the cluster's, including those that its autoscaler can add."""
 
     def __init__(self, config: GatewayConfig, nodes: list[Resources], note: Callable[[str], None]) -> None:
         self._config, self._note = config, note
@@ -53,7 +53,7 @@ class JobResources:
         return all(node.get(name, 0) >= amount for name, amount in self.resources.items())
 
     def _reserve(self, name: str, amount: float) -> None:
-        """The thread count is part of the experiment, and a cap is no promise: both may exceed any node."""
+        """Reserve `amount`, or as much as the largest node has. --threads and --max-memory may exceed it."""
         if 0 < (most := _most(self._nodes, name)) < amount:
             self._note(f"No node has {_amount(name, amount)}, so each job reserves {_amount(name, most)}.")
             amount = most
@@ -61,23 +61,23 @@ class JobResources:
         self._nodes = [node for node in self._nodes if self.fits(node)]
 
     def share_gpus(self, size: int | None) -> None:
-        """Reserve the part of a card of `size` bytes that --gpu-memory comes to."""
+        """Reserve the fraction of a GPU of `size` bytes that --gpu-memory amounts to."""
         asked = self._config.gpu_memory
         if size and isinstance(asked, int) and self.resources.get("GPU") == 1:
             if asked > size:
                 raise UsageError(
                     f"--gpu-memory {format_size(asked)} is more than the {format_size(size)} of a GPU in "
-                    "the cluster. Lower it, or drop it to give each job a whole card."
+                    "the cluster. Lower it, or drop it to give each job a whole GPU."
                 )
             self.resources["GPU"] = _PARTS // max(1, size // (asked + CONTEXT_ALLOWANCE)) / _PARTS
         elif asked and "GPU" in self.resources:
             self._note(
                 "Each job gets whole GPUs. On a cluster, jobs share one only with a size in --gpu-memory, "
-                "one GPU each, and a running node whose driver tells a card's size."
+                "one GPU each, and a running node whose driver tells a GPU's size."
             )
 
     def learn(self, ending: Ending) -> None:
-        """Without --max-memory, reserve what recent jobs have needed. Small changes are let pass."""
+        """Without --max-memory, reserve the peak memory of recent jobs. Small changes are ignored."""
         evicted = ending.stopped == Stop.PRESSURE
         finished = ending.returned is not None and ending.returned.how == "returned"
         if self._config.memory or not ending.peak_memory or not (finished or evicted):
@@ -89,7 +89,7 @@ class JobResources:
             self.resources = {**self.resources, "memory": need} if need else self.resources
 
     def place(self, spec: Spec, devices: GrantedDevices) -> Spec:
-        """Ray leaves every GPU visible to a process that has reserved none."""
+        """Restrict the spec to the granted devices. Ray itself hides no GPU from a job that reserved none."""
         if spec.device == "tpu":
             return replace(spec, tpu=spec.tpu or LOCAL_TPU, tpu_chips=list(devices.tpu_chips))
         if spec.device == "cpu" or not devices.gpus:
@@ -97,7 +97,7 @@ class JobResources:
         spec = replace(spec, gpus=list(devices.gpus[: spec.gpu_count or 1]))
         if not (devices.gpu_total and isinstance(self._config.gpu_memory, int)):
             return spec
-        # A node that joins later may have smaller cards, and Ray's part of one must still hold the job.
+        # A node that joins later may have smaller GPUs, and the job must stay within its fraction of one.
         part = int(devices.gpu_total * (self.resources["GPU"] + 1 / _PARTS)) - CONTEXT_ALLOWANCE
         return replace(
             spec, gpu_memory=max(MIB, min(self._config.gpu_memory, part)), gpu_total=devices.gpu_total

@@ -1,4 +1,4 @@
-"""Reservations. A slot is a placement group with one job's resources; a pending one is demand."""
+"""Reserves cluster resources. A slot is a placement group for one job; the autoscaler sees pending ones."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from isorun.launch.ray.node import Node, NodeLostError
 from isorun.launch.ray.nodes import Nodes
 from isorun.launch.ray.resources import GrantedDevices, JobResources, Resources
 
-# The most demand shown at once. More follows as the cluster meets it.
+# The most slots to request at once. More are requested as these are granted.
 _MAX_PENDING = 256
-# A slot that no job has taken for this long is not needed, whatever the plan has left.
+# Seconds after which an unused slot is released, even if the plan has jobs left.
 _IDLE = 5.0
 _RETRY_PAUSE = 1.0
 
@@ -38,7 +38,7 @@ class Slot:
 
 
 class Slots:
-    """Holds as many slots as jobs can use, and tells `offer` how many that is."""
+    """Holds as many slots as jobs can use, and calls `offer` with their number."""
 
     def __init__(self, needs: JobResources, nodes: Nodes, offer: Callable[[int], None]) -> None:
         self._needs, self._nodes, self._offer = needs, nodes, offer
@@ -64,7 +64,7 @@ class Slots:
         self._balance()
 
     async def take(self) -> Slot:
-        """Waits, if the slot that the supervisor counted on has just gone."""
+        """Return a free slot. This waits if the one that the supervisor was offered has just been lost."""
         taker: asyncio.Future[Slot] = asyncio.get_running_loop().create_future()
         self._takers.append(taker)
         self._surplus = False
@@ -102,7 +102,7 @@ class Slots:
             if not (taker := self._takers.popleft()).cancelled():
                 self._busy.add(slot := self._free.pop())
                 taker.set_result(slot)
-        # In a glut one spare remains. When a job takes it, the rest are asked for again.
+        # With a surplus, keep one spare slot. When a job takes it, request the others again.
         target = min(self._wanted, len(self._busy) + 1) if self._surplus else self._wanted
         target = max(target, len(self._busy) + len(self._takers))
         short = target - len(self._busy) - len(self._free) - len(self._pending)

@@ -1,6 +1,6 @@
-"""What an attempt reads, and its spec as a node sees it.
+"""Lists the files that an attempt reads, and rewrites its spec to use their copies on a node.
 
-A node mirrors the driver's absolute paths under a scratch folder, so relative paths mean the same there.
+A node mirrors the driver's absolute paths under a scratch folder, so relative paths still work there.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ _SCRIPTS = (".py", ".sh", ".R", ".jl")
 
 
 def is_installed(path: str) -> bool:
-    """Whether `path` belongs to this Python or its packages, of which a node has its own."""
+    """Return whether `path` belongs to this Python or its packages. Nodes have their own copies."""
     libraries = (os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"))
     return bool({"site-packages", "dist-packages"} & set(path.split(os.sep))) or _within(path, libraries)
 
 
 def modules_in(folder: str) -> list[str]:
-    """The Python files in a folder and in its packages, also those that only a computed name imports."""
+    """List all Python files in a folder and its packages, since an import may use a computed name."""
     found = [folder] if os.path.isfile(folder) else []  # An archive on the import path.
     folders = [folder]
     for current in folders:
@@ -42,7 +42,7 @@ def modules_in(folder: str) -> list[str]:
 
 
 def command_files(command: list[str], cwd: str) -> Iterator[str]:
-    """A command's script with the modules beside it, and the files under `cwd` that its words name."""
+    """Yield a command's script, the modules beside it, and the files under `cwd` that its arguments name."""
     if "-m" in command:
         yield from modules_in(cwd)
     for index, word in enumerate(command):
@@ -61,7 +61,7 @@ def _split_flag(word: str) -> tuple[str, str]:
 
 
 def inputs_of(spec: Spec, shared: list[str]) -> list[str]:
-    """`shared`, which all jobs of the run read, and what only this one names."""
+    """Return `shared`, the files that every job of the run reads, plus those of this attempt."""
     paths = list(shared)
     if spec.worker and spec.worker.startswith(_PICKLED):
         paths.append(spec.worker.removeprefix(_PICKLED))
@@ -74,7 +74,7 @@ def inputs_of(spec: Spec, shared: list[str]) -> list[str]:
 
 
 def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
-    """The spec with its own folders, and each mention of an input, moved under `root`."""
+    """Return the spec with its folders, and every path to an input, moved under `root`."""
 
     def moved(value: Any) -> Any:
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""On a node: keeps its jobs from filling the memory, which would make Ray or the kernel end them all."""
+"""Keeps a node's jobs from filling its memory, which would make Ray or the kernel kill them all."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _POLL = 0.1
 
 
 class MemoryGuard:
-    """Wraps a launcher. When memory is short no job joins others, and when it runs out the newest goes."""
+    """Wraps a launcher. It delays new jobs when memory is low, and stops the newest when it runs out."""
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher

@@ -1,4 +1,4 @@
-"""An attempt's files on the driver. They end up where a local run puts them, with result.json last."""
+"""Puts a remote attempt's files where a local run would put them, with result.json last."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from isorun.system import atomic
 
 
 def wanted(spec: Spec, ending: Ending) -> dict[str, str]:
-    """What to fetch of an ended attempt, by name. A checkpoint matters only if the job may run again."""
+    """Return the folders to fetch, by name. The checkpoint is needed only if the job may run again."""
     how = ending.returned and ending.returned.how
     finished = how == "returned" and ending.exit_code == 0 and not (ending.stopped or ending.lost)
     sources = {"attempt": spec.folder, "job": spec.dir}
@@ -23,6 +23,8 @@ def wanted(spec: Spec, ending: Ending) -> dict[str, str]:
 
 
 class IncomingResults:
+    """Receives one attempt's log and files on the driver."""
+
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._folder = Path(spec.folder)
@@ -30,7 +32,7 @@ class IncomingResults:
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / SPEC_FILE).write_text(spec.to_json())
         self._log = open(self._folder / LOG_FILE, "wb", buffering=0)  # noqa: SIM115
-        # As with a keeper, a resumed run waits on this lock until nothing more can be written.
+        # A resumed run waits for this lock, as it does for a keeper's, so that nothing is written behind it.
         with suppress(OSError):
             fcntl.flock(self._log, fcntl.LOCK_EX)
 
@@ -39,9 +41,9 @@ class IncomingResults:
             self._log.write(data)
 
     def commit(self, ending: Ending) -> None:
-        """Move what has come, and was verified, into place."""
+        """Move the fetched and verified files into place."""
         attempt, job, checkpoint = (Path(self.incoming, name) for name in ("attempt", "job", "checkpoint"))
-        # A link from a node may lead anywhere on this machine, so none is read or moved through.
+        # A symbolic link from a node could point anywhere on this machine, so none is followed.
         for path in attempt.iterdir() if attempt.is_dir() and not attempt.is_symlink() else ():
             if path.is_symlink():
                 continue
@@ -58,7 +60,7 @@ class IncomingResults:
         self._log.close()
 
     def _rewrite_log(self, whole: Path) -> None:
-        """In place, which keeps the lock and whoever follows the log."""
+        """Overwrite the log in place, which keeps its lock and any reader that follows it."""
         with open(whole, "rb") as source, open(self._folder / LOG_FILE, "r+b") as log:
             shutil.copyfileobj(source, log)
             log.truncate()

@@ -1,4 +1,4 @@
-"""A temporary folder that goes when its process does, however that ends."""
+"""A temporary folder that is removed when its process ends, even by SIGKILL."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import shutil
 import subprocess
 import tempfile
 
-# Detached, since Ray kills a worker's children. It waits for the end of its input, then for the
-# last writes of the processes that died with the owner.
+# A shell that waits for its input to close, then removes the folder twice, in case dying jobs still write to
+# it. It is detached because Ray kills a worker's children.
 _CLEANER = 'exec 3<&0; (read _ <&3; for _ in 1 2; do [ -e "$0" ] || exit; sleep 1; rm -rf -- "$0"; done) &'
 
 
