@@ -56,7 +56,7 @@ def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateS
 
 
 def main() -> None:
-    """Entry point after exec. Arguments: the spec's path, the socket's descriptor, and the reason for exec."""
+    """Entry point after exec. Arguments: the spec's path, the socket, and the reason for exec."""
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)

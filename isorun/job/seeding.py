@@ -1,4 +1,4 @@
-"""Seeds Python, NumPy and the frameworks, alike whether they were imported before the fork or later."""
+"""Seeds Python, NumPy and the frameworks, with the same result whether or not they were preloaded."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def seed_all(seed: int) -> None:
 
 
 class _SeedOnImport:
-    """An import hook. Importing a framework must not move the streams that the worker already uses."""
+    """An import hook that seeds a framework, and leaves the random streams already in use as they were."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

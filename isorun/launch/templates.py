@@ -55,7 +55,7 @@ class Template:
         return self._process.poll() is None
 
     def fork(self) -> socket.socket:
-        """Ask for a new keeper, and return the socket to it. The request is queued while the template imports."""
+        """Ask for a new keeper and return its socket. The request waits while the template imports."""
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):  # A dead template shows as a link that is closed at once.
             socket.send_fds(self._control, [b"+"], [theirs.fileno()])

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tarfile
 from contextlib import closing
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from isorun.launch.remote import inputs as remote_inputs
 from isorun.launch.remote import transfer
 from isorun.launch.remote.pressure import MemoryGuard
 from isorun.launch.remote.results import IncomingResults
-from isorun.launch.remote.transfer import Piece, Unpacker, pack
+from isorun.launch.remote.transfer import Unpacker, pack
 
 SPEC = Spec("t", "/s/attempt", "/s/job", "/s/checkpoint", "/s/cache", "/home/p")
 CPU_NODE = {"CPU": 8, "memory": 16 * GIB}
@@ -45,7 +46,7 @@ def test_a_folder_crosses_in_bounded_chunks(project, monkeypatch):
     (source / os.fsdecode(b"caf\xe9")).write_bytes(data)
     os.mkfifo(source / "pipe")
     stream = list(pack({"job": str(source), "none": str(project.path / "missing")}))
-    assert max(sum(len(piece.data) for piece in chunk) for chunk in stream) <= 10_100
+    assert max(len(chunk.data) for chunk in stream) <= 10_100
     assert unpack(stream, project.path / "to", "/mirror") == [False] * (len(stream) - 1) + [True]
     target = project.path / "to/job"
     assert listing(target) == [name for name in listing(source) if name != "pipe"]
@@ -65,17 +66,27 @@ def test_inputs_follow_links_and_leave_out_secrets_and_runs(project):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda pieces: [pieces[0], pieces[1]._replace(data=b"weighTs"), *pieces[2:]],
-        lambda pieces: [pieces[0], *pieces[2:]],
-        lambda pieces: pieces[1:],
-        lambda pieces: [Piece("folder", "../outside"), *pieces],
+        lambda data: data.replace(b"weights", b"weighTs"),
+        lambda data: data[: data.index(b"weights")],
+        lambda data: data[512:],
+        lambda data: tarfile.TarInfo("../outside").tobuf() + data,
     ],
 )
 def test_damage_is_noticed(project, damage):
-    [pieces] = pack({"model": str(project.write("model", "weights"))})
+    [chunk] = pack({"model": str(project.write("model", "weights"))})
     with pytest.raises(OSError, match="damaged"):
-        unpack([damage(pieces)], project.path / "to")
+        unpack([chunk._replace(data=damage(chunk.data))], project.path / "to")
     assert not (project.path / "outside").exists()
+
+
+def test_an_error_on_either_side_of_a_transfer_is_raised(project, monkeypatch):
+    monkeypatch.setattr(transfer, "CHUNK", 10_000)
+    source = str(project.write("model", "x" * 500_000))
+    with pytest.raises(NotADirectoryError):
+        unpack(pack({"deep/model": source}), source)
+    monkeypatch.setattr(os, "listdir", lambda path: open(path))  # noqa: SIM115
+    with pytest.raises(IsADirectoryError):
+        list(pack({"folder": str(project.path)}))
 
 
 def test_a_checkpoints_link_leads_to_the_copy_on_the_node(project):

@@ -3,5 +3,5 @@
     supervisor --socket--> gateway --Ray--> an agent on each node --> that node's LocalLauncher
 
 Only the gateway, a process of its own, imports Ray on the driver's machine. Ray reads its settings once
-for each process, takes over signals, and exits when the cluster's head dies; this keeps all that out of a notebook.
+for each process, takes over signals, and exits when the cluster's head dies; a notebook is spared all that.
 """

@@ -17,9 +17,9 @@ from isorun.devices import inventory
 from isorun.launch.base import Ended, Event
 from isorun.launch.local import LocalLauncher
 from isorun.launch.ray import environment, gpus
-from isorun.launch.remote import transfer as chunks
 from isorun.launch.remote.pressure import MemoryGuard
 from isorun.launch.remote.scratch import Scratch
+from isorun.launch.remote.transfer import Chunk, Unpacker, pack
 
 _LONG_POLL = 2.0
 _LOG_CHUNK = 256 << 10
@@ -50,8 +50,8 @@ class Agent:
         self._events: queue.SimpleQueue[list[Event] | Exception] = queue.SimpleQueue()
         # Each running attempt's log, and how much of it the driver has.
         self._logs: dict[str, tuple[str, int]] = {}
-        self._uploads: dict[str, chunks.Unpacker] = {}
-        self._downloads: dict[str, Iterator[list[chunks.Piece]]] = {}
+        self._uploads: dict[str, Unpacker] = {}
+        self._downloads: dict[str, Iterator[Chunk]] = {}
         self._closing = False
         self._thread = threading.Thread(target=self._drive, daemon=True)
         self._thread.start()
@@ -78,17 +78,17 @@ class Agent:
                 self._logs.pop(event.token, None)
         return Update(events, {token: data for token in list(self._logs) if (data := self._read_log(token))})
 
-    def put(self, transfer: str, chunk: list[chunks.Piece]) -> bool:
-        unpacker = self._uploads.pop(transfer, None) or chunks.Unpacker(self.root())
+    def put(self, transfer: str, chunk: Chunk) -> bool:
+        unpacker = self._uploads.pop(transfer, None) or Unpacker(self.root())
         if not (whole := unpacker.feed(chunk)):
             self._uploads[transfer] = unpacker
         return whole
 
-    def get(self, transfer: str, sources: dict[str, str], obsolete: list[str]) -> list[chunks.Piece]:
+    def get(self, transfer: str, sources: dict[str, str], obsolete: list[str]) -> Chunk:
         """Return the next chunk of `sources`. After the last one, remove the `obsolete` folders."""
-        stream = self._downloads.pop(transfer, None) or chunks.pack(sources)
+        stream = self._downloads.pop(transfer, None) or pack(sources)
         chunk = next(stream)
-        if chunk[-1].kind == "end":
+        if chunk.checksum is not None:
             self.remove(transfer, obsolete)
         else:
             self._downloads[transfer] = stream

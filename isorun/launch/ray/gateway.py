@@ -158,7 +158,7 @@ def main() -> None:
     """Arguments: the socket to the supervisor, and its pid."""
     link = _SupervisorLink(int(sys.argv[1]), int(sys.argv[2]))
     if message := link.inbox.get():
-        config = messages.GatewayConfig(**message["brief"])
+        config = messages.GatewayConfig(**message["config"])
         try:
             link.send("joining")
             connect.connect(config.address)

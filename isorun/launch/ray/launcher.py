@@ -53,7 +53,7 @@ class RayLauncher:
         self._state = "starting"
         with ExitStack() as stack:
             self._start_gateway(stack)
-            self._send("brief", config=vars(config))
+            self._send("config", config=vars(config))
             self._await_ready(interrupted)
             self._resources = stack.pop_all()
 

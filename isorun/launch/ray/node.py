@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from isorun.errors import UsageError
 from isorun.launch.base import Event
 from isorun.launch.ray import actor
-from isorun.launch.remote import transfer as chunks
+from isorun.launch.remote.transfer import Unpacker, pack
 
 # Chunks in flight, over all nodes. This bounds the driver's memory.
 _CHUNKS = 8
@@ -139,14 +139,14 @@ class Node:
 
     async def send(self, paths: list[str], inputs: bool = False) -> None:
         transfer, whole = os.urandom(8).hex(), False
-        stream = chunks.pack({path.lstrip("/") or ".": path for path in paths}, inputs)
+        stream = pack({path.lstrip("/") or ".": path for path in paths}, inputs)
         while not whole:
             async with _in_flight:
-                whole = await self.call("put", transfer, await asyncio.to_thread(next, stream, []))
+                whole = await self.call("put", transfer, await asyncio.to_thread(next, stream))
 
     async def fetch(self, transfer: str, sources: dict[str, str], folder: str, obsolete: list[str]) -> None:
         """Copy the node's `sources` into `folder` and verify them. The node then removes `obsolete`."""
-        with closing(chunks.Unpacker(folder, self.root)) as unpacker:
+        with closing(Unpacker(folder, self.root)) as unpacker:
             whole = False
             while not whole:
                 async with _in_flight:

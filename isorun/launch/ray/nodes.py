@@ -51,7 +51,7 @@ class Nodes:
         return needs
 
     async def node(self, identity: str) -> Node:
-        """Connect to a node. Raises UsageError if its versions differ, or NodeLostError if its agent fails."""
+        """Connect to a node. Raises UsageError if its versions differ, NodeLostError if its agent fails."""
         if identity not in self._nodes:
             hosts = (facts["NodeManagerHostname"] for facts in ray.nodes() if facts["NodeID"] == identity)
             self._nodes[identity] = Node(identity, next(hosts, identity[:8]), self._lost)
