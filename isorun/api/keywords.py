@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from isorun.config.options import OPTIONS
 from isorun.errors import IsorunError
@@ -48,8 +48,9 @@ class RunOptions(MachineOptions, total=False):
     folds: int | None
     seed: int | None
     watch: PathLike | Sequence[PathLike] | None
-    maximize: str | None
-    minimize: str | None
+    maximize: str | Sequence[str] | None
+    minimize: str | Sequence[str] | None
+    require: str | Sequence[str] | None
     keep: int | None
     time_budget: Duration | None
     tensorboard: bool | None
@@ -62,6 +63,7 @@ class SearchOptions(RunOptions, total=False):
     sampler: Literal["tpe", "random", "grid", "qmc"] | None
     pruner: Literal["folds", "median", "hyperband", "none"] | None
     from_run: str | None
+    try_params: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
 _SPELLINGS = {

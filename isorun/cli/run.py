@@ -51,7 +51,13 @@ def _starter(mode: str) -> Any:
     ) -> None:
         from isorun.config.request import gather
 
-        table = {**keywords, "worker": worker, "command": context.obj or None, "name": name, "store": store}
+        table = {
+            **_as_typed(keywords),
+            "worker": worker,
+            "command": context.obj or None,
+            "name": name,
+            "store": store,
+        }
         request = gather(mode, table, param)
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
         _execute(request, json, quiet, dry_run)
@@ -76,8 +82,16 @@ def resume(
     from isorun.store.folders import Store
 
     Store(store).existing(name)
-    request = RunRequest(parse_options(keywords, os.getcwd()), name, store, allow_changes, retry_failed)
+    request = RunRequest(
+        parse_options(_as_typed(keywords), os.getcwd()), name, store, allow_changes, retry_failed
+    )
     _execute(request, json, quiet, dry_run)
+
+
+def _as_typed(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Put --maximize and --minimize in the order in which they were typed, which the parser does not keep."""
+    typed = [word.partition("=")[0][2:] for word in sys.argv if word.startswith(("--maximize", "--minimize"))]
+    return {name: keywords[name] for name in typed if name in keywords} | keywords
 
 
 def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> None:
@@ -86,6 +100,7 @@ def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> Non
         return
     from isorun.core.records import RunStatus
     from isorun.display import choice, summary
+    from isorun.results.leaderboard import unmet_note
     from isorun.runs.open import open_run, supervise
     from isorun.supervisor.interrupts import Interrupts
 
@@ -101,7 +116,10 @@ def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> Non
     elif not quiet:
         print(("\n" if sys.stdout.isatty() else "") + summary.summary(result))
     if (json or quiet) and not result.ok:
-        print("\n".join([summary.headline(result), *summary.problems(result)]), file=sys.stderr)
+        print(
+            "\n".join([summary.headline(result), *unmet_note(result), *summary.problems(result)]),
+            file=sys.stderr,
+        )
     if interrupts.count and result.status is not RunStatus.COMPLETE:
         raise typer.Exit(interrupts.exit_code)
     raise typer.Exit(0 if result.ok else 1)

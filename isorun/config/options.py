@@ -8,6 +8,7 @@ from this table. To add an option, add a row here, a field to `core.settings.Set
 from __future__ import annotations
 
 import difflib
+import json
 import math
 import os
 import re
@@ -16,12 +17,15 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from isorun.core.objectives import Requirement
 from isorun.core.units import parse_duration, parse_size
 from isorun.errors import UsageError
 
 MAX_FOLDS = 1000
 MAX_JOBS = 100_000
 _MAX_AT_ONCE = 10_000
+# The flags and TOML keys that cannot be a setting's name, since they are Python keywords.
+_KEYS = {"from_run": "from", "try_params": "try"}
 
 
 def whole(low: int, high: int) -> Callable[[Any], int]:
@@ -84,6 +88,22 @@ def pattern(value: Any) -> str:
     return text(value)
 
 
+def _requirement(value: Any) -> str:
+    return Requirement.parse(text(value)).text
+
+
+def _json_object(value: Any) -> dict[str, Any]:
+    try:
+        written = value if isinstance(value, str) else json.dumps(value, default=lambda each: each.tolist())
+        parsed = json.loads(written)
+        json.dumps(parsed, allow_nan=False)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise ValueError("""give parameters and their values as a JSON object, as in '{"lr": 0.01}'""")
+    return parsed
+
+
 def _size_or_auto(value: Any) -> int | str:
     return "auto" if str(value).lower() == "auto" else size(value)
 
@@ -123,7 +143,7 @@ class Option(NamedTuple):
 
     @property
     def flag(self) -> str:
-        return "--" + {"from_run": "from"}.get(self.name, self.name).replace("_", "-")
+        return "--" + _KEYS.get(self.name, self.name).replace("_", "-")
 
 
 _STARTING = frozenset({"run", "search"})
@@ -161,12 +181,32 @@ _TABLE = [
     Option("sampler", _SAMPLERS, "NAME", "tpe (default), random, grid or qmc.", _SEARCH),
     Option("pruner", _PRUNERS, "NAME", "folds (default with --folds), median, hyperband or none.", _SEARCH),
     Option("from_run", text, "NAME", "Start with the best configurations of that run.", _SEARCH_START),
+    Option(
+        "try_params",
+        _json_object,
+        "JSON",
+        """Train these values first: '{"lr": 0.01}'.""",
+        _SEARCH,
+        many=True,
+    ),
     Option("data", text, "PATH", "A file or folder, given to the worker as job.data.", _DATA),
     Option("folds", whole(2, MAX_FOLDS), "K", "Train each trial on K folds.", _SPLIT),
     Option("seed", whole(0, 2**32 - 1), "S", "Seeds the splits and the jobs. Default: 0.", _SPLIT),
     Option("watch", text, "PATH", "Another input that must not change on resume.", _INPUT, many=True),
-    Option("maximize", text, "METRIC", "The best trial has the highest mean of this.", _SELECTION),
-    Option("minimize", text, "METRIC", "The best trial has the lowest mean of this.", _SELECTION),
+    Option(
+        "maximize", text, "METRIC", "Rank by the highest mean of this. Repeatable.", _SELECTION, many=True
+    ),
+    Option(
+        "minimize",
+        text,
+        "METRIC",
+        "The same, lowest; also seconds, peak_memory, model_size.",
+        _SELECTION,
+        many=True,
+    ),
+    Option(
+        "require", _requirement, "RULE", "The best must meet this: 'latency_ms<=5'.", _SELECTION, many=True
+    ),
     Option("keep", whole(1, MAX_JOBS), "N", "Keep the models of only the best N trials.", _SELECTION),
     Option("time_budget", duration, "TIME", "End within this time, as in 8h.", _SELECTION),
     Option("tensorboard", flag, "", "Write reported metrics for TensorBoard.", _LOGGING),
@@ -226,6 +266,12 @@ def absolute(path: str, base: str) -> str:
     return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
 
 
+def option_name(key: str) -> str:
+    """The name in the table for a TOML key or a Python keyword."""
+    renamed = (name for name, spelling in _KEYS.items() if key in (spelling, f"{spelling}_"))
+    return next(renamed, key.replace("-", "_"))
+
+
 def parse_options(values: Mapping[str, Any], base: str, source: str | None = None) -> dict[str, Any]:
     """Parse options into values for `Settings`, dropping those that are None.
 
@@ -233,7 +279,7 @@ def parse_options(values: Mapping[str, Any], base: str, source: str | None = Non
     """
     parsed = {}
     for key, value in values.items():
-        name = {"from": "from_run", "from_": "from_run"}.get(key, key.replace("-", "_"))
+        name = option_name(key)
         if name not in OPTIONS:
             known = [*OPTIONS, "worker", "command", "params", "grid", "space", "name", "store"]
             where = f"{source} has an unknown key" if source else "There is no option"
@@ -244,7 +290,20 @@ def parse_options(values: Mapping[str, Any], base: str, source: str | None = Non
             items = value if option.many and isinstance(value, list | tuple) else [value]
             checked = [_parse(option, item, base, label) for item in items]
             parsed[name] = checked if option.many else checked[0]
-    return parsed
+    return _with_objectives(parsed)
+
+
+def _with_objectives(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Turn the lists of maximize and minimize into settings. The one that was written first leads."""
+    pairs = [(metric, key) for key in parsed if key in ("maximize", "minimize") for metric in parsed[key]]
+    rest = {key: value for key, value in parsed.items() if key not in ("maximize", "minimize")}
+    if not pairs:
+        return rest
+    for metric in (metric for metric, key in pairs if key == "minimize" and (metric, "maximize") in pairs):
+        raise UsageError(f"--maximize and --minimize both name {metric}. Keep one.")
+    (metric, key), *more = dict.fromkeys(pairs)
+    rest |= {"maximize": None, "minimize": None, key: metric}
+    return rest | {"more_objectives": [[metric, key == "maximize"] for metric, key in more]}
 
 
 def _parse(option: Option, value: Any, base: str, label: str) -> Any:

@@ -104,8 +104,6 @@ def check(settings: Settings) -> None:
     """Refuse options that do not go together."""
     if bool(settings.worker) == bool(settings.command):
         raise UsageError("Give either a worker, such as train.py or tabular, or a command after --.")
-    if settings.maximize and settings.minimize:
-        raise UsageError("--maximize and --minimize exclude each other. Keep one.")
     if not os.path.isdir(settings.cwd):
         raise UsageError(
             f"The run's folder {settings.cwd} is gone. Repeat its command, with --name, instead."

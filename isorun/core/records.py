@@ -91,6 +91,8 @@ class Attempt:
     seconds: float | None = None
     warnings: list[dict[str, str]] = field(default_factory=list)
     unread_params: list[str] = field(default_factory=list)
+    # The job's metrics that isorun measured, where the worker returned none of that name.
+    measured: list[str] = field(default_factory=list)
     # The inputs that had changed since the run began, when this attempt started.
     changed_inputs: list[str] = field(default_factory=list)
     # The evidence that recovery works from.

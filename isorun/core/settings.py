@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from isorun.core.backend import Backend
+from isorun.core.objectives import Objective, Requirement
 from isorun.core.records import Params
 
 
@@ -62,14 +63,18 @@ class Settings:
     gpu_memory: int | str | None = None
     tpu: str | None = None
 
+    # One of these holds the first objective. The others follow as [metric, whether to maximize it].
     maximize: str | None = None
     minimize: str | None = None
+    more_objectives: list[list[Any]] = field(default_factory=list)
+    require: list[str] = field(default_factory=list)
     trials: int | None = None
     sampler: str | None = None
     pruner: str | None = None
     time_budget: float | None = None
     keep: int | None = None
     from_run: str | None = None
+    try_params: list[Params] = field(default_factory=list)
 
     metric_regex: list[str] = field(default_factory=list)
     link: list[str] = field(default_factory=list)
@@ -80,6 +85,22 @@ class Settings:
     @property
     def objective(self) -> str | None:
         return self.maximize or self.minimize
+
+    @property
+    def objectives(self) -> list[Objective]:
+        """The objectives that the user named, in order."""
+        first = [Objective(self.objective, self.maximize is not None)] if self.objective else []
+        return first + [Objective(*each) for each in self.more_objectives]
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return list(map(Requirement.parse, self.require))
+
+    @property
+    def named_metrics(self) -> list[str]:
+        """The metrics of the objectives and requirements, which every job must have."""
+        names = [each.metric for each in self.objectives] + [each.metric for each in self.requirements]
+        return list(dict.fromkeys(names))
 
     @property
     def backend(self) -> Backend:

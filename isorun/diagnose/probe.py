@@ -27,7 +27,10 @@ _TIMEOUT = 120.0
 # The fraction of free memory that a trial may use. The rest gives the polled limit time to act.
 _USABLE = 0.9
 # Options that a TOML file may hold for its real run, and that a probe ignores.
-_IGNORED = {*options.OPTIONS} - {*options.names_for("probe"), *options.OPERATING, *options.INPUTS} | {"ray"}
+_IGNORED = {*options.OPTIONS} - {*options.names_for("probe"), *options.OPERATING, *options.INPUTS} | {
+    "ray",
+    "more_objectives",
+}
 
 
 def probe(

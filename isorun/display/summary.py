@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 
 from isorun.core.records import RunStatus, Status
-from isorun.core.text import format_number, format_params, one_line, plain
+from isorun.core.text import format_params, one_line, plain
 from isorun.core.units import format_duration, format_size
 from isorun.display import failures
 from isorun.display.table import aligned
 from isorun.results import leaderboard, rerun_command
-from isorun.results.leaderboard import Leaderboard, metric_names
+from isorun.results.leaderboard import Leaderboard, formatter, metric_names
 from isorun.results.leaderboard import spread as spread
 from isorun.results.result import RunResult, TrialResult
 
@@ -52,6 +52,8 @@ def problems(result: RunResult) -> list[str]:
     if result.status is not RunStatus.RUNNING and not result.ok:
         if leaderboard.lacks_objective(result):
             lines.append(f"To carry on: {command_for(result, 'resume')} --maximize METRIC (or --minimize)")
+        elif leaderboard.lacks_required_metric(result):
+            lines.append(f"To carry on: {command_for(result, 'resume')} --require 'METRIC<=LIMIT'")
         elif failed:
             again = f"{command_for(result, 'resume')} --retry-failed"
             lines.append(f"To rerun what failed: {again} (with --allow-changes after an edit)")
@@ -62,14 +64,18 @@ def problems(result: RunResult) -> list[str]:
 
 def summary(result: RunResult, trial: TrialResult | None = None, everything: bool = False) -> str:
     """The run as text. `trial` shows that trial's folds, and `everything` lists every trial and metric."""
-    metrics = metric_names(result, None if everything else _MAX_METRICS)
-    shown = trial or result.best or (result.trials[0] if len(result.trials) == 1 else None)
+    ranking_metrics = max(2, len(result.objectives.metrics))
+    metrics = metric_names(result, None if everything else max(_MAX_METRICS, ranking_metrics))
+    shown = trial or result.best or result.nearest or (result.trials[0] if len(result.trials) == 1 else None)
     sections = [[headline(result)]]
     if len(result.trials) > 1 and trial is None:
-        sections.append(_trial_table(result, metrics if everything else metrics[:2], everything))
+        sections.append(
+            _trial_table(result, metrics if everything else metrics[:ranking_metrics], everything)
+        )
         sections.append(leaderboard.close_call(result))
     if shown:
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
+        title = "Nearest: trial" if shown is result.nearest else title
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
         why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
         sections.append([*named, *_fold_table(shown, metrics), *why])
@@ -102,13 +108,15 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> lis
         for name, value in first.items()
         if result.best and all(name in t.params and repr(t.params[name]) == repr(value) for t in trials)
     }
-    rows = [["trial", "status", "folds", *metrics, "peak memory", "parameters"]]
+    rows = [["trial", "status", "", "folds", *metrics, "peak memory", "parameters"]]
     for row in shown:
         trial = row.trial
         folds = f"{row.jobs_done}/{len(trial.jobs)}" if len(trial.jobs) > 1 else ""
         scores = [row.score_text(name) for name in metrics]
         params = format_params({name: value for name, value in trial.params.items() if name not in shared})
-        rows.append([str(trial.number), trial.status, folds, *scores, _size(row.peak_memory), params])
+        mark = "front" if row.on_front else f"misses {', '.join(row.unmet)}" if row.unmet else ""
+        peak = "" if "peak_memory" in metrics else _size(row.peak_memory)
+        rows.append([str(trial.number), trial.status, mark, folds, *scores, peak, params])
     hidden = len(trials) - len(shown)
     return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
 
@@ -125,7 +133,10 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
             [
                 "" if job.fold is None else str(job.fold),
                 f"failed: {last.outcome}" if last and job.status is Status.FAILED else job.status,
-                *(format_number(job.metrics[name]) if name in job.metrics else "" for name in metrics),
+                *(
+                    formatter(trial, name)(job.metrics[name]) if name in job.metrics else ""
+                    for name in metrics
+                ),
                 batch,
                 str(len(job.attempts)) if retried else "",
                 _size(max((attempt.peak_memory or 0 for attempt in job.attempts), default=0)),
@@ -134,6 +145,14 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
         )
     if len(trial.jobs) > 1 and trial.metrics:
         rows.append(
-            ["", "mean ± std", *(spread(trial.metrics.get(name)) for name in metrics), "", "", "", ""]
+            [
+                "",
+                "mean ± std",
+                *(spread(trial.metrics.get(name), formatter(trial, name)) for name in metrics),
+                "",
+                "",
+                "",
+                "",
+            ]
         )
     return aligned(rows)

@@ -15,6 +15,7 @@ from isorun.core.records import FINAL, JobRecord, Params, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep
+from isorun.plans.missing_metrics import MetricCheck
 
 # After this many failed jobs in a row, the next job comes from another part of the grid.
 _FAILURES_IN_A_ROW = 2
@@ -42,6 +43,7 @@ class GridPlan(Plan):
         self._failures = 0
         self._random = random.Random(0)
         self._run, self._keep, self._budget = run, Keep(run), Budget(run.settings.time_budget)
+        self._metric_check = MetricCheck(run)
 
     def propose(self) -> tuple[int, int | None] | None:
         if not self._pending:
@@ -79,6 +81,7 @@ class GridPlan(Plan):
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._failures = self._failures + 1 if job.status is Status.FAILED else 0
+        self._metric_check.ended(job)
         self._keep.ended(trial)
 
     def tick(self) -> None:

@@ -57,12 +57,12 @@ class Keep:
         if not settings.keep:
             return
         self._held = {n: t for n, t in self._held.items() if ranking.is_over(t) and not is_cut_short(t)}
-        objective = ranking.objective_among(settings, self._seen)
-        if settings.mode == "run" and self._seen and not (objective and objective.metric in self._seen):
+        objectives = ranking.objectives_among(settings, self._seen)
+        if settings.mode == "run" and self._seen and not objectives.first:
             self._run.warn(
                 "--keep deletes nothing, as the trials cannot be ranked. "
                 f"Give --maximize or --minimize one of: {', '.join(sorted(self._seen)[:20])}."
             )
-        for trial in ranking.surplus(list(self._held.values()), objective, settings.keep):
+        for trial in objectives.surplus(list(self._held.values()), settings.keep):
             self._run.discard(trial.number)
             del self._held[trial.number]

@@ -40,9 +40,8 @@ def metrics_of(ending: Ending, settings: Settings) -> Metrics:
     """What the worker returned. The last reports stand in for nothing returned, or for the objective."""
     if ending.returned is None or ending.returned.metrics is None:
         return ending.reported
-    if settings.objective in ending.reported and settings.objective:
-        return {settings.objective: ending.reported[settings.objective], **ending.returned.metrics}
-    return ending.returned.metrics
+    reported = {name: ending.reported[name] for name in settings.named_metrics if name in ending.reported}
+    return reported | ending.returned.metrics
 
 
 def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from statistics import median
 from typing import NamedTuple
@@ -10,9 +11,12 @@ from typing import NamedTuple
 from isorun.core.notes import NoteKind
 from isorun.core.records import Status
 from isorun.core.text import format_number, plain, plural
+from isorun.core.units import format_duration, format_size
 from isorun.policy import ranking
 from isorun.policy.ranking import Summary
 from isorun.results.result import RunResult, TrialResult
+
+_MAX_FRONT = 20
 
 
 class Row(NamedTuple):
@@ -21,6 +25,10 @@ class Row(NamedTuple):
     trial: TrialResult
     # From 1. None if the trial has no score, or no metric ranks the run.
     rank: int | None
+    # Only a run with several objectives marks its front.
+    on_front: bool = False
+    # The requirements that a complete trial misses, as the user wrote them.
+    unmet: tuple[str, ...] = ()
 
     @property
     def jobs_done(self) -> int:
@@ -52,7 +60,7 @@ class Row(NamedTuple):
 
     def score_text(self, metric: str) -> str:
         """Mean ± std, in parentheses if some folds are missing, since the others may be the easy ones."""
-        text = spread(self.trial.metrics.get(metric))
+        text = spread(self.trial.metrics.get(metric), formatter(self.trial, metric))
         return text if self.jobs_done == len(self.trial.jobs) or not text else f"({text})"
 
 
@@ -71,9 +79,15 @@ class Leaderboard:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Ranked trials first, best first. Then failed and unfinished ones. Pruned ones come last."""
+        """Ranked trials, best first; then near misses, failed and unfinished ones, and last the pruned."""
         ranks = {trial.number: rank for rank, trial in enumerate(self.result.ranked(), 1)}
-        objective = self.result.objective
+        objective, objectives = self.result.objective, self.result.objectives
+        unmet = {
+            trial.number: tuple(each.text for each in objectives.unmet(trial._record))
+            for trial in self.result.near_misses()
+        }
+        order = {number: place for place, number in enumerate([*ranks, *unmet])}
+        front = {trial.number for trial in self.result.front} if len(objectives.all) > 1 else set()
 
         def place(trial: TrialResult) -> tuple[float, bool, float]:
             pruned = trial.status is Status.PRUNED
@@ -83,9 +97,12 @@ class Leaderboard:
                 if objective and estimate is not None
                 else math.inf
             )
-            return ranks.get(trial.number, math.inf), pruned, loss
+            return order.get(trial.number, math.inf), pruned, loss
 
-        return [Row(trial, ranks.get(trial.number)) for trial in sorted(self.result.trials, key=place)]
+        return [
+            Row(trial, ranks.get(trial.number), trial.number in front, unmet.get(trial.number, ()))
+            for trial in sorted(self.result.trials, key=place)
+        ]
 
     @cached_property
     def scores(self) -> dict[int, float]:
@@ -121,24 +138,39 @@ class Leaderboard:
         return {number: value for number, value in estimates.items() if math.isfinite(value)}
 
 
-def spread(summary: Summary | None) -> str:
+def formatter(trial: TrialResult, metric: str) -> Callable[[float], str]:
+    """How to write a metric: with units if isorun measured it, and else as a plain number."""
+    if not any(metric in job.attempts[-1].measured for job in trial.jobs if job.attempts):
+        return format_number
+    with_units = format_duration if metric == "seconds" else format_size
+    return lambda value: with_units(value) if math.isfinite(value) else format_number(value)
+
+
+def spread(summary: Summary | None, write: Callable[[float], str] = format_number) -> str:
     if summary is None:
         return ""
-    return format_number(summary.mean) + (f" ± {format_number(summary.std)}" if summary.n > 1 else "")
+    return write(summary.mean) + (f" ± {write(summary.std)}" if summary.n > 1 else "")
 
 
 def metric_names(result: RunResult, limit: int | None) -> list[str]:
-    """The names of the run's metrics: the objective first, then the validation metrics."""
+    """The names of the run's metrics: the objectives and required ones first, then the validation metrics."""
     names = dict.fromkeys(name for trial in result.trials for job in trial.jobs for name in job.metrics)
-    first = result.objective.metric if result.objective else None
-    return sorted(names, key=lambda name: (name != first, not name.startswith("val_")))[:limit]
+    places = {name: place for place, name in enumerate(result.objectives.metrics)}
+    return sorted(names, key=lambda name: (places.get(name, math.inf), not name.startswith("val_")))[:limit]
 
 
 def lacks_objective(result: RunResult) -> bool:
-    """Whether a search has finished jobs, but none of them returned a metric that ranks it."""
-    finished = [job for trial in result.trials for job in trial.jobs if job.status is Status.SUCCEEDED]
-    scored = result.objective and any(result.objective.metric in job.metrics for job in finished)
-    return result._header.settings.mode == "search" and bool(finished) and not scored
+    """Whether jobs have finished, but without the objectives that were named or that a search needs."""
+    seen = ranking.metrics_seen(result._records)
+    finished = any(job.status is Status.SUCCEEDED for trial in result.trials for job in trial.jobs)
+    if result.objective is None:
+        return finished and result._header.settings.mode == "search"
+    return finished and any(objective.metric not in seen for objective in result.objectives.all)
+
+
+def lacks_required_metric(result: RunResult) -> bool:
+    seen = ranking.metrics_seen(result._records)
+    return bool(seen) and any(each.metric not in seen for each in result.objectives.requirements)
 
 
 def close_call(result: RunResult) -> list[str]:
@@ -158,6 +190,29 @@ def close_call(result: RunResult) -> list[str]:
     ]
 
 
+def _front_note(result: RunResult) -> list[str]:
+    if len(result.objectives.all) < 2 or not result.front:
+        return []
+    numbers = ", ".join(str(trial.number) for trial in result.front[:_MAX_FRONT])
+    more = f" and {len(result.front) - _MAX_FRONT:,} more" if len(result.front) > _MAX_FRONT else ""
+    names = " and ".join(objective.metric for objective in result.objectives.all)
+    trials = "trials" if len(result.front) > 1 else "trial"
+    return [plain(f"The front of {names}, which no other trial beats on all: {trials} {numbers}{more}.")]
+
+
+def unmet_note(result: RunResult) -> list[str]:
+    """Say so if no trial meets the requirements, and name the nearest."""
+    if not (trial := result.nearest):
+        return []
+    wanted = " and ".join(each.text for each in result.objectives.requirements)
+    values = {
+        each.metric: formatter(trial, each.metric)(ranking.mean_of(trial._record, each.metric))
+        for each in result.objectives.unmet(trial._record)
+    }
+    has = " and ".join(f"{name} {value}" for name, value in values.items())
+    return [plain(f"No trial meets {wanted}. The nearest is trial {trial.number}, with {has}.")]
+
+
 def stored_notes(result: RunResult) -> list[str]:
     """Return the run's notes without its warnings, which are listed with the jobs that they concern."""
     return [note.text for note in result._header.notes if note.kind is not NoteKind.WARNING]
@@ -165,14 +220,15 @@ def stored_notes(result: RunResult) -> list[str]:
 
 def notes(result: RunResult, options: str) -> list[str]:
     """The remarks below the table. `options` names maximize and minimize as the user would type them."""
-    lines = list(map(plain, stored_notes(result)))
+    lines = [*map(plain, stored_notes(result)), *_front_note(result), *unmet_note(result)]
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
     if result.best and result.best.discarded:
         lines.append(f"The models of trial {result.best.number} were deleted before it became the best.")
-    if finished and result.best is None and not result.reason:
+    if finished and result.best is None and not result.reason and not result.nearest:
         seen = ", ".join(metric_names(result, 20)) or "none"
         if result.objective:
-            lines.append(plain(f"No trial has a finite {result.objective.metric}. Metrics seen: {seen}."))
+            names = " and ".join(objective.metric for objective in result.objectives.all)
+            lines.append(plain(f"No trial has a finite {names}. Metrics seen: {seen}."))
         else:
             lines.append(plain(f"To rank the trials, give {options}. Metrics seen: {seen}."))
     return lines

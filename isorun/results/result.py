@@ -117,7 +117,8 @@ class RunResult:
         self.trials: list[TrialResult] = [TrialResult(folder, record) for record in records]
         best = ranking.best(header.settings, records)
         self.best: TrialResult | None = self.trials[best.number] if best else None
-        self.objective: ranking.Objective | None = ranking.objective_of(header.settings, records)
+        self.objectives: ranking.Objectives = ranking.objectives_of(header.settings, records)
+        self.objective: ranking.Objective | None = self.objectives.first
 
     def __repr__(self) -> str:
         return (
@@ -131,6 +132,8 @@ class RunResult:
             return False
         if self._header.settings.mode == "search":
             return self.best is not None
+        if self.nearest:
+            return False
         return all(trial.status is Status.SUCCEEDED for trial in self.trials)
 
     def trial(self, number: int) -> TrialResult:
@@ -141,9 +144,24 @@ class RunResult:
         return self.trials[number]
 
     def ranked(self) -> list[TrialResult]:
-        """The trials that have a score, best first."""
-        order = ranking.ranked(self._records, self.objective) if self.objective else []
-        return [self.trials[record.number] for record in order]
+        """The trials that have a score and meet the requirements, best first."""
+        return [self.trials[record.number] for record in self.objectives.ranked(self._records)]
+
+    def near_misses(self) -> list[TrialResult]:
+        """The complete trials that miss a requirement, nearest first."""
+        return [self.trials[record.number] for record in self.objectives.near_misses(self._records)]
+
+    @cached_property
+    def front(self) -> list[TrialResult]:
+        """The ranked trials that no other beats on all objectives, best on the first objective first."""
+        return [self.trials[record.number] for record in self.objectives.front(self._records)]
+
+    @cached_property
+    def nearest(self) -> TrialResult | None:
+        """If no complete trial meets the requirements, the one that comes nearest."""
+        missed = self.near_misses()
+        complete = sum(self.objectives.losses(record) is not None for record in self._records)
+        return missed[0] if missed and len(missed) == complete else None
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
@@ -154,7 +172,11 @@ class RunResult:
             "reason": self.reason,
             "notes": self.notes,
             "objective": self.objective and self.objective._asdict(),
+            "objectives": [objective._asdict() for objective in self.objectives.all],
+            "requirements": [requirement.text for requirement in self.objectives.requirements],
             "best": self.best.number if self.best else None,
+            "front": [trial.number for trial in self.front],
+            "nearest": self.nearest.number if self.nearest else None,
             "trials": [trial.to_dict() for trial in self.trials],
         }
 

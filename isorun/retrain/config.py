@@ -14,8 +14,8 @@ from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
 _OWN = ("gate", "publish", "search", "params_from")
-_ORDINARY = ("worker", "command", "params", "grid", "space", "name", "store", "from", *options.OPTIONS)
-_SEARCH_KEYS = ("trials", "sampler", "pruner", "from", "maximize", "minimize", "time_budget", "keep")
+_ORDINARY = ("worker", "command", "params", "grid", "space", "name", "store", "from", "try", *options.OPTIONS)
+_SEARCH_KEYS = (*options.SEARCH_ONLY, "from", "try", "maximize", "minimize", "require", "time_budget", "keep")
 
 
 class Gate(NamedTuple):

@@ -67,13 +67,13 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
         if (header := ledger.header()) is None:
             return Cleaned(folder.name, "cleaned")
         trials = ledger.trials()
-    objective = ranking.objective_of(header.settings, trials)
-    surplus = ranking.surplus(trials, objective, keep or header.settings.keep or 1)
+    objectives = ranking.objectives_of(header.settings, trials)
+    surplus = objectives.surplus(trials, keep or header.settings.keep or 1)
     for trial in surplus:
         trial.discarded = True
     paths = _waste(folder, header, trials)
     cleaned = Cleaned(folder.name, "cleaned", sum(map(files.size, paths)), [t.number for t in surplus])
-    if not surplus and len(trials) > 1 and not (objective and ranking.ranked(trials, objective)):
+    if not surplus and len(trials) > 1 and not (objectives.ranked(trials) or objectives.near_misses(trials)):
         cleaned.message = "Its trials cannot be ranked, so all their models stay."
     if dry_run:
         return cleaned

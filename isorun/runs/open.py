@@ -107,6 +107,7 @@ def _open_state(
         observer = Observers(observer, TensorBoardWriter(folder.path, observer.warn))
     run = RunState(folder, ledger, checked.header, checked.sources, observer)
     run.adopt()
+    run.measure_finished()
     if request.retry_failed:
         run.reopen_failed()
     if checked.changes:

@@ -23,10 +23,12 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
     if not settings.from_run or (stored and stored.from_run == settings.from_run):
         return settings
     other, space = read(store.existing(settings.from_run)), Space(settings.params)
-    best = other.ranked() or ([other.best] if other.best else [])
-    if not best and (objective := ranking.objective_among(settings, set())):
+    best = other.ranked() or ([other.best] if other.best else other.near_misses())
+    if not best:
         # A grid need not have named an objective.
-        best = [other.trials[trial.number] for trial in ranking.ranked(other._records, objective)]
+        best = [
+            other.trials[trial.number] for trial in ranking.objectives_of(settings, ()).ranked(other._records)
+        ]
     if not best:
         raise UsageError(f"--from {other.name}: that run has no best trial yet. Resume it, or name another.")
     if not any(name in trial.params for trial in best for name in space.varied):

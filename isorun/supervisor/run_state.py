@@ -30,6 +30,7 @@ from isorun.policy.failure_limit import Breaker
 from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.supervisor.measured_metrics import add_measured
 from isorun.supervisor.overwrites import Overwrites
 from isorun.system import lock
 
@@ -164,6 +165,7 @@ class RunState:
         retry = None
         if attempt.outcome is Outcome.SUCCEEDED:
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
+            add_measured(job, self.folder.job(trial.number, job.fold), self.settings.named_metrics)
             if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
                 attempt.warn("shared_output", warning)
                 self.warn(f"{warning}.")
@@ -202,6 +204,22 @@ class RunState:
                 lock.is_held(self.folder.log(*place), wait=_ORPHAN_WAIT)
                 ending = Ending.read(Path(self.folder.attempt(*place), RESULT_FILE), attempt.token)
                 self.end(trial, job, ending or Ending(attempt.token, stopped="interrupted"))
+
+    def measure_finished(self) -> None:
+        """Give the jobs of earlier commands the measured metrics that only this command names."""
+        names = self.settings.named_metrics
+        changed = [
+            (trial.number, job)
+            for trial in self.trials
+            for job in trial.jobs
+            if job.status is Status.SUCCEEDED
+            and add_measured(job, self.folder.job(trial.number, job.fold), names)
+        ]
+        memory = self.ledger.memory() if changed else {}
+        for number, job in changed:
+            last = job.attempts[-1]
+            self.ledger.put_job(number, job)
+            self.ledger.put_attempt(number, job.fold, last, memory.get((number, job.fold, last.number)))
 
     def drop_checkpoints(self) -> None:
         """Unfinished jobs start over, so how far they had come is no longer a mark to pass."""

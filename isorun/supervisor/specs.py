@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from isorun.config.source_scan import Sources
+from isorun.core.objectives import MEASURED
 from isorun.core.protocol import Spec
 from isorun.core.records import Attempt, JobRecord, TrialRecord
 from isorun.core.settings import Settings
@@ -60,7 +61,7 @@ def build(
         gpu_count=settings.gpus or 1,
         tpu=settings.tpu if kind == "tpu" else None,
         metric_regex=settings.metric_regex,
-        objective=settings.objective,
+        objective=next((each.metric for each in settings.objectives if each.metric not in MEASURED), None),
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )

@@ -18,6 +18,7 @@ from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
 from isorun.core.text import plural
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep, is_cut_short
+from isorun.plans.missing_metrics import MetricCheck
 from isorun.plans.search.code_space import CodeSpace
 from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers import sampler_for
@@ -56,7 +57,7 @@ class SearchPlan(Plan):
         self._starts = deque(filter(self._space.holds, settings.points or []))
         self._pruner = Pruner(run)
         self.prunes = self._pruner.uses_reports
-        self._keep = Keep(run)
+        self._keep, self._metric_check = Keep(run), MetricCheck(run)
         # The folds of each open trial that are yet to be proposed.
         self._open = {
             trial.number: deque(job.fold for job in trial.jobs if job.status not in FINAL)
@@ -185,6 +186,7 @@ class SearchPlan(Plan):
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         self._seconds.extend(_timed(job))
         self._knows_slots = True
+        self._metric_check.ended(job)
         self._pruner.ended(trial, job)
         if job.status is Status.SUCCEEDED and len(self._readers) < _READERS:
             self._note_reads(trial, job)

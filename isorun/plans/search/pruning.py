@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 
 from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
@@ -11,8 +10,6 @@ from isorun.plans.base import PlanContext
 from isorun.plans.search.fold_pruner import FoldScores
 from isorun.plans.search.step_pruners import LearningCurves
 from isorun.policy import ranking
-
-_MAX_NAMES = 30
 
 
 class Pruner:
@@ -35,7 +32,7 @@ class Pruner:
 
     def _find_objective(self) -> None:
         settings = self._run.settings
-        objective = ranking.objective_among(settings, self._seen)
+        objective = ranking.objectives_among(settings, self._seen).first
         if objective and objective.metric in self._seen:
             self.scores = FoldScores(objective, settings.folds or 1)
             for trial in self._run.trials:
@@ -70,7 +67,6 @@ class Pruner:
             self._seen |= job.metrics.keys()
             self._find_objective()
         if self.scores is None:
-            self._run.halt(self._no_objective(), interrupt=True)
             return
         self.scores.record(trial)
         if self.uses_reports and not self._curves.finish(trial.number, job.fold):
@@ -79,14 +75,6 @@ class Pruner:
                 f"--pruner {self.name} needs job.report(step, {metric}=...) or job.callbacks(), "
                 f"and a job never reported {metric}."
             )
-
-    def _no_objective(self) -> str:
-        names = ", ".join(sorted(self._seen)[:_MAX_NAMES]) or "none"
-        if not (wanted := self._run.settings.objective):
-            return f"a search needs --maximize or --minimize. Metrics seen: {names}"
-        close = difflib.get_close_matches(wanted[:100].lower(), sorted(self._seen), n=1)
-        guess = f" (did you mean {close[0]}?)" if close else ""
-        return f"the first job gave no metric named {wanted}{guess}. Metrics seen: {names}"
 
     def review(self, trial: TrialRecord) -> None:
         """Close an open trial if what its folds have shown so far is enough."""

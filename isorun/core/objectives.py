@@ -1,0 +1,66 @@
+"""What a run optimises and requires: `--maximize`, `--minimize` and `--require`."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from isorun.core.records import Metrics
+from isorun.core.units import parse_duration, parse_size
+
+# Metrics that isorun measures itself if a run names them, each with the parser of its units.
+MEASURED: dict[str, Callable[[str], float]] = {
+    "seconds": parse_duration,
+    "peak_memory": parse_size,
+    "model_size": parse_size,
+}
+
+_COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
+_REQUIREMENT = re.compile(r"([^<>=!]+)(<=|>=|<|>)([^<>=]+)")
+
+
+class Objective(NamedTuple):
+    metric: str
+    maximize: bool
+
+    def loss(self, metrics: Metrics) -> float:
+        """The metric, with its sign turned so that lower is better. NaN if it is missing."""
+        value = metrics.get(self.metric, math.nan)
+        return -value if self.maximize else value
+
+
+class Requirement(NamedTuple):
+    metric: str
+    comparison: str
+    limit: float
+    # As the user wrote it, with any units.
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> Requirement:
+        """Raises ValueError unless `text` is like "latency_ms<=5"."""
+        match = _REQUIREMENT.fullmatch(text.replace("≤", "<=").replace("≥", ">="))
+        if not match or not (metric := match[1].strip()):
+            raise ValueError(
+                "write one metric, then <=, <, >= or >, then a number, in quotes: 'latency_ms<=5'"
+            )
+        written = match[3].strip()
+        try:
+            limit = float(written)
+        except ValueError:
+            limit = MEASURED[metric](written) if metric in MEASURED else math.nan
+        if not math.isfinite(limit):
+            raise ValueError(f"put a plain number after {match[2]}, as in 'latency_ms<=5'")
+        return cls(metric, match[2], limit, f"{metric}{match[2]}{written}")
+
+    def excess(self, value: float) -> float:
+        """How far `value` lies on the wrong side of the limit. Negative on the right side."""
+        return value - self.limit if self.comparison.startswith("<") else self.limit - value
+
+    def is_met(self, value: float) -> bool:
+        # The mean of equal values can differ from them in the last digit.
+        value = self.limit if math.isclose(value, self.limit, rel_tol=1e-12) else value
+        return bool(_COMPARISONS[self.comparison](value, self.limit))
