@@ -1,1 +1,1 @@
-"""Built-in workers. isorun loads each by its path, as it does a user's file."""
+"""Built-in workers. Each also runs as a plain file beside its `_lib` folders, as `isorun init` copies it."""

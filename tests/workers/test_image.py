@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from harness import ROOT, jobs_of
-from image_messages import ImageError
+from harness import COMMAND, ROOT, jobs_of
+from isorun_workers.image_lib.messages import ImageError
 from PIL import Image
 
 import isorun
@@ -23,7 +23,7 @@ SMALL = {"size": 8, "width": 8, "epochs": 4, "lr": 0.02, "batch_size": 8}
 
 @pytest.fixture(scope="module")
 def image():
-    import image
+    from isorun_workers import image
 
     return image
 
@@ -132,8 +132,8 @@ def test_too_few_images_for_the_folds(image, tmp_path):
 
 
 def test_every_backbone_gets_the_scaling_that_it_expects(image):
-    from image_backbones import scaled
-    from image_settings import backbones
+    from isorun_workers.image_lib.backbones import scaled
+    from isorun_workers.image_lib.settings import backbones
 
     pixels = np.random.default_rng(0).uniform(0, 255, (2, 3, 3, 3)).astype(np.float32)
     applications = image.keras.applications
@@ -144,13 +144,13 @@ def test_every_backbone_gets_the_scaling_that_it_expects(image):
 
 
 def test_each_epoch_sees_every_image_in_a_new_order_and_in_full_batches(image):
-    from image_dataset import Dataset
+    from isorun_workers.image_lib.dataset import Dataset
 
     def read(rows):
         return np.broadcast_to(rows[:, None, None, None], (len(rows), 8, 8, 3)).astype(np.uint8)
 
     dataset, settings = Dataset("", [], np.arange(30) % 3, read), image.Settings.read({"size": 8})
-    batches = image.image_batches.for_training(dataset, np.arange(5, 30), 8, settings, 0)
+    batches = image.batches.for_training(dataset, np.arange(5, 30), 8, settings, 0)
     orders = []
     for _ in range(2):
         pixels, y = map(np.concatenate, zip(*batches.as_numpy_iterator(), strict=True))
@@ -164,7 +164,7 @@ def test_augmentation_mirrors_and_shifts(image):
     def places(flip, shift):
         pixels = np.zeros((99, 8, 8, 3), np.uint8)
         pixels[:, 4, 2] = 1
-        changed = image.image_batches.augment(pixels, flip, shift, 0)
+        changed = image.batches.augment(pixels, flip, shift, 0)
         return set(map(tuple, np.argwhere(changed[..., 0])[:, 1:].tolist()))
 
     assert places(False, 0) == {(4, 2)}
@@ -229,8 +229,7 @@ def test_two_devices_train_a_model_that_loads_on_one(image, tmp_path):
 def test_a_copied_folder_predicts_without_isorun(image, trained, tmp_path):
     data = swatches(tmp_path / "new", 1)
     shutil.copytree(trained[0].dir, tmp_path / "model")
-    for source in (ROOT / "workers").glob("image*.py"):
-        shutil.copy(source, tmp_path)
+    subprocess.run([*COMMAND, "init", "image", tmp_path], check=True)
     script = (
         "import sys; sys.modules['isorun'] = None; import image; "
         "print(image.finish(image.predict('model', 'new'), 'model').to_json())"

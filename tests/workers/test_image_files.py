@@ -6,16 +6,17 @@ import struct
 import unicodedata
 import zlib
 
-import image_dataset
-import image_labels
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from image_dataset import Dataset
-from image_decoding import Decoder
-from image_folder import Folder
-from image_messages import ImageError
+from isorun_workers.image_lib import dataset as image_dataset
+from isorun_workers.image_lib import labels as image_labels
+from isorun_workers.image_lib.dataset import Dataset
+from isorun_workers.image_lib.decoding import Decoder
+from isorun_workers.image_lib.folder import Folder
+from isorun_workers.image_lib.messages import ImageError
+from isorun_workers.worker_lib import class_scores
 from PIL import Image
 
 import isorun
@@ -215,7 +216,7 @@ def test_reading_the_cache_does_not_keep_it_in_memory(tmp_path):
 def test_predictions_that_are_not_finite_get_no_label_and_no_score():
     frame = pd.DataFrame({"file": ["x", "y"], "prob_a": [0.2, np.nan], "prob_b": [0.8, np.nan]})
     assert image_labels.labelled(frame, ["a", "b"])["predicted_class"].tolist() == ["b", ""]
-    scores = image_labels.scores(image_labels.probabilities(frame, ["a", "b"]), np.array([1, 0]))
+    scores = class_scores(image_labels.probabilities(frame, ["a", "b"]), np.array([1, 0]))
     assert np.isnan(list(scores.values())).all()
 
 

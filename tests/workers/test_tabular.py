@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tabular_table import TableError
+from harness import COMMAND
+from isorun_workers.tabular_lib.files.table import TableError
 
 import isorun
 
 
 @pytest.fixture(scope="module")
 def tabular():
-    import tabular
+    from isorun_workers import tabular
 
     return tabular
 
@@ -87,10 +88,15 @@ def test_folds_predict_the_same_columns_and_their_mean_is_scored(tabular, traine
 def test_a_copied_folder_predicts_without_isorun(tabular, trained, tmp_path):
     data = saved(shops(5, 2).drop(columns=["id", "tier"]), tmp_path / "new.csv")
     shutil.copytree(trained[0], tmp_path / "model")
-    for source in Path(tabular.__file__).parent.glob("tabular*.py"):
-        shutil.copy(source, tmp_path)
+    subprocess.run([*COMMAND, "init", "tabular", tmp_path / "copy"], check=True)
+    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == [
+        "tabular.py",
+        "tabular_lib",
+        "worker_lib",
+    ]
     script = (
-        "import sys; sys.modules['isorun'] = None; import tabular; "
+        "import sys; sys.modules['isorun'] = sys.modules['isorun_workers'] = None; "
+        "sys.path.insert(0, 'copy'); import tabular; "
         "print(tabular.predict('model', 'new.csv').to_numpy().tolist())"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

@@ -1,18 +1,20 @@
 """How columns and parameters are understood, and what is refused."""
 
+import io
 import math
 from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tabular_dataset import Dataset
-from tabular_dates import parse_date
-from tabular_settings import Network, Settings
-from tabular_table import TableError
-from tabular_text import read_text
-from tabular_values import Conventions, Values
+from isorun_workers.tabular_lib.columns.dates import parse_dates
+from isorun_workers.tabular_lib.columns.values import Conventions, Values
+from isorun_workers.tabular_lib.dataset import read_dataset
+from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.tabular_lib.files.text import read_text
+from isorun_workers.tabular_lib.settings import Network, Settings
 
 N = 24
 AMOUNTS = [f"{n * 1.5 + 0.25}" for n in range(N)]
@@ -25,13 +27,13 @@ def read(tmp_path):
         rows = [[str(cells[row % len(cells)]) for cells in columns.values()] for row in range(N)]
         path = tmp_path / "t.csv"
         path.write_text("".join(delimiter.join(row) + "\n" for row in [list(columns), *rows]))
-        return Dataset(path, Settings.read(params))
+        return read_dataset(path, Settings.read(params))
 
     return build
 
 
 def values(content, **conventions):
-    return Values(read_text(content.encode(), "file", ["x"], None), Conventions(**conventions))
+    return Values(read_text(lambda: io.BytesIO(content.encode()), "file", ["x"]), Conventions(**conventions))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_kinds_are_judged_and_printed(read, name, cells, kind):
     dataset = read({name: cells})
     assert dataset.verdicts[name].kind == kind
     assert (name in dataset.columns) == (kind not in ("id-like", "unused"))
-    assert repr(name) in dataset.describe()
+    assert repr(name) in dataset.account
 
 
 def test_a_slip_among_numbers_is_refused_until_the_user_decides(read):
@@ -68,7 +70,7 @@ def test_a_slip_among_numbers_is_refused_until_the_user_decides(read):
     with pytest.raises(TableError, match="line 25: column 'x' holds 'unknown', which is not a number"):
         read(column)
     assert np.isnan(read(column, missing="Unknown").columns["x"][-1])
-    assert read(column, categorical="x").columns["x"][-1] == "unknown"
+    assert read(column, categorical="x").columns["x"].tolist()[-1] == "unknown"
     assert list(read(column, drop=["X"]).columns) == ["base"]
 
 
@@ -126,7 +128,7 @@ def test_ambiguous_dates_are_refused_until_the_user_decides():
     ),
 )
 def test_written_dates_come_back(moment, form):
-    assert parse_date(moment.strftime(form), "dmy") == math.floor(moment.timestamp())
+    assert parse_dates(pa.array([moment.strftime(form)]))["dmy"][0] == math.floor(moment.timestamp())
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -156,19 +158,19 @@ def test_the_task_follows_the_target(read, cells, params, classes):
 def test_rows_without_a_target_are_said_aloud(read):
     dataset = read({"target": ["p", "NA", *["p", "q"] * 11]})
     assert dataset.rows.tolist() == [0, *range(2, N)]
-    assert "with no target: 1 row (line 3)" in dataset.describe()
+    assert "with no target: 1 row (line 3)" in dataset.account
 
 
 def test_the_account_keeps_text_as_text_and_flags_letter_case(read):
-    account = read({"\x1b[31mx": ["Male", "male"]}).describe()
+    account = read({"\x1b[31mx": ["Male", "male"]}, keep_case=True).account
     assert "\x1b" not in account
-    assert "differ only in letter case, and stay apart: 'Male', 'male'" in account
+    assert "differ only in letter case or width, and stay apart: 'Male' and 'male'" in account
 
 
 def test_groups_are_numbered_as_scikit_learn_would_sort_them(read):
-    assert read({"g": [10, 9, 100]}, group="g").groups()[:3].tolist() == [1, 0, 2]
+    assert read({"g": [10, 9, 100]}, group="g").groups[:3].tolist() == [1, 0, 2]
     with pytest.raises(TableError, match="group column 'g' has no value on lines 3, 5"):
-        read({"g": ["a", ""]}, group="g").groups()
+        read({"g": ["a", ""]}, group="g")
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,7 @@ def test_unusable_requests_name_the_cause(read, columns, params, cause):
 def test_no_target_lists_the_columns(tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n1,5;2,5\n")
     with pytest.raises(TableError, match=r"-p target=NAME.*'a', 'b'"):
-        Dataset(tmp_path / "t.csv", Settings())
+        read_dataset(tmp_path / "t.csv", Settings())
 
 
 def test_other_spellings_of_parameters():

@@ -6,13 +6,14 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from isorun_workers.tabular_lib.columns.labels import Labels
+from isorun_workers.tabular_lib.dataset import read_dataset
+from isorun_workers.tabular_lib.features import MAX_LEVELS, Feature
+from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.tabular_lib.preprocessing import Preprocessing
+from isorun_workers.tabular_lib.settings import Settings
+from isorun_workers.tabular_lib.target import Target
 from sklearn import metrics
-from tabular_dataset import Dataset
-from tabular_features import MAX_LEVELS, Feature
-from tabular_preprocessing import Preprocessing
-from tabular_settings import Settings
-from tabular_table import TableError
-from tabular_target import Target
 
 TRAINING = "size,shop,target\n1,07,a\n3,07,b\n,x,a\n1000,rare,c\n2,x,b\n2,x,a\n"
 
@@ -21,7 +22,7 @@ TRAINING = "size,shop,target\n1,07,a\n3,07,b\n,x,a\n1000,rare,c\n2,x,b\n2,x,a\n"
 def train(tmp_path):
     def fit(content=TRAINING, rows=(0, 1, 2)):
         (tmp_path / "train.csv").write_text(content)
-        Preprocessing.fit(Dataset(tmp_path / "train.csv", Settings()), np.array(rows)).save(tmp_path)
+        Preprocessing.fit(read_dataset(tmp_path / "train.csv", Settings()), np.array(rows)).save(tmp_path)
         return Preprocessing.load(tmp_path)
 
     return fit
@@ -74,10 +75,10 @@ def test_a_column_that_never_varied_in_training_has_no_effect():
 
 
 def test_text_becomes_its_repeated_words_and_categories_are_capped():
-    texts = ["Good, very good", "good price", "bad price"]
+    texts = Labels.of(["Good, very good", "good price", "bad price"])
     feature = Feature.fit("x", "text", texts, np.arange(3))
     assert (feature.levels, feature.encode(texts).tolist()) == (["good", "price"], [[1, 0], [1, 1], [0, 1]])
-    labels = [str(n) for n in range(500)]
+    labels = Labels.of([str(n) for n in range(500)])
     assert Feature.fit("x", "category", labels, np.arange(500)).encode(labels).shape == (500, MAX_LEVELS)
 
 
@@ -91,8 +92,8 @@ def test_dates_a_week_apart_share_their_weekday_inputs():
 def test_a_newer_or_absent_file_is_refused(train, tmp_path):
     train()
     path = tmp_path / "preprocessing.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 2}))
-    with pytest.raises(TableError, match="format version 2"):
+    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 3}))
+    with pytest.raises(TableError, match="format version 3"):
         Preprocessing.load(tmp_path)
     with pytest.raises(TableError, match="folder of one fold"):
         Preprocessing.load(tmp_path / "elsewhere")
@@ -102,7 +103,14 @@ def test_scores_equal_those_of_scikit_learn():
     random = np.random.default_rng(0)
     y, shares, amounts = np.arange(30) % 3, random.dirichlet([1, 1, 1], 30), random.normal(size=(30, 1))
     assert Target("t", ["a", "b", "c"]).scores(shares, y) == pytest.approx(
-        {"accuracy": metrics.accuracy_score(y, shares.argmax(1)), "log_loss": metrics.log_loss(y, shares)}
+        {
+            "accuracy": metrics.accuracy_score(y, shares.argmax(1)),
+            "log_loss": metrics.log_loss(y, shares),
+            "f1": metrics.f1_score(y, shares.argmax(1), average="macro"),
+            "balanced_accuracy": metrics.balanced_accuracy_score(y, shares.argmax(1)),
+            "auc": metrics.roc_auc_score(y, shares, multi_class="ovr"),
+            "average_precision": metrics.average_precision_score(y, shares),
+        }
     )
     assert Target("t").scores(amounts, y) == pytest.approx(
         {

@@ -11,15 +11,15 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-import tabular_reader
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tabular_dataset import Dataset
-from tabular_preprocessing import Preprocessing
-from tabular_reader import read_table
-from tabular_settings import Settings
-from tabular_table import TableError
-from tabular_text import read_text
+from isorun_workers.tabular_lib.dataset import read_dataset
+from isorun_workers.tabular_lib.files import table as table_module
+from isorun_workers.tabular_lib.files.reader import read_table
+from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.tabular_lib.files.text import read_text
+from isorun_workers.tabular_lib.preprocessing import Preprocessing
+from isorun_workers.tabular_lib.settings import Settings
 
 HEADER = ["id", "body mass", "count", "city", "seen", "kind"]
 ROWS = [
@@ -133,15 +133,15 @@ def encoded(dataset):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_the_same(save, form):
-    plain = Dataset(save(text()), Settings(target="kind"))
+    plain = read_dataset(save(text()), Settings(target="kind"))
     path = save(FORMS[form]())
-    dataset = Dataset(path, Settings(target="kind"))
+    dataset = read_dataset(path, Settings(target="kind"))
     mass, city, count, seen = dataset.columns.values()
     np.testing.assert_array_equal(mass, [1250.5, -2.25, np.nan, 0.125])
     np.testing.assert_array_equal(count, [3, np.nan, 1200, 7])
     np.testing.assert_array_equal(seen / 86_400, [19753, 19754, np.nan, 19696])
-    assert city == ["Zürich", "São Paulo, SP", "", "Zürich"]
-    assert dataset.ids(dataset.rows) == ["007", "010", "021", "100"]
+    assert city.tolist() == ["Zürich", "São Paulo, SP", "", "Zürich"]
+    assert dataset.ids.to_pylist() == ["007", "010", "021", "100"]
     assert (dataset.target.classes, dataset.y.tolist()) == (["a", "b"], [0, 1, 0, 1])
     np.testing.assert_array_equal(encoded(dataset), encoded(plain))
     trained = Preprocessing.fit(plain, plain.rows)
@@ -230,7 +230,7 @@ def test_a_folder_a_missing_file_and_too_much_data(save, tmp_path, monkeypatch):
         read_table(tmp_path)
     with pytest.raises(TableError, match="No such file"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(tabular_reader, "MAX_BYTES", 1000)
+    monkeypatch.setattr(table_module, "MAX_BYTES", 1000)
     with pytest.raises(TableError, match="more than the limit"):
         read_table(save(gzip.compress(b"1\n" * 1000)))
 
@@ -241,5 +241,7 @@ CELLS = st.text('ab1 ,;\t|"\né', max_size=6).map(lambda middle: f"<1{middle}>")
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.lists(CELLS, min_size=2, max_size=2), min_size=1, max_size=5), st.sampled_from(",;\t|"))
 def test_any_written_cells_come_back(rows, delimiter):
-    table = read_text(text(delimiter, header=["x", "y"], rows=rows).encode(), "file", ["y"], None)
+    table = read_text(
+        lambda: io.BytesIO(text(delimiter, header=["x", "y"], rows=rows).encode()), "file", ["y"]
+    )
     assert [column.to_pylist() for column in table.columns.values()] == np.transpose(rows).tolist()

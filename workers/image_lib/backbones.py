@@ -10,8 +10,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from image_messages import ImageError, quote
-from image_settings import IMAGENET, Settings
+
+from .messages import ImageError, quote
+from .settings import IMAGENET, Settings
 
 _IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225], np.float32)
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from image_dataset import Dataset, Rows
-from image_decoding import Pixels
-from image_settings import Settings
+
+from .dataset import Dataset, Rows
+from .decoding import Pixels
+from .settings import Settings
 
 _AHEAD = 2  # Batches. Left to tune itself, tf.data may fill half of the machine's memory.
 

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from image_decoding import Decoder, Pixels, report
-from image_folder import Folder, class_of
-from image_messages import ImageError, Progress, as_text, counted, listed, quote
 from numpy.typing import NDArray
 from PIL import Image
+
+from .decoding import Decoder, Pixels, report
+from .folder import Folder, class_of
+from .messages import ImageError, Progress, as_text, quote
+from .shared import counted, listed
 
 MAX_CLASSES = 10_000
 

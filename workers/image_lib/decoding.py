@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from image_messages import ImageError, counted, listed, quote
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .messages import ImageError, quote
+from .shared import counted, listed
 
 RESIZES = ("stretch", "crop", "pad")
 

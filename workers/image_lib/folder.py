@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from image_messages import ImageError, StrPath, as_text, listed, quote
+from .messages import ImageError, as_text, quote
+from .shared import StrPath, listed
 
 MAX_DEPTH = 32
 

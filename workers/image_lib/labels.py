@@ -9,14 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from image_messages import ImageError, StrPath, quote
 from numpy.typing import NDArray
+
+from .messages import ImageError, quote
+from .shared import PROBABILITY, StrPath, with_likeliest
 
 FILE = "preprocessing.json"
 VERSION = 1
 PATH = "file"
 PREDICTED = "predicted_class"
-PROBABILITY = "prob_"
 
 Floats = NDArray[np.float64]
 
@@ -70,11 +71,8 @@ def probabilities(predictions: pd.DataFrame, classes: Sequence[str]) -> Floats:
 
 def labelled(predictions: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """Put the likeliest class before the probabilities."""
-    frame = predictions.drop(columns=PREDICTED, errors="ignore")
-    values = probabilities(frame, classes)
-    labels = np.where(np.isfinite(values).all(axis=1), np.array(classes)[values.argmax(axis=1)], "")
-    frame.insert(frame.columns.get_loc(PROBABILITY + classes[0]), PREDICTED, labels)
-    return frame
+    probabilities(predictions, classes)
+    return with_likeliest(predictions, classes, PREDICTED)
 
 
 def numbered(labels: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
@@ -82,10 +80,3 @@ def numbered(labels: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]
     loose = {label.casefold(): number for number, label in enumerate(classes)}
     exact = {label: number for number, label in enumerate(classes)}
     return np.array([exact.get(label, loose.get(label.casefold(), -1)) for label in labels], np.int64)
-
-
-def scores(values: Floats, y: NDArray[np.int64]) -> dict[str, float]:
-    """Not finite where the predictions are not, so that a diverged model never passes for a poor one."""
-    given = np.where(y >= 0, values[np.arange(len(y)), y], 0.0)
-    right = np.where(np.isfinite(values).all(axis=1), values.argmax(axis=1) == y, np.nan)
-    return {"accuracy": float(right.mean()), "log_loss": float(-np.log(given.clip(1e-7, 1)).mean())}

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
-from collections.abc import Iterable
+
+from .shared import StrPath, counted, say
 
 _PROGRESS_SECONDS = 10
-
-StrPath = str | os.PathLike[str]
 
 
 class ImageError(ValueError):
@@ -30,10 +28,6 @@ class Progress:
             self._last = time.monotonic()
 
 
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 def as_text(name: StrPath) -> str:
     """A name that can be written anywhere: bytes that are not UTF-8 are spelt out, as in \\xe9."""
     return os.fsencode(name).decode("utf-8", "backslashreplace")
@@ -41,13 +35,3 @@ def as_text(name: StrPath) -> str:
 
 def quote(name: StrPath) -> str:
     return repr(as_text(name))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(items: Iterable[str], limit: int = 10, separator: str = ", ") -> str:
-    every = list(items)
-    rest = [f"and {len(every) - limit:,} more"] if len(every) > limit else []
-    return separator.join(every[:limit] + rest)

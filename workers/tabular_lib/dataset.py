@@ -1,127 +1,176 @@
-"""A training file, read: which column plays which part, and an account of it for the user."""
+"""Read a training file: the part that each column plays, and its values."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from tabular_features import MAX_LEVELS, Column, Rows, read_column
-from tabular_kinds import CATEGORY, DATE, ID_LIKE, NUMBER, TEXT, UNUSED, Verdict, is_id_name, judge
-from tabular_reader import from_arrow, read_table
-from tabular_settings import Settings
-from tabular_table import Table, TableError, counted, listed, name_key, quote
-from tabular_target import Target
-from tabular_values import Values
+import pyarrow.compute as pc
 
-_CONVENTIONS = {"comma": "decimal comma", "dmy": "day first", "mdy": "month first"}
-_REMEDY = (
+from .account import describe
+from .columns.dates import ORDERS
+from .columns.kinds import (
+    CATEGORY,
+    DATE,
+    ID_LIKE,
+    NUMBER,
+    TEXT,
+    UNUSED,
+    Verdict,
+    is_id_name,
+    is_mostly,
+    judge,
+)
+from .columns.labels import Labels
+from .columns.numbers import DECIMALS, Floats, matching
+from .columns.values import Conventions, Values
+from .features import Column, Rows, read_column
+from .files.reader import from_arrow, read_table
+from .files.table import Table, TableError, name_key, quote
+from .leaks import column_warnings
+from .settings import Settings
+from .shared import listed
+from .target import Target
+
+REMEDY = (
     "Correct the cell, name its value in -p missing=VALUE if it means that there is none, or give the "
     "column to -p categorical=NAME or -p drop=NAME."
 )
 
 
+@dataclass(frozen=True)
 class Dataset:
-    """`y` and `columns` have every row of the file; `rows` lists those that have a target."""
+    """Each array has every row of the file. Nothing here is fitted, so all folds can share it."""
 
-    def __init__(self, path: Path | None, settings: Settings) -> None:
-        self.settings = settings
-        self.table, target = _open(path, settings)
-        self.values = Values(self.table, settings.conventions)
-        parts = _parts(self.table, target, settings)
-        self.target = Target.infer(self.values, target, settings.task)
-        self.y = self.target.read(self.values, target)
-        self.rows: Rows = np.flatnonzero(~np.isnan(self.y))
-        self.group = self.table.find(settings.group) if settings.group else None
-        self.verdicts = {name: parts.get(name) or judge(self.values, name) for name in self.table.columns}
-        self.id = self.table.find(settings.id) if settings.id else self._evident_id()
-        self.columns: dict[str, Column] = {
-            name: read_column(self.values, name, self.verdicts[name].kind, _REMEDY)
-            for name in sorted(self.verdicts, key=lambda name: (name_key(name), name))
-            if self.verdicts[name].kind in (NUMBER, DATE, CATEGORY, TEXT)
-        }
-        if not self.columns:
-            why = listed(f"{quote(name)} ({v.reason or v.kind})" for name, v in self.verdicts.items())
-            raise TableError(
-                f"{self.table.source} has no column to learn from: {why}. Add one, or keep one with "
-                "-p numeric=NAME or -p categorical=NAME."
-            )
+    source: str
+    target: Target
+    y: Floats
+    columns: dict[str, Column]
+    verdicts: dict[str, Verdict]
+    id: str | None
+    ids: pa.ChunkedArray | None
+    groups: Rows | None
+    times: Floats | None
+    conventions: Conventions
+    delimiter: str | None
+    encoding: str | None
+    numbered_columns: int | None
+    """How many columns a file without a header has."""
+    account: str
+    """How the file was read, for the user."""
+    warnings: list[str]
 
-    def ids(self, rows: Rows) -> list[str] | None:
-        return None if self.id is None else list(self.table.columns[self.id].take(rows).to_pylist())
+    @property
+    def rows(self) -> Rows:
+        """Those that have a target."""
+        return np.flatnonzero(~np.isnan(self.y))
 
-    def groups(self) -> Rows | None:
-        """A number for the group of each row that has a target, in the order of the groups' names."""
-        if self.group is None:
-            return None
-        missing = self.rows[self.values.missing(self.group)[self.rows]]
-        if len(missing):
-            raise TableError(
-                f"{self.table.source}: the group column {quote(self.group)} has no value on "
-                f"{self.table.where(missing)}. Give every row a group, so that related rows stay in one fold."
-            )
-        labels = np.array(self.values.labels(self.group), dtype=object)[self.rows]
-        if self.values.are_numbers(self.group)[self.rows].all() and all(map(str.isdecimal, labels)):
-            labels = np.array([label.rjust(40) for label in labels], dtype=object)
-        return np.unique(labels, return_inverse=True)[1]
 
-    def describe(self) -> str:
-        table, target = self.table, self.target
-        task = f"classification of {listed(map(quote, target.classes))}" if target.classes else "regression"
-        lines = [f"target: {quote(target.name)}{self._details(target.name)}, {task}"]
-        lines += [f"{part}: {quote(name)}" for part, name in (("id", self.id), ("group", self.group)) if name]
-        kinds = defaultdict(list)
-        for name, verdict in self.verdicts.items():
-            if name in self.columns:
-                kinds[verdict.kind].append(quote(name) + self._details(name))
-            elif name not in (target.name, self.id, self.group):
-                kinds["not used"].append(f"{quote(name)} ({verdict.reason or verdict.kind})")
-        for kind, entries in kinds.items():
-            lines += _wrapped(kind, entries)
-        title = f"Read {table.source} ({table.form}): {counted(len(table), 'row')}"
-        return "\n  ".join([title, *lines, *table.notes, *self._warnings()])
+def read_dataset(path: Path | None, settings: Settings) -> Dataset:
+    """With no `path`, it is the example table that scikit-learn ships."""
+    table, name = _open(path, settings)
+    values = Values(table, settings.conventions)
+    parts = _parts(table, name, settings)
+    target = Target.infer(values, name, settings)
+    y = target.read(values, name)
+    rows = np.flatnonzero(~np.isnan(y))
+    time = table.require(settings.time, "-p time") if settings.time else None
+    if time == name:
+        raise TableError(f"Column {quote(name)} is given as both target and time. Choose one.")
+    verdicts = {column: parts.get(column) or judge(values, column) for column in table.columns}
+    evident = (
+        column for column, verdict in verdicts.items() if verdict.kind == ID_LIKE and is_id_name(column)
+    )
+    id = table.find(settings.id) if settings.id else next(evident, None)
+    group = table.find(settings.group) if settings.group else None
+    columns = _inputs(values, verdicts, settings.keep_case)
+    groups = _groups(values, group, rows) if group else None
+    times = _times(values, time, verdicts[time].kind, columns, rows) if time else None
+    given, used = settings.conventions, set(values.used.values())
+    return Dataset(
+        source=table.source,
+        target=target,
+        y=y,
+        columns=columns,
+        verdicts=verdicts,
+        id=id,
+        ids=table.columns[id] if id else None,
+        groups=groups,
+        times=times,
+        conventions=replace(
+            given, decimal=given.decimal or _only(used, DECIMALS), dates=given.dates or _only(used, ORDERS)
+        ),
+        delimiter=table.delimiter,
+        encoding=settings.encoding or table.encoding,
+        numbered_columns=len(table.columns) if "1" in table.columns and not settings.header else None,
+        account=describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time}),
+        warnings=list(column_warnings(columns, verdicts, y, bool(target.classes), skip={time, *parts})),
+    )
 
-    def _evident_id(self) -> str | None:
-        named = (
-            name for name, verdict in self.verdicts.items() if verdict.kind == ID_LIKE and is_id_name(name)
+
+def _inputs(values: Values, verdicts: dict[str, Verdict], keep_case: bool) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name in sorted(verdicts, key=lambda name: (name_key(name), name)):
+        kind = verdicts[name].kind
+        if kind == CATEGORY:
+            columns[name] = values.categories(name, keep_case)
+        elif kind in (NUMBER, DATE, TEXT):
+            columns[name] = read_column(values, name, kind, REMEDY)
+    if not columns:
+        why = listed(f"{quote(name)} ({v.reason or v.kind})" for name, v in verdicts.items())
+        raise TableError(
+            f"{values.table.source} has no column to learn from: {why}. Add one, or keep one with "
+            "-p numeric=NAME or -p categorical=NAME."
         )
-        return next(named, None)
+    return columns
 
-    def _details(self, name: str) -> str:
-        column, verdict = self.columns.get(name), self.verdicts[name]
-        details = [_CONVENTIONS.get(self.values.used.get(name, ""), "")]
-        if column is not None:
-            if verdict.kind == CATEGORY:
-                count = len(set(column) - {""})
-                details.append(
-                    counted(count, "value") + f", the commonest {MAX_LEVELS} used" * (count > MAX_LEVELS)
-                )
-            missing = column.count("") if isinstance(column, list) else int(np.isnan(column).sum())
-            details += [verdict.reason, f"{missing:,} missing" if missing else ""]
-        return f" ({', '.join(filter(None, details))})" if any(details) else ""
 
-    def _warnings(self) -> Iterator[str]:
-        if len(unlabelled := np.flatnonzero(np.isnan(self.y))):
-            yield (
-                f"Neither trained on nor validated, with no target: {counted(len(unlabelled), 'row')} "
-                f"({self.table.where(unlabelled)})."
-            )
-        categories = {name: self.columns[name] for name, v in self.verdicts.items() if v.kind == CATEGORY}
-        for name, labels in {self.target.name: self.target.classes, **categories}.items():
-            distinct = sorted(map(str, set(labels)))
-            counts = Counter(label.casefold() for label in distinct)
-            if alike := [quote(label) for label in distinct if counts[label.casefold()] > 1]:
-                yield f"In {quote(name)}, these differ only in letter case, and stay apart: {listed(alike)}."
+def _groups(values: Values, name: str, rows: Rows) -> Rows:
+    """A number for each row's group, in the order of the groups' names."""
+    if len(missing := rows[values.missing(name)[rows]]):
+        raise TableError(
+            f"{values.table.source}: the group column {quote(name)} has no value on "
+            f"{values.table.where(missing)}. Give every row a group, so that related rows stay in one fold."
+        )
+    labels = values.labels(name)
+    whole = matching(labels.names, r"^\d+$")[labels.codes[rows]].all()
+    ranks = pc.rank(pc.utf8_lpad(labels.names, 40) if whole else labels.names).to_numpy()
+    return np.asarray(ranks.astype(np.intp)[labels.codes] - 1)
+
+
+def _times(values: Values, name: str, kind: str, columns: dict[str, Column], rows: Rows) -> Floats:
+    times = columns.get(name)
+    if times is None or isinstance(times, Labels):
+        remedy = "-p time takes a column of dates or numbers."
+        read = (
+            values.numbers
+            if kind != DATE and is_mostly(values, name, values.are_numbers(name))
+            else values.dates
+        )
+        times = read(name, remedy)
+    if len(missing := rows[np.isnan(times[rows])]):
+        raise TableError(
+            f"{values.table.source}: the time column {quote(name)} has no value on "
+            f"{values.table.where(missing)}. Give every row a time, or remove those rows."
+        )
+    return times
+
+
+def _only(used: set[str], choices: tuple[str, ...]) -> str | None:
+    found = used.intersection(choices)
+    return found.pop() if len(found) == 1 else None
 
 
 def _open(path: Path | None, settings: Settings) -> tuple[Table, str]:
     if path is None:
         table = _embedded()
         return table, table.require(settings.target or "diagnosis", "-p target; no --data was given")
-    wanted = [name for name in (settings.target, settings.id, settings.group) if name]
-    table = read_table(path, wanted or ["target"], encoding=settings.encoding, sheet=settings.sheet)
+    wanted = [name for name in (settings.target, settings.id, settings.group, settings.time) if name]
+    table = read_table(
+        path, wanted or ["target"], encoding=settings.encoding, sheet=settings.sheet, header=settings.header
+    )
     if settings.target is None and table.find("target") is None:
         raise TableError(
             f"Name the column to predict with -p target=NAME. The columns of {table.source} are "
@@ -149,6 +198,7 @@ def _parts(table: Table, target: str, settings: Settings) -> dict[str, Verdict]:
         ("group", filter(None, [settings.group]), Verdict(UNUSED, "group")),
         ("numeric", settings.numeric, Verdict(NUMBER)),
         ("categorical", settings.categorical, Verdict(CATEGORY)),
+        ("datetime", settings.datetime, Verdict(DATE)),
     ):
         for given in names:
             name = table.require(given, f"-p {key}")
@@ -158,12 +208,3 @@ def _parts(table: Table, target: str, settings: Settings) -> dict[str, Verdict]:
                 )
             parts[name], owners[name] = verdict, key
     return parts
-
-
-def _wrapped(kind: str, entries: list[str]) -> list[str]:
-    lines = [f"{kind}:"]
-    for index, entry in enumerate(entries):
-        if index and len(lines[-1]) + len(entry) > 90:
-            lines.append(" ")
-        lines[-1] += f" {entry}{',' * (index < len(entries) - 1)}"
-    return lines

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from tabular_kinds import CATEGORY, DATE, NUMBER, TEXT
-from tabular_values import Floats, Values
+
+from .columns.dates import DAY
+from .columns.kinds import CATEGORY, DATE, NUMBER, TEXT
+from .columns.labels import Labels, fold
+from .columns.numbers import Floats
+from .columns.values import Values
 
 Inputs = NDArray[np.float32]
 Rows = NDArray[np.intp]
-Column = Floats | list[str]
+Column = Floats | Labels
 
 MAX_LEVELS = 200
 
 _CLIP = 10.0
-_DAY = 86_400.0
-_PERIODS = (365.2425 * _DAY, 7 * _DAY, _DAY)
+_PERIODS = (365.2425 * DAY, 7 * DAY, DAY)
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,14 @@ class Feature:
 
     @classmethod
     def fit(cls, name: str, kind: str, column: Column, rows: Rows) -> Feature:
-        if isinstance(column, list):
-            cells = (column[row] for row in rows)
+        if isinstance(column, Labels):
+            cells = column.counts(rows)
             if kind == CATEGORY:
                 return cls(name, kind, levels=_commonest(cells, 1))
-            return cls(name, kind, levels=_commonest((word for cell in cells for word in _words(cell)), 2))
+            words = Counter[str]()
+            for cell, count in cells.items():
+                words.update(dict.fromkeys(_words(cell), count))
+            return cls(name, kind, levels=_commonest(words, 2))
         known = column[rows][~np.isnan(column[rows])]
         if not len(known):
             return cls(name, kind, scale=0.0)
@@ -53,9 +59,9 @@ class Feature:
             name, kind, float(np.median(known)), float(known.mean()), scale, len(known) < len(rows), periods
         )
 
-    def encode(self, column: Column) -> Inputs:
-        if isinstance(column, list):
-            return self._words_present(column) if self.kind == TEXT else self._one_hot(column)
+    def encode(self, column: Column, key: Callable[[str], str] = fold) -> Inputs:
+        if isinstance(column, Labels):
+            return self._words_present(column) if self.kind == TEXT else self._one_hot(column, key)
         missing = np.isnan(column)
         filled = np.where(missing, self.fill, column)
         # A column that never varied in training has untrained weights, and must not reach them.
@@ -65,16 +71,16 @@ class Feature:
             parts += [np.sin(angle) * ~missing, np.cos(angle) * ~missing]
         return np.column_stack([*parts, missing] if self.flag_missing else parts).astype(np.float32)
 
-    def _one_hot(self, labels: list[str]) -> Inputs:
-        found = positions(labels, self.levels)
+    def _one_hot(self, labels: Labels, key: Callable[[str], str]) -> Inputs:
+        found = labels.positions(self.levels, key)
         return np.asarray(found[:, None] == np.arange(len(self.levels)), dtype=np.float32)
 
-    def _words_present(self, texts: list[str]) -> Inputs:
+    def _words_present(self, texts: Labels) -> Inputs:
         index = {word: position for position, word in enumerate(self.levels)}
-        inputs = np.zeros((len(texts), max(1, len(index))), np.float32)
-        for row, text in enumerate(texts):
+        inputs = np.zeros((len(texts.names), max(1, len(index))), np.float32)
+        for row, text in enumerate(texts.names.to_pylist()):
             inputs[row, [index[word] for word in _words(text) if word in index]] = 1
-        return inputs
+        return inputs[texts.codes]
 
 
 def read_column(values: Values, name: str, kind: str, remedy: str) -> Column:
@@ -83,18 +89,10 @@ def read_column(values: Values, name: str, kind: str, remedy: str) -> Column:
     return values.dates(name, remedy) if kind == DATE else values.labels(name)
 
 
-def positions(labels: Sequence[str], levels: Sequence[str]) -> Rows:
-    """Each label's place among the levels, in another letter case if need be, or -1."""
-    exact = {level: position for position, level in enumerate(levels)}
-    folded = {level.casefold(): position for level, position in exact.items()}
-    found = {label: exact.get(label, folded.get(label.casefold(), -1)) for label in set(labels)}
-    return np.array([found[label] for label in labels], dtype=np.intp)
-
-
 def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.casefold()))
 
 
-def _commonest(items: Iterable[str], at_least: int) -> list[str]:
-    ranked = sorted(Counter(items).items(), key=lambda pair: (-pair[1], pair[0].casefold(), pair[0]))
+def _commonest(counts: Mapping[str, int], at_least: int) -> list[str]:
+    ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0].casefold(), pair[0]))
     return [item for item, count in ranked[:MAX_LEVELS] if count >= at_least]

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from tabular_dataset import Dataset
-from tabular_dates import ORDERS
-from tabular_features import Column, Feature, Inputs, Rows, positions, read_column
-from tabular_kinds import CATEGORY
-from tabular_reader import read_table
-from tabular_table import Table, TableError, counted, listed, quote
-from tabular_target import Target
-from tabular_values import DECIMALS, Conventions, Values
+
+from .columns.kinds import CATEGORY
+from .columns.labels import Labels, fold
+from .columns.values import Conventions, Values
+from .dataset import Dataset
+from .features import Column, Feature, Inputs, Rows, read_column
+from .files.reader import read_table
+from .files.table import Table, TableError, quote
+from .shared import StrPath, counted, listed
+from .target import Target
 
 FILE = "preprocessing.json"
-VERSION = 1
+VERSION = 2
 
 _REMEDY = "The model was trained with that type in this column. Correct the cell, or leave it empty."
 
@@ -33,6 +34,8 @@ class Preprocessing:
     delimiter: str | None
     encoding: str | None
     fold: int | None
+    numbered_columns: int | None = None
+    version: int = VERSION
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Rows, fold: int | None = None) -> Preprocessing:
@@ -40,35 +43,36 @@ class Preprocessing:
             Feature.fit(name, dataset.verdicts[name].kind, column, rows)
             for name, column in dataset.columns.items()
         ]
-        given, used = dataset.settings.conventions, set(dataset.values.used.values())
-        conventions = replace(
-            given, decimal=given.decimal or _only(used, DECIMALS), dates=given.dates or _only(used, ORDERS)
-        )
-        target = dataset.target.fitted(dataset.y[rows])
         return cls(
-            target,
+            dataset.target.fitted(dataset.y[rows]),
             features,
             dataset.id,
-            conventions,
-            dataset.table.delimiter,
-            dataset.settings.encoding,
+            dataset.conventions,
+            dataset.delimiter,
+            dataset.encoding,
             fold,
+            dataset.numbered_columns,
         )
 
+    @property
+    def label_key(self) -> Callable[[str], str]:
+        """What two spellings of one category share. Version 1 told character widths apart."""
+        return str.casefold if self.version == 1 else fold
+
     def encode(self, columns: Mapping[str, Column]) -> Inputs:
-        return np.hstack([feature.encode(columns[feature.name]) for feature in self.features])
+        return np.hstack([feature.encode(columns[feature.name], self.label_key) for feature in self.features])
 
     def save(self, folder: Path) -> None:
-        text = json.dumps({"version": VERSION, **asdict(self)}, indent=1, allow_nan=False)
+        text = json.dumps(asdict(self), indent=1, allow_nan=False)
         (folder / FILE).write_text(text + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Preprocessing:
+    def load(cls, folder: StrPath) -> Preprocessing:
         path = Path(folder) / FILE
         try:
             saved = json.loads(path.read_bytes())
-            version = saved.pop("version")
-            if version == VERSION:
+            version = saved["version"]
+            if version in (1, VERSION):
                 saved["target"] = Target(**saved["target"])
                 saved["features"] = [Feature(**feature) for feature in saved["features"]]
                 saved["conventions"] = Conventions(**saved["conventions"])
@@ -78,14 +82,20 @@ class Preprocessing:
                 f"Cannot read {str(path)!r} ({error}). Give the folder of one fold that this worker trained."
             ) from None
         raise TableError(
-            f"{str(path)!r} has format version {version!r}, and this worker reads version {VERSION}. "
+            f"{str(path)!r} has format version {version!r}, and this worker reads up to version {VERSION}. "
             "Use the worker that trained the model."
         )
 
-    def open(self, path: str | os.PathLike[str]) -> Values:
+    def open(self, path: StrPath) -> Values:
         """Another file. With another separator it has another origin, and may have another decimal mark."""
         names = [feature.name for feature in self.features]
-        table = read_table(path, [*names, self.target.name], encoding=self.encoding)
+        # Version 1 read any text that is not Unicode as cp1252, and saved its categories so.
+        encoding = self.encoding or ("cp1252" if self.version == 1 else None)
+        table = read_table(
+            path, [*names, self.target.name], encoding=encoding, header=not self.numbered_columns
+        )
+        if self.numbered_columns:
+            self._renumber(table, self.numbered_columns)
         alike = table.delimiter == self.delimiter
         conventions = self.conventions if alike else replace(self.conventions, decimal=None)
         return Values(table, conventions, inherited=True)
@@ -95,14 +105,28 @@ class Preprocessing:
         columns = {}
         for feature, name in zip(self.features, self._locate(values.table), strict=True):
             column = columns[feature.name] = read_column(values, name, feature.kind, _REMEDY)
-            if feature.kind == CATEGORY and isinstance(column, list):
-                unknown = [column[row] for row in np.flatnonzero(positions(column, feature.levels) < 0)]
-                if unknown := list(filter(None, unknown)):
+            if feature.kind == CATEGORY and isinstance(column, Labels):
+                unknown = column.counts(np.flatnonzero(column.positions(feature.levels, self.label_key) < 0))
+                unknown.pop("", None)
+                if unknown:
+                    rows = counted(sum(unknown.values()), "row")
                     values.table.notes.append(
-                        f"In {quote(name)}, unknown values are ignored ({counted(len(unknown), 'row')}): "
-                        f"{listed(map(quote, sorted(set(unknown))))}."
+                        f"In {quote(name)}, unknown values are ignored ({rows}): "
+                        f"{listed(map(quote, sorted(unknown)))}."
                     )
         return columns
+
+    def _renumber(self, table: Table, count: int) -> None:
+        """Without a header, only a column's place tells which it is."""
+        names = [str(number + 1) for number in range(count)]
+        if len(table.columns) == count - 1:
+            names.remove(self.target.name)
+        elif len(table.columns) != count:
+            raise TableError(
+                f"{table.source} has {counted(len(table.columns), 'column')}. The model was trained on a "
+                f"file of {count} with no header: give the same, with or without column {self.target.name}."
+            )
+        table.columns = dict(zip(names, table.columns.values(), strict=True))
 
     def _locate(self, table: Table) -> list[str]:
         wanted = [feature.name for feature in self.features]
@@ -118,8 +142,3 @@ class Preprocessing:
                 f"Its columns are {listed(map(quote, table.columns), 30)}."
             )
         return [found[name] or name for name in wanted]
-
-
-def _only(used: set[str], choices: Sequence[str]) -> str | None:
-    found = used.intersection(choices)
-    return found.pop() if len(found) == 1 else None

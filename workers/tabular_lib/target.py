@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from tabular_features import positions
-from tabular_kinds import has_leading_zeros, is_mostly
-from tabular_table import TableError, quote
-from tabular_values import Floats, Values
+from numpy.typing import NDArray
 
-PROBABILITY = "prob_"
+from .columns.kinds import has_leading_zeros, is_mostly
+from .columns.labels import fold
+from .columns.numbers import Floats
+from .columns.values import Values
+from .files.table import TableError, quote
+from .settings import Settings
+from .shared import PROBABILITY, class_scores, with_likeliest
+
 PREDICTED = "predicted_"
 MAX_CLASSES = 1000
 
@@ -23,32 +27,50 @@ _REMEDY = "Correct or empty the cell, or train with -p task=classification if th
 
 @dataclass(frozen=True)
 class Target:
-    """Classification has `classes`, from the whole file. A regression model learns (y - mean) / scale."""
+    """Classification has `classes`, from the whole file.
+
+    A regression model learns (y - mean) / scale, where y is the amount or, with `log`, log(1 + amount).
+    """
 
     name: str
     classes: Sequence[str] = ()
     mean: float = 0.0
     scale: float = 1.0
+    log: bool = False
+    spread: float | None = None
+    """The standard deviation of the training amounts themselves."""
+    positive: int | None = None
+    """Of two classes, the one that F1 and average precision describe."""
+    never_negative: bool = False
 
     @classmethod
-    def infer(cls, values: Values, name: str, task: str | None) -> Target:
-        about = f"{values.table.source}: the target {quote(name)}"
-        counts = Counter(filter(None, values.labels(name)))
+    def infer(cls, values: Values, name: str, settings: Settings) -> Target:
+        about, task = f"{values.table.source}: the target {quote(name)}", settings.task
+        if settings.log_target and task == "classification":
+            raise TableError("-p log_target=true is for amounts, and -p task asks for classes. Remove one.")
+        if task == "regression" or settings.log_target or (task is None and _is_amount(values, name)):
+            amounts = values.numbers(name, _REMEDY)
+            if settings.log_target and (amounts < 0).any():
+                cell = values.table.cell(name, int((amounts < 0).argmax()))
+                raise TableError(
+                    f"{cell}, and -p log_target=true needs amounts from 0 up. Remove the parameter."
+                )
+            if np.fmin.reduce(amounts) < np.fmax.reduce(amounts):
+                return cls(name, log=settings.log_target, never_negative=not (amounts < 0).any())
+        counts = values.categories(name, settings.keep_case).counts()
+        counts.pop("", None)
         if len(counts) < 2:
             holds = f"is always {quote(next(iter(counts)))}" if counts else "is empty"
             raise TableError(f"{about} {holds}, so there is nothing to learn. Check -p target and the file.")
-        if task == "regression" or (task is None and _is_amount(values, name)):
-            return cls(name)
-        if len(counts) > MAX_CLASSES or 2 * len(counts) > counts.total():
+        if len(counts) > MAX_CLASSES or 2 * len(counts) > sum(counts.values()):
             raise TableError(
-                f"{about} has {len(counts):,} different values in {counts.total():,} rows. Classification "
-                f"takes at most {MAX_CLASSES:,} classes, with two rows for each on average. Check -p target, "
-                "or give -p task=regression if the values are amounts."
+                f"{about} has {len(counts):,} different values in {sum(counts.values()):,} rows. "
+                f"Classification takes at most {MAX_CLASSES:,} classes, with two rows for each on average. "
+                "Check -p target, or give -p task=regression if the values are amounts."
             )
         whole = all(label.removeprefix("-").isdecimal() for label in counts)
-        return cls(
-            name, sorted(counts, key=lambda label: (float(label) if whole else label.casefold(), label))
-        )
+        classes = sorted(counts, key=lambda label: (float(label) if whole else label.casefold(), label))
+        return cls(name, classes, positive=_positive(classes, counts) if len(classes) == 2 else None)
 
     @classmethod
     def of_frame(cls, predictions: pd.DataFrame) -> Target:
@@ -66,49 +88,97 @@ class Target:
     def outputs(self) -> list[str]:
         return [PROBABILITY + label for label in self.classes] or [PREDICTED + self.name]
 
-    def read(self, values: Values, name: str) -> Floats:
+    def read(self, values: Values, name: str, key: Callable[[str], str] = fold) -> Floats:
         """Each row's amount or class number: NaN if it has none, and -1 for an unknown class."""
         if not self.classes:
             return values.numbers(name, _REMEDY)
-        return np.where(values.missing(name), np.nan, positions(values.labels(name), self.classes))
+        return np.where(values.missing(name), np.nan, values.labels(name).positions(self.classes, key))
 
     def fitted(self, y: Floats) -> Target:
-        return self if self.classes else replace(self, mean=float(y.mean()), scale=float(y.std()) or 1.0)
+        if self.classes:
+            return self
+        learnt = np.log1p(y) if self.log else y
+        return replace(
+            self, mean=float(learnt.mean()), scale=float(learnt.std()) or 1.0, spread=float(y.std()) or 1.0
+        )
 
     def encode(self, y: Floats) -> Floats:
-        return (y - self.mean) / self.scale
+        return ((np.log1p(y) if self.log else y) - self.mean) / self.scale
 
     def decode(self, outputs: Floats) -> Floats:
-        return outputs * self.scale + self.mean
+        amounts = outputs * self.scale + self.mean
+        return np.expm1(amounts.clip(0, 300)) if self.log else amounts
 
     def label(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """Put the likeliest class before the probabilities."""
-        if not self.classes:
-            return predictions
-        frame = predictions.drop(columns=PREDICTED + self.name, errors="ignore")
-        scores = frame[self.outputs].to_numpy(dtype=float)
-        labels = np.where(np.isfinite(scores).all(axis=1), np.array(self.classes)[scores.argmax(axis=1)], "")
-        frame.insert(frame.columns.get_loc(self.outputs[0]), PREDICTED + self.name, labels)
-        return frame
+        return (
+            with_likeliest(predictions, self.classes, PREDICTED + self.name) if self.classes else predictions
+        )
+
+    def truth(self, y: Floats) -> Floats | list[str]:
+        """Amounts, or the names of classes."""
+        return [self.classes[number] for number in y.astype(int).tolist()] if self.classes else y
 
     def scores(self, predictions: Floats, y: Floats) -> dict[str, float]:
         """Not finite where the predictions are not, so that a diverged model never passes for a poor one."""
-        if self.classes:
-            truth = y.astype(int)
-            given = np.where(truth >= 0, predictions[np.arange(len(y)), truth], 0.0)
-            right = np.where(
-                np.isfinite(predictions).all(axis=1), predictions.argmax(axis=1) == truth, np.nan
-            )
-            return {"accuracy": float(right.mean()), "log_loss": float(-np.log(given.clip(1e-7, 1)).mean())}
-        errors = predictions[:, 0] - y
-        squared = float(np.mean(errors**2))
-        r2 = 1 - squared / float(y.var()) if y.var() else float(squared == 0)
-        return {"rmse": squared**0.5, "mae": float(np.abs(errors).mean()), "r2": r2}
+        if not self.classes:
+            return _amount_scores(predictions[:, 0], y, self.never_negative)
+        scores = class_scores(predictions, y)
+        if math.isnan(scores["accuracy"]):
+            return scores
+        return scores | _ranking_scores(predictions, y.astype(int), self.positive)
 
     def validation_metrics(self, predictions: Floats, y: Floats) -> dict[str, float]:
         scores = self.scores(predictions, y)
-        loss = scores.pop("log_loss") if self.classes else (scores["rmse"] / self.scale) ** 2
+        loss = scores.pop("log_loss") if self.classes else (scores["rmse"] / (self.spread or self.scale)) ** 2
         return {f"val_{name}": value for name, value in {**scores, "loss": loss}.items()}
+
+
+def _amount_scores(predicted: Floats, y: Floats, never_negative: bool) -> dict[str, float]:
+    from sklearn import metrics
+
+    if not np.isfinite(predicted).all():
+        return dict.fromkeys(("rmse", "mae", "r2"), math.nan)
+    scores = {
+        "rmse": metrics.root_mean_squared_error(y, predicted),
+        "mae": metrics.mean_absolute_error(y, predicted),
+        "r2": metrics.r2_score(y, predicted) if len(y) > 1 else y[0] == predicted[0],
+    }
+    if never_negative and y.min() >= 0:
+        scores["rmsle"] = metrics.root_mean_squared_log_error(y, predicted.clip(0))
+    return {name: float(value) for name, value in scores.items()}
+
+
+def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int | None) -> dict[str, float]:
+    """With more than two classes, each is the mean over the classes that `y` holds, one against the rest."""
+    from sklearn import metrics
+
+    present, likeliest = np.unique(y), probabilities.argmax(axis=1)
+    if probabilities.shape[1] == 2:
+        scored = [1 if positive is None else positive]
+    else:
+        scored = present[present >= 0].tolist() or [0]
+    labels = np.union1d(present, scored)
+    _, recall, f1, support = metrics.precision_recall_fscore_support(
+        y, likeliest, labels=labels, zero_division=0
+    )
+    scores = {"f1": f1[np.isin(labels, scored)].mean(), "balanced_accuracy": recall[support > 0].mean()}
+    if len(present) > 1 and np.isin(scored, present).all():
+        for name, score in (
+            ("auc", metrics.roc_auc_score),
+            ("average_precision", metrics.average_precision_score),
+        ):
+            scores[name] = np.mean([score(y == label, probabilities[:, label]) for label in scored])
+    return {name: float(value) for name, value in scores.items()}
+
+
+def _positive(classes: Sequence[str], counts: dict[str, int]) -> int:
+    """The class that says yes, or else the rarer."""
+    names = [label.casefold() for label in classes]
+    for no, yes in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")):
+        if {no, yes} == set(names):
+            return names.index(yes)
+    return 0 if counts[classes[0]] < counts[classes[1]] else 1
 
 
 def _is_amount(values: Values, name: str) -> bool:
@@ -117,6 +187,5 @@ def _is_amount(values: Values, name: str) -> bool:
     if not is_mostly(values, name, readable) or has_leading_zeros(values, name):
         return False
     numbers = values.numbers(name, _REMEDY)[readable]
-    distinct = len(np.unique(numbers))
-    few = distinct <= min(_MAX_WHOLE_CLASSES, len(numbers) / 2)
+    few = len(pd.unique(numbers)) <= min(_MAX_WHOLE_CLASSES, len(numbers) / 2)
     return not (few and (numbers % 1 == 0).all())

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
-from tabular_rows import UNNAMED
-from tabular_table import name_key, quote
-from tabular_values import Mask, Values
+
+from ..files.table import UNNAMED, name_key, quote
+from .dates import from_serial
+from .numbers import Floats, Mask, matching
+from .values import Values
 
 NUMBER, DATE, CATEGORY, TEXT, ID_LIKE, UNUSED = "number", "date", "category", "text", "id-like", "unused"
 
 _MOSTLY = 0.8
 _FEW = 10
+_SAMPLE = 10_000
+_DATE_WORDS = "date|datetime|timestamp|datum|fecha|dob|birthday|дата|日付|日期"
 
 
 class Verdict(NamedTuple):
@@ -22,37 +26,39 @@ class Verdict(NamedTuple):
     reason: str = ""
 
 
+ROW_COUNT = Verdict(UNUSED, "counts the rows")
+CONSTANT = Verdict(UNUSED, "one value")
+
+
 def judge(values: Values, name: str) -> Verdict:
     """A column that is mostly numbers or dates is judged so, and its other cells are refused later."""
     if name.startswith((UNNAMED, "__index_level_")):
         return Verdict(UNUSED, "no name")
-    present = ~values.missing(name)
-    cells = values.table.columns[name].filter(present)
-    distinct = pc.count_distinct(cells).as_py()
-    if distinct == 0:
+    present, numbers = ~values.missing(name), values.are_numbers(name)
+    count = np.count_nonzero(present)
+    if count == 0:
         return Verdict(UNUSED, "empty")
-    if distinct == 1 and present.all():
-        return Verdict(UNUSED, "one value")
-    unique = distinct == len(cells) > 1
-    if (
-        is_id_name(name)
-        and unique
-        and not pc.any(pc.match_substring_regex(cells, r"^-?\d+[.,]\d*[1-9]")).as_py()
-    ):
+    if present.all() and not _varies(values, name):
+        return CONSTANT
+    if is_id_name(name) and _distinct(values, name, present) == count > 1 and not _has_fraction(values, name):
         return Verdict(ID_LIKE)
-    numbers = values.are_numbers(name)
     if numbers.any() and has_leading_zeros(values, name):
         return (
-            Verdict(ID_LIKE) if _rarely_repeats(distinct, len(cells)) else Verdict(CATEGORY, "leading zeros")
+            Verdict(ID_LIKE) if _rarely_repeats(values, name, present) else Verdict(CATEGORY, "leading zeros")
         )
     if is_mostly(values, name, numbers):
         return _judge_numbers(values, name, numbers)
-    if is_mostly(values, name, values.are_dates(name)):
+    dates = values.are_dates(name)
+    if is_mostly(values, name, dates) or (
+        dates.any() and is_mostly(values, name, dates | _serial(values, name))
+    ):
         return Verdict(DATE)
-    if _rarely_repeats(distinct, len(cells)):
+    if _rarely_repeats(values, name, present):
+        rows = np.flatnonzero(present)[:: 1 + count // _SAMPLE]
+        cells = values.distinct(name).names.take(values.distinct(name).codes[rows])
         words = pc.mean(pc.list_value_length(pc.utf8_split_whitespace(cells))).as_py()
         return Verdict(TEXT if words >= 2.5 else ID_LIKE)
-    if 2 * numbers.sum() > len(cells):
+    if 2 * numbers.sum() > count:
         stray = values.table.columns[name][int((present & ~numbers).argmax())].as_py()
         return Verdict(CATEGORY, f"{quote(stray)} is not a number")
     return Verdict(CATEGORY)
@@ -66,33 +72,62 @@ def is_id_name(name: str) -> bool:
 
 def has_leading_zeros(values: Values, name: str) -> bool:
     """Digits that are a code, such as a postcode, rather than an amount."""
-    cells = values.table.columns[name]
-    padded = pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
-    return bool(padded and not pc.any(pc.match_substring_regex(cells, r"\d[.,]\d")).as_py())
+    plain = values.plain(name)
+    if plain and len(plain) == 1:
+        return False
+    cells = values.table.columns[name] if plain else values.distinct(name).names
+    zeros = pc.unique(cells.filter(pc.starts_with(cells, "0")))
+    return bool(matching(zeros, r"^0\d+$").any() and not matching(cells, r"\d[.,]\d").any())
 
 
 def is_mostly(values: Values, name: str, readable: Mask) -> bool:
     """Whether any unreadable cells are slips, as against the "3+" that makes 0, 1, 2, 3+ categories."""
-    present = np.count_nonzero(~values.missing(name, quantity=True))
-    if not readable.any() or readable.sum() < _MOSTLY * present:
+    present, count = np.count_nonzero(~values.missing(name, quantity=True)), np.count_nonzero(readable)
+    if not count or count < _MOSTLY * present:
         return False
-    cells = values.table.columns[name].filter(readable)
-    varied = pc.count_distinct(cells).as_py() > min(_FEW, len(cells) / 2)
-    return bool(varied or readable.sum() == present)
+    return bool(count == present or _distinct(values, name, readable) > min(_FEW, count / 2))
 
 
-def _rarely_repeats(distinct: int, count: int) -> bool:
-    return distinct > _FEW and distinct > 0.8 * count
+def _varies(values: Values, name: str) -> bool:
+    cells = values.table.columns[name]
+    return len(pc.unique(cells[:100])) > 1 or len(values.distinct(name).names) > 1
+
+
+def _distinct(values: Values, name: str, rows: Mask) -> int:
+    return int(np.count_nonzero(np.bincount(values.distinct(name).codes[rows])))
+
+
+def _rarely_repeats(values: Values, name: str, rows: Mask) -> bool:
+    return _distinct(values, name, rows) > max(_FEW, 0.8 * np.count_nonzero(rows))
+
+
+def _has_fraction(values: Values, name: str) -> bool:
+    if len(values.plain(name) or ()) > 1 and not (values.any_reading(name) % 1 > 0).any():
+        return False
+    return bool(matching(values.distinct(name).names, r"^-?\d+[.,]\d*[1-9]").any())
+
+
+def _serial(values: Values, name: str) -> Mask:
+    """The cells that could be a spreadsheet's dates."""
+    return ~np.isnan(from_serial(values.any_reading(name)))
 
 
 def _judge_numbers(values: Values, name: str, numbers: Mask) -> Verdict:
-    cells = values.table.columns[name].filter(numbers)
-    if pc.all(pc.match_substring_regex(cells, r"^\d+([.,]0+)?$")).as_py() and is_id_name(name):
-        repeats = not _rarely_repeats(pc.count_distinct(cells).as_py(), len(cells))
-        return Verdict(CATEGORY, "named as an id") if repeats else Verdict(ID_LIKE)
-    first = cells[0].as_py()
-    if first in ("0", "1") and len(cells) == len(numbers) > _FEW:
-        counting = enumerate(cells, start=int(first))
-        if all(cell.as_py() == str(number) for number, cell in counting):
-            return Verdict(UNUSED, "counts the rows")
-    return Verdict(NUMBER)
+    if is_id_name(name):
+        cells = values.distinct(name)
+        if matching(cells.names, r"^\d+([.,]0+)?$")[cells.codes[numbers]].all():
+            rare = _rarely_repeats(values, name, numbers)
+            return Verdict(ID_LIKE) if rare else Verdict(CATEGORY, "named as an id")
+    words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    named_as_date = re.search(rf"(^|[_.])({_DATE_WORDS})($|[_.])|.[_.](at|on)$|^day$", words)
+    if named_as_date and not re.search(r"(^|_)to_date", words) and _serial(values, name)[numbers].all():
+        return Verdict(DATE)
+    return (
+        ROW_COUNT
+        if _counts_up(values.any_reading(name)) and len(values.plain(name) or ()) > 1
+        else Verdict(NUMBER)
+    )
+
+
+def _counts_up(numbers: Floats) -> bool:
+    return bool(len(numbers) > _FEW and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())

@@ -9,14 +9,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
-from tabular_dates import ORDERS, parse_date
-from tabular_table import Table, TableError, quote
 
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
-
-DECIMALS = ("point", "comma")
+from ..files.table import Table, TableError, quote
+from ..shared import listed
+from .dates import ORDERS, from_serial, parse_dates
+from .labels import Labels
+from .numbers import UNIT, Floats, Mask, matching, parse_numbers, parse_plain
 
 _MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?")
 # These can be the name of a category, but among numbers or dates they mean that there is none.
@@ -24,9 +22,6 @@ _NO_QUANTITY = (
     *("none", "nil", "missing", "nat", "-", "--", "–", "—", ".", "inf", "+inf", "-inf", "infinity"),
     *("-infinity", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
 )
-_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_UNIT = r"[$€£¥₹%]|USD|EUR|GBP|CHF"
-_GAP = " '’\xa0\u2009\u202f"
 
 
 @dataclass(frozen=True)
@@ -48,37 +43,74 @@ class Values:
         self.conventions = conventions
         self.used: dict[str, str] = {}
         """For each column that could be read in only one convention, which."""
+        given = [mark.lower() for mark in conventions.missing]
+        whole = [mark for mark in given if mark.lstrip("-").isdecimal()]
+        marks = [*_MISSING, *given, *(mark + end for mark in whole for end in (".0", ",0", ".00", ",00"))]
+        self._marks = {False: pa.array(marks), True: pa.array([*marks, *_NO_QUANTITY])}
+        self._plain: dict[str, dict[str, Floats] | None] = {}
+        self._distinct: dict[str, Labels] = {}
         self._missing: dict[tuple[str, bool], Mask] = {}
         self._numbers: dict[str, dict[str, Floats]] = {}
         self._dates: dict[str, dict[str, Floats]] = {}
 
+    def plain(self, name: str) -> dict[str, Floats] | None:
+        """The readings of a column that holds only bare numbers and gaps."""
+        if name not in self._plain:
+            numeric_gaps = any(re.search(r"\d", mark) for mark in self.conventions.missing)
+            self._plain[name] = parse_plain(self.table.columns[name], self._marks[True], numeric_gaps)
+        return self._plain[name]
+
+    def distinct(self, name: str) -> Labels:
+        """The cells as they stand. Working on distinct cells saves most of the time."""
+        if name not in self._distinct:
+            self._distinct[name] = Labels.of(self.table.columns[name])
+        return self._distinct[name]
+
     def missing(self, name: str, *, quantity: bool = False) -> Mask:
         if (name, quantity) not in self._missing:
-            self._missing[name, quantity] = self._find_missing(name, quantity)
+            if plain := self.plain(name):
+                mask = np.isnan(next(iter(plain.values())))
+                if mask.any() and not quantity:
+                    mask[mask.copy()] = self._are_marks(self.table.columns[name].filter(mask), quantity)
+            else:
+                mask = self._are_marks(self.distinct(name).names, quantity)[self.distinct(name).codes]
+            self._missing[name, quantity] = mask
         return self._missing[name, quantity]
 
-    def _find_missing(self, name: str, quantity: bool) -> Mask:
-        given = [mark.lower() for mark in self.conventions.missing]
-        whole = [mark for mark in given if mark.lstrip("-").isdecimal()]
-        marks = [*_MISSING, *given, *(mark + end for mark in whole for end in (".0", ",0", ".00", ",00"))]
-        marks += _NO_QUANTITY if quantity else ()
-        return _mask(pc.is_in(pc.utf8_lower(self.table.columns[name]), pa.array(marks, pa.large_string())))
-
-    def labels(self, name: str) -> list[str]:
+    def labels(self, name: str) -> Labels:
         """Text as it stands, but with one spelling for a number: 1, 1.0 and 1,00 are the same label."""
-        cells = pc.if_else(self.missing(name), "", self.table.columns[name]).dictionary_encode()
-        spellings = [_label(cell) for cell in cells.dictionary.to_pylist()]
-        return [spellings[code] for code in cells.indices.to_numpy().tolist()]
+        names = self._known(name, quantity=False)
+        if matching(names, r"^-?\d+[.,]\d\d?$").any():
+            for ending, replacement in ((r"[.,]00?", r"\1"), (r",(\d\d?)", r"\1.\2")):
+                names = pc.replace_substring_regex(names, rf"^(-?(?:0|[1-9]\d*)){ending}$", replacement)
+        return self.distinct(name).renamed(names)
+
+    def categories(self, name: str, keep_case: bool) -> Labels:
+        """Labels, with the commonest spelling for those that differ only in letter case or width."""
+        labels = self.labels(name)
+        if spellings := labels.spellings():
+            alike = listed((" and ".join(map(quote, names[:4])) for names in spellings), 4, "; ")
+            effect = "stay apart" if keep_case else "count as one (-p keep_case=true keeps them apart)"
+            self.table.notes.append(
+                f"In {quote(name)}, these differ only in letter case or width, and {effect}: {alike}."
+            )
+        return labels if keep_case else labels.merged(spellings)
 
     def are_numbers(self, name: str) -> Mask:
         return _readable(self._number_readings(name))
+
+    def any_reading(self, name: str) -> Floats:
+        """The numbers, for a test of their range: 1.234 and 1,234 both count as near one."""
+        readings = list(self._number_readings(name).values())
+        return readings[0] if readings[0] is readings[-1] else np.fmin(*readings)
 
     def are_dates(self, name: str) -> Mask:
         return _readable(self._date_readings(name))
 
     def numbers(self, name: str, remedy: str) -> Floats:
         readings = self._complete(name, self._number_readings(name), "a number", remedy)
-        self._check_units(name)
+        if not self.plain(name):
+            self._check_units(name)
         if len(readings) == 1:
             self.used[name] = next(iter(readings))
         elif (row := _first_difference(readings)) is not None:
@@ -86,29 +118,52 @@ class Values:
         return readings[self.used.get(name, "point")]
 
     def dates(self, name: str, remedy: str) -> Floats:
-        readings = self._complete(name, self._date_readings(name), "a date", remedy)
+        """A number among dates is a spreadsheet's count of days."""
+        readings = self._date_readings(name)
+        if not self._fitting(name, readings) and self.are_numbers(name).any():
+            serial = from_serial(self.any_reading(name))
+            readings = {order: np.where(np.isnan(v), serial, v) for order, v in readings.items()}
+            if len(rows := np.flatnonzero(~np.isnan(serial))):
+                day = np.datetime64(int(serial[rows[0]]), "s").astype("datetime64[D]")
+                self.table.notes.append(
+                    f"In {quote(name)}, numbers are read as a spreadsheet's dates: "
+                    f"{self.table.columns[name][int(rows[0])]} on {self.table.where(rows[:1])} is {day}."
+                )
+        readings = self._complete(name, readings, "a date", remedy)
         if len(readings) == 1:
             self.used[name] = next(iter(readings))
         elif (row := _first_difference(readings)) is not None:
             self.used[name] = self._settle_order(name, row)
         return readings[self.used.get(name, "dmy")]
 
+    def _are_marks(self, cells: pa.Array, quantity: bool) -> Mask:
+        return np.asarray(pc.is_in(pc.utf8_lower(cells), self._marks[quantity]), bool)
+
+    def _known(self, name: str, quantity: bool) -> pa.Array:
+        """The distinct cells, with "" for those that mean "missing"."""
+        names = self.distinct(name).names
+        return pc.if_else(self._are_marks(names, quantity), "", names)
+
+    def _by_row(self, name: str, readings: dict[str, Floats]) -> dict[str, Floats]:
+        codes, (one, other) = self.distinct(name).codes, readings.values()
+        if np.isnan(one).all() and np.isnan(other).all():
+            return dict.fromkeys(readings, np.broadcast_to(np.nan, len(codes)))
+        if np.array_equal(one, other, equal_nan=True):
+            return dict.fromkeys(readings, one[codes])
+        return {way: values[codes] for way, values in readings.items()}
+
     def _number_readings(self, name: str) -> dict[str, Floats]:
         if name not in self._numbers:
-            cells = pc.if_else(self.missing(name, quantity=True), "", self.table.columns[name])
-            self._numbers[name] = _parse_numbers(cells)
+            self._numbers[name] = self.plain(name) or self._by_row(
+                name, parse_numbers(self._known(name, True))
+            )
         return self._numbers[name]
 
     def _date_readings(self, name: str) -> dict[str, Floats]:
+        if self.plain(name):
+            return dict.fromkeys(ORDERS, np.broadcast_to(np.nan, len(self.table)))
         if name not in self._dates:
-            cells = pc.if_else(self.missing(name, quantity=True), "", self.table.columns[name])
-            cells = pc.if_else(
-                pc.match_substring_regex(cells, r"\d.*[-/. ]\d"), cells, ""
-            ).dictionary_encode()
-            texts, codes = cells.dictionary.to_pylist(), cells.indices.to_numpy()
-            self._dates[name] = {
-                order: np.array([parse_date(text, order) for text in texts])[codes] for order in ORDERS
-            }
+            self._dates[name] = self._by_row(name, parse_dates(self._known(name, True)))
         return self._dates[name]
 
     def _fitting(self, name: str, readings: dict[str, Floats]) -> dict[str, Floats]:
@@ -129,9 +184,9 @@ class Values:
         raise TableError(f"{self.table.cell(name, row)}, which is not {what}. {remedy}")
 
     def _check_units(self, name: str) -> None:
-        cells = self.table.columns[name]
-        marked = cells.filter(pc.match_substring_regex(cells, _UNIT))
-        found = pc.extract_regex(marked, f"(?P<unit>{_UNIT})")
+        cells = self.distinct(name).names
+        marked = cells.filter(pc.match_substring_regex(cells, UNIT))
+        found = pc.extract_regex(marked, f"(?P<unit>{UNIT})")
         units = sorted(pc.unique(found.field("unit")).to_pylist())
         if len(units) > 1:
             raise TableError(
@@ -176,63 +231,11 @@ class Values:
         )
 
 
-def _label(cell: str) -> str:
-    number = re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]0{1,2}|,(\d\d?))", cell)
-    if number is None:
-        return cell
-    return f"{number[1]}.{number[2]}" if number[2] else number[1]
-
-
-def _mask(flags: pa.Array) -> Mask:
-    return np.asarray(flags.to_numpy(zero_copy_only=False), dtype=bool)
-
-
 def _readable(readings: dict[str, Floats]) -> Mask:
-    return np.asarray(~np.isnan(list(readings.values())).all(axis=0))
+    return np.asarray(~np.logical_and.reduce([np.isnan(values) for values in readings.values()]))
 
 
 def _first_difference(readings: dict[str, Floats]) -> int | None:
     one, other = readings.values()
-    rows = np.flatnonzero((one != other) & ~np.isnan(one))
+    rows = [] if one is other else np.flatnonzero((one != other) & ~np.isnan(one))
     return int(rows[0]) if len(rows) else None
-
-
-def _parse_numbers(cells: pa.Array) -> dict[str, Floats]:
-    """Each cell's value with a decimal point and with a decimal comma; NaN where it has none."""
-    percent = _mask(pc.ends_with(cells, "%"))
-    if pc.any(pc.match_substring_regex(cells, r"[^-+.,\deE]|-$")).as_py():
-        cells = _undecorate(cells)
-    readings = {}
-    for way, decimal, thousands in (("point", ".", ","), ("comma", ",", ".")):
-        values = _parse_with(cells, decimal, thousands)
-        values[percent] /= 100
-        readings[way] = values
-    return readings
-
-
-def _undecorate(cells: pa.Array) -> pa.Array:
-    """Remove currency and per cent signs, and write (5), 5- and a typeset minus as -5."""
-    for pattern, replacement in (
-        ("[−–]", "-"),
-        (r"^\((.*)\)$", r"-\1"),
-        (f"^([-+]?)(?:{_UNIT})[{_GAP}]?|[{_GAP}]?(?:{_UNIT})$", r"\1"),
-        (r"^(.*\d)-$", r"-\1"),
-    ):
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
-    return cells
-
-
-def _parse_with(cells: pa.Array, decimal: str, thousands: str) -> Floats:
-    mark = f"[{thousands}{_GAP}]"
-    lakhs = r"|\d?(,\d\d)+,\d{3}" if thousands == "," else ""
-    grouped = pc.match_substring_regex(
-        cells, rf"^[-+]?[1-9](\d?\d?({mark}\d{{3}})+{lakhs})([{decimal}]\d*)?$"
-    )
-    if pc.any(grouped).as_py():
-        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, mark, ""), cells)
-    if decimal == ",":
-        cells = pc.replace_substring(pc.if_else(pc.match_substring(cells, "."), "", cells), ",", ".")
-    plain = pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, "nan")
-    values: Floats = np.array(plain.cast(pa.float64()).to_numpy())
-    values[np.abs(values) > 1e150] = np.nan  # Its square, and so any variance, would overflow.
-    return values

@@ -1,4 +1,4 @@
-"""Find the table among the rows of a text file or a sheet: its header, its data, and what is neither."""
+"""Sort the rows of a text file or a sheet into the header, the data, and what is neither."""
 
 from __future__ import annotations
 
@@ -7,186 +7,178 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from tabular_table import Table, TableError, name_key, numbered, quote, tidy
+from numpy.typing import NDArray
 
-HEAD_ROWS = 100
+from .header import HEAD_ROWS, Row, count_filled, find_header, is_units_row
+from .table import SPACES, UNNAMED, Table, TableError, numbered, quote, tidy
+
 MAX_COLUMNS = 20_000
-UNNAMED = "Unnamed: "
 
 _BLANK = "Skipped blank rows"
 _CHUNK_CELLS = 200_000
-_SPACES = " \t\r\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
+_ASCII_SPACES = "".join(filter(str.isascii, SPACES))
 # No-break spaces, and the full-width digits and signs of East Asian keyboards.
 _PLAIN_FORMS = str.maketrans("\xa0\u202f０１２３４５６７８９．－＋", "  0123456789.-+")
-_UNIT = re.compile(r"[(\[].{1,20}[)\]]|(?!n/?an?$|null$|none$|\?$)\D{1,6}", re.IGNORECASE)
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
-
-Row = tuple[int, list[str]]
-"""A row's number in its file, and its cells."""
+_TOTAL = re.compile(r"(?i)^((grand |sub)?totals?|sum|summe|gesamt):?$")
 
 
-class Header(NamedTuple):
-    """A guess at the header row. Of two guesses, the greater is the better."""
+class TableBuilder:
+    """Collects the data under a header, and records every row that it leaves out."""
 
-    matches: int
-    regularity: float
-    width: int
-    position: int
+    def __init__(
+        self, rows: Iterator[Row], wanted: Sequence[str], source: str, unit: str, header: bool
+    ) -> None:
+        """Start from the file's first rows. `unit` is what its rows are called: "line" or "row"."""
+        head = list(islice(rows, HEAD_ROWS))
+        found = find_header(head, wanted if header else ())
+        if not found.width:
+            raise TableError(
+                f"{source} is empty, or its first {HEAD_ROWS} rows are. It needs a header and data."
+            )
+        if found.width > MAX_COLUMNS:
+            raise _too_wide(found.width, source)
+        self.width = found.width
+        self._source, self._unit, self._has_header = source, unit, header
+        self._names = [cell.strip(SPACES) for cell in head[found.position][1]]
+        self._parts: list[list[pa.Array]] = [[] for _ in range(self.width)]
+        self._lines: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
+        self._remarks: defaultdict[str, list[int]] = defaultdict(list)
+        self._footer: list[Row] = []
+        self._totals: set[str] = set()
+        self._after_gap = False
+        for line, cells in head[: found.position]:
+            self._remarks["Skipped text above the header" if count_filled(cells) else _BLANK].append(line)
+        below = head[found.position + header :]
+        if header and any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in self._names):
+            self._remarks["Taken as the header, though it looks like data"].append(head[found.position][0])
+        if header and len(below) > 1 and count_filled(below[1][1]) and is_units_row(below[0][1], below[1][1]):
+            self._remarks["Skipped a row of units"].append(below.pop(0)[0])
+        self.add_rows(chain(below, rows))
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        """In chunks, since a cell takes several times the memory as a Python string."""
+        data = self._data(rows)
+        while chunk := list(islice(data, max(100, _CHUNK_CELLS // self.width))):
+            lines, cells = zip(*chunk, strict=True)
+            columns = [clean(pa.array(column, pa.string())) for column in zip(*cells, strict=True)]
+            self._append(columns, np.array(lines))
+
+    def add_columns(self, columns: list[pa.Array], first_line: int) -> bool:
+        """Add a block of rows at once, unless one of them may not be data."""
+        columns = [clean(column) for column in columns]
+        if self._footer or self._after_gap or not self._is_all_data(columns):
+            return False
+        self._append(columns, first_line + np.arange(len(columns[0])))
+        return True
+
+    def table(self, form: str, delimiter: str | None = None) -> Table:
+        for line, _ in self._footer:
+            self._remarks["Skipped a total or a note below the table"].append(line)
+        notes = [f"{what}: {numbered(self._unit, sorted(lines))}." for what, lines in self._remarks.items()]
+        names = self._names if self._has_header else [str(number + 1) for number in range(self.width)]
+        columns = name_columns(names, self._parts, self._source)
+        return Table(self._source, form, columns, np.concatenate(self._lines), delimiter, notes)
+
+    def _append(self, columns: list[pa.Array], lines: NDArray[np.int64]) -> None:
+        self._lines.append(lines)
+        for part, column in zip(self._parts, columns, strict=True):
+            part.append(column)
+
+    def _is_all_data(self, columns: list[pa.Array]) -> bool:
+        """False if a row is blank, or begins as a total or the header does."""
+        open_rows = None  # Those with only empty cells so far.
+        for column, name in zip(columns, self._names, strict=True):
+            cells = column if open_rows is None else column.filter(open_rows)
+            totals = pc.unique(cells.filter(pc.match_substring_regex(cells, _TOTAL.pattern))).to_pylist()
+            repeat = self._has_header and name and pc.any(pc.equal(cells, name)).as_py()
+            if repeat or not self._totals.issuperset(totals):
+                return False
+            empty = pc.equal(column, "")
+            open_rows = empty if open_rows is None else pc.and_(open_rows, empty)
+            if not open_rows.true_count:
+                return True
+        return False
+
+    def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """A row that looks like a footer is held back until a row of data shows that it is none."""
+        for line, cells in rows:
+            first = next(filter(None, (cell.strip(SPACES) for cell in cells)), "")
+            # A word that comes again is a value of the data.
+            if is_total := bool(_TOTAL.match(first)) and first not in self._totals:
+                self._totals.add(first)
+            if not first:
+                self._remarks[_BLANK].append(line)
+            elif self._is_header(cells):
+                self._remarks["Skipped a repeat of the header"].append(line)
+            elif len(cells) == 1 < self.width and first.startswith(("#", "```")):
+                self._remarks["Skipped comments"].append(line)
+            elif is_total or self._is_remark(cells):
+                self._footer.append((line, cells))
+            else:
+                yield from (self._fit(*row) for row in self._footer)
+                self._footer.clear()
+                yield self._fit(line, cells)
+            self._after_gap = not first
+
+    def _is_header(self, cells: list[str]) -> bool:
+        begins_alike = self._has_header and cells[0].strip(SPACES) == self._names[0]
+        return begins_alike and [cell.strip(SPACES) for cell in cells] == self._names
+
+    def _is_remark(self, cells: list[str]) -> bool:
+        """Words alone in a row, and not laid out as the data is."""
+        if self.width < 2 or not (self._after_gap or self._footer or len(cells) == 1):
+            return False
+        return count_filled(cells) == 1 and " " in "".join(cells).strip(SPACES)
+
+    def _fit(self, line: int, cells: list[str]) -> Row:
+        if len(cells) == self.width:
+            return line, cells
+        if count_filled(cells[self.width :]):
+            raise TableError(
+                f"{self._source}, {self._unit} {line}: this row has {len(cells)} cells, but the "
+                f"{'header' if self._has_header else 'first row'} has {self.width}. Put quotes around any "
+                "value that holds the separator, or name every column."
+            )
+        if len(cells) < count_filled(self._names) and self._unit == "line":
+            self._remarks["Rows shorter than the header, whose last cells count as missing"].append(line)
+        return line, cells[: self.width] + [""] * (self.width - len(cells))
 
 
-def find_header(head: Sequence[Row], wanted: Sequence[str]) -> Header:
-    """The first row with the most wanted names, among those too full to be a title."""
-    keys = {name_key(name) for name in wanted}
-    filled = [_filled(cells) for _, cells in head]
-    usual = sorted(count for count in filled if count)
-    if not usual:
-        return Header(0, 0.0, 0, 0)
-    candidates = [index for index, count in enumerate(filled) if 2 * count > usual[len(usual) // 2]]
-    first, *later = candidates
-    # A row with a number, under one as full, is data even if it holds a wanted name as a value.
-    candidates = [first, *(i for i in later if filled[i] > filled[first] or not _has_number(head[i][1]))]
-    matches = {index: len(keys.intersection(map(name_key, head[index][1]))) for index in candidates}
-    best = max(candidates, key=matches.__getitem__)
-    width = len(head[best][1])
-    below = [len(head[index][1]) == width for index in range(best, len(head)) if filled[index]]
-    regularity = sum(below) / len(usual) if width > 1 or matches[best] else 0.0
-    return Header(matches[best], regularity, width, best)
-
-
-def build_table(
-    rows: Iterator[Row], wanted: Sequence[str], source: str, form: str, delimiter: str | None = None
-) -> Table:
-    head = list(islice(rows, HEAD_ROWS))
-    header = find_header(head, wanted)
-    if not header.width:
-        raise TableError(f"{source} is empty, or its first {HEAD_ROWS} rows are. It needs a header and data.")
-    body = _Body(head[header.position][1], source, "line" if delimiter else "row")
-    for line, cells in head[: header.position]:
-        body.remarks["Skipped text above the header" if _filled(cells) else _BLANK].append(line)
-    if any(re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell) for cell in body.header):
-        body.remarks["Taken as the header, though it looks like data"].append(head[header.position][0])
-    below = head[header.position + 1 :]
-    if len(below) > 1 and _filled(below[1][1]) and _is_units_row(below[0][1], below[1][1]):
-        body.remarks["Skipped a row of units"].append(below.pop(0)[0])
-    cells_by_column = _transpose(body.data(chain(below, rows)), len(body.header))
-    notes = [f"{what}: {numbered(body.unit, sorted(lines))}." for what, lines in body.remarks.items()]
-    return Table(
-        source, form, name_columns(body.header, cells_by_column, source), body.lines, delimiter, notes
-    )
-
-
-def name_columns(header: Sequence[str], cells: Sequence[pa.Array], source: str) -> dict[str, pa.Array]:
-    """Pair names with trimmed cells, leaving out columns that have neither."""
+def name_columns(
+    header: Sequence[str], parts: Sequence[list[pa.Array]], source: str
+) -> dict[str, pa.ChunkedArray]:
+    """Pair names with cells, leaving out columns that have neither."""
     if len(header) > MAX_COLUMNS:
-        raise TableError(f"{source} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Remove some.")
+        raise _too_wide(len(header), source)
     names = [tidy(name) for name in header]
     for name, count in Counter(names).items():
         if name and count > 1:
             raise TableError(
                 f"{source} has {count} columns named {quote(name)}. Give each its own name, "
-                "or add a header row if the file has none."
+                "or give -p header=false if the file has no header row."
             )
     columns = {}
-    for index, (name, column) in enumerate(zip(names, cells, strict=True)):
-        column = _clean(column)
+    for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+        column = pa.chunked_array(part, pa.string())
         if name or pc.any(pc.not_equal(column, "")).as_py():
             columns[name or f"{UNNAMED}{index}"] = column
     return columns
 
 
-def _clean(column: pa.Array) -> pa.Array:
-    column = pc.utf8_trim(column, _SPACES)
-    if pc.all(pc.string_is_ascii(column), min_count=0).as_py():
-        return column
-    cells = (unicodedata.normalize("NFC", cell).translate(_PLAIN_FORMS) for cell in column.to_pylist())
-    return pa.array(cells, pa.large_string())
+def clean(cells: pa.Array) -> pa.Array:
+    """Trim the cells, and give accents and digits one form."""
+    characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    if characters.max(initial=0) < 128:
+        return pc.ascii_trim(cells, _ASCII_SPACES) if characters.min(initial=255) <= ord(" ") else cells
+    encoded = pc.utf8_trim(cells, SPACES).dictionary_encode()
+    texts = encoded.dictionary.to_pylist()
+    plain = [t if t.isascii() else unicodedata.normalize("NFC", t).translate(_PLAIN_FORMS) for t in texts]
+    return pa.array(plain, pa.string()).take(encoded.indices)
 
 
-def _is_units_row(cells: list[str], below: list[str]) -> bool:
-    """Short words such as mm or (kg), only over the numbers of the next row."""
-    pairs = [(cell.strip(_SPACES), other) for cell, other in zip(cells, below, strict=False)]
-    filled = [(cell, other) for cell, other in pairs if cell]
-    if len(filled) < 2 and not any(cell[0] in "([" for cell, _ in filled):
-        return False
-    over_numbers = all(re.fullmatch(r"[-+\d., ]*", other) for _, other in filled)
-    any_number = any(other.strip() for _, other in filled)
-    return over_numbers and any_number and all(_UNIT.fullmatch(cell) for cell, _ in filled)
-
-
-class _Body:
-    """Sorts the rows under a header into data and the rest, and records every row that it leaves out."""
-
-    def __init__(self, header: list[str], source: str, unit: str) -> None:
-        self.header = header
-        self.source = source
-        self.unit = unit
-        self.lines: list[int] = []
-        self.remarks: defaultdict[str, list[int]] = defaultdict(list)
-
-    def data(self, rows: Iterable[Row]) -> Iterator[list[str]]:
-        """A row that looks like a footer is held back until a row of data shows that it is none."""
-        names = [cell.strip(_SPACES) for cell in self.header]
-        held: list[Row] = []
-        after_gap = False
-        totals: set[str] = set()
-        for line, cells in rows:
-            first = next(filter(None, (cell.strip(_SPACES) for cell in cells)), "")
-            # A word that comes again is a value of the data.
-            if is_total := bool(_TOTAL.fullmatch(first)) and first not in totals:
-                totals.add(first)
-            if not first:
-                self.remarks[_BLANK].append(line)
-            elif cells[0].strip(_SPACES) == names[0] and [cell.strip(_SPACES) for cell in cells] == names:
-                self.remarks["Skipped a repeat of the header"].append(line)
-            elif len(cells) == 1 < len(names) and first.startswith(("#", "```")):
-                self.remarks["Skipped comments"].append(line)
-            elif is_total or self._is_remark(cells, after_gap or bool(held)):
-                held.append((line, cells))
-            else:
-                yield from (self._fit(*row) for row in held)
-                held.clear()
-                yield self._fit(line, cells)
-            after_gap = not first
-        for line, _ in held:
-            self.remarks["Skipped a total or a note below the table"].append(line)
-
-    def _is_remark(self, cells: list[str], set_apart: bool) -> bool:
-        """Words alone in a row, and not laid out as the data is."""
-        if len(self.header) < 2 or not (set_apart or len(cells) == 1):
-            return False
-        return _filled(cells) == 1 and " " in "".join(cells).strip(_SPACES)
-
-    def _fit(self, line: int, cells: list[str]) -> list[str]:
-        width = len(self.header)
-        self.lines.append(line)
-        if len(cells) == width:
-            return cells
-        if _filled(cells[width:]):
-            raise TableError(
-                f"{self.source}, {self.unit} {line}: this row has {len(cells)} cells, but the header has "
-                f"{width}. Put quotes around any value that holds the separator, or name every column."
-            )
-        if len(cells) < _filled(self.header) and self.unit == "line":
-            self.remarks["Rows shorter than the header, whose last cells count as missing"].append(line)
-        return cells[:width] + [""] * (width - len(cells))
-
-
-def _has_number(cells: Iterable[str]) -> bool:
-    return any(re.fullmatch(r"\s*-?\d[\d.,]*\s*", cell) for cell in cells)
-
-
-def _filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in cells if cell.strip(_SPACES))
-
-
-def _transpose(rows: Iterator[list[str]], width: int) -> list[pa.Array]:
-    """In chunks, since a cell takes several times the memory as a Python string."""
-    parts: list[list[pa.Array]] = [[] for _ in range(width)]
-    while chunk := list(islice(rows, max(100, _CHUNK_CELLS // width))):
-        for part, cells in zip(parts, zip(*chunk, strict=True), strict=True):
-            part.append(pa.array(cells, pa.large_string()))
-    return [pa.chunked_array(part, pa.large_string()).combine_chunks() for part in parts]
+def _too_wide(width: int, source: str) -> TableError:
+    return TableError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Remove some.")

@@ -5,10 +5,18 @@ from __future__ import annotations
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from ..shared import listed
+
+MAX_BYTES = 2 * 1024**3
+SPACES = " \t\r\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
+UNNAMED = "Unnamed: "
 
 
 class TableError(ValueError):
@@ -23,20 +31,19 @@ class Table:
 
     source: str
     form: str
-    columns: dict[str, pa.Array]
-    lines: Sequence[int]
+    columns: dict[str, pa.ChunkedArray]
+    lines: NDArray[np.int64]
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)
+    encoding: str | None = None
+    """Of a text file that is not Unicode."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def find(self, name: str) -> str | None:
         """This file's spelling of a column's name, if exactly one column answers to it."""
-        if name in self.columns:
-            return name
-        matches = [other for other in self.columns if name_key(other) == name_key(name)]
-        return matches[0] if len(matches) == 1 else None
+        return find_name(name, self.columns)
 
     def require(self, name: str, purpose: str) -> str:
         found = self.find(name)
@@ -49,14 +56,29 @@ class Table:
             )
         return found
 
-    def where(self, rows: Iterable[int]) -> str:
+    def where(self, rows: ArrayLike) -> str:
         """Row positions as an editor or a spreadsheet numbers them, such as "lines 4, 9"."""
-        return numbered("line" if self.delimiter else "row", [self.lines[row] for row in rows])
+        return numbered("line" if self.delimiter else "row", self.lines[np.asarray(rows, int)].tolist())
 
     def cell(self, name: str, row: int) -> str:
         """The start of a message about one cell."""
         value = self.columns[name][int(row)].as_py()
         return f"{self.source}, {self.where([row])}: column {quote(name)} holds {quote(value)}"
+
+
+def check_size(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise TableError(
+            f"{source} holds more than the limit of {MAX_BYTES / 1024**3:g} GiB, as this worker keeps the "
+            "table in memory. Use a sample of it, or a worker that streams its data."
+        )
+
+
+def find_name(name: str, names: Collection[str]) -> str | None:
+    if name in names:
+        return name
+    matches = [other for other in names if name_key(other) == name_key(name)]
+    return matches[0] if len(matches) == 1 else None
 
 
 def tidy(text: str) -> str:
@@ -74,15 +96,5 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listed(items: Iterable[str], limit: int = 8) -> str:
-    every = list(items)
-    more = f" and {len(every) - limit} more" if len(every) > limit else ""
-    return ", ".join(every[:limit]) + more
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def numbered(noun: str, numbers: Sequence[int]) -> str:
-    return f"{noun}{'' if len(numbers) == 1 else 's'} {listed(map(str, numbers))}"
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {listed(map(str, numbers), 8)}"

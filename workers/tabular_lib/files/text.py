@@ -1,76 +1,146 @@
-"""Read delimited text, whatever its encoding, line ends and separator."""
+"""Read delimited text, whatever its encoding, line ends and separator.
+
+PyArrow splits each block of lines that is plain data. The `csv` module splits the first rows, and any
+block that holds something else, such as a footer, a short row or a cell of several lines.
+"""
 
 from __future__ import annotations
 
 import codecs
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
+from typing import IO
 
-from tabular_rows import HEAD_ROWS, Header, Row, build_table, find_header
-from tabular_table import Table, TableError
+import pyarrow as pa
+import pyarrow.csv
+
+from .encoding import UNICODE, encoding_of, holds_utf8
+from .header import HEAD_ROWS, Header, Row, find_header
+from .rows import TableBuilder
+from .table import Table, TableError, check_size
+
+Opener = Callable[[], IO[bytes]]
+"""Opens the unpacked file at its start."""
+
+BLOCK = 1 << 20
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "UTF-32"),
-    (codecs.BOM_UTF32_BE, "UTF-32"),
-    (codecs.BOM_UTF16_LE, "UTF-16"),
-    (codecs.BOM_UTF16_BE, "UTF-16"),
-    (codecs.BOM_UTF8, "UTF-8"),
-)
+_NAMES = {"utf-8-sig": "UTF-8", "cp932": "Shift-JIS", "cp949": "EUC-KR"}
 
 
-def read_text(content: bytes, source: str, wanted: Sequence[str], encoding: str | None) -> Table:
-    text, encoding = _decode(content, source, encoding)
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise TableError(
-            f"{source}, line {line}: there is a NUL byte, so the file is damaged or is not text. "
-            "Save the table again as CSV, Parquet or xlsx."
-        )
-    if re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
-        raise TableError(f"{source} is not a CSV, Parquet or xlsx file. Save the table as one of those.")
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text.lstrip("\ufeff"))
-    del text
-    delimiter = max(_DELIMITERS, key=lambda candidate: _try(lines, candidate, wanted)[:3])
-    form = f"{encoding} text with {_DELIMITERS[delimiter]}"
-    return build_table(_rows(lines, delimiter, source), wanted, source, form, delimiter)
-
-
-def _decode(content: bytes, source: str, fallback: str | None) -> tuple[str, str]:
-    encoding = _evident_encoding(content)
-    if encoding is None:
-        with suppress(UnicodeDecodeError):
-            return content.decode(), "UTF-8"
-        encoding = fallback or ("UTF-8" if _mostly_utf8(content) else "Windows-1252")
+def read_text(
+    opener: Opener, source: str, wanted: Sequence[str], encoding: str | None = None, header: bool = True
+) -> Table:
+    codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), encoding)).name
     try:
-        return content.decode(encoding), encoding
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        if codec.startswith("cp125") and holds_utf8(_byte_blocks(opener, source)):
+            raise _bad_byte(opener, source, "utf-8")
+        with io.TextIOWrapper(opener(), codec, newline="") as stream:
+            table = _read(_Lines(stream, source), wanted, codec, header)
+    except UnicodeDecodeError:
+        raise _bad_byte(opener, source, codec) from None
+    table.encoding = None if codec in UNICODE else codec
+    return table
+
+
+class _Lines:
+    """A text stream, read by rows or by blocks, that knows how many lines have been used."""
+
+    def __init__(self, stream: IO[str], source: str) -> None:
+        self.stream, self.source = stream, source
+        self.used = 0
+        self._size = 0
+
+    def block(self, size: int) -> str:
+        """About `size` characters, up to the end of a line."""
+        text = self.stream.read(size) + self.stream.readline()
+        self._size += len(text)
+        check_size(self._size, self.source)
+        if "\0" in text:
+            line = self.used + text.count("\n", 0, text.index("\0")) + 1
+            raise TableError(
+                f"{self.source}, line {line}: there is a NUL byte, so the file is damaged or is not text. "
+                "Save the table again as CSV, Parquet or xlsx."
+            )
+        return text
+
+    def rows(self, lines: list[str], delimiter: str) -> Iterator[Row]:
+        """The rows that begin in `lines`. The last may go on in the stream."""
+        record: list[str] = []
+
+        def feed() -> Iterator[str]:
+            for line in chain(lines, iter(partial(self.block, 0), "")):
+                record.append(line)
+                yield line
+
+        reader, end = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True), self.used + len(lines)
+        try:
+            while self.used < end:
+                cells = next(reader)
+                if len(record) > 1 or self.used + 1 == end:
+                    _check_quotes(record, delimiter)
+                yield self.used + 1, cells
+                self.used += len(record)
+                record.clear()
+        except csv.Error:
+            raise TableError(
+                f"{self.source}, line {self.used + 1}: a quote is not closed properly, or a cell is longer "
+                f"than the limit of {csv.field_size_limit():,} characters. Close the quote; inside quotes, "
+                'write " as "".'
+            ) from None
+
+
+def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Table:
+    text = lines.block(1 << 14).lstrip("\ufeff")
+    if re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
         raise TableError(
-            f"{source}, line {line}: the byte 0x{content[error.start]:02x} is not {encoding} text. Save the "
-            "whole file as UTF-8 CSV, or name its encoding when you train, as in -p encoding=shift_jis."
-        ) from None
+            f"{lines.source} is not a CSV, Parquet or xlsx file. Save the table as one of those."
+        )
+    first = _split_lines(text)
+    first += islice(iter(partial(lines.block, 0), ""), max(0, 2 * HEAD_ROWS - len(first)))
+    delimiter = max(_DELIMITERS, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
+    builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", header)
+    while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 7))):
+        columns = _split_plain(text, delimiter, builder.width)
+        if columns and builder.add_columns(columns, lines.used + 1):
+            lines.used += len(columns[0])
+        else:
+            builder.add_rows(lines.rows(_split_lines(text), delimiter))
+    return builder.table(f"{_name(codec)} text with {_DELIMITERS[delimiter]}", delimiter)
 
 
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
-    if abs(even - odd) > len(content[:2000]) / 5:
-        return "UTF-16-BE" if even > odd else "UTF-16-LE"
-    return None
+def _split_plain(text: str, delimiter: str, width: int) -> list[pa.Array] | None:
+    """The block's columns, if each of its lines is one row of `width` cells."""
+    data, names = text.encode(), list(map(str, range(width)))
+    quoted = '"' in text
+    if quoted and re.search(rf'"(?<=[{delimiter}\r\n ] ")', "\n" + text if text[0] == " " else text):
+        return None  # To PyArrow, a quote after a space is text.
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+        )
+        if quoted:
+            body = text.removesuffix("\n").removesuffix("\r")
+            _check_quotes([body[max(body.rfind("\n"), body.rfind("\r")) + 1 :]], delimiter)
+    except (pa.ArrowInvalid, csv.Error):
+        return None
+    if quoted and len(data.splitlines()) != len(table):
+        return None
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+    ]
 
 
-def _mostly_utf8(content: bytes) -> bool:
-    """Whether this is damaged UTF-8, whose good letters another encoding would garble."""
-    text = content.decode(errors="replace")
-    bad = text.count("\ufffd")
-    good = len(text) - len(text.encode("ascii", "ignore")) - bad
-    return good >= bad
+def _split_lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
 
 
 def _try(lines: list[str], delimiter: str, wanted: Sequence[str]) -> Header:
@@ -81,23 +151,33 @@ def _try(lines: list[str], delimiter: str, wanted: Sequence[str]) -> Header:
     return find_header(head, wanted)
 
 
-def _rows(lines: list[str], delimiter: str, source: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    start = 0
-    try:
-        for cells in reader:
-            if reader.line_num > start + 1 or reader.line_num == len(lines):
-                _check_quotes(lines[start : reader.line_num], delimiter)
-            yield start + 1, cells
-            start = reader.line_num
-    except csv.Error:
-        raise TableError(
-            f"{source}, line {start + 1}: a quote is not closed properly, or a cell is longer than the limit "
-            f'of {csv.field_size_limit():,} characters. Close the quote; inside quotes, write " as "".'
-        ) from None
-
-
-def _check_quotes(record: list[str], delimiter: str) -> None:
+def _check_quotes(record: Iterable[str], delimiter: str) -> None:
     """The lenient parser would let one stray quote swallow the rows after it."""
     tight = (re.sub('"[ \xa0]+', '"', line) for line in record)
     list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
+
+
+def _byte_blocks(opener: Opener, source: str) -> Iterator[bytes]:
+    with opener() as stream:
+        while block := stream.read(1 << 16):
+            check_size(stream.tell(), source)
+            yield block
+
+
+def _bad_byte(opener: Opener, source: str, codec: str) -> TableError:
+    decoder, line, byte = codecs.getincrementaldecoder(codec)(), 1, 0
+    try:
+        for block in _byte_blocks(opener, source):
+            line += decoder.decode(block).count("\n")
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError as error:
+        line += error.object[: error.start].decode(codec, "replace").count("\n")
+        byte = error.object[error.start]
+    return TableError(
+        f"{source}, line {line}: the byte 0x{byte:02x} is not {_name(codec)} text. Save the whole file as "
+        "UTF-8 CSV, or name its encoding when you train, as in -p encoding=shift_jis."
+    )
+
+
+def _name(codec: str) -> str:
+    return _NAMES.get(codec) or codec.upper().replace("CP125", "Windows-125")

@@ -1,0 +1,1 @@
+"""The parts of the tabular worker. Only `network` imports Keras."""

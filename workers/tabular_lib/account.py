@@ -1,0 +1,72 @@
+"""Tell the user how a training file was read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from .columns.kinds import CATEGORY, Verdict
+from .columns.labels import Labels
+from .columns.numbers import Floats
+from .columns.values import Values
+from .features import MAX_LEVELS, Column
+from .files.table import quote
+from .shared import counted, listed
+from .target import Target
+
+_CONVENTIONS = {"comma": "decimal comma", "dmy": "day first", "mdy": "month first"}
+
+
+def describe(
+    values: Values,
+    target: Target,
+    y: Floats,
+    verdicts: Mapping[str, Verdict],
+    columns: Mapping[str, Column],
+    roles: Mapping[str, str | None],
+) -> str:
+    """`roles` names the id, group and time columns."""
+    table = values.table
+    task = f"classification of {listed(map(quote, target.classes))}" if target.classes else "regression"
+    task += " of log(1 + target)" * target.log
+    lines = [f"target: {quote(target.name)}{_details(values, target.name, None, verdicts)}, {task}"]
+    lines += [f"{role}: {quote(name)}" for role, name in roles.items() if name]
+    kinds = defaultdict(list)
+    for name, verdict in verdicts.items():
+        if name in columns:
+            kinds[verdict.kind].append(quote(name) + _details(values, name, columns[name], verdicts))
+        elif name not in (target.name, *roles.values()):
+            kinds["not used"].append(f"{quote(name)} ({verdict.reason or verdict.kind})")
+    for kind, entries in kinds.items():
+        lines += _wrapped(kind, entries)
+    lines += dict.fromkeys(table.notes)
+    if len(unlabelled := np.flatnonzero(np.isnan(y))):
+        lines.append(
+            f"Neither trained on nor validated, with no target: {counted(len(unlabelled), 'row')} "
+            f"({table.where(unlabelled)})."
+        )
+    return "\n  ".join([f"Read {table.source} ({table.form}): {counted(len(table), 'row')}", *lines])
+
+
+def _details(values: Values, name: str, column: Column | None, verdicts: Mapping[str, Verdict]) -> str:
+    details = [_CONVENTIONS.get(values.used.get(name, ""), "")]
+    if column is not None:
+        if isinstance(column, Labels) and verdicts[name].kind == CATEGORY:
+            count = len(column.counts().keys() - {""})
+            details.append(
+                counted(count, "value") + f", the commonest {MAX_LEVELS} used" * (count > MAX_LEVELS)
+            )
+        missing = np.count_nonzero(values.missing(name, quantity=not isinstance(column, Labels)))
+        details += [verdicts[name].reason, f"{missing:,} missing" if missing else ""]
+    return f" ({', '.join(filter(None, details))})" if any(details) else ""
+
+
+def _wrapped(kind: str, entries: list[str]) -> list[str]:
+    lines = [f"{kind}:"]
+    for index, entry in enumerate(entries):
+        if index and len(lines[-1]) + len(entry) > 90:
+            lines.append(" ")
+        lines[-1] += f" {entry}{',' * (index < len(entries) - 1)}"
+    return lines

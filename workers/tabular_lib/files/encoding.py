@@ -1,0 +1,49 @@
+"""Ask chardet which encoding a text file has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# Scripts that a few words tell apart. With cp1250 among them, Western "£5" and "España" are misread.
+_LEGACY = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
+_WORD = re.compile(rb"[@-~\x80-\xff]+")
+_WORD_BYTES = bytes(range(64, 127)) + bytes(range(128, 256))
+_SAMPLED_BYTES = 1 << 18
+_SAMPLED_WORDS = 300
+
+
+def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
+    """A codec's name. `given` is the encoding of a file that is not Unicode."""
+    if not (sample := _sample(blocks)):
+        return "utf-8"
+    import chardet
+
+    candidates = UNICODE if given else UNICODE + _LEGACY
+    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
+    return found["encoding"] or given or _LEGACY[0]
+
+
+def holds_utf8(blocks: Iterable[bytes]) -> bool:
+    """Whether half or more of the accented words are UTF-8, which any other encoding would garble."""
+    words = [word.decode(errors="replace") for word in _sample(blocks).split() if not word.isascii()]
+    return 2 * sum("\ufffd" not in word for word in words) >= len(words) > 0
+
+
+def _sample(blocks: Iterable[bytes]) -> bytes:
+    """The distinct words that are not ASCII: among a table's digits and repeats, they would be lost."""
+    words: dict[bytes, None] = {}
+    sampled, unfinished = 0, b""
+    for index, block in enumerate(blocks):
+        if not index and b"\0" in block:  # UTF-16 and UTF-32 show in where their zeros are.
+            return block
+        text = unfinished + block
+        whole = text.rstrip(_WORD_BYTES) or text
+        unfinished = text[len(whole) :]
+        if not whole.isascii():
+            words.update((word, None) for word in _WORD.findall(whole) if not word.isascii())
+            sampled += len(whole)
+            if sampled >= _SAMPLED_BYTES or len(words) >= _SAMPLED_WORDS:
+                return b" ".join(list(words)[:_SAMPLED_WORDS]) + b" "
+    return b"".join(word + b" " for word in [*words, unfinished] if not word.isascii())

@@ -1,0 +1,59 @@
+"""Predict another file with a trained fold, and score predictions against that file's target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from .columns.labels import fold
+from .columns.numbers import Floats
+from .columns.values import Conventions, Values
+from .features import Column
+from .files.reader import read_table
+from .files.table import TableError, quote
+from .preprocessing import Preprocessing
+from .shared import PROBABILITY, StrPath, counted, say
+from .target import PREDICTED, Target
+
+
+def predict(
+    preprocessing: Preprocessing, data: StrPath, model: Callable[[dict[str, Column]], Floats]
+) -> pd.DataFrame:
+    values = preprocessing.open(data)
+    table, columns = values.table, preprocessing.read(values)
+    if not preprocessing.fold:
+        say("\n  ".join([f"Read {table.source} ({table.form}): {counted(len(table), 'row')}", *table.notes]))
+    frame = pd.DataFrame(model(columns), columns=preprocessing.target.outputs)
+    if preprocessing.id and (name := table.find(preprocessing.id)):
+        heading = "id" if preprocessing.id.startswith((PREDICTED, PROBABILITY)) else preprocessing.id
+        frame.insert(0, heading, table.columns[name].to_pylist())
+    return frame
+
+
+def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None) -> dict[str, float]:
+    key: Callable[[str], str] = fold
+    if model_dir is None:
+        target = Target.of_frame(predictions)
+        values = Values(read_table(data, [target.name]), Conventions())
+    else:
+        preprocessing = Preprocessing.load(model_dir)
+        target, values, key = preprocessing.target, preprocessing.open(data), preprocessing.label_key
+    table = values.table
+    y = target.read(values, table.require(target.name, "the target, to score against"), key)
+    known = ~np.isnan(y)
+    if len(predictions) != len(y):
+        raise TableError(
+            f"There are {len(predictions):,} predictions for the {len(y):,} rows of {table.source}. "
+            "Score them against the file that they were made for."
+        )
+    if not known.any():
+        raise TableError(
+            f"{table.source}: the target {quote(target.name)} is empty. Scoring needs its values."
+        )
+    if not known.all():
+        say(f"Not scored, for want of a target: {table.source}, {table.where(np.flatnonzero(~known))}.")
+    if target.classes and (y < 0).any():
+        say(f"Scored as wrong, for a class unseen in training: {table.where(np.flatnonzero(y < 0))}.")
+    return target.scores(predictions[target.outputs].to_numpy(dtype=float)[known], y[known])
