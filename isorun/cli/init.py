@@ -33,8 +33,9 @@ def init(
             raise UsageError(
                 f"{copy} exists, and would be overwritten. Give another folder: isorun init {name} DIR"
             )
-    folder.mkdir(parents=True, exist_ok=True)
     for copy, source in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(source.read_bytes())
-        print(plain(f"Wrote {copy}"))
+    for entry in dict.fromkeys(copy.relative_to(folder).parts[0] for copy in copies):
+        print(plain(f"Wrote {folder / entry}"))
     print(plain(f"Run it with: isorun run {shlex.quote(str(folder / worker.name))} --folds 5"))

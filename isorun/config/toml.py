@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 import tomllib
 from typing import Any
@@ -15,9 +15,7 @@ MAX_DEPTH = 40
 
 def _decode(data: bytes, path: str) -> str:
     try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16")
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # UTF-8, or the UTF-16 that PowerShell writes.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None

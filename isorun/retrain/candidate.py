@@ -212,7 +212,10 @@ class Candidate:
         data = self._inputs.settings.data
         if not (self._gate and data) or self._gate.allow_overlap:
             return
-        shared, total, unit = overlap.count(self._gate.holdout, data)
+        given = self._inputs.settings.params
+        # A worker with a `target` is taken for `tabular`, or a copy of it.
+        params = {name: v[0] for name, v in given.items() if isinstance(v, list)} if "target" in given else {}
+        shared, total, unit = overlap.count(self._gate.holdout, data, params, entry.warnings.append)
         if shared:
             entry.warnings.append(
                 f"{shared:,} of {total:,} holdout {unit} also appear in the training data, which flatters "

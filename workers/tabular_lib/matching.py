@@ -18,9 +18,12 @@ from .shared import StrPath
 
 Hashes = NDArray[np.uint64]
 
+_READING = ("target", "header", "encoding", "sheet", "decimal", "dates", "missing")
+
 
 def row_hashes(holdout: StrPath, data: StrPath, params: Mapping[str, Any]) -> tuple[Hashes, Hashes]:
     """A hash of each row of either file, over the columns that they share. Equal values hash alike."""
+    params = {name: params[name] for name in _READING if name in params}
     ours = _read_holdout(holdout, params)
     names = [name for name in ours.table.columns if not name.startswith(UNNAMED)] if ours else []
     pairs = {}
