@@ -1,9 +1,12 @@
 """What `import isorun` offers. Changing these lists changes a released interface."""
 
+import importlib
 import inspect
 import subprocess
 import sys
 import typing
+
+import cloudpickle
 
 import isorun
 from isorun.api.keywords import MachineOptions, RunOptions, SearchOptions
@@ -66,3 +69,9 @@ from isorun import *
 print(*{"tensorflow", "keras", "torch", "jax", "numpy", "pandas", "optuna", "IPython"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def test_a_folder_does_not_hide_the_function_of_its_name():
+    importlib.import_module("isorun.predict.command")
+    assert inspect.isfunction(isorun.predict)
+    assert cloudpickle.loads(cloudpickle.dumps(lambda: isorun))() is isorun
