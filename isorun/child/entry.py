@@ -82,6 +82,7 @@ def prepare(spec: Spec) -> None:
         "TRIAL": spec.trial,
         "FOLD": spec.fold,
         "FOLDS": spec.folds,
+        "REPEAT": spec.repeat,
         "ATTEMPT": spec.attempt,
         "SEED": spec.seed,
         "DIR": spec.dir,

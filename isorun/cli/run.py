@@ -137,7 +137,7 @@ def _preview(request: RunRequest, json: bool) -> None:
     jobs = f"up to {jobs}" if plan["jobs"] and plan["space"] else jobs
     verb = f"resume {plan['name']} ({plan['jobs_done']:,} done):" if plan["resumes"] else "start"
     lines = [f"Would {verb} {jobs}, in {plan['store']}"]
-    for key in ("worker", "command", "data", "folds", "jobs_at_once", "threads", "start"):
+    for key in ("worker", "command", "data", "folds", "repeats", "jobs_at_once", "threads", "start"):
         lines += [f"  {key.replace('_', ' ')}: {format_value(plan[key])}"] if plan[key] is not None else []
     for name, values in (plan["space"] or {}).items():
         lines.append(f"  parameter {name}: {one_line(describe(values))}")

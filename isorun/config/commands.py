@@ -55,12 +55,17 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
         raise UsageError(
             f"The command never uses the parameter {name}. Put {{{name}}} in it, or drop -p {name}."
         )
-    if settings.folds and "fold" not in used:
+    folds = (settings.refit or {}).get("folds", settings.folds)
+    if folds and "fold" not in used:
         raise UsageError(
             "With --folds the command must use {fold}, or every fold would train the same model."
         )
+    if (settings.repeats or 1) > 1 and not {"repeat", "seed"} & (used - settings.params.keys()):
+        raise UsageError(
+            "With repeats the command must use {repeat} or {seed}, or each would train the same model."
+        )
     for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
-        if name in used - settings.params.keys() and getattr(settings, option) is None:
+        if name in used - settings.params.keys() and (folds if option == "folds" else settings.data) is None:
             raise UsageError(f"The command uses {{{name}}}, which needs --{option}.")
 
 

@@ -87,17 +87,19 @@ def trial_count(settings: Settings) -> int:
     if settings.mode != "search" and settings.points is not None:
         return len(settings.points)
     if settings.space_in_code and settings.sampler == "grid" and not settings.trials:
-        return MAX_JOBS // (settings.folds or 1)
+        return MAX_JOBS // settings.jobs_per_trial
     if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):
         return Space(settings.params).size(MAX_JOBS + 1)
-    return settings.trials or (MAX_JOBS // (settings.folds or 1) if settings.time_budget else DEFAULT_TRIALS)
+    return settings.trials or (
+        MAX_JOBS // settings.jobs_per_trial if settings.time_budget else DEFAULT_TRIALS
+    )
 
 
 def job_count(settings: Settings) -> int:
     trials = trial_count(settings)
     if settings.mode == "search" and not settings.space_in_code:
         trials = Space(settings.params).size(trials)
-    return trials * (settings.folds or 1)
+    return trials * settings.jobs_per_trial
 
 
 def check(settings: Settings) -> None:
@@ -132,7 +134,7 @@ def _check_search(settings: Settings, space: Space) -> None:
             "There is nothing to search. Give a range or several values, as in -p lr=log:1e-4..1e-1 "
             "or -p units=32,64, call job.suggest_float in the worker, or use `isorun run`."
         )
-    if settings.pruner == "folds" and not settings.folds:
+    if settings.pruner == "folds" and settings.jobs_per_trial == 1:
         raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")
     if settings.sampler != "grid":
         return

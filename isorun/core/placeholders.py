@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-BUILT_IN = ("fold", "folds", "seed", "dir", "data", "trial", "attempt")
+BUILT_IN = ("fold", "folds", "seed", "dir", "data", "trial", "attempt", "repeat", "refit")
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w./-]*\})\}|(?<!\$)\{([^\W\d][\w./-]*)\}")
 
 

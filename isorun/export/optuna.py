@@ -55,7 +55,7 @@ def _parameters(result: RunResult) -> dict[str, _Parameter]:
 
 def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, dict[int, float]]:
     """Optuna's intermediate values: each fold's score, or without folds the value reported at each step."""
-    if result._header.settings.folds:
+    if result._header.settings.jobs_per_trial > 1:
         return {
             trial.number: {
                 job.fold or 0: job.metrics[objective.metric]

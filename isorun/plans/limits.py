@@ -11,6 +11,7 @@ from isorun.core.records import Status, TrialRecord
 from isorun.core.units import format_duration
 from isorun.plans.base import PlanContext
 from isorun.policy import ranking
+from isorun.store import files
 
 
 def is_cut_short(trial: TrialRecord) -> bool:
@@ -64,5 +65,10 @@ class Keep:
                 f"Give --maximize or --minimize one of: {', '.join(sorted(self._seen)[:20])}."
             )
         for trial in objectives.surplus(list(self._held.values()), settings.keep):
+            if files.has_targets(self._run.folder, trial):
+                self._run.warn(
+                    f"--keep {settings.keep} deletes models that `isorun ensemble` could choose. Their "
+                    "out-of-fold rows stay, and its --train-missing trains them again."
+                )
             self._run.discard(trial.number)
             del self._held[trial.number]

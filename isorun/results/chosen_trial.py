@@ -12,7 +12,22 @@ if TYPE_CHECKING:
 
 
 def finished_trial(result: RunResult, number: int | None) -> TrialResult:
-    """That trial or else the best, if every fold of it succeeded and its files are still there."""
+    """That trial or else the best, if every fold of it succeeded and its models are still there."""
+    trial = complete_trial(result, number)
+    if not has_models(trial):
+        raise UsageError(
+            f"Trial {trial.number} of {result.name} no longer has its files. "
+            "Choose another --trial, or train it again."
+        )
+    return trial
+
+
+def has_models(trial: TrialResult) -> bool:
+    return not trial.discarded and all(job.dir.is_dir() for job in trial.jobs)
+
+
+def complete_trial(result: RunResult, number: int | None) -> TrialResult:
+    """That trial or else the best, if every fold of it succeeded."""
     if number is None and len(result.trials) == 1:
         number = 0
     trial = result.best if number is None else result.trial(number)
@@ -27,6 +42,4 @@ def finished_trial(result: RunResult, number: int | None) -> TrialResult:
             f"{about} is {trial.status}: {done} of its {len(trial.jobs)} jobs succeeded, and all are needed. "
             "Resume the run, or choose another --trial."
         )
-    if trial.discarded or not all(job.dir.is_dir() for job in trial.jobs):
-        raise UsageError(f"{about} no longer has its files. Choose another --trial, or train it again.")
     return trial

@@ -73,6 +73,10 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
         trial.discarded = True
     paths = _waste(folder, header, trials)
     cleaned = Cleaned(folder.name, "cleaned", sum(map(files.size, paths)), [t.number for t in surplus])
+    discarded = [trial for trial in trials if trial.discarded]
+    cleaned.freed -= sum(
+        os.path.getsize(path) for trial in discarded for path in files.oof_moves(folder, trial)
+    )
     if not surplus and len(trials) > 1 and not (objectives.ranked(trials) or objectives.near_misses(trials)):
         cleaned.message = "Its trials cannot be ranked, so all their models stay."
     if dry_run:
@@ -82,6 +86,8 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
             for trial in surplus:
                 writer.put_trial(trial)
             writer.commit()
+    for trial in discarded:
+        files.keep_oof(folder, trial)
     for path in paths:
         files.remove(path)
     if left := [path for path in paths if os.path.lexists(path)]:

@@ -33,6 +33,7 @@ def preview(request: RunRequest) -> dict[str, Any]:
         "command": settings.command,
         "data": settings.data,
         "folds": settings.folds,
+        "repeats": settings.repeats,
         "jobs": job_count(settings) if is_grid or settings.trials or not settings.time_budget else None,
         "jobs_done": done,
         "jobs_at_once": backend.jobs_at_once(settings),

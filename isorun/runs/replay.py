@@ -39,6 +39,8 @@ def prepare(folder: RunFolder, trial: int | None, fold: int | None, debug: bool)
         for job in record.jobs
         if trial in (None, record.number) and fold in (None, job.fold or 0)
     ]
+    if header and header.settings.ensemble:
+        raise UsageError(f"{folder.name} is an ensemble, which has no jobs to replay. Name a member's run.")
     if not header or not matches:
         folds = len(trials[0].jobs) if trials else 0
         raise UsageError(

@@ -6,7 +6,8 @@ import os
 import shutil
 from contextlib import suppress
 
-from isorun.core.records import TrialRecord
+from isorun.core.protocol import OOF_FILE
+from isorun.core.records import Status, TrialRecord
 from isorun.store.folders import RunFolder
 
 
@@ -42,7 +43,43 @@ def paths_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
     return [folder.trial(trial.number), *scraps_of(folder, trial)]
 
 
+def oof_file(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> str:
+    """A job's out-of-fold rows: in `job.dir` or, once its models are discarded, beside its log."""
+    own, kept = f"{folder.job(trial, fold)}/{OOF_FILE}", f"{folder.attempt(trial, fold, attempt)}/{OOF_FILE}"
+    return kept if not os.path.exists(own) and os.path.exists(kept) else own
+
+
+def has_targets(folder: RunFolder, trial: TrialRecord) -> bool:
+    """Whether the trial is complete and saved out-of-fold rows with `y`, as an ensemble needs."""
+    import zipfile
+
+    job = trial.jobs[0]
+    with (
+        suppress(OSError, zipfile.BadZipFile),
+        zipfile.ZipFile(oof_file(folder, trial.number, job.fold, len(job.attempts))) as file,
+    ):
+        return trial.status is Status.SUCCEEDED and "y.npy" in file.namelist()
+    return False
+
+
+def oof_moves(folder: RunFolder, trial: TrialRecord) -> dict[str, str]:
+    """A complete trial's out-of-fold files that are still among its models, each with its new path."""
+    moves = {}
+    for job in trial.jobs if trial.status is Status.SUCCEEDED else ():
+        if os.path.isfile(source := f"{folder.job(trial.number, job.fold)}/{OOF_FILE}"):
+            moves[source] = f"{folder.attempt(trial.number, job.fold, len(job.attempts))}/{OOF_FILE}"
+    return moves
+
+
+def keep_oof(folder: RunFolder, trial: TrialRecord) -> None:
+    """Move the out-of-fold rows out of the folders that are about to be removed."""
+    for source, target in oof_moves(folder, trial).items():
+        with suppress(OSError):
+            os.rename(source, target)
+
+
 def discard_trial(folder: RunFolder, trial: TrialRecord) -> None:
+    keep_oof(folder, trial)
     for path in paths_of(folder, trial):
         remove(path)
 

@@ -34,10 +34,17 @@ class Model(NamedTuple):
     import_path: tuple[str, ...] = ()
     # The worker's files that were edited after training.
     edited: tuple[str, ...] = ()
+    # Each folder's share in the mean, if they are not equal.
+    weights: tuple[float, ...] = ()
 
 
-def copy_models(folder: Path, jobs: Mapping[int | None, Path], linked: Collection[str]) -> list[str]:
-    """Copy each fold's files, with links followed, except the links to the inputs in `linked`."""
+def copy_models(
+    folder: Path, jobs: Mapping[int | None, Path], linked: Collection[str], share: bool = False
+) -> list[str]:
+    """Copy each fold's files, with links followed, except the links to the inputs in `linked`.
+
+    With `share`, the copies are hard links where the file system has them.
+    """
     inputs = set(map(os.path.realpath, linked))
 
     def left_out(parent: str, names: list[str]) -> list[str]:
@@ -52,8 +59,17 @@ def copy_models(folder: Path, jobs: Mapping[int | None, Path], linked: Collectio
 
     names = {fold: "model" if fold is None else f"fold-{fold}" for fold in jobs}
     for fold, source in jobs.items():
-        shutil.copytree(source, folder / names[fold], ignore=left_out)
+        shutil.copytree(
+            source, folder / names[fold], ignore=left_out, copy_function=_link if share else shutil.copy2
+        )
     return list(names.values())
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def holds_files(model: Model) -> bool:

@@ -55,6 +55,9 @@ class RunningAttempt:
         """Whether the job should end as pruned."""
         _, step, metrics, memory, _ = event
         run, key = self.run, self.key
+        if refit := run.settings.refit:
+            # The training loss shows progress. Anything else may pass for a score on held-out rows.
+            metrics = {k: v for k, v in metrics.items() if k == "loss" and k != refit["objective"]}
         run.ledger.add_report(Report(key.trial, key.fold, self.attempt.number, step, metrics, memory))
         run.observer.reported(key, step, metrics)
         self._growth.add(step, memory)

@@ -166,6 +166,9 @@ class RunState:
         if attempt.outcome is Outcome.SUCCEEDED:
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
             add_measured(job, self.folder.job(trial.number, job.fold), self.settings.named_metrics)
+            if refit := self.settings.refit:
+                # What the worker measured is a score on rows that it trained on.
+                job.metrics = {name: summary["mean"] for name, summary in refit["estimate"].items()}
             if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
                 attempt.warn("shared_output", warning)
                 self.warn(f"{warning}.")

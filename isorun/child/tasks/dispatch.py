@@ -32,6 +32,7 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
     job = Job(spec, channel)
     try:
         value = call(spec, job)
+        job._check_refit()
         unread = [] if spec.command else job._unread()
         return Returned("returned", from_return_value(value, channel.warn), unread_params=unread), 0
     except SystemExit as request:

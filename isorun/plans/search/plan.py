@@ -34,7 +34,7 @@ _READERS = 3
 class SearchPlan(Plan):
     def __init__(self, run: PlanContext) -> None:
         settings = run.settings
-        self._run, self._folds = run, settings.folds or 1
+        self._run, self._folds = run, settings.jobs_per_trial
         self._budget = Budget(settings.time_budget)
         for trial in filter(is_cut_short, run.trials):
             run.reopen(trial.number)

@@ -15,7 +15,7 @@ from isorun.policy import ranking
 class Pruner:
     def __init__(self, run: PlanContext) -> None:
         self._run = run
-        self.name = run.settings.pruner or ("folds" if run.settings.folds else "none")
+        self.name = run.settings.pruner or ("folds" if run.settings.jobs_per_trial > 1 else "none")
         self.uses_reports = self.name in ("median", "hyperband")
         self._seen = ranking.metrics_seen(run.trials)
         self._curves = LearningCurves()
@@ -34,7 +34,7 @@ class Pruner:
         settings = self._run.settings
         objective = ranking.objectives_among(settings, self._seen).first
         if objective and objective.metric in self._seen:
-            self.scores = FoldScores(objective, settings.folds or 1)
+            self.scores = FoldScores(objective, settings.jobs_per_trial)
             for trial in self._run.trials:
                 self.scores.record(trial)
             while self._early:
