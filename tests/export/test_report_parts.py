@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from isorun.core.records import Attempt, JobRecord, Outcome, Report, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
+from isorun.export.curves import Curves
 from isorun.export.html import curves, leaderboard, page, parameters, timeline
 from isorun.results import failures
+from isorun.results.leaderboard import Leaderboard
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
@@ -49,7 +51,7 @@ def ran(start, seconds, outcome=Outcome.SUCCEEDED, host="a"):
 
 
 def curve_of(*reports):
-    return curves.gather(Report(0, None, a, step, {"m": value}, 0) for a, step, value in reports)[0]["m"][0]
+    return Curves(Report(0, None, a, step, {"m": value}, 0) for a, step, value in reports)[0]["m"][0]
 
 
 def test_a_retry_replaces_the_curve_from_its_first_step():
@@ -104,9 +106,11 @@ def test_a_killed_attempt_does_not_run_until_now(tmp_path):
 
 def test_a_pruned_trial_gets_no_credit_for_an_easy_fold(tmp_path):
     trials = [trial_of(0, [1, 3]), trial_of(1, [2, 4]), trial_of(2, [5, None], Status.PRUNED)]
-    table = leaderboard.Table(result_of(tmp_path, trials, folds=2), None, 0)
-    assert (table.scores, table.estimates, table.rivals) == ({0: 2, 1: 3}, {2: 6}, 1)
-    assert [[cell.shade for cell in table.cells(row)] for row in table.rows] == [[5, 5], [1, 1], [1, 0]]
+    board = Leaderboard(result_of(tmp_path, trials, folds=2))
+    assert (board.scores, board.estimates) == ({0: 2, 1: 3}, {2: 6})
+    rows = leaderboard.leaderboard_table(board, [])["rows"]
+    assert [[cell[1] for cell in row[3:5]] for row in rows] == [["s5", "s5"], ["s1", "s1"], ["s1", "muted"]]
+    assert rows[2][2] == ("(5)", "partial", 5)
 
 
 def test_importance_finds_what_matters_despite_a_wild_score():
@@ -147,10 +151,11 @@ def test_a_run_with_no_trial_or_no_finite_score_still_has_a_page(tmp_path):
 
 
 def test_a_large_run_is_cut_down_but_keeps_the_chosen_trial_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(leaderboard, "MAX_ROWS", 20)
-    monkeypatch.setattr("isorun.export.html.payload._CURVE_POINTS", 300)
+    monkeypatch.setattr(page, "STATIC_ROWS", 20)
+    monkeypatch.setattr("isorun.export.html.page._CURVE_POINTS", 300)
     trials = [trial_of(number, [number], x=number) for number in range(30)]
     reports = [Report(trial, 0, 1, step, {"loss": step}, 0) for trial in range(30) for step in range(50)]
     html = page.render(result_of(tmp_path, trials, reports, folds=1), trial=29)
-    assert html.count("<tr data-trial") == 21 and "show --csv" in html
-    assert [len(data_of(html)["trials"][n]["curves"][0][0]["y"]) for n in (0, 15, 29)] == [50, 10, 50]
+    assert html.count('<td class="pinned') == 20 and "The first 20 of 30 trials" in html
+    assert len(data_of(html)["table"]["rows"]) == 30
+    assert [len(data_of(html)["curves"][str(n)][0][0]["y"]) for n in (0, 15, 29)] == [50, 10, 50]

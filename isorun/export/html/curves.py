@@ -3,44 +3,18 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
 
-from isorun.core.records import Report
-from isorun.export.steps import Steps
+from isorun.export.curves import Curve, Curves
 
 MAX_METRICS = 12
 MAX_POINTS = 400
 MIN_POINTS = 4
-# Steps, and the values at them.
-Curve = tuple[list[float], list[float]]
-# By trial, metric and fold.
-Curves = dict[int, dict[str, dict[int, Curve]]]
 
 
 def short(value: float | None) -> float | None:
     """Five digits, and None for what JSON cannot hold."""
     return float(f"{value:.5g}") if value is not None and math.isfinite(value) else None
-
-
-def gather(reports: Iterable[Report]) -> Curves:
-    """A retry replaces its job's curves from the step at which it takes over."""
-    curves: Curves = {}
-    attempts: dict[tuple[int, int | None, int], Steps] = {}
-    for report in reports:
-        if (placer := attempts.get(report[:3])) is None:
-            placer = attempts[report[:3]] = Steps()
-        trial, fold = curves.setdefault(report.trial, {}), report.fold or 0
-        for name, value in report.metrics.items():
-            steps, values = trial.setdefault(name, {}).setdefault(fold, ([], []))
-            step = placer.place(name, report.step)
-            if steps and step <= steps[-1]:
-                cut = bisect_left(steps, step)
-                del steps[cut:], values[cut:]
-            steps.append(step)
-            values.append(value)
-    return curves
 
 
 def metric_names(curves: Curves, objective: str | None) -> list[str]:

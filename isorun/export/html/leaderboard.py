@@ -2,60 +2,115 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
-from typing import NamedTuple
+from typing import Any
 
 from isorun.core.records import Status
-from isorun.policy import ranking
-from isorun.results.leaderboard import Leaderboard, Row
-from isorun.results.result import JobResult, RunResult
+from isorun.core.text import format_number, format_value, one_line
+from isorun.core.units import format_duration, format_size
+from isorun.export.html.table import EMPTY, Cell, Column, table_data
+from isorun.results.leaderboard import Leaderboard, Row, metric_names
+from isorun.results.result import JobResult
 
-MAX_ROWS = 2000
-_MAX_CELLS = 40_000
+_MAX_PARAMETER_COLUMNS = 12
 _MAX_OTHER_METRICS = 3
+_MAX_FOLD_COLUMNS = 30
+_MAX_TEXT = 40
 _SHADES = 5
 
 
-class Cell(NamedTuple):
-    """One fold's score. `shade` runs from 1, for the worst trials on that fold, to 5. 0 means no shade."""
+def leaderboard_table(board: Leaderboard, varied: list[str]) -> dict[str, Any]:
+    """`varied` names the parameters that differ between trials, in the order of their columns."""
+    result, metric = board.result, board.metric or ""
+    first = result.trials[0].params if result.trials else {}
+    names = dict.fromkeys(name for trial in result.trials for name in trial.params)
+    shared = [name for name in names if name not in varied and all(name in t.params for t in result.trials)]
+    params = [*varied, *(name for name in names if name not in varied and name not in shared)]
+    others = [name for name in metric_names(result, _MAX_OTHER_METRICS + 1) if name != metric]
+    jobs = result.trials[0].jobs if result.trials else []
+    folds = [job.fold for job in jobs if job.fold is not None][:_MAX_FOLD_COLUMNS]
+    shading = _Shading(board, len(folds))
+    columns = [
+        Column("rank", "Rank", "muted"),
+        Column("trial", "Trial", "pinned"),
+        Column("score", one_line(metric, 60) or "Score"),
+        *(Column(f"fold.{fold}", f"Fold {fold}") for fold in folds),
+        *(
+            Column(f"param.{name}", one_line(name), "text", hidden=at >= _MAX_PARAMETER_COLUMNS)
+            for at, name in enumerate(params)
+        ),
+        Column("status", "Status", "text"),
+        *(Column(f"metric.{name}", one_line(name, _MAX_TEXT)) for name in others),
+        Column("time", "Time"),
+        Column("memory", "Memory"),
+        Column("reason", "Why it ended", "text muted", hidden=not any(t.reason for t in result.trials)),
+    ]
 
-    job: JobResult
-    value: float | None
-    shade: int
+    def cells(row: Row) -> list[Cell]:
+        trial, seconds, peak = row.trial, row.seconds, row.peak_memory
+        return [
+            (str(row.rank or ""),),
+            (str(trial.number),),
+            _score(row, metric, "score"),
+            *(_fold(job, metric, shading) for job in trial.jobs[: len(folds)]),
+            *(_parameter(trial.params[name]) if name in trial.params else EMPTY for name in params),
+            ([trial.status.value, *row.flags], trial.status.value),
+            *(_score(row, name, "", with_spread=False) for name in others),
+            (format_duration(seconds), "", round(seconds, 3)) if seconds else EMPTY,
+            (format_size(peak), "", peak) if peak else EMPTY,
+            (one_line(trial.reason, 100),) if trial.reason else EMPTY,
+        ]
+
+    constants = {name: format_value(first[name]) for name in shared}
+    return table_data("trial", columns, list(map(cells, board.rows)), 1, first_rows=10, shared=constants)
 
 
-class Table(Leaderboard):
-    """`shown` has as many rows as the page can hold with that many parameter columns, and `chosen`."""
+def _score(row: Row, metric: str, style: str, with_spread: bool = True) -> Cell:
+    """An unfinished trial's score is in parentheses. With no finished fold, its last reports stand in."""
+    if summary := row.trial.metrics.get(metric):
+        value = summary.mean
+    elif reported := [job.metrics[metric] for job in row.trial.jobs if metric in job.metrics]:
+        value = sum(reported) / len(reported)
+    else:
+        return EMPTY
+    key = value if math.isfinite(value) else ""
+    if row.jobs_done < len(row.trial.jobs):
+        return f"({format_number(value)})", "partial", key
+    return row.score_text(metric) if with_spread else format_number(value), style, key
 
-    def __init__(self, result: RunResult, chosen: int | None, parameters: int) -> None:
-        super().__init__(result)
-        names = dict.fromkeys(
-            name for trial in result.trials for name in trial.metrics if name != self.metric
-        )
-        self.others = sorted(names, key=lambda name: not name.startswith("val_"))[:_MAX_OTHER_METRICS]
-        folds = len(result.trials[0].jobs) if result.trials else 0
-        limit = max(1, min(MAX_ROWS, _MAX_CELLS // (folds + parameters + 10)))
-        self.shown = [row for at, row in enumerate(self.rows) if at < limit or row.trial.number == chosen]
-        ranked = [row.trial for row in self.rows if row.rank]
+
+def _fold(job: JobResult, metric: str, shading: _Shading) -> Cell:
+    if job.status not in (Status.SUCCEEDED, Status.PRUNED):
+        return job.status.value, job.status.value, ""
+    if (value := job.metrics.get(metric)) is None:
+        return "–", "muted", ""
+    return format_number(value), f"s{shading.of(job)}" if job.status is Status.SUCCEEDED else "partial"
+
+
+def _parameter(value: Any) -> Cell:
+    text = format_value(value)
+    if isinstance(value, int | float) and len(text) <= _MAX_TEXT:
+        return (text,)
+    shown = one_line(text, _MAX_TEXT)
+    return (shown,) if shown == text else (shown, "", one_line(text, 600))
+
+
+class _Shading:
+    """Compares a job's score with the ranked trials' scores on the same fold."""
+
+    def __init__(self, board: Leaderboard, folds: int) -> None:
+        self._objective = board.result.objective
+        ranked = [row.trial for row in board.rows if row.rank]
         self._columns = [sorted(self._merit(trial.jobs[fold]) for trial in ranked) for fold in range(folds)]
 
-    @property
-    def rivals(self) -> int:
-        if not self.rows or self.rows[0].rank is None:
-            return 0
-        best = self.rows[0].trial.metrics[self.metric or ""]
-        return max(0, ranking.rivals(best, self.scores.values()) - 1)
-
-    def cells(self, row: Row) -> list[Cell]:
-        return [Cell(job, job.metrics.get(self.metric or ""), self._shade(job)) for job in row.trial.jobs]
-
     def _merit(self, job: JobResult) -> float:
-        """The job's score, with its sign turned so that higher is better."""
-        return -self.result.objective.loss(job.metrics) if self.result.objective else 0.0
+        return -self._objective.loss(job.metrics) if self._objective else 0.0
 
-    def _shade(self, job: JobResult) -> int:
+    def of(self, job: JobResult) -> int:
+        """From 1 for the worst to 5 for the best. 0 if there is nothing to compare with."""
         column = self._columns[job.fold or 0]
-        if len(column) < 2 or self.metric not in job.metrics or job.status is not Status.SUCCEEDED:
+        if len(column) < 2:
             return 0
         beaten = bisect_left(column, self._merit(job)) / (len(column) - 1)
         return 1 + min(_SHADES - 1, int(beaten * _SHADES))

@@ -1,9 +1,5 @@
-// What every chart shares. The page's scripts are joined into one, in the order that page.py gives.
-"use strict";
+// What every chart shares: colours, labels, legends and zoom.
 
-const run = JSON.parse(document.getElementById("data").textContent);
-const state = { trial: run.chosen, metric: 0, range: null };
-const byId = (id) => document.getElementById(id);
 const FOLD_COLOURS = ["#3b74e8", "#e8853b", "#1ea887", "#b565d8", "#e0569b", "#33aed1", "#a3a021", "#9b6b4f"];
 const TOUCH = matchMedia("(pointer: coarse)").matches;
 
@@ -37,11 +33,7 @@ function formatDuration(seconds) {
   return `${Number((seconds / unit.size).toPrecision(3))} ${unit.name}`;
 }
 
-const clock = timeUnit(run.length);
-const clockAxis = () => ({
-  ticksuffix: ` ${clock.name}`,
-  range: state.range?.slice() ?? [0, (1.01 * run.length || 1) / clock.size],
-});
+const clock = () => timeUnit(run.length);
 
 // One diverged trial must not flatten all the others: positive values that span decades get a log axis.
 function scaleOf(values) {
@@ -66,17 +58,13 @@ function joined(lines, style) {
   return trace;
 }
 
-function element(tag, text, className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
 function sayEmpty(id, text) {
   Plotly.purge(byId(id));
   byId(id).replaceChildren(element("p", text, "empty"));
   showLegend(byId(id), []);
 }
 
-const GLYPHS = { "circle-open": "○", x: "✕", "triangle-up": "▲", "triangle-down": "▼" };
+const GLYPHS = { "circle-open": "○", "diamond-open": "◇", diamond: "◆", x: "✕", "triangle-up": "▲", "triangle-down": "▼" };
 
 // The traces that have a name. Plotly's own legend takes too much of a phone's screen.
 function showLegend(chart, traces) {
@@ -92,22 +80,68 @@ function showLegend(chart, traces) {
     entry.firstChild.style.color = color;
     return entry;
   });
-  if (!chart.previousElementSibling?.matches(".legend")) chart.before(element("div", "", "legend"));
-  chart.previousElementSibling.replaceChildren(...entries);
+  byId(`${chart.id}-legend`)?.replaceChildren(...entries);
 }
 
-// A point's `customdata` is its trial, which a click chooses.
-async function plot(id, traces, layout, { legend = true, buttons = false } = {}) {
+// A zoom is kept as "x0,x1,y0,y1" in the data's own units (seconds for a time), so that it still means the
+// same after new data has changed an axis's unit or made it logarithmic.
+function zoomOf(key) {
+  const ends = (choices.get(`zoom.${key}`) ?? "").split(",").map(parseFloat);
+  const range = (at) => (Number.isFinite(ends[at] + ends[at + 1]) ? ends.slice(at, at + 2) : null);
+  return { x: range(0), y: range(2) };
+}
+
+function zoomed(axis, range, unit) {
+  if (!range || (axis.type === "log" && Math.min(...range) <= 0)) return axis;
+  if (axis.type !== "log") return { ...axis, range: range.map((end) => end / unit) };
+  // The whole chart's tick for each decade would leave none in a narrow range.
+  return { ...axis, range: range.map(Math.log10), dtick: logTick(...range), minorloglabels: "complete" };
+}
+
+function rememberZoom(chart, change) {
+  const { key, unit } = chart.zooming;
+  const zoom = zoomOf(key);
+  const changed = ["x", "y"].filter((name) => Object.keys(change).some((part) => part.startsWith(`${name}axis.`)));
+  if (!changed.length) return;
+  for (const name of changed) {
+    const { type, range } = chart.layout[`${name}axis`];
+    const value = (end) => Number((type === "log" ? 10 ** end : end * (name === "x" ? unit : 1)).toPrecision(9));
+    zoom[name] = change[`${name}axis.autorange`] ? null : range.map(value);
+  }
+  choices.set({ [`zoom.${key}`]: zoom.x || zoom.y ? String([zoom.x ?? ",", zoom.y ?? ","]) : null });
+  redraw([...document.querySelectorAll(".chart")].filter((other) => other.zooming?.key === key).map(({ id }) => id));
+}
+
+// A click chooses its trial only after this long, since it may be the first half of a double-click.
+const DOUBLE_CLICK = 400;
+let pendingClick = null;
+
+function listenTo(chart) {
+  chart.on("plotly_relayout", (change) => rememberZoom(chart, change));
+  chart.on("plotly_doubleclick", () => clearTimeout(pendingClick));
+  chart.on("plotly_click", ({ points: [{ customdata }], event }) => {
+    clearTimeout(pendingClick);
+    if (Number.isInteger(customdata) && !(event.detail > 1)) {
+      pendingClick = setTimeout(() => choose(customdata), DOUBLE_CLICK + 50);
+    }
+  });
+}
+
+// A point's `customdata` is its trial. Charts with the same `zoom` key zoom together; `unit` is the
+// number of seconds in one unit of a time axis.
+async function plot(id, traces, layout, { buttons = false, zoom = id, unit = 1 } = {}) {
   const chart = byId(id);
   const fresh = !chart.data;
   if (fresh) chart.replaceChildren();
+  chart.zooming = { key: zoom, unit };
   const drawn = traces.filter((trace) => trace.x.length);
-  if (legend) showLegend(chart, drawn);
+  showLegend(chart, drawn);
   const axis = { gridcolor: colour("rule"), zeroline: false, automargin: true, ticklabelstandoff: 4 };
   await Plotly.react(
     chart,
     drawn,
     {
+      autosize: true,
       margin: { l: 44, r: 10, t: 10, b: 30 },
       font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("muted") },
       paper_bgcolor: colour("card"),
@@ -119,29 +153,27 @@ async function plot(id, traces, layout, { legend = true, buttons = false } = {})
       // On a touch screen a drag scrolls the page, until the zoom button is pressed.
       dragmode: TOUCH ? false : "zoom",
       ...layout,
-      xaxis: { ...axis, type: "linear", ...layout.xaxis },
-      yaxis: { ...axis, type: "linear", ...layout.yaxis },
+      xaxis: zoomed({ ...axis, type: "linear", ...layout.xaxis }, zoomOf(zoom).x, unit),
+      yaxis: zoomed({ ...axis, type: "linear", ...layout.yaxis }, zoomOf(zoom).y, 1),
     },
     {
       responsive: true,
       displaylogo: false,
       showTips: false,
       doubleClick: "autosize",
+      doubleClickDelay: DOUBLE_CLICK,
       modeBarButtons: [["zoom2d", "autoScale2d", "toImage"]],
       ...(!buttons && { displayModeBar: false }),
     },
   );
-  if (fresh) {
-    chart.on("plotly_click", ({ points }) => Number.isInteger(points[0].customdata) && choose(points[0].customdata));
-  }
-  return fresh;
+  if (fresh) listenTo(chart);
 }
 
 const titled = (text) => ({ text: plain(clipped(text, 30)), font: { size: 12 }, standoff: 8 });
 
 function pauseMarks() {
   const line = { color: colour("muted"), width: 1, dash: "dash" };
-  const pauses = run.pauses.slice(0, 100).map(({ at, text }) => ({ x: at / clock.size, text }));
+  const pauses = run.pauses.slice(0, 100).map(({ at, text }) => ({ x: at / clock().size, text }));
   return {
     shapes: pauses.map(({ x }) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line })),
     annotations: (pauses.length > 5 ? [] : pauses).map(({ x, text }) => ({

@@ -1,0 +1,97 @@
+// A run's page: the chosen trial, its attempts, and the links that lead to it.
+
+let run = null;
+const state = { trial: null };
+
+// What the charts need beyond the leaderboard. The report holds all of it; live.js fetches it instead.
+const source = {
+  trial: async (number) => ({ ...run, attempts: run.attempts.filter(({ trial }) => trial === number) }),
+  attempts: async () => run.attempts,
+  importance: async () => run.importance,
+};
+
+function attemptRow(attempt) {
+  const outcome = element("td", "", "text");
+  outcome.append(element("span", attempt.outcome, `pill ${toneOf(attempt)}`));
+  const row = element("tr");
+  row.append(element("td", attempt.fold), element("td", attempt.number), outcome);
+  if (run.logs) {
+    const job = { trial: attempt.trial, fold: attempt.fold ?? 0, attempt: attempt.number };
+    row.append(element("td", "", "text"));
+    row.lastChild.append(Object.assign(element("a", "log"), { href: `${run.logs}?${new URLSearchParams(job)}` }));
+  }
+  row.append(
+    element("td", attempt.batch ?? ""),
+    element("td", formatDuration(attempt.seconds)),
+    element("td", attempt.peak ? formatSize(attempt.peak) : ""),
+    element("td", [attempt.message, attempt.leak, attempt.metrics].filter(Boolean).join("; "), "prose"),
+  );
+  return row;
+}
+
+CHARTS.attempts = async (id) => {
+  const { attempts } = await source.trial(state.trial);
+  patch(byId(id), [...attempts].sort((a, b) => a.fold - b.fold || a.number - b.number).map(attemptRow));
+  byId("attempt-count").textContent = counted(attempts.length, "attempt") + (run.logs ? ", with logs" : "");
+  markWideTables();
+};
+
+CHARTS.importance = async (id) => {
+  const { shares, note } = await source.importance();
+  const bars = element("div", "", "shares");
+  for (const [name, share] of shares) {
+    const [label, bar] = [Object.assign(element("span", name), { title: name }), element("div")];
+    bar.appendChild(element("i")).style.width = `${100 * share}%`;
+    bars.append(label, bar, element("b", `${Math.round(100 * share)}%`));
+  }
+  patch(byId(id), [bars, element("p", note, "note")]);
+};
+
+function showTrial() {
+  const asked = choices.get("trial");
+  state.trial = /^\d+$/.test(asked) && run.trials[Number(asked)] ? Number(asked) : run.chosen;
+  const trial = run.trials[state.trial];
+  if (!trial) return;
+  const status = trial.number === run.best && run.trials.length > 1 ? "best" : trial.status;
+  const title = [new Text(`Trial ${trial.number} `), element("span", status, `pill ${trial.status}`)];
+  patch(byId("trial-title"), title);
+  patch(byId("trial-params"), [new Text([trial.params, trial.reason].filter(Boolean).join(" · "))]);
+  run.table.chosen = String(trial.number);
+}
+
+function choose(number) {
+  if (String(number) !== choices.get("trial")) {
+    choices.set({ trial: number, "zoom.curves": null, "zoom.growth": null }, true);
+  }
+  showTrial();
+  showRows();
+  redraw();
+  // The trial's section is often off the screen, so offer a way there.
+  byId("jump").textContent = `Trial ${number}: see its curves`;
+  byId("jump").hidden = byId("curves").getBoundingClientRect().top < innerHeight - 120 && isInView("curves");
+}
+
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-trial], #jump");
+  const row = event.target.closest("#leaderboard tbody tr");
+  if (row) choose(Number(row.dataset.id));
+  if (!link || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  if (link.dataset.trial) choose(Number(link.dataset.trial));
+  byId("jump").hidden = true;
+  byId("trial").scrollIntoView();
+  byId("trial").focus({ preventScroll: true });
+});
+addEventListener("scroll", () => byId("jump")?.hidden === false && isInView("curves") && (byId("jump").hidden = true));
+addEventListener("change", ({ target }) => {
+  if (target.id !== "metric") return;
+  choices.set({ metric: target.value, "zoom.curves": null, "zoom.folds": null });
+  redraw(["curves", "folds"]);
+});
+
+// This runs before the table is shown, which marks the chosen row.
+views.unshift((data) => {
+  run = data.trials ? data : null;
+  if (run) showTrial();
+});
+views.push(() => redraw(null, false));

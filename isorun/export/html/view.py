@@ -1,0 +1,172 @@
+"""Everything that a run's page shows. The report and `isorun ui` both draw from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from isorun.core.records import OUT_OF_MEMORY
+from isorun.core.text import format_metrics, format_params, one_line, plural
+from isorun.core.units import format_duration
+from isorun.export.curves import Curves
+from isorun.export.html import curves, failures, parameters, timeline
+from isorun.export.html.leaderboard import leaderboard_table
+from isorun.results import failures as causes
+from isorun.results import leaderboard
+from isorun.results.result import RunResult, TrialResult
+
+# [seconds, bytes] samples, by trial, fold and attempt.
+Memory = dict[tuple[int, int | None, int], list[list[float]]]
+
+# Points on all the memory lines together. The ten leading trials are exempt.
+_MEMORY_POINTS = 60_000
+_UNTHINNED = 10
+_BACKDROP_CURVES = 50
+_MAX_AXES = 24
+_MAX_SHARES = 10
+_MIB = 1 << 20
+
+
+class RunView:
+    """The page opens on the trial `chosen`, or else on the best one."""
+
+    def __init__(self, result: RunResult, chosen: int | None = None) -> None:
+        self.result, self.settings = result, result._header.settings
+        self.board = leaderboard.Leaderboard(result)
+        self.cases = causes.cases(result)
+        self.timeline = timeline.lay_out(self.cases)
+        self.axes = parameters.axes([trial.params for trial in result.trials], self.settings.params)
+        # The trials whose curves are drawn behind the chosen one's.
+        self.leaders = [row.trial.number for row in self.board.rows[:_BACKDROP_CURVES]]
+        self.chosen = self.leaders[0] if chosen is None and self.leaders else chosen
+
+    def context(self) -> dict[str, Any]:
+        """The variables of run.html.j2. `data` has what the leaderboard and the charts of scores need."""
+        result, board, settings = self.result, self.board, self.settings
+        varied = [axis.name for axis in self.axes]
+        best = result.best.params if result.best else {}
+        shown, hidden = failures.failures(result, self.cases, varied)
+        attempts = [case.attempt for case in self.cases]
+        peak = max((attempt.peak_memory or 0 for attempt in attempts), default=0)
+        ends: dict[int, float] = {}
+        for span in self.timeline.spans:
+            ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
+        data = {
+            "metric": board.metric and one_line(board.metric),
+            "maximize": result.objective and result.objective.maximize,
+            "best": result.best and result.best.number,
+            "chosen": self.chosen,
+            "leaders": self.leaders,
+            "folds": settings.folds and len(settings.fold_numbers),
+            "cap": (settings.max_memory or 0) / _MIB,
+            "peak": peak / _MIB,
+            "table": leaderboard_table(board, varied),
+            "trials": [self._trial(trial, ends.get(trial.number, 0)) for trial in result.trials],
+            "axes": [vars(axis) for axis in self.axes[:_MAX_AXES]],
+            "slots": [one_line(slot) for slot in self.timeline.slots],
+            "pauses": [{"at": at, "text": format_duration(length)} for at, length in self.timeline.pauses],
+            "length": self.timeline.length,
+        }
+        return {
+            "result": result,
+            "settings": settings,
+            "board": board,
+            "timeline": self.timeline,
+            "axes": self.axes,
+            "counts": Counter(trial.status.value for trial in result.trials),
+            "job_counts": Counter(job.status.value for trial in result.trials for job in trial.jobs),
+            "varied": {name: best[name] for name in varied if name in best},
+            "verdict": leaderboard.close_call(result),
+            "has_importance": len(varied) > 1 and len(self.judged()) >= parameters.MIN_TRIALS,
+            "peak": peak,
+            "ooms": sum(attempt.outcome in OUT_OF_MEMORY for attempt in attempts),
+            "leaks": sum(bool(_leak(attempt.warnings)) for attempt in attempts if attempt.warnings),
+            "failures": shown,
+            "more_failures": hidden,
+            "warnings": causes.warnings(result),
+            "notes": leaderboard.notes(result, "--maximize or --minimize"),
+            "data": data,
+        }
+
+    def judged(self) -> dict[int, float]:
+        """The scores of complete trials, and the estimates of pruned ones."""
+        return self.board.scores | self.board.estimates
+
+    def importance(self) -> dict[str, Any]:
+        """This fits a model, and takes a second or so."""
+        judged = self.judged()
+        shares = parameters.importance(self.axes, judged)
+        note = f"How much each decides a trial's rank, judged from {plural(len(judged), 'trial')}."
+        note += " So few give only a rough guide." if len(judged) < 5 * len(shares) else ""
+        listed = list(shares.items())[:_MAX_SHARES]
+        return {"shares": listed, "note": note if shares else "These trials cannot tell."}
+
+    def curves(self, reported: Curves, chosen: int | None, points: int) -> dict[str, Any]:
+        """The metrics' names, and for each trial the lines of each metric, thinned to about `points`."""
+        metrics = curves.metric_names(reported, self.board.metric)[: curves.MAX_METRICS]
+        count = sum(len(trial.get(name, ())) for trial in reported.values() for name in metrics)
+        whole = {chosen, *self.leaders[:_UNTHINNED]}
+
+        def lines(number: int, name: str) -> list[dict[str, Any]]:
+            limit = curves.MAX_POINTS if number in whole else curves.points_each(points, count)
+            folds = sorted(reported[number].get(name, {}).items())
+            return [{"fold": fold, **curves.thinned(curve, limit)} for fold, curve in folds]
+
+        return {
+            "metrics": [one_line(name) for name in metrics],
+            "curves": {number: [lines(number, name) for name in metrics] for number in reported},
+        }
+
+    def attempts(self, memory: Memory, trial: int | None = None) -> list[dict[str, Any]]:
+        """Every attempt, or one trial's, with its place on the timeline and its memory samples."""
+        whole = {self.chosen, trial, *self.leaders[:_UNTHINNED]}
+        thinned = curves.points_each(_MEMORY_POINTS, len(memory))
+        found = []
+        for span in self.timeline.spans:
+            number, job, attempt = span.case
+            if trial in (None, number):
+                samples = memory.get((number, job.fold, attempt.number), [])
+                found.append(
+                    _attempt(span, curves.peaks(samples, curves.MAX_POINTS if number in whole else thinned))
+                )
+        return found
+
+    def _trial(self, trial: TrialResult, ended: float) -> dict[str, Any]:
+        return {
+            "number": trial.number,
+            "status": trial.status,
+            "reason": one_line(trial.reason) if trial.reason else "",
+            "params": format_params(trial.params, 600),
+            "score": self.board.scores.get(trial.number),
+            "estimate": curves.short(self.board.estimates.get(trial.number)),
+            "ended": round(ended, 3),
+        }
+
+
+def _leak(warnings: list[dict[str, str]]) -> str:
+    return next((one_line(each["message"]) for each in warnings if each["kind"] == "memory_growth"), "")
+
+
+def _attempt(span: timeline.Span, samples: list[list[float]]) -> dict[str, Any]:
+    trial, job, attempt = span.case
+    peak = attempt.peak_memory or max((size for _, size in samples), default=0)
+    notable = {
+        "message": attempt.message and one_line(attempt.message),
+        "oom": attempt.outcome in OUT_OF_MEMORY,
+        "leak": _leak(attempt.warnings),
+        "batch": attempt.batch_size,
+        "peak": round(peak / _MIB, 1),
+        "metrics": format_metrics(job.metrics) if attempt is job.attempts[-1] else "",
+    }
+    return {
+        "trial": trial,
+        "fold": job.fold,
+        "number": attempt.number,
+        "outcome": attempt.outcome or "running",
+        "slot": span.slot,
+        "start": round(span.start, 3),
+        "seconds": round(span.seconds, 3),
+        "ages": [age for age, _ in samples],
+        "sizes": [round(size / _MIB, 1) for _, size in samples],
+        **{name: value for name, value in notable.items() if value},
+    }
