@@ -20,7 +20,9 @@ from isorun.errors import (
 if TYPE_CHECKING:
     from isorun.api.call import call
     from isorun.api.functions import load, predict, resume, run, search
+    from isorun.api.listing import list_runs
     from isorun.api.result import Result
+    from isorun.api.ui import ui
     from isorun.job.job import Job
     from isorun.results.result import JobResult, TrialResult
 
@@ -38,11 +40,13 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "call",
+    "list_runs",
     "load",
     "predict",
     "resume",
     "run",
     "search",
+    "ui",
 ]
 
 # Imported on first use, since every child and every `isorun --help` imports this module.
@@ -52,6 +56,8 @@ _HOMES = {
     "Result": "isorun.api.result",
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
     **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.functions"),
+    "list_runs": "isorun.api.listing",
+    "ui": "isorun.api.ui",
 }
 
 

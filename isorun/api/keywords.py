@@ -54,6 +54,7 @@ class RunOptions(MachineOptions, total=False):
     keep: int | None
     time_budget: Duration | None
     tensorboard: bool | None
+    mlflow: str | None
     metric_regex: str | Sequence[str] | None
     link: PathLike | Sequence[PathLike] | None
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Self
 
+from isorun.api.keywords import PathLike
 from isorun.results.result import RunResult
 
 
@@ -30,6 +32,26 @@ class Result(RunResult):
         from isorun.results.oof import oof_frame
 
         return oof_frame(self, trial)
+
+    def curves(self, trial: int | None = None) -> Any:
+        """Return the learning curves as a pandas DataFrame, for every trial or for one.
+
+        It has the columns `trial`, `fold` and `step`, and one for each metric given to `job.report`.
+        """
+        from isorun.export.curves import curves_frame
+
+        return curves_frame(self, trial)
+
+    def report(self, path: PathLike | None = None, *, trial: int | None = None) -> Path:
+        """Write the HTML report, which opens offline, and return its path.
+
+        The default path is `report.html` in the run's folder. The page opens on `trial`, or on the best.
+        """
+        from isorun.export.formats import export
+
+        destination = Path(self.dir / "report.html" if path is None else path).expanduser().absolute()
+        export(self, "html", str(destination), None if trial is None else self.trial(trial).number)
+        return destination
 
     def to_study(self) -> Any:
         """Return the trials as an in-memory Optuna study, for Optuna's plots."""

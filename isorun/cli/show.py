@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import time
 from typing import Annotated, Any
@@ -24,19 +25,16 @@ def list_runs(store: flags.StoreFlag = None, json: flags.JsonFlag = False) -> No
     """List the runs in the store, oldest first."""
     from isorun.display.summary import spread
     from isorun.display.table import aligned
-    from isorun.results.result import read
+    from isorun.results.listing import read_all
     from isorun.store.folders import Store
 
     place = Store(store)
-    results = []
-    for name in place.names():
-        try:
-            results.append(read(place.folder(name)))
-        except IsorunError as error:
-            print(plain(f"isorun: {error}"), file=sys.stderr)
+    results, problems = read_all(place)
+    for problem in problems.values():
+        print(plain(f"isorun: {problem}"), file=sys.stderr)
     entries: list[dict[str, Any]] = []
     rows = [["name", "status", "created", "trials", "jobs", "best"]]
-    for result in sorted(results, key=lambda result: result.created):
+    for result in results:
         jobs = [job for trial in result.trials for job in trial.jobs]
         done = sum(job.status == "succeeded" for job in jobs)
         best = result.best
@@ -68,12 +66,16 @@ def show(
     name: flags.Name,
     trial: flags.TrialFlag = None,
     everything: Annotated[bool, typer.Option("--all", help="List every trial and metric.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow the run until it ends.")] = False,
     csv: Annotated[str | None, _export("--csv", "Write the trials as CSV.")] = None,
     oof: Annotated[
         str | None, _export("--oof", "Write the out-of-fold predictions as CSV or Parquet.")
     ] = None,
     html: Annotated[str | None, _export("--html", "Write a report that opens offline.")] = None,
     study: Annotated[str | None, _export("--study", "Write an Optuna study as a SQLite file.")] = None,
+    mlflow: Annotated[
+        str | None, typer.Option("--mlflow", metavar="URI", help="Send the run to this MLflow server.")
+    ] = None,
     store: flags.StoreFlag = None,
     json: flags.JsonFlag = False,
 ) -> None:
@@ -83,6 +85,8 @@ def show(
     from isorun.results.result import read
     from isorun.store.folders import Store
 
+    if watch:
+        _watch(name, store, trial)
     gc.disable()  # Every record lives until the exit, and the collector would walk them again and again.
     result = read(Store(store).existing(name))
     gc.freeze()
@@ -93,10 +97,37 @@ def show(
         if path is not None:
             export(result, kind, path, trial)
             print(plain(f"Wrote {path}"), file=sys.stderr)
+    if mlflow is not None:
+        _send_to_mlflow(name, store, mlflow)
     if json:
         flags.print_json(result.to_dict())
-    elif not any(exports.values()):
+    elif not any(exports.values()) and not mlflow:
         print(summary(result, chosen, everything))
+
+
+def _watch(name: str, store: str | None, trial: int | None) -> None:
+    from isorun.display.choice import for_terminal
+    from isorun.display.watch import watch
+    from isorun.store.folders import Store
+
+    try:
+        with for_terminal(quiet=False) as display:
+            watch(Store(store).existing(name), display, trial)
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+
+
+def _send_to_mlflow(name: str, store: str | None, uri: str) -> None:
+    from isorun.config.options import parse_options
+    from isorun.export.mlflow.sender import Sender, require_mlflow
+    from isorun.store.folders import Store
+
+    require_mlflow()
+    uri = parse_options({"mlflow": uri}, os.getcwd())["mlflow"]
+    sender = Sender(Store(store).existing(name), uri, lambda text: None)
+    if not sender.finish(None):
+        raise IsorunError(f"Cannot log to MLflow at {sender.shown_uri}: {sender.error or 'it failed'}.")
+    print(plain(f"Sent {name} to {sender.shown_uri}"), file=sys.stderr)
 
 
 def logs(

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from isorun.core.objectives import Requirement
 from isorun.core.units import parse_duration, parse_size
+from isorun.core.uris import absolute_uri
 from isorun.errors import UsageError
 
 MAX_FOLDS = 1000
@@ -102,6 +103,12 @@ def _json_object(value: Any) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise ValueError("""give parameters and their values as a JSON object, as in '{"lr": 0.01}'""")
     return parsed
+
+
+def tracking_uri(value: Any) -> str:
+    if re.match(r"[\w.-]+:\d+(/|$)", uri := text(value)):
+        raise ValueError("put http:// in front of it")
+    return uri
 
 
 def _size_or_auto(value: Any) -> int | str:
@@ -210,6 +217,7 @@ _TABLE = [
     Option("keep", whole(1, MAX_JOBS), "N", "Keep the models of only the best N trials.", _SELECTION),
     Option("time_budget", duration, "TIME", "End within this time, as in 8h.", _SELECTION),
     Option("tensorboard", flag, "", "Write reported metrics for TensorBoard.", _LOGGING),
+    Option("mlflow", tracking_uri, "URI", "Log trials, folds and curves to this MLflow server.", _LOGGING),
     Option("jobs", whole(1, _MAX_AT_ONCE), "N", "Jobs at once. Default: what the machine allows.", _MACHINE),
     Option(
         "threads", whole(1, 1024), "N", "Threads for each job. Default: its share of the cores.", _THREADS
@@ -313,4 +321,6 @@ def _parse(option: Option, value: Any, base: str, label: str) -> Any:
         raise UsageError(f"{label} cannot be {reprlib.repr(value)}: {error}.") from None
     if option.traits.is_input and not os.path.exists(parsed := absolute(parsed, base)):
         raise UsageError(f"{label}: {parsed} does not exist. Check the path.")
+    if option.parse is tracking_uri:
+        return absolute_uri(parsed, base)
     return parsed

@@ -80,6 +80,8 @@ class Settings:
     link: list[str] = field(default_factory=list)
     ray: str | None = None
     tensorboard: bool = False
+    # An MLflow tracking URI. It is stored without its password.
+    mlflow: str | None = None
     no_xla_cache: bool = False
 
     @property

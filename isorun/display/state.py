@@ -35,7 +35,9 @@ class RunningJobsDisplay(LineDisplay):
         self._done_before = 0
 
     def started(self, job: JobKey, attempt: Attempt) -> None:
-        self.rows[job] = RunningJob(self.label(job), time.monotonic())
+        # `show --watch` may come upon an attempt that started long ago.
+        age = max(0.0, time.time() - attempt.started) if attempt.started else 0.0
+        self.rows[job] = RunningJob(self.label(job), time.monotonic() - age)
         if self._first_start is None:
             self._first_start, self._done_before = time.monotonic(), self.done
 

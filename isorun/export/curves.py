@@ -36,6 +36,15 @@ class Curves(dict[int, dict[str, dict[int, Curve]]]):
                 steps.append(step)
                 values.append(value)
 
+    def copy_of(self, trials: Iterable[int]) -> Curves:
+        copy = Curves()
+        for number in filter(self.__contains__, trials):
+            copy[number] = {
+                name: {fold: (steps[:], values[:]) for fold, (steps, values) in folds.items()}
+                for name, folds in self[number].items()
+            }
+        return copy
+
 
 def curves_frame(result: RunResult, trial: int | None) -> Any:
     """A DataFrame with a row for each trial, fold and step, and a column for each metric."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from isorun.config.options import MAX_JOBS
+from isorun.config.request import trial_count
 from isorun.core.records import Attempt, RunStatus, TrialRecord
 from isorun.results.result import RunResult, read
 from isorun.store.folders import RunFolder
@@ -25,6 +27,15 @@ def idle_stamp(folder: RunFolder) -> tuple[int, ...] | None:
     return stamp
 
 
+def planned_jobs(result: RunResult) -> int:
+    """How many jobs the run will have. For a search with no fixed length, how many it has so far."""
+    settings, trials = result._header.settings, len(result.trials)
+    if result.status is RunStatus.RUNNING and settings.mode == "search" and not settings.time_budget:
+        planned = trial_count(settings)
+        trials = max(trials, planned if planned < MAX_JOBS // len(settings.fold_numbers) else 0)
+    return trials * len(settings.fold_numbers)
+
+
 class RunFollower:
     """Call `refresh` as often as you like. It never writes, and never blocks the run."""
 
@@ -41,18 +52,25 @@ class RunFollower:
         self._stored_warnings: dict[int, list[tuple[Attempt, int]]] = {}
 
     def refresh(self) -> RunResult:
-        """The run as it stands now. If nothing has changed, this is the same object as last time."""
-        stamp, old, before = idle_stamp(self.folder), self._result, self.cursor
-        if old and stamp is not None and stamp == self._stamp:
+        """The run as it stands now. If only reports have been added, this is the same object as before."""
+        stamp, old = idle_stamp(self.folder), self._result
+        if old and (stamp == self._stamp if stamp is not None else self._only_reports_added(old)):
             self.changed = set()
             return old
         if stamp is not None or old is None or old.status is not RunStatus.RUNNING:
             self._created = None
         self._result = None
-        new = read(self.folder, self._read_changes)
-        same = old and not self.changed and self.cursor == before and old._header == new._header
-        self._result, self._stamp = old if old and same else new, stamp
+        self._result, self._stamp = read(self.folder, self._read_changes), stamp
         return self._result
+
+    def _only_reports_added(self, old: RunResult) -> bool:
+        with Ledger(self.folder.ledger) as ledger:
+            if ledger.header() != old._header:
+                return False
+            cursor, changed = ledger.changes(self.cursor)
+        if not changed:
+            self.cursor = cursor
+        return not changed
 
     def _read_changes(self, ledger: Ledger) -> list[TrialRecord]:
         header = ledger.header()

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from isorun.config import code_space, source_scan
@@ -16,6 +17,7 @@ from isorun.core.observer import Observer, Observers
 from isorun.core.records import RunStatus, Status
 from isorun.core.settings import Settings
 from isorun.core.text import plural
+from isorun.core.uris import without_password
 from isorun.errors import UsageError
 from isorun.launch.templates import Templates
 from isorun.plans.choice import plan_for
@@ -57,6 +59,11 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     requests.check(settings)
     settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
     settings = backend.fit(settings)
+    if settings.mlflow:
+        from isorun.export.mlflow.sender import require_mlflow
+
+        require_mlflow()
+        settings = replace(settings, mlflow=without_password(settings.mlflow))
     if stored:
         changes += resume.check_settings(name, stored.settings, settings, request.allow_changes)
     found = source_scan.inspect(settings)
@@ -95,7 +102,12 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
         if (stored := ledger.header()) or checked is None:
             checked = check(request, stored)
         stored_function.keep(folder, checked.header, checked.sources)
-        yield _open_state(folder, ledger, checked, request, observer)
+        run = _open_state(folder, ledger, checked, request, observer)
+        if run.settings.mlflow:
+            from isorun.runs.mlflow_logging import logging_to_mlflow
+
+            stack.enter_context(logging_to_mlflow(run, request.given.get("mlflow") or run.settings.mlflow))
+        yield run
 
 
 def _open_state(

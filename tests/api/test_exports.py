@@ -28,6 +28,8 @@ _FUNCTIONS = {
     "search": f"worker space params command name {_COMMON}",
     "resume": f"name {_COMMON}",
     "load": "name store",
+    "list_runs": "store",
+    "ui": "port store",
     "predict": "name data trial worker store quiet options",
     "call": "function args kwargs",
 }

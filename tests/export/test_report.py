@@ -1,16 +1,13 @@
 """`show --html` on real runs, opened in headless Chromium."""
 
 import json
-import os
 import signal
 
 import pytest
-from browser import CHROMIUM, Browser
+from browser import CHROMIUM, Browser, needs_chromium
 from harness import Project, jobs_of, outcomes_of, wait_for
 
-pytestmark = pytest.mark.skipif(
-    CHROMIUM is None and os.environ.get("CI") != "true", reason="Chromium is not on PATH"
-)
+pytestmark = needs_chromium
 
 HOSTILE = '</script><b>x</b><a href="#a">y</a>&amp;%{x}'
 SEARCHED = f"""
@@ -52,25 +49,6 @@ def assert_clean(browser, path):
     assert browser.requests() == [path.as_uri()]
 
 
-def trace(browser, chart, name):
-    return browser.js(f"byId('{chart}').data.find(trace => trace.name === '{name}')")
-
-
-def mouse(browser, kind, x, y, **more):
-    browser.send("Input.dispatchMouseEvent", type=kind, x=x, y=y, **more)
-
-
-def centre_of(browser, selector):
-    return browser.js(
-        f"""(() => {{
-            const found = document.querySelector({json.dumps(selector)});
-            found.closest('.chart').scrollIntoView({{block: 'center'}});
-            const box = found.getBoundingClientRect();
-            return [box.x + box.width / 2, box.y + box.height / 2];
-        }})()"""
-    )
-
-
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("search"))
@@ -108,13 +86,13 @@ class TestSearch:
         )
         assert drawn == ["progress", "curves", "growth", "axis-0", "axis-1", "memory", "timeline"]
         assert sorted(browser.texts(".shares span")) == ["kind", "lr"]
-        assert trace(browser, "progress", "best so far")["y"] == pytest.approx([0.815, 0.915, 0.915])
-        assert trace(browser, "progress", "pruned")["y"][-1] == pytest.approx(0.115)
-        assert 7 in trace(browser, "progress", "pruned")["customdata"]
-        assert trace(browser, "progress", "failed")["customdata"] == [2]
-        assert trace(browser, "memory", "out of memory")["customdata"] == [1]
-        assert set(trace(browser, "memory", "leak")["customdata"]) == {0}
-        assert trace(browser, "curves", "fold 1")["y"] == pytest.approx(
+        assert browser.trace("progress", "best so far")["y"] == pytest.approx([0.815, 0.915, 0.915])
+        assert browser.trace("progress", "pruned")["y"][-1] == pytest.approx(0.115)
+        assert 7 in browser.trace("progress", "pruned")["customdata"]
+        assert browser.trace("progress", "failed")["customdata"] == [2]
+        assert browser.trace("memory", "out of memory")["customdata"] == [1]
+        assert set(browser.trace("memory", "leak")["customdata"]) == {0}
+        assert browser.trace("curves", "fold 1")["y"] == pytest.approx(
             [0.91 * n / 9 for n in range(10)], 1e-4
         )
         assert browser.js("[run.slots, run.attempts.length]") == [
@@ -138,11 +116,11 @@ class TestSearch:
         assert "host_oom" in retried and "Retried: trial 1 fold 0" in retried
 
     def test_a_click_on_a_point_chooses_its_trial(self, browser):
-        place = centre_of(browser, "#progress .subplot.xy2 .point")
-        mouse(browser, "mouseMoved", *place)
+        place = browser.centre_of("#progress .subplot.xy2 .point")
+        browser.mouse("mouseMoved", *place)
         wait_for(lambda: browser.texts(".hovertext"))
         for kind in ("mousePressed", "mouseReleased"):
-            mouse(browser, kind, *place, button="left", clickCount=1)
+            browser.mouse(kind, *place, button="left", clickCount=1)
         wait_for(lambda: browser.texts("#trial-title") == ["Trial 2 failed"])
         browser.settle()
         assert browser.texts("#curves") == ["Trial 2 has not reported score."]
@@ -151,13 +129,13 @@ class TestSearch:
     def test_users_text_stays_text(self, browser):
         assert HOSTILE in browser.texts("#metric option")
         assert "<i>a</i></scrip…" in browser.texts("#parameters .xtick")
-        browser.js("byId('metric').selectedIndex = 1; byId('metric').dispatchEvent(new Event('change'))")
+        browser.select("metric", 1)
         browser.settle()
         browser.js("Plotly.Fx.hover('curves', [{curveNumber: 1, pointNumber: 2}])")
         [label] = wait_for(lambda: browser.texts("#curves .hovertext"))
         assert HOSTILE.replace(" ", "") in label.replace(" ", "")
-        assert browser.texts("main a, main script") == []
-        browser.js("byId('metric').selectedIndex = 0; byId('metric').dispatchEvent(new Event('change'))")
+        assert browser.texts("main a[href='#a'], main b:not(.legend b, .shares b), main script") == []
+        browser.select("metric", 0)
 
     def test_the_two_charts_of_the_run_zoom_together(self, browser):
         browser.js("Plotly.relayout('timeline', {'xaxis.range': [0.1, 0.2]}).then(() => 0)")
@@ -168,7 +146,7 @@ class TestSearch:
         assert browser.js("byId('timeline').layout.xaxis.range[0]") == 0
 
     def test_the_slots_answer_the_pointer(self, browser):
-        mouse(browser, "mouseMoved", *centre_of(browser, "#timeline .nsewdrag"))
+        browser.mouse("mouseMoved", *browser.centre_of("#timeline .nsewdrag"))
         [label] = wait_for(lambda: browser.texts("#timeline .hovertext"))
         assert label.startswith("Trial") and "batch" in label
 
@@ -205,7 +183,9 @@ def test_a_grid_in_which_all_fails_opens_on_the_trial_asked_for(browser, project
     assert len(browser.texts(visible)) == 10
     browser.js("byId('more').click()")
     assert len(browser.texts(visible)) == 12
-    browser.js("byId('filter').value = 'n=10'; byId('filter').dispatchEvent(new Event('input'))")
+    browser.js(
+        "byId('filter').value = 'n=10'; byId('filter').dispatchEvent(new Event('input', {bubbles: true}))"
+    )
     assert browser.texts(visible) == ["10"]
 
 
@@ -236,11 +216,11 @@ def test_a_run_that_is_going_and_then_killed_and_resumed(browser, project):
         process.wait()
     assert_clean(browser, path)
     assert "still going" in browser.texts("main > .banner")[0]
-    assert trace(browser, "timeline", "running")
+    assert browser.trace("timeline", "running")
 
     project.isorun("resume", "r")
     browser.open(export(project, "r"))
     assert_clean(browser, path)
-    assert trace(browser, "curves", "trial 0")["y"] == [20, 19, 18, 17]
-    assert trace(browser, "timeline", "interrupted")
+    assert browser.trace("curves", "trial 0")["y"] == [20, 19, 18, 17]
+    assert browser.trace("timeline", "interrupted")
     assert browser.texts("#timeline .annotation")[0].startswith("paused")

@@ -8,6 +8,8 @@ import signal
 import subprocess
 from contextlib import suppress
 
+import pytest
+
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 SETTLED = """new Promise((done) => {
     const check = () => document.body.ariaBusy === "false" && done();
@@ -17,9 +19,18 @@ SETTLED = """new Promise((done) => {
 FLAGS = [
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
-    *("--host-resolver-rules=MAP * ~NOTFOUND", "--hide-scrollbars", "--remote-debugging-pipe"),
+    *(
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--hide-scrollbars",
+        "--remote-debugging-pipe",
+    ),
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
+
+
+needs_chromium = pytest.mark.skipif(
+    CHROMIUM is None and os.environ.get("CI") != "true", reason="Chromium is not on PATH"
+)
 
 
 class Browser:
@@ -73,18 +84,59 @@ class Browser:
             f"Array.from(document.querySelectorAll({json.dumps(selector)}), e => e.textContent.trim())"
         )
 
+    def mouse(self, kind, x, y, **more):
+        self.send("Input.dispatchMouseEvent", type=kind, x=x, y=y, **more)
+
+    def click(self, x, y, count=1):
+        for kind in ("mousePressed", "mouseReleased"):
+            self.mouse(kind, x, y, button="left", clickCount=count)
+
+    def press(self, key):
+        code, text = {"Enter": (13, "\r"), "Tab": (9, ""), " ": (32, " ")}[key]
+        for kind in ("keyDown", "keyUp"):
+            self.send("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def type(self, selector, text):
+        """Replace the text in a box, as a user would."""
+        self.js(f"document.querySelector({json.dumps(selector)}).select()")
+        self.js(f"document.querySelector({json.dumps(selector)}).focus()")
+        self.send("Input.insertText", text=text)
+
+    def activate(self, selector):
+        """Use a link or a button from the keyboard."""
+        self.js(f"document.querySelector({json.dumps(selector)}).focus()")
+        self.press("Enter")
+
+    def select(self, menu, index):
+        self.js(f"byId('{menu}').selectedIndex = {index}")
+        self.js(f"byId('{menu}').dispatchEvent(new Event('change', {{bubbles: true}}))")
+
+    def centre_of(self, selector):
+        """Scroll part of a chart into view, and return its place."""
+        return self.js(
+            f"""(() => {{
+                const found = document.querySelector({json.dumps(selector)});
+                found.closest('.chart').scrollIntoView({{block: 'center'}});
+                const box = found.getBoundingClientRect();
+                return [box.x + box.width / 2, box.y + box.height / 2];
+            }})()"""
+        )
+
+    def trace(self, chart, name):
+        return self.js(f"byId('{chart}').data?.find(trace => trace.name === {json.dumps(name)})")
+
     def resize(self, width, height=900, scale=1):
         sizes = {"width": width, "height": height, "deviceScaleFactor": scale}
         self.send("Emulation.setDeviceMetricsOverride", **sizes, mobile=width < 600)
 
     def visit(self, path):
         self.events.clear()
-        loader = self.send("Page.navigate", url=path.as_uri())["loaderId"]
+        loader = self.send("Page.navigate", url=path if isinstance(path, str) else path.as_uri())["loaderId"]
         while ("load", loader) not in ((e["name"], e["loaderId"]) for e in self._of("Page.lifecycleEvent")):
             self.events.append(self._receive())
 
     def open(self, path, width=1366):
-        """Load a report, and wait until its charts are drawn."""
+        """Load a report or a URL, and wait until its charts are drawn."""
         self.resize(width)
         self.visit(path)
         self.settle()

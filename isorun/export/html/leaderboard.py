@@ -10,7 +10,7 @@ from isorun.core.records import Status
 from isorun.core.text import format_number, format_value, one_line
 from isorun.core.units import format_duration, format_size
 from isorun.export.html.table import EMPTY, Cell, Column, table_data
-from isorun.results.leaderboard import Leaderboard, Row, metric_names
+from isorun.results.leaderboard import Leaderboard, Row, formatter, metric_names
 from isorun.results.result import JobResult
 
 _MAX_PARAMETER_COLUMNS = 12
@@ -27,7 +27,8 @@ def leaderboard_table(board: Leaderboard, varied: list[str]) -> dict[str, Any]:
     names = dict.fromkeys(name for trial in result.trials for name in trial.params)
     shared = [name for name in names if name not in varied and all(name in t.params for t in result.trials)]
     params = [*varied, *(name for name in names if name not in varied and name not in shared)]
-    others = [name for name in metric_names(result, _MAX_OTHER_METRICS + 1) if name != metric]
+    shown = max(_MAX_OTHER_METRICS + 1, len(result.objectives.metrics))
+    others = [name for name in metric_names(result, shown) if name != metric]
     jobs = result.trials[0].jobs if result.trials else []
     folds = [job.fold for job in jobs if job.fold is not None][:_MAX_FOLD_COLUMNS]
     shading = _Shading(board, len(folds))
@@ -55,7 +56,15 @@ def leaderboard_table(board: Leaderboard, varied: list[str]) -> dict[str, Any]:
             _score(row, metric, "score"),
             *(_fold(job, metric, shading) for job in trial.jobs[: len(folds)]),
             *(_parameter(trial.params[name]) if name in trial.params else EMPTY for name in params),
-            ([trial.status.value, *row.flags], trial.status.value),
+            (
+                [
+                    trial.status.value,
+                    *["front"] * row.on_front,
+                    *(f"misses {text}" for text in row.unmet),
+                    *row.flags,
+                ],
+                trial.status.value,
+            ),
             *(_score(row, name, "", with_spread=False) for name in others),
             (format_duration(seconds), "", round(seconds, 3)) if seconds else EMPTY,
             (format_size(peak), "", peak) if peak else EMPTY,
@@ -74,10 +83,10 @@ def _score(row: Row, metric: str, style: str, with_spread: bool = True) -> Cell:
         value = sum(reported) / len(reported)
     else:
         return EMPTY
-    key = value if math.isfinite(value) else ""
+    key, write = value if math.isfinite(value) else "", formatter(row.trial, metric)
     if row.jobs_done < len(row.trial.jobs):
-        return f"({format_number(value)})", "partial", key
-    return row.score_text(metric) if with_spread else format_number(value), style, key
+        return f"({write(value)})", "partial", key
+    return row.score_text(metric) if with_spread else write(value), style, key
 
 
 def _fold(job: JobResult, metric: str, shading: _Shading) -> Cell:

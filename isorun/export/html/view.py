@@ -13,7 +13,7 @@ from isorun.export.html import curves, failures, parameters, timeline
 from isorun.export.html.leaderboard import leaderboard_table
 from isorun.results import failures as causes
 from isorun.results import leaderboard
-from isorun.results.result import RunResult, TrialResult
+from isorun.results.result import RunResult
 
 # [seconds, bytes] samples, by trial, fold and attempt.
 Memory = dict[tuple[int, int | None, int], list[list[float]]]
@@ -25,6 +25,13 @@ _BACKDROP_CURVES = 50
 _MAX_AXES = 24
 _MAX_SHARES = 10
 _MIB = 1 << 20
+
+
+def kind_of(result: RunResult) -> str:
+    settings = result._header.settings
+    if settings.ensemble or settings.refit:
+        return "Ensemble" if settings.ensemble else "Refit"
+    return "Search" if settings.mode == "search" else "Grid" if len(result.trials) > 1 else "Run"
 
 
 class RunView:
@@ -51,6 +58,7 @@ class RunView:
         ends: dict[int, float] = {}
         for span in self.timeline.spans:
             ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
+        by_number = sorted(board.rows, key=lambda row: row.trial.number)
         data = {
             "metric": board.metric and one_line(board.metric),
             "maximize": result.objective and result.objective.maximize,
@@ -61,7 +69,8 @@ class RunView:
             "cap": (settings.max_memory or 0) / _MIB,
             "peak": peak / _MIB,
             "table": leaderboard_table(board, varied),
-            "trials": [self._trial(trial, ends.get(trial.number, 0)) for trial in result.trials],
+            "trials": [self._trial(row, ends.get(row.trial.number, 0)) for row in by_number],
+            "front": self._front(),
             "axes": [vars(axis) for axis in self.axes[:_MAX_AXES]],
             "slots": [one_line(slot) for slot in self.timeline.slots],
             "pauses": [{"at": at, "text": format_duration(length)} for at, length in self.timeline.pauses],
@@ -70,6 +79,7 @@ class RunView:
         return {
             "result": result,
             "settings": settings,
+            "kind": kind_of(result),
             "board": board,
             "timeline": self.timeline,
             "axes": self.axes,
@@ -131,8 +141,26 @@ class RunView:
                 )
         return found
 
-    def _trial(self, trial: TrialResult, ended: float) -> dict[str, Any]:
+    def _front(self) -> dict[str, Any] | None:
+        """With several objectives, each complete trial's values, and the trials that none beats on all."""
+        objectives = self.result.objectives.all
+        if len(objectives) < 2:
+            return None
         return {
+            "metrics": [one_line(objective.metric) for objective in objectives],
+            "maximize": [objective.maximize for objective in objectives],
+            "trials": [row.trial.number for row in self.board.rows if row.on_front],
+            "values": {
+                row.trial.number: [row.trial.metrics[objective.metric].mean for objective in objectives]
+                for row in self.board.rows
+                if row.rank or row.unmet
+            },
+        }
+
+    def _trial(self, row: leaderboard.Row, ended: float) -> dict[str, Any]:
+        trial = row.trial
+        return {
+            **({"unmet": True} if row.unmet else {}),
             "number": trial.number,
             "status": trial.status,
             "reason": one_line(trial.reason) if trial.reason else "",

@@ -53,14 +53,15 @@ function trialDots(place) {
   return [
     dots([...scored, ...pruned].filter(isOffScale), place, arrow, "off the scale"),
     dots(onScale(pruned), place, { symbol: "circle-open", color: colour("pruned"), size: dotSize() - 1 }, "pruned"),
-    dots(onScale(scored), place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
+    dots(onScale(scored).filter(({ unmet }) => unmet), place, { symbol: "circle-open", color: colour("flag") }, "misses a requirement"),
+    dots(onScale(scored).filter(({ unmet }) => !unmet), place, { color: colour("succeeded"), opacity: 0.75 }, "succeeded"),
     dots(chosen, place, ring()),
   ];
 }
 
 function bestSoFar(place) {
   const line = { x: [], y: [] };
-  for (const trial of run.maximize === null ? [] : [...scored].sort((a, b) => place(a) - place(b))) {
+  for (const trial of run.maximize === null ? [] : scored.filter(({ unmet }) => !unmet).sort((a, b) => place(a) - place(b))) {
     const best = line.y.at(-1);
     if (best === undefined || (run.maximize ? heightOf(trial) > best : heightOf(trial) < best)) {
       line.x.push(place(trial));
@@ -125,11 +126,11 @@ CHARTS.parameter = (id, index) => {
 
 // With several objectives: the first against another. No trial beats one on the front on all of them.
 CHARTS.front = (id, index) => {
-  const { metrics, trials: front } = run.front;
-  const known = run.trials.filter(({ objectives }) => objectives?.every((value) => value !== null));
-  const [across, up] = [(trial) => trial.objectives[index], (trial) => trial.objectives[0]];
-  const label = ({ number, objectives, params }) =>
-    hover(`Trial ${number}`, ...metrics.map((name, at) => `${name} ${formatNumber(objectives[at])}`), params);
+  const { metrics, values, trials: front } = run.front;
+  const known = run.trials.filter(({ number }) => values[number]);
+  const [across, up] = [(trial) => values[trial.number][index], (trial) => values[trial.number][0]];
+  const label = ({ number, params }) =>
+    hover(`Trial ${number}`, ...metrics.map((name, at) => `${name} ${formatNumber(values[number][at])}`), params);
   const marks = (trials, name, marker) => ({
     name, marker, mode: "markers", hoverinfo: "text",
     x: trials.map(across), y: trials.map(up), hovertext: trials.map(label),

@@ -1,0 +1,95 @@
+// Keeps the page up to date: asks the server for it again, and patches what has changed.
+
+const POLL = 300;
+const IDLE_POLL = 1000;
+const TIMEOUT = 30_000;
+let version = null;
+let lastText = null;
+let answeredAt = new Date();
+
+// The charts' data, fetched once for each version of the page.
+const fetched = new Map();
+
+function fetchData(name) {
+  if (!fetched.has(name)) {
+    const answer = fetch(`${location.pathname}/${name}`, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT) })
+      .then((response) => (response.ok ? response.json() : Promise.reject()))
+      .catch(() => {
+        fetched.delete(name);
+        throw Object.assign(new Error(name), { name: "NotAnswered" });
+      });
+    fetched.set(name, answer);
+  }
+  return fetched.get(name);
+}
+
+Object.assign(source, {
+  trial: (number) => fetchData(`trial.json?trial=${number}`),
+  attempts: () => fetchData("attempts.json"),
+  importance: () => fetchData("importance.json"),
+});
+
+function showProblem(text) {
+  if (byId("problem").textContent !== text) byId("problem").textContent = text;
+  byId("problem").hidden = !text;
+  byId("page").classList.toggle("outdated", Boolean(text));
+}
+
+// A log follows its end. While the reader has scrolled up or selected text, it stands still.
+const followedLog = () => document.querySelector("#log[data-follow]");
+const scrollToEnd = () => followedLog()?.scrollTo(0, followedLog().scrollHeight);
+
+function isReadingLog() {
+  const log = followedLog();
+  return log && (log.scrollTop + log.clientHeight < log.scrollHeight - 24 || !getSelection().isCollapsed);
+}
+
+function showNews(text) {
+  const before = byId("data").textContent;
+  const first = lastText === null;
+  if (text !== lastText) {
+    const news = new DOMParser().parseFromString(text, "text/html");
+    patch(byId("page"), Array.from(news.getElementById("page").childNodes));
+    document.title = news.title;
+    lastText = text;
+    scrollToEnd();
+  }
+  if (first && before === byId("data").textContent) return markWideTables();
+  fetched.clear();
+  showPage();
+}
+
+async function update() {
+  const headers = version ? { "If-None-Match": version } : {};
+  let response, text;
+  try {
+    response = await fetch(location.href, { headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT) });
+    text = await response.text();
+  } catch {
+    version = null;
+    const time = answeredAt.toLocaleTimeString();
+    return showProblem(`The server has stopped, or cannot be reached. This is the page as it was at ${time}. It carries on when isorun ui is back.`);
+  }
+  if (response.status >= 400 && !byId("message")) {
+    version = null;
+    const message = new DOMParser().parseFromString(text, "text/html").getElementById("message")?.textContent;
+    return showProblem(`${message ?? text} Below is the page as it was at ${answeredAt.toLocaleTimeString()}.`);
+  }
+  answeredAt = new Date();
+  showProblem("");
+  if (response.status === 304 || isReadingLog()) return;
+  version = response.headers.get("ETag");
+  showNews(text);
+}
+
+async function follow() {
+  for (;;) {
+    const live = !byId("problem").textContent && document.querySelector("h1 .running");
+    await new Promise((resume) => setTimeout(resume, live ? POLL : IDLE_POLL));
+    if (!document.hidden) await update().catch(console.error);
+  }
+}
+
+showPage();
+scrollToEnd();
+follow();

@@ -1,0 +1,42 @@
+// The charts that only `isorun ui` has: runs side by side, and a model's history.
+
+let pageData = null;
+views.unshift((data) => (pageData = data));
+
+function comparedMetric() {
+  const name = showMenu("metric", pageData.metrics);
+  return [name, pageData.metrics.indexOf(name)];
+}
+
+CHARTS.comparedFolds = (id) => {
+  const [metric, at] = comparedMetric();
+  const traces = pageData.compared.map(({ name, folds }, index) => ({
+    name,
+    x: folds[at].map((_, fold) => fold),
+    y: folds[at],
+    mode: "markers",
+    marker: { size: 9, color: foldColour(index), opacity: 0.8 },
+    hovertext: folds[at].map((value, fold) => hover(name, `fold ${fold}: ${metric} ${value}`)),
+    hoverinfo: "text",
+  }));
+  const scores = traces.flatMap(({ y }) => y);
+  if (scores.every((score) => score === null)) return sayEmpty(id, `No job has ended with ${metric}.`);
+  const dtick = Math.ceil(Math.max(...traces.map(({ x }) => x.length)) / 10);
+  return plot(id, traces, { xaxis: { title: titled("fold"), dtick }, yaxis: scaleOf(scores) });
+};
+
+CHARTS.comparedCurves = (id) => {
+  const [metric, at] = comparedMetric();
+  const traces = pageData.compared.map(({ name, curves }, index) => {
+    const { x, y } = meanOverFolds(curves[at]);
+    return {
+      name, x, y,
+      mode: x.length < 4 ? "lines+markers" : "lines",
+      line: { color: foldColour(index), width: 2 },
+      hovertext: y.map((value, step) => hover(name, `${metric} ${formatNumber(value)} at step ${x[step]}`)),
+      hoverinfo: "text",
+    };
+  });
+  if (traces.every(({ x }) => !x.length)) return sayEmpty(id, `None of these has reported ${metric}.`);
+  return plot(id, traces, { xaxis: { title: titled("step") }, yaxis: scaleOf(traces.flatMap(({ y }) => y)) });
+};

@@ -1,0 +1,80 @@
+"""The page that puts two or more runs side by side."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from isorun.core.records import Status
+from isorun.core.text import format_value, one_line
+from isorun.errors import UsageError
+from isorun.export.html import curves
+from isorun.results.leaderboard import Leaderboard, Row
+from isorun.results.result import JobResult, RunResult
+from isorun.ui.watched import WatchedStore, run_url
+
+MAX_RUNS = 8
+_MAX_METRICS = 20
+
+
+class Entry(NamedTuple):
+    """A run, and the trial that stands for it."""
+
+    label: str
+    result: RunResult
+    row: Row
+
+    @property
+    def url(self) -> str:
+        return f"{run_url(self.result.name)}?trial={self.row.trial.number}"
+
+
+def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
+    """A name is a run, for its best trial, or RUN:N for its trial N."""
+    names = list(dict.fromkeys(names))
+    if not 2 <= len(names) <= MAX_RUNS:
+        raise UsageError(f"Tick from 2 to {MAX_RUNS} runs in the list to compare them.")
+    entries = [_entry(watched, name) for name in names]
+    trials = [entry.row.trial for entry in entries]
+    objective = next((entry.result.objective for entry in entries if entry.result.objective), None)
+    first = objective.metric if objective else None
+    reported = [
+        watched.run(entry.result.name).curves([trial.number]).get(trial.number, {})
+        for entry, trial in zip(entries, trials, strict=True)
+    ]
+    seen = dict.fromkeys(name for found in (*(t.metrics for t in trials), *reported) for name in found)
+    metrics = sorted(seen, key=lambda name: (name != first, not name.startswith("val_")))[:_MAX_METRICS]
+    params = {
+        name: [one_line(format_value(t.params[name]), 60) if name in t.params else "" for t in trials]
+        for name in dict.fromkeys(name for trial in trials for name in trial.params)
+    }
+    series = [
+        {
+            "name": entry.label,
+            "folds": [[curves.short(_score(job, name)) for job in trial.jobs] for name in metrics],
+            "curves": [
+                [curves.thinned(curve, curves.MAX_POINTS) for curve in found.get(name, {}).values()]
+                for name in metrics
+            ],
+        }
+        for entry, trial, found in zip(entries, trials, reported, strict=True)
+    ]
+    return {
+        "entries": entries,
+        "metrics": [name for name in metrics if any(name in trial.metrics for trial in trials)],
+        "params": params,
+        "data": {"compared": series, "metrics": [one_line(name) for name in metrics]},
+    }
+
+
+def _score(job: JobResult, metric: str) -> float | None:
+    return job.metrics.get(metric) if job.status is Status.SUCCEEDED else None
+
+
+def _entry(watched: WatchedStore, name: str) -> Entry:
+    match = None if name in watched.store.names() else re.fullmatch(r"(.+):([0-9]{1,9})", name)
+    result = watched.run(match[1] if match else name).result()
+    if not (rows := Leaderboard(result).rows):
+        raise UsageError(f"No trial of {result.name} has started yet.")
+    trial = result.trial(int(match[2])) if match else result.best or rows[0].trial
+    return Entry(name, result, next(row for row in rows if row.trial is trial))
