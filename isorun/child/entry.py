@@ -38,7 +38,7 @@ def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateS
         command = python_command(__name__, os.path.join(spec.folder, SPEC_FILE), connection.fileno())
         os.execve(command[0], [*command, reason or ""], environment)
 
-    if spec.command and (spec.start == "exec" or spec.worker is None):
+    if spec.command and (spec.worker is None or (spec.start == "exec" and not commands.uses_keras(spec))):
         _run_in_new_interpreter(spec, connection, spec.start_reason)
     if spec.start == "exec":
         restart(spec.start_reason)
@@ -67,7 +67,7 @@ def _run_in_new_interpreter(spec: Spec, connection: socket.socket, reason: str |
     channel = Channel(connection)
     channel.send(Started("exec", reason))
     prepare(spec)
-    if spec.command:
+    if spec.command and not commands.uses_keras(spec):
         commands.become(spec, Job(spec, channel))
     _record_stacks(spec)
     sys.exit(_work(spec, channel))
@@ -87,6 +87,7 @@ def prepare(spec: Spec) -> None:
         "SEED": spec.seed,
         "DIR": spec.dir,
         "DATA": spec.data,
+        "PROBE": 1 if spec.probe else None,
     }
     for name, value in facts.items():
         os.environ.pop(f"ISORUN_{name}", None)

@@ -116,6 +116,10 @@ class Spec:
     check_cuda: bool = False
     metric_regex: list[str] = field(default_factory=list)
     objective: str | None = None
+    # Every metric that an objective or a requirement names. The limit on metrics never drops these.
+    more_objectives: list[str] = field(default_factory=list)
+    # Under `isorun probe`, `job.callbacks()` ends each fit after a few batches.
+    probe: bool = False
     link: list[str] = field(default_factory=list)
     xla_cache: bool = False
 
@@ -128,6 +132,10 @@ class Spec:
     def split_seed(self) -> int:
         """The seed of the splits, which all folds and trials of one repeat share."""
         return (self.run_seed + (0 if self.refit else 1000 * self.repeat)) % 2**32
+
+    @property
+    def objectives(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.objective, *self.more_objectives))))
 
     @property
     def xla_cache_dir(self) -> str:
@@ -157,6 +165,14 @@ class Returned:
     device_memory: int | None = None
     unread_params: list[str] = field(default_factory=list)
     file_memory: int = 0
+    # For a worker that returned no metrics: the scored epoch's values of those that it reported.
+    rescored: Metrics = field(default_factory=dict)
+    # For a script: the fields of a ScoredEpoch, with which the keeper corrects what the script printed.
+    scored: dict[str, Any] | None = None
+    # These three are copied to the Attempt.
+    epoch: int | None = None
+    fit_epochs: list[int] = field(default_factory=list)
+    newest_rows_unseen: int = 0
 
 
 @dataclass

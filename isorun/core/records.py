@@ -11,6 +11,9 @@ from isorun.core.notes import NoteKind
 Metrics = dict[str, float]
 Params = dict[str, Any]
 
+# If the user names no objective, the first of these that the jobs have ranks the trials. True means maximize.
+USUAL_OBJECTIVES = {"val_accuracy": True, "val_loss": False, "accuracy": True, "loss": False}
+
 
 class Outcome(StrEnum):
     """How an attempt ended."""
@@ -93,6 +96,11 @@ class Attempt:
     unread_params: list[str] = field(default_factory=list)
     # The job's metrics that isorun measured, where the worker returned none of that name.
     measured: list[str] = field(default_factory=list)
+    # The Keras epoch that its scores describe, from 1; and the epoch that each of its fits kept.
+    epoch: int | None = None
+    fit_epochs: list[int] = field(default_factory=list)
+    # After `job.split(ordered=True)`: how many rows are newer than all that it trained on.
+    newest_rows_unseen: int = 0
     # The inputs that had changed since the run began, when this attempt started.
     changed_inputs: list[str] = field(default_factory=list)
     # The evidence that recovery works from.

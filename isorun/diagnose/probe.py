@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -48,7 +45,6 @@ def probe(
         given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
     with (
         tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
-        _marked(),
         open_run(RunRequest(given, "probe", store), Observer()) as run,
     ):
         run.observer = observer
@@ -65,16 +61,6 @@ def _one_configuration(values: dict[str, Any]) -> Params:
                 f"Give the one that needs most memory, as in -p {name}=VALUE."
             )
     return {name: choices[0] for name, choices in values.items()}
-
-
-@contextmanager
-def _marked() -> Iterator[None]:
-    """Children inherit this, and `job.callbacks()` then cuts each fit short."""
-    os.environ["ISORUN_PROBE"] = "1"
-    try:
-        yield
-    finally:
-        del os.environ["ISORUN_PROBE"]
 
 
 def _findings(plan: ProbePlan, limit: int, usable: int, wanted: Settings) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
+from isorun.core.protocol import Spec
 from isorun.core.records import (
     OUT_OF_MEMORY,
     Attempt,
@@ -57,6 +59,9 @@ class ProbePlan(Plan):
             return None
         trial, self._next = self._run.add_trial(self._next), None
         return trial.number, trial.jobs[0].fold
+
+    def spec_for(self, trial: TrialRecord, spec: Spec) -> Spec:
+        return replace(spec, probe=True)
 
     def jobs_left(self) -> int:
         return int(self._next is not None)

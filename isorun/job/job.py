@@ -17,6 +17,7 @@ from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.metrics import number, numbers
 from isorun.job.params import WatchedParams
+from isorun.job.scores.fits import FitLog
 from isorun.job.suggest import Suggestions
 from isorun.predictions import oof
 from isorun.system.process_memory import resident
@@ -26,13 +27,26 @@ _NO_DEFAULT: Any = object()
 
 
 class Job:
-    """One fold of one trial."""
+    """The argument of a worker: one fold of one trial.
+
+    Attributes:
+        params: The trial's parameters. isorun warns of any that no job reads.
+        trial: The trial's number, from 0.
+        fold: The fold's number, from 0, or None without --folds.
+        folds: The number of folds, or None.
+        repeat: Which of the --repeats this is, from 0.
+        attempt: 1 at first, and one more for each retry.
+        seed: The seed that Python, NumPy and the frameworks were given. All trials share a fold's seed.
+        data: The path given as --data, or None.
+        dir: An empty folder for the model and whatever else the job saves.
+    """
 
     def __init__(self, spec: Spec, channel: Channel) -> None:
         self._spec = spec
         self._channel = channel
         self._split: splits.Split | None = None
         self._requested: int | None = None
+        self._fits = FitLog(spec.objectives)
         self._asked_if_refit = False
         self._params = WatchedParams(spec.params)
         self.params: dict[str, Any] = self._params
@@ -62,7 +76,11 @@ class Job:
         data: str | os.PathLike[str] | None = None,
         dir: str | os.PathLike[str] | None = None,
     ) -> Job:
-        """A job for calling a worker in this process. It seeds this process as a child would be."""
+        """Make a job for calling a worker in this process, as in `train(Job.local({"units": 8}))`.
+
+        Use it for debugging and tests. It seeds this process as isorun seeds a job's, and stores no run.
+        Without `dir`, `job.dir` is a new temporary folder.
+        """
         import tempfile
 
         if params is not None and not isinstance(params, Mapping):
@@ -128,10 +146,23 @@ class Job:
         return JobHyperParameters(self._params, self._suggestions, self._channel.warn)
 
     def split(
-        self, n: int, *, stratify: Any = None, groups: Any = None, ordered: bool = False
+        self, n: int, *, stratify: Any = None, groups: Any = None, ordered: bool = False, gap: int = 0
     ) -> tuple[Any, Any]:
-        """The positions of this fold's training rows and of its validation rows, among `n`."""
-        self._split = splits.split(n, self.fold, self.folds, self._spec.split_seed, stratify, groups, ordered)
+        """Return two arrays of row positions: this fold's training rows and its validation rows.
+
+        Every trial gets the same folds. Without --folds, this is the first of five splits, or the last
+        of five if `ordered`.
+
+        Args:
+            n: The number of rows.
+            stratify: Each row's class. Every fold then has about the same share of each class.
+            groups: Each row's group, such as a patient or a day. No group is on both sides of a split.
+            ordered: For a time series, with the oldest row first: validate only on later rows.
+            gap: With `ordered`, how many rows (or groups) to leave out between the two parts.
+        """
+        self._split = splits.split(
+            n, self.fold, self.folds, self._spec.split_seed, stratify, groups, ordered, gap
+        )
         if self._spec.refit:
             import numpy as np
 
@@ -149,7 +180,10 @@ class Job:
         return self._spec.epochs or default
 
     def batch_size(self, default: int) -> int:
-        """The parameter `batch_size`, else `default`, less any back-off. Calling it allows back-off."""
+        """Return the batch size to use: the parameter `batch_size` if there is one, else `default`.
+
+        After an out-of-memory error, isorun retries the job and this returns half as much.
+        """
         requested = self.params.get("batch_size")
         size = number(default if requested is None else requested)
         if size is None or size < 1 or not size.is_integer():
@@ -161,7 +195,11 @@ class Job:
 
     @property
     def accumulation_steps(self) -> int | None:
-        """How many backed-off batches make up the requested one; None without back-off."""
+        """The value for a Keras optimizer's `gradient_accumulation_steps`.
+
+        After isorun has cut the batch size, this keeps the effective batch as large as was requested.
+        It is None as long as the batch size is unchanged.
+        """
         requested = self._requested or self._spec.requested_batch_size
         if not requested or not self._spec.batch_size or requested <= self._spec.batch_size:
             return None
@@ -174,12 +212,20 @@ class Job:
         return max(2, round(requested / self._spec.batch_size))
 
     def report(self, step: float, **metrics: Any) -> None:
-        """Record progress. The job ends here if its trial is pruned, or if `loss` is NaN."""
+        """Record progress, as in `job.report(epoch, loss=0.3, val_loss=0.4)`.
+
+        The values feed the live view, the learning curves and the pruner. This call ends the job if its
+        trial is pruned, or if `loss` is NaN.
+        """
+        self._report(step, metrics, by_worker=True)
+
+    def _report(self, step: float, metrics: Mapping[str, Any], by_worker: bool) -> None:
         position = number(step)
         if position is None or not math.isfinite(position):
             raise WorkerError("job.report takes the step first, as in job.report(epoch, loss=loss).")
         step = int(position) if position.is_integer() else position
-        values = numbers(metrics, self._channel.warn)
+        values = numbers(metrics, self._channel.warn, self._spec.objectives)
+        self._fits.add_report(values, by_worker)
         memory = resident(os.getpid()).own
         pruned = self._channel.report(step, values, memory, wait=self._spec.prunable)
         if math.isnan(values.get("loss", 0)):
@@ -188,14 +234,18 @@ class Job:
             raise Pruned(f"pruned at step {step}")
 
     def callbacks(self) -> list[Any]:
-        """Keras callbacks that report each epoch, checkpoint, resume, and stop on a NaN loss."""
+        """Return Keras callbacks to put last in the list that you give to `model.fit`.
+
+        They report each epoch, save checkpoints from which a retry resumes, and end the job if the loss
+        becomes NaN or infinite.
+        """
         from isorun.job.keras.callbacks import callbacks_for
 
         return callbacks_for(self)
 
     @property
     def checkpoint_dir(self) -> Path:
-        """A folder that outlives a failed attempt, and is removed when the job succeeds."""
+        """A folder for your own checkpoints. A retry finds it as it was left, and success deletes it."""
         folder = Path(self._spec.checkpoint_dir)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -215,13 +265,17 @@ class Job:
             oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split, y)
 
     def cache(self, name: str, function: Callable[[], Any]) -> Any:
-        """The arrays that `function` returns: computed by one child, memory-mapped by all."""
+        """Return the arrays that `function` returns, computing them only once in the whole run.
+
+        The first job to ask for `name` calls `function`. Every job then memory-maps the result, so the
+        data is in memory once. Put whatever the result depends on into `name`.
+        """
         from isorun.job.cache import cached
 
         return cached(Path(self._spec.cache_dir), name, function, self._channel.alive)
 
     def strategy(self) -> Any:
-        """The `tf.distribute` strategy for this job's devices."""
+        """Return the `tf.distribute` strategy for this job's devices. Build the model in its `scope()`."""
         return strategy.for_job(self._spec)
 
     def _check_refit(self) -> None:

@@ -1,25 +1,41 @@
-"""A fold's rows, exactly as scikit-learn's splitters choose them."""
+"""Chooses a fold's training and validation rows, exactly as scikit-learn's splitters do."""
 
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from isorun.errors import WorkerError
 
 DEFAULT_FOLDS = 5
+_ISO_DATE = re.compile(r"\d{4}-\d\d(?:$|-\d\d)")
 
 
 class Split(NamedTuple):
     fit: Any
     validation: Any
     total: int
-    # A hash of every fold's rows: equal in all folds only if they split the same data alike.
+    # A hash of every fold's rows. Two jobs have the same one only if they split the same data alike.
     signature: str
+    ordered: bool = False
+
+    @property
+    def newest_rows_unseen(self) -> int:
+        """How many rows are newer than all the training rows. It is 0 unless the split is ordered."""
+        return self.total - len(self.fit) if self.ordered else 0
 
 
 def split(
-    n: int, fold: int | None, folds: int | None, seed: int, stratify: Any, groups: Any, ordered: bool
+    n: int,
+    fold: int | None,
+    folds: int | None,
+    seed: int,
+    stratify: Any,
+    groups: Any,
+    ordered: bool,
+    gap: int = 0,
 ) -> Split:
     import numpy as np
     from sklearn import model_selection
@@ -29,23 +45,66 @@ def split(
     for name, values in (("stratify", stratify), ("groups", groups)):
         if values is not None and len(values) != n:
             raise WorkerError(f"job.split got {n} rows but {len(values)} values of {name}. Give one a row.")
-    if ordered and (stratify is not None or groups is not None):
-        raise WorkerError("job.split cannot keep rows ordered and also stratify or group them. Choose one.")
+    if ordered and stratify is not None:
+        raise WorkerError("job.split cannot keep rows ordered and also stratify them. Choose one.")
+    if not isinstance(gap, int | np.integer) or gap < 0 or (gap and not ordered):
+        raise WorkerError("job.split takes a gap only with ordered=True, as a whole number from 0 up.")
     count = folds or DEFAULT_FOLDS
     if ordered:
-        splitter = model_selection.TimeSeriesSplit(count)
+        parts = _in_time(n, count, groups, gap)
     else:
         kind = ("Stratified" if stratify is not None else "") + ("Group" if groups is not None else "")
         splitter = getattr(model_selection, kind + "KFold")(count, shuffle=True, random_state=seed)
+        parts = splitter.split(np.empty((n, 0)), stratify, groups)
+    # A single model of a time series should train on as much as it can, and be validated on the newest rows.
+    wanted = fold if fold is not None else count - 1 if ordered else 0
     signature = hashlib.sha256()
     try:
-        for number, rows in enumerate(splitter.split(np.empty((n, 0)), stratify, groups)):
+        for number, rows in enumerate(parts):
             signature.update(rows[1].astype("<i8").tobytes() + b"/")
-            if number == (fold or 0):
+            if number == wanted:
                 fit, validation = rows
     except ValueError as error:
+        remedy = "a smaller gap, or more rows or groups" if ordered else "and stratify only by class labels"
         raise WorkerError(
-            f"job.split cannot make {count} folds of {n} rows: {error} "
-            "Use fewer --folds, and stratify only by class labels."
+            f"job.split cannot make {count} folds of {n} rows: {error} Use fewer --folds, {remedy}."
         ) from None
-    return Split(fit, validation, int(n), signature.hexdigest()[:16])
+    return Split(fit, validation, int(n), signature.hexdigest()[:16], ordered)
+
+
+def _in_time(n: int, count: int, groups: Any, gap: int) -> Iterator[tuple[Any, Any]]:
+    """Apply TimeSeriesSplit to the rows or, if there are groups, to whole groups."""
+    import numpy as np
+    from sklearn.model_selection import TimeSeriesSplit
+
+    times = np.arange(n) if groups is None else _times_of(groups)
+    for fit, validation in TimeSeriesSplit(count, gap=gap).split(np.empty((times.max(initial=-1) + 1, 0))):
+        yield (
+            np.flatnonzero(times <= fit[-1]),
+            np.flatnonzero((times >= validation[0]) & (times <= validation[-1])),
+        )
+
+
+def _times_of(groups: Any) -> Any:
+    """Number each row's group from 0, oldest first.
+
+    Dates are ordered by value. Other groups are taken in the order of the rows if each group's rows
+    are adjacent, and else by value if they are numbers.
+    """
+    import numpy as np
+    import pandas as pd
+
+    times, names = pd.factorize(pd.Series(np.asarray(groups)))
+    if (times < 0).any():
+        raise WorkerError(
+            "job.split cannot order rows whose group is missing. Drop those rows, or fill them in."
+        )
+    are_dates = all(hasattr(each, "year") or _ISO_DATE.match(str(each)) for each in names)
+    if not are_dates and (np.diff(times) >= 0).all():
+        return times
+    if not are_dates and not pd.api.types.is_numeric_dtype(names.infer_objects()):
+        raise WorkerError(
+            "job.split cannot tell which group is oldest, as the groups are text and their rows are mixed. "
+            "Sort the rows by time, or give dates or numbers as the groups."
+        )
+    return np.argsort(names.argsort())[times]

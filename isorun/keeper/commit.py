@@ -10,8 +10,9 @@ from pathlib import Path
 
 from isorun.child.tasks import command
 from isorun.core.protocol import RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
-from isorun.keeper import scrape_metrics
+from isorun.keeper import script_scores
 from isorun.keeper.logfile import LogFile
+from isorun.keeper.scrape_metrics import Scraper
 from isorun.system import atomic, process_tree
 from isorun.system.process_memory import Meter
 
@@ -35,7 +36,9 @@ def account(spec: Spec) -> Returned | None:
     return None
 
 
-def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int) -> None:
+def commit(
+    spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int, scraper: Scraper | None
+) -> None:
     """Complete `ending` and write it as result.json, after the files that it vouches for."""
     folder = Path(spec.folder)
     ending.returned = account(spec)
@@ -48,8 +51,10 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
     files = max(meter.files, ending.returned.file_memory if ending.returned else 0)
     ending.peak_memory = max(meter.peak, high_water - files)
     ending.memory = meter.samples
-    if spec.command:
-        _conclude_command(spec, ending)
+    if scraper:
+        _conclude_command(spec, ending, scraper)
+    elif ending.returned:
+        ending.reported |= ending.returned.rescored
     returned = ending.returned is not None and ending.returned.how == "returned"
     if not returned or ending.exit_code != 0:
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
@@ -68,15 +73,17 @@ def commit(spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: i
         ending.lost = f"the result could not be saved: {error}"
 
 
-def _conclude_command(spec: Spec, ending: Ending) -> None:
+def _conclude_command(spec: Spec, ending: Ending, scraper: Scraper) -> None:
     command.remove_links(spec)
+    ending.reported = scraper.metrics
     if ending.exit_code == 0:
         ending.returned = ending.returned or Returned("returned")
-        try:
-            ending.reported |= scrape_metrics.in_file(spec.dir)
-        except ValueError as error:
-            message = f"{scrape_metrics.METRICS_FILE} is left out, as it cannot be read as JSON: {error}"
-            ending.warnings.append({"kind": "ignored_metric", "message": message})
+        ending.reported = script_scores.final_metrics(
+            spec,
+            ending.returned,
+            scraper,
+            lambda kind, message: ending.warnings.append({"kind": kind, "message": message}),
+        )
 
 
 def _written_since(folder: str, moment: float) -> bool:

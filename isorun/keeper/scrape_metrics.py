@@ -4,106 +4,168 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from isorun.core.protocol import MAX_METRICS
 from isorun.core.records import Metrics
+from isorun.job.metrics import MAX_NAME, fits_in
+from isorun.keeper.keras_output import KerasOutput
 
 METRICS_FILE = "metrics.json"
 _MAX_FILE = 16 << 20
-_MAX_NAME = 120
+_MAX_SERIES = 2000
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|(?a:nan|inf))"
+_NAME = r"[^\W\d][\w./@-]{0,99}"
 _PAIR = re.compile(
-    r"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])([^\W\d][\w./@-]{0,99})['\"]?"
-    rf" ?(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))(?:(?:np\.\w+|tensor)\()?({_NUMBER})%?"
-    r"(?=$|[\s,;|)\]}]|\.(?:\s|$))"
+    rf"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])({_NAME})['\"]?"
+    r" {0,40}(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))"
+    rf"(?:(?:np\.\w+|(?:tf\.)?tensor|array)\(|['\"](?=[-+]?\d*\.\d))?({_NUMBER})%?"
+    r"(?=$|[\s,;|)\]}'\"]|\.(?:\s|$))"
     r"(?!,\d{3}\b)",
     re.I,
 )
+# A row of a table with two columns, as Lightning and Stable Baselines draw them.
+_TABLE_ROW = re.compile(rf"[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
-_KERAS_HEADER = re.compile(r"Epoch (\d{1,9})/\d+$")
-_KERAS_PROGRESS = re.compile(r" *(\d+)/\1 ")
-_NOISE = re.compile(r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+ [IWEF] ")
+# What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s default.
+_LOG_PREFIX = re.compile(
+    r"(?:[IWEF]\d{4,8} \d\d:[\d:.]+ +\w+|\d{4}-\d\d-\d\d [\d:.]+ [IWEF]) \S+\.(\w+):\d+\] ?"
+    r"|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]+:"
+)
+_NATIVE_SOURCES = ("cc", "cpp", "h", "cu")
+_SCORE_NAME = re.compile(r"(?:^|[_/-])(?:val|loss|acc|accuracy|auc|f1|rmse|mae|mse|score)(?:$|[_/-])", re.I)
 
 
 def _numbers(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
-    """A table within a table gives `outer_inner`, and a list its last value, as in a Keras history."""
+    """Flatten JSON. A nested table gives `outer_inner`, and a list its last value, as in a Keras history."""
     if isinstance(value, list) and value:
         value = value[-1]
     if isinstance(value, dict) and depth < 3:
         for key, member in value.items():
             yield from _numbers(member, f"{name}_{key}" if name else key, depth + 1)
-    elif name and (type(value) is float or (type(value) is int and abs(value) < 1e300)):
-        yield name[:_MAX_NAME], float(value)
+    elif (name and (type(value) is float or (type(value) is int and abs(value) < 1e300))) or (
+        name and isinstance(value, str) and "." in value and re.fullmatch(_NUMBER, value, re.I)
+    ):
+        yield name[:MAX_NAME], float(value)
 
 
-def in_line(line: str) -> Metrics:
-    """The metrics of a JSON line, or its `name: value` and `name=value` pairs."""
-    if line.lstrip().startswith("{"):
-        try:
-            return dict(_numbers(json.loads(line)))
-        except (ValueError, RecursionError):
-            pass
+def _texts(value: Any, depth: int = 0) -> Iterator[str]:
+    """Yield the texts in a JSON log record, one of which is its message."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict) and depth < 3:
+        for member in value.values():
+            yield from _texts(member, depth + 1)
+
+
+def _pairs(text: str) -> Metrics:
     metrics: Metrics = {}
-    if (":" in line or "=" in line) and not _NOISE.match(line):
-        for part, name, _, value in _PAIR.findall(line):
-            metrics[name] = float(value)
-            if part:
-                metrics[f"{part.lower()}_{name}"] = float(value)
+    for part, name, _, value in _PAIR.findall(text) if ":" in text or "=" in text else ():
+        metrics[name] = float(value)
+        if part:
+            metrics[f"{part.lower()}_{name}"] = float(value)
     return metrics
 
 
-def in_file(folder: str) -> Metrics:
-    """Raises ValueError if the file exists and cannot be read."""
+def _in_message(message: str) -> Metrics:
+    if row := _TABLE_ROW.match(message.strip()):
+        return {row[1]: float(row[2])}
+    if (start := message.find("{")) >= 0 and message.endswith("}"):
+        try:
+            record = json.loads(message[start:])
+        except (ValueError, RecursionError):
+            return _pairs(message)
+        found = _pairs("\n".join(_texts(record))) | dict(_numbers(record))
+        # After other text, the innermost names count too, as they do in a Python dict that is printed.
+        return _pairs(message) | found if message[:start].strip() else found
+    return _pairs(message)
+
+
+def _message(line: str) -> tuple[str, bool]:
+    """Return the line without a logger's prefix, and whether native code such as TensorFlow's wrote it."""
+    prefix = _LOG_PREFIX.match(line)
+    return (line[prefix.end() :], prefix[1] in _NATIVE_SOURCES) if prefix else (line, False)
+
+
+def in_line(line: str, objectives: Collection[str] = ()) -> Metrics:
+    """Return the metrics in one line: its JSON, or its `name: value` and `name=value` pairs.
+
+    Libraries log sizes and counts from native code, so only what is named like a score is taken from there.
+    """
+    message, native = _message(line)
+    found = _in_message(message)
+    if native:
+        return {
+            name: value for name, value in found.items() if name in objectives or _SCORE_NAME.search(name)
+        }
+    return found
+
+
+def in_file(folder: str, objectives: Collection[str] = ()) -> tuple[Metrics, set[str]]:
+    """Return the metrics in metrics.json, and the names of those that were lists, as in a Keras history.
+
+    Raises ValueError if the file exists and cannot be read.
+    """
     path = Path(folder, METRICS_FILE)
     if not path.is_file():
-        return {}
+        return {}, set()
+    metrics: Metrics = {}
     try:
         if path.stat().st_size > _MAX_FILE:
             raise ValueError("it is larger than 16 MiB")
-        return dict(list(_numbers(json.loads(path.read_bytes())))[:MAX_METRICS])
+        document = json.loads(path.read_bytes())
     except (OSError, RecursionError) as error:
         raise ValueError(str(error)) from None
+    for name, value in _numbers(document):
+        if fits_in(metrics, name, objectives):
+            metrics[name] = value
+    return metrics, {
+        name for name in metrics if isinstance(document, dict) and isinstance(document.get(name), list)
+    }
 
 
 class Scraper:
-    """The last value of each metric counts. What a --metric-regex has found, only one can replace."""
+    """Keeps each metric's last value. A value that --metric-regex found is replaced only by another."""
 
-    def __init__(self, patterns: list[str], unnamed: str) -> None:
-        """`unnamed` is the metric that a pattern with one plain group gives."""
+    def __init__(self, patterns: list[str], unnamed: str, objectives: Collection[str] = ()) -> None:
+        """`unnamed` is the name of the metric that a pattern with one plain group captures."""
         self._patterns = list(map(re.compile, patterns))
-        self._unnamed = unnamed
+        self._unnamed, self._objectives = unnamed, objectives
         self._claimed: set[str] = set()
-        self._keras_epoch: int | None = None
-        self._keras_bar: tuple[str, set[str]] | None = None
+        self.keras = KerasOutput(objectives)
         self.metrics: Metrics = {}
+        # The metrics whose last value came from the progress bar of a Keras epoch.
+        self.from_keras: set[str] = set()
+        # The first values of each metric that the program printed in any other way.
+        self.series: dict[str, list[float]] = {}
 
     def feed(self, line: str) -> tuple[float, Metrics] | None:
-        """A step and its metrics, if the line completes an epoch or names a step."""
-        if header := _KERAS_HEADER.match(line):
-            self._keras_epoch, self._keras_bar = int(header[1]) - 1, None
+        """Return a step and its metrics, if the line completes an epoch or names a step."""
+        message, _ = _message(line)
+        if self.keras.announces(message):
             return None
         matched = dict(self._matches(line))
         self._claimed |= matched.keys()
-        found = {name: value for name, value in in_line(line).items() if name not in self._claimed} | matched
+        printed = in_line(line, self._objectives)
+        found = {name: value for name, value in printed.items() if name not in self._claimed} | matched
         counters = [found.pop(name) for name in ("epoch", "Epoch", "step", "Step") if name in found]
-        found = {name: value for name, value in found.items() if self._admits(name, value)}
+        found = {name: value for name, value in found.items() if self._keep(name, value)}
         if not found:
             return None
-        if self._keras_epoch is not None and (bar := _KERAS_PROGRESS.match(line)):
-            # A callback that prints breaks the bar in two, and only the second has the validation metrics.
-            first = self._keras_bar
-            if first is None or (bar[1] == first[0] and found.keys() > first[1]):
-                self._keras_bar = bar[1], set(found)
-                return self._keras_epoch, found
-        if not counters and (epoch := _EPOCH.search(line)):
-            counters = [float(epoch[1])]
+        if epoch := self.keras.epoch_of(message, found):
+            self.from_keras |= found.keys()
+            return epoch.number - 1, epoch.metrics()
+        self.from_keras -= found.keys()
+        for name, value in found.items():
+            if len(series := self.series.setdefault(name, [])) < _MAX_SERIES:
+                series.append(value)
+        if not counters and (named := _EPOCH.search(line)):
+            counters = [float(named[1])]
         return (counters[0], found) if counters and abs(counters[0]) < 1e15 else None
 
-    def _admits(self, name: str, value: float) -> bool:
-        if name in self.metrics or name in self._claimed or len(self.metrics) < MAX_METRICS:
+    def _keep(self, name: str, value: float) -> bool:
+        if name in self._claimed or fits_in(self.metrics, name, self._objectives):
             self.metrics[name] = value
         return name in self.metrics
 
@@ -116,4 +178,4 @@ class Scraper:
                 named = {match[1]: match[2]} if match.re.groups == 2 else {self._unnamed: match[1]}
             for name, value in named.items():
                 if name and value and re.fullmatch(_NUMBER, value := value.strip().rstrip("."), re.I):
-                    yield name[:_MAX_NAME], float(value)
+                    yield name[:MAX_NAME], float(value)

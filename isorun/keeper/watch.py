@@ -11,7 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from isorun.core import messages
-from isorun.core.protocol import MAX_METRICS, RETURNED_FILE, Ending, Spec, Stop
+from isorun.core.protocol import RETURNED_FILE, Ending, Spec, Stop
+from isorun.job.metrics import fits_in
 from isorun.keeper import commit
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.scrape_metrics import Scraper
@@ -43,7 +44,9 @@ class Watch:
         # Bytes that wait to go to the parent, and to the child.
         self.backlog, self.replies = bytearray(), bytearray()
         self.output = Tail(log.path, live=False)
-        self.scraper = Scraper(spec.metric_regex, spec.objective or "value") if spec.command else None
+        self.scraper = (
+            Scraper(spec.metric_regex, spec.objective or "value", spec.objectives) if spec.command else None
+        )
         self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
         self.stopping: Stop | None = None
         self.kill_at: float | None = None
@@ -139,7 +142,7 @@ class Watch:
                 ending.last_step = message.step
                 for name, value in message.metrics.items():
                     # The ending must fit in one message.
-                    if name in ending.reported or len(ending.reported) < MAX_METRICS:
+                    if fits_in(ending.reported, name, self.spec.objectives):
                         ending.reported[name] = value
                 self.awaits_reply |= message.waits
                 others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
@@ -257,12 +260,10 @@ class Watch:
         self._scrape(self.output.finish)
         self.log.grew()
         ending = self.ending
-        if self.scraper:
-            ending.reported = self.scraper.metrics
         ending.seconds = round(time.monotonic() - self.began, 3)
         if ending.signal == signal.SIGKILL or ending.exit_code:
             ending.oom_kills = self.cgroup.oom_kills() - self.kills_before
-        commit.commit(self.spec, ending, self.log, self.meter, self.high_water)
+        commit.commit(self.spec, ending, self.log, self.meter, self.high_water, self.scraper)
         self._tell(messages.Ended(ending.to_dict()))
         if self.link in self.decoders:
             self.link.setblocking(True)

@@ -56,6 +56,8 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
             attempt.device = returned.device or attempt.device
         attempt.peak_device_memory = max(attempt.peak_device_memory or 0, returned.device_memory or 0) or None
         attempt.unread_params = returned.unread_params
+        attempt.epoch, attempt.fit_epochs = returned.epoch, returned.fit_epochs
+        attempt.newest_rows_unseen = returned.newest_rows_unseen
         attempt.stack = attempt.stack or returned.traceback
     attempt.outcome, attempt.message = _name(attempt, ending, settings)
     attempt.over_cap = ending.stopped == Stop.MEMORY

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from isorun.core.objectives import Objective as Objective
 from isorun.core.objectives import Requirement
-from isorun.core.records import FINAL, Status, TrialRecord
+from isorun.core.records import FINAL, USUAL_OBJECTIVES, Status, TrialRecord
 from isorun.core.settings import Settings
 
 
@@ -21,13 +21,7 @@ class Summary(NamedTuple):
     n: int
 
 
-# What ranks trials when the user names nothing.
-_USUAL = [
-    Objective("val_accuracy", True),
-    Objective("val_loss", False),
-    Objective("accuracy", True),
-    Objective("loss", False),
-]
+_USUAL = [Objective(metric, maximize) for metric, maximize in USUAL_OBJECTIVES.items()]
 
 
 def summarise(trial: TrialRecord) -> dict[str, Summary]:

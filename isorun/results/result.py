@@ -45,6 +45,11 @@ class JobResult:
         """What the worker knew as `job.dir`."""
         return Path(self._folder.job(self._trial, self.fold))
 
+    @property
+    def epoch(self) -> int | None:
+        """The Keras epoch that `metrics` describe, counted from 1. None if the job ran no Keras fit."""
+        return self.attempts[-1].epoch if self.attempts else None
+
     def log(self, attempt: int | None = None) -> Path:
         """The output of that attempt, or of the last."""
         return Path(self._folder.log(self._trial, self.fold, attempt or len(self.attempts)))
@@ -55,6 +60,7 @@ class JobResult:
             "fold": self.fold,
             "status": self.status.value,
             "metrics": {name: _finite(value) for name, value in self.metrics.items()},
+            "epoch": self.epoch,
             "dir": self._folder.job(*place),
             "attempts": [
                 {

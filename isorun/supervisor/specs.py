@@ -62,6 +62,7 @@ def build(
         tpu=settings.tpu if kind == "tpu" else None,
         metric_regex=settings.metric_regex,
         objective=next((each.metric for each in settings.objectives if each.metric not in MEASURED), None),
+        more_objectives=[name for name in settings.named_metrics if name not in MEASURED],
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )

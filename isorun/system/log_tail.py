@@ -11,8 +11,8 @@ from isorun.core.units import format_size
 _CHUNK = 256 << 10
 _MAX_LINE = 16 << 10
 _CHATTER = re.compile(
-    r"I\d{4} \d\d:\d\d:[\d.]+ +\d+ \S+:\d+\]"
-    r"|\d{4}-\d\d-\d\d \d\d:\d\d:[\d.]+: I "
+    r"I\d{4} \d\d:\d\d:[\d.]+ +\d+ \S+\.(?:cc|cpp|h|cu):\d+\]"
+    r"|\d{4}-\d\d-\d\d \d\d:\d\d:[\d.]+: I \S+:\d+\]"
     r"|WARNING: All log messages before absl::InitializeLog"
     r"|To enable the following instructions:"
     r"|(?:[WE]\d{4} |\d{4}-\d\d-\d\d [\d:.]+ [WE] ).*"

@@ -23,7 +23,8 @@ def test_splits_equal_scikit_learns(splitter, options):
     shuffled = {} if "ordered" in options else {"shuffle": True, "random_state": 7}
     expected = getattr(model_selection, splitter)(5, **shuffled).split(Y, Y, options.get("groups"))
     for fold, (fit, validation) in enumerate(expected):
-        for job in [Job.local(fold=fold, folds=5, seed=7), *([] if fold else [Job.local(seed=7)])]:
+        unfolded = [Job.local(seed=7)] if fold == (4 if "ordered" in options else 0) else []
+        for job in [Job.local(fold=fold, folds=5, seed=7), *unfolded]:
             np.testing.assert_equal(job.split(60, **options), (fit, validation))
 
 

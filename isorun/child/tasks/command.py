@@ -53,6 +53,15 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
     return words
 
 
+def uses_keras(spec: Spec) -> bool:
+    """Return whether this is `python script.py` with Keras, which runs inside isorun's child even unforked.
+
+    Only from inside can isorun see which epoch's weights the script saves.
+    """
+    packages = {name.partition(".")[0] for name in spec.preload}
+    return spec.worker is not None and not packages.isdisjoint(("keras", "tensorflow", "tf_keras"))
+
+
 def become(spec: Spec, job: Job) -> NoReturn:
     words = spec.command or [""]
     try:

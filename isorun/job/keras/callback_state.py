@@ -20,6 +20,7 @@ _FIELDS = {
     keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
     keras.callbacks.ModelCheckpoint: ("best",),
     keras.callbacks.LearningRateScheduler: (),
+    keras.callbacks.CSVLogger: (),
 }
 
 
@@ -36,9 +37,10 @@ def place_after_companions(callback: Any, container: Any) -> list[Any]:
 
 class Companions:
     def __init__(self, callbacks: list[Any], job_dir: Path) -> None:
-        self._callbacks = {
-            f"{type(each).__name__}-{position}": each for position, each in enumerate(callbacks)
-        }
+        # CSVLoggers come last, so that the others have the names that older checkpoints gave them.
+        ordered = sorted(callbacks, key=lambda each: isinstance(each, keras.callbacks.CSVLogger))
+        self._callbacks = {f"{type(each).__name__}-{position}": each for position, each in enumerate(ordered)}
+        self._reopened: list[Any] = []
         self._job_dir = job_dir
 
     def describe(self) -> dict[str, Any]:
@@ -46,7 +48,7 @@ class Companions:
             name: {
                 "fields": {field: _plain(getattr(callback, field, None)) for field in _fields(callback)},
                 "best_weights": len(getattr(callback, "best_weights", None) or ()),
-                "file": self._saved_model(callback),
+                "file": self._saved_model(callback) or self._saved_rows(callback),
             }
             for name, callback in self._callbacks.items()
         }
@@ -69,7 +71,36 @@ class Companions:
             if saved["file"]:
                 path = self._job_dir / saved["file"]
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(file[f"{name}/file"])
+                if isinstance(callback, keras.callbacks.CSVLogger):
+                    self._continue_rows(callback, path, file[f"{name}/file"])
+                else:
+                    path.write_bytes(file[f"{name}/file"])
+
+    def finish(self) -> None:
+        """Let a resumed CSVLogger that overwrites its file write a header again in its next fit."""
+        for logger in self._reopened:
+            logger.append_header = True
+
+    def _continue_rows(self, logger: Any, path: Path, rows: Any) -> None:
+        """Put back the rows of the earlier attempts, and have the logger append to them."""
+        logger.on_train_end()
+        path.write_bytes(rows)
+        appends, logger.append = logger.append, True
+        logger.on_train_begin()
+        logger.append = appends
+        if not appends:
+            self._reopened.append(logger)
+
+    def _saved_rows(self, callback: Any) -> str | None:
+        """Return a CSVLogger's file, unless it appends outside `job.dir`, where other jobs may write."""
+        if not isinstance(callback, keras.callbacks.CSVLogger):
+            return None
+        path = Path(callback.filename).absolute()
+        if not (path.is_file() and path.stat().st_size):
+            return None
+        if path.is_relative_to(self._job_dir):
+            return str(path.relative_to(self._job_dir))
+        return None if callback.append else str(path)
 
     def _saved_model(self, callback: Any) -> str | None:
         """ModelCheckpoint's newest file, if it lies in `job.dir`, which each attempt gets empty."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 import time
 import weakref
@@ -31,7 +30,7 @@ _series: weakref.WeakKeyDictionary[Job, Series] = weakref.WeakKeyDictionary()
 
 
 def callbacks_for(job: Job) -> list[Any]:
-    if os.environ.get("ISORUN_PROBE"):
+    if job._spec.probe:
         return [Shortener(job)]
     return [Recorder(job), *([Pulse(job)] if job._spec.stall_timeout else [])]
 
@@ -56,13 +55,20 @@ class Recorder(keras.callbacks.Callback):
         if job not in _series:
             _series[job] = Series(Path(job._spec.checkpoint_dir), job._spec.max_memory, job._channel.warn)
         self._series = _series[job]
-        companions = Companions(self._companions, job.dir)
-        self._checkpoint = Checkpoint(self._series, ModelState(self.model), companions)
+        self._others = Companions(self._companions, job.dir)
+        self._checkpoint = Checkpoint(self._series, ModelState(self.model), self._others)
+        # None under `Job.local`, where fits are not watched.
+        self._fit = job._fits.fits[-1] if job._fits.fits else None
         self._latest: Logs | None = None
         self._position = self._checkpoint.restore() or Position()
         self._saved = self._mark()
         self._resuming = bool(self._position.epochs)
         if self._resuming:
+            if self._fit:
+                by_number = dict(
+                    zip((n + 1 for n in self._position.epochs), self._position.logs, strict=True)
+                )
+                job._fits.resume(self._fit, by_number, self._position.scoring, str(job.dir))
             done = self._position.epochs[-1] + 1
             self.model._initial_epoch = max(done, self.params["epochs"]) if self._position.stopped else done
             print(f"isorun: resumed from the checkpoint after epoch {done}", file=sys.stderr)
@@ -83,6 +89,7 @@ class Recorder(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._settle()
+        self._others.finish()
         if not self._position.epochs:
             return
         if self._latest is None:
@@ -108,11 +115,16 @@ class Recorder(keras.callbacks.Callback):
         logs, step = self._position.logs[-1], self._position.epochs[-1] + self._position.offset
         self._series.next_step = step + 1
         scalars = {name: value for name, value in logs.items() if isinstance(value, float)}
-        self._job.report(step, **{name: scalars[name] for name in scalars if name not in ("step", "self")})
+        aliases = self._job._fits.find_aliases(self._fit, scalars) if self._fit else {}
+        scalars |= {alias: scalars[name] for alias, name in aliases.items() if name in scalars}
+        scalars.pop("step", None)
+        self._job._report(step, scalars, by_worker=False)
         if math.isinf(scalars.get("loss", 0)):
             raise Diverged(f"the loss became infinite at step {step}")
 
     def _save(self) -> None:
+        if self._fit:
+            self._position.scoring = self._job._fits.describe(self._fit, str(self._job.dir))
         self._checkpoint.save(self._position)
         self._saved = self._mark()
 

@@ -32,6 +32,8 @@ class Position:
     offset: int = 0
     # Whether a callback ended the fit early.
     stopped: bool = False
+    # What `FitLog.describe` says of the fit, so that a resumed job can score an epoch from before.
+    scoring: dict[str, Any] = field(default_factory=dict)
 
 
 class Series:
