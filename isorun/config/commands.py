@@ -53,8 +53,10 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
         )
     for name in sorted(settings.params.keys() - used):
         raise UsageError(
-            f"The command never uses the parameter {name}. Put {{{name}}} in it, or drop -p {name}."
+            f"The command never uses the parameter {name}. Put {{{name}}} in it, or drop the parameter. "
+            f"For a switch write the word {{{name}?--{name}}}, and for the items of a list {{*{name}}}."
         )
+    _check_switches(settings)
     folds = (settings.refit or {}).get("folds", settings.folds)
     if folds and "fold" not in used:
         raise UsageError(
@@ -67,6 +69,16 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
     for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
         if name in used - settings.params.keys() and (folds if option == "folds" else settings.data) is None:
             raise UsageError(f"The command uses {{{name}}}, which needs --{option}.")
+
+
+def _check_switches(settings: Settings) -> None:
+    dimensions = Space(settings.params).dimensions
+    for switch in filter(None, map(placeholders.SWITCH.fullmatch, settings.command or [])):
+        if (dimension := dimensions.get(switch[1])) is None:
+            continue
+        values = (dimension.nth(n) for n in range(int(min(dimension.count, _MAX_CHOICES))))
+        if dimension.count == math.inf or any(placeholders.meaning(v) not in (0, 1, None) for v in values):
+            raise UsageError(f"{switch[0]} is a switch, so the values of {switch[1]} must be true or false.")
 
 
 def _program(settings: Settings) -> str | None:
@@ -100,11 +112,11 @@ def variants(settings: Settings) -> Iterator[Settings]:
         names = sorted(placeholders.names_in([word]))
         choices = itertools.product(*(values.get(name, []) for name in names))
         for choice in itertools.islice(choices, _MAX_CHOICES if names else 0):
-            [filled] = placeholders.fill([word], dict(zip(names, choice, strict=True)))
-            if index and command[index - 1] == "-m":
-                yield replace(settings, command=[command[0], "-m", filled])
-            elif not index or filled.lower().endswith(_SCRIPTS):
-                yield replace(settings, command=[filled])
+            for filled in placeholders.fill([word], dict(zip(names, choice, strict=True))):
+                if index and command[index - 1] == "-m":
+                    yield replace(settings, command=[command[0], "-m", filled])
+                elif not index or filled.lower().endswith(_SCRIPTS):
+                    yield replace(settings, command=[filled])
 
 
 def module_of(settings: Settings) -> str | None:

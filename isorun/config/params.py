@@ -1,4 +1,7 @@
-"""Parameters: one value, a list of values, or a range to search."""
+"""Reads parameters from -p, TOML and Python. Each becomes a list of values or the table of a range.
+
+The limits here are documented: a job's parameters must fit in one message, and in one argument of a command.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,14 @@ import json
 import math
 import os
 import re
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
+from isorun.core.param_values import from_stored, python_value, to_stored
 from isorun.errors import UsageError
 
 MAX_DEPTH = 20
@@ -22,22 +28,26 @@ _INTEGER = re.compile(r"[+-]?(?:0|[1-9][0-9]{0,30})")
 _DECIMAL = r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
 _RANGE = re.compile(rf"((?:(?:log|int):)*)({_DECIMAL})\.\.({_DECIMAL})")
 _WORDS = {"true": True, "false": False, "null": None}
+_RANGE_KEYS = {"low", "high", "log", "step"}
 
 
 def _split_commas(text: str) -> list[str]:
-    """Commas inside JSON's brackets or quotes separate nothing."""
-    parts, start, depth, quoted, escaped = [], 0, 0, False, False
+    """Split at the commas that are outside brackets and quotes. Those open only at the start of a value."""
+    parts, start, depth, quote, escaped = [], 0, 0, "", False
     for position, character in enumerate(text):
-        opens = depth > 0 or (character in '"[{' and not text[start:position].strip())
-        if quoted:
-            quoted, escaped = escaped or character != '"', not escaped and character == "\\"
-        elif character == '"' and opens:
-            quoted = True
-        elif character in "[{" and opens:
+        opens = character in "\"'([{" and (depth > 0 or not text[start:position].strip())
+        if quote:
+            quote, escaped = (
+                "" if character == quote and not escaped else quote,
+                not escaped and character == "\\",
+            )
+        elif opens and (character == '"' or (character == "'" and text.find("'", position + 1) > 0)):
+            quote = character
+        elif opens and character != "'":
             depth += 1
             if depth > MAX_DEPTH:
                 raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-        elif character in "]}" and depth:
+        elif character in ")]}" and depth:
             depth -= 1
         elif character == "," and not depth:
             parts.append(text[start:position])
@@ -45,7 +55,8 @@ def _split_commas(text: str) -> list[str]:
     return [*parts, text[start:]]
 
 
-def _scalar(text: str) -> Any:
+def _one_value(text: str, for_command: bool) -> Any:
+    """Read JSON, or else a Python literal. A command gets Python's spellings as text, to read itself."""
     word = text.strip()
     if word in _WORDS:
         return _WORDS[word]
@@ -54,13 +65,9 @@ def _scalar(text: str) -> Any:
     if re.fullmatch(_DECIMAL, word) and not word.lstrip("+-").isdigit() and math.isfinite(float(word)):
         return float(word)
     if word.startswith(("[", "{", '"')):
-        try:
+        with suppress(ValueError, RecursionError):
             return json.loads(word)
-        except ValueError:
-            pass
-        except RecursionError:
-            raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
-    return word
+    return word if for_command else python_value(word)
 
 
 def parse_range(text: str) -> dict[str, Any] | None:
@@ -90,8 +97,8 @@ def _range(low: float, high: float, log: bool, whole: bool, step: float | None =
     return {**table, "step": kind(step)}
 
 
-def parse_values(text: str) -> list[Any] | dict[str, Any]:
-    """What follows the = of `-p`: a range, or a list of values."""
+def parse_values(text: str, for_command: bool = False) -> list[Any] | dict[str, Any]:
+    """Read what follows the = of `-p`: a range, or values separated by commas."""
     if len(text) > MAX_BYTES:
         raise ValueError(f"it is longer than {MAX_BYTES:,} characters; pass big inputs in a file")
     if found := parse_range(text):
@@ -99,11 +106,14 @@ def parse_values(text: str) -> list[Any] | dict[str, Any]:
     parts = _split_commas(text)
     if len(parts) > 1 and not all(part.strip() for part in parts):
         raise ValueError("a value between its commas is empty; quote text that holds commas, as '\"a,b\"'")
-    return distinct(map(_scalar, parts))
+    return distinct(_one_value(part, for_command) for part in parts)
 
 
 def spelled(value: Any) -> str:
-    """The text that `parse_values` reads as this one value."""
+    """Return the text that `parse_values` reads as this one value."""
+    value = from_stored(value)
+    if to_stored(value) != value:
+        return repr(value)
     if isinstance(value, str) and value.isprintable():
         with suppress(ValueError):
             if parse_values(value) == [value]:
@@ -113,7 +123,7 @@ def spelled(value: Any) -> str:
 
 
 def describe(stored: list[Any] | dict[str, Any]) -> str:
-    """A parameter of `Settings.params`, much as it would be written."""
+    """Return a parameter of `Settings.params` as text, much as the user would write it."""
     if isinstance(stored, list):
         return ",".join(map(spelled, stored))
     if stored["type"] == "choice":
@@ -127,12 +137,12 @@ def describe(stored: list[Any] | dict[str, Any]) -> str:
 
 
 def jsonable(value: Any) -> Any:
-    """`value` as plain JSON data."""
-    return _plain(value, 0, count())
+    """Return `value` as plain JSON data, or raise ValueError."""
+    return to_stored(_plain(value, 0, count()))
 
 
 def _plain(value: Any, depth: int, items: Iterator[int]) -> Any:
-    """`items` counts the parts, since a list that holds another many times over is small only in memory."""
+    """`items` counts the parts, since a list can hold one other list many times and grow huge as JSON."""
     if hasattr(value, "tolist") and getattr(value, "size", 0) <= MAX_BYTES:
         value = value.tolist()
     if depth >= MAX_DEPTH and isinstance(value, list | tuple | Mapping):
@@ -153,9 +163,16 @@ def _plain(value: Any, depth: int, items: Iterator[int]) -> Any:
         return value.isoformat()
     if isinstance(value, list | tuple):
         return [_plain(item, depth + 1, items) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _plain(item, depth + 1, items) for key, item in value.items()}
-    raise ValueError(f"a {type(value).__name__} is not JSON; use numbers, text, lists and tables")
+    if isinstance(value, Mapping):
+        return {_key(key): _plain(item, depth + 1, items) for key, item in value.items()}
+    raise ValueError(f"a {type(value).__name__} cannot be a value; use numbers, text, lists and dicts")
+
+
+def _key(key: Any) -> str | int:
+    plain = key.item() if hasattr(key, "item") else key
+    if not isinstance(plain, str | int):
+        raise ValueError(f"a dict's keys must be text or whole numbers, and {reprlib.repr(key)} is neither")
+    return plain
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:
@@ -178,7 +195,7 @@ def _checked(name: Any, parse: Any, value: Any) -> tuple[str, Any]:
         raise UsageError(f"The parameter {name} is not valid: {error}.") from None
 
 
-def from_flags(assignments: Iterable[str]) -> dict[str, Any]:
+def from_flags(assignments: Iterable[str], for_command: bool = False) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -186,7 +203,7 @@ def from_flags(assignments: Iterable[str]) -> dict[str, Any]:
             raise UsageError(f"-p {assignment[:60]} has no value. Write -p NAME=VALUE.")
         if name.strip() in params:
             raise UsageError(f"-p {name} is given twice. For several values write -p {name}=a,b.")
-        params.update([_checked(name.strip(), parse_values, text)])
+        params.update([_checked(name.strip(), partial(parse_values, for_command=for_command), text)])
     return params
 
 
@@ -212,8 +229,8 @@ def _listed(value: Any) -> list[Any]:
     return distinct(value if several else [value])
 
 
-def _values(value: Any) -> list[Any] | dict[str, Any]:
-    return parse_values(value) if isinstance(value, str) else _listed(value)
+def _values(value: Any, for_command: bool) -> list[Any] | dict[str, Any]:
+    return parse_values(value, for_command) if isinstance(value, str) else _listed(value)
 
 
 def _bounded(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -225,12 +242,12 @@ def _bounded(table: Mapping[str, Any]) -> dict[str, Any]:
     return _range(given[0], given[1], table.get("log", False), whole, *given[2:])
 
 
-def _described(table: Mapping[str, Any]) -> list[Any] | dict[str, Any]:
+def _described(table: Mapping[str, Any], for_command: bool) -> list[Any] | dict[str, Any]:
     """A parameter written as a table, which may say `when` it applies."""
     keys = table.keys() - {"when"}
     if keys == {"values"}:
-        found = _values(table["values"])
-    elif {"low", "high"} <= keys <= {"low", "high", "log", "step"}:
+        found = _values(table["values"], for_command)
+    elif {"low", "high"} <= keys <= _RANGE_KEYS:
         found = _bounded(table)
     else:
         raise ValueError(
@@ -243,13 +260,33 @@ def _described(table: Mapping[str, Any]) -> list[Any] | dict[str, Any]:
     if not (isinstance(when, Mapping) and when and all(isinstance(parent, str) for parent in when)):
         raise ValueError('when names other parameters and their values, as in when = {optimizer = "sgd"}')
     stored = {"type": "choice", "values": found} if isinstance(found, list) else found
-    return {**stored, "when": {parent: _listed(values) for parent, values in when.items()}}
+    return {**stored, "when": {parent: _listed(values) for parent, values in _dotted(when)}}
 
 
-def from_varied(table: Any, key: str) -> dict[str, Any]:
-    """`grid` or `space`: a list holds the values, text reads as it does after `-p`, and a table says more."""
+def _dotted(table: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[Any, Any]]:
+    """TOML reads `optimizer.lr = ...` as a table within a table. Restore the dotted names."""
+    for name, value in table.items():
+        is_group = (
+            isinstance(value, Mapping)
+            and isinstance(name, str)
+            and value.keys().isdisjoint(("values", "low", "high", "when"))
+            and all(isinstance(key, str) for key in value)
+        )
+        if is_group and value and depth < MAX_DEPTH:
+            yield from _dotted(value, f"{prefix}{name}.", depth + 1)
+        else:
+            yield prefix + name if prefix else name, value
+
+
+def from_varied(table: Any, key: str, for_command: bool = False) -> dict[str, Any]:
+    """Read `grid` or `space`. An entry is a list of values, text as after `-p`, or a table that says more."""
 
     def parse(value: Any) -> Any:
-        return _described(value) if isinstance(value, Mapping) else _values(value)
+        return (_described if isinstance(value, Mapping) else _values)(value, for_command)
 
-    return dict(_checked(name, parse, value) for name, value in _table(table, key).items())
+    found: dict[str, Any] = {}
+    for name, value in _dotted(_table(table, key)):
+        if name in found:
+            raise UsageError(f"The parameter {name} is given twice. Keep one.")
+        found.update([_checked(name, parse, value)])
+    return found

@@ -37,7 +37,9 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
     return {**merged, **upper}
 
 
-def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | None = None) -> RunRequest:
+def from_table(
+    table: Mapping[str, Any], mode: str, base: str, source: str | None = None, for_command: bool = False
+) -> RunRequest:
     """Read a TOML file's table, or a call's keywords. Paths are relative to `base`."""
     rest = {key: value for key, value in table.items() if value is not None}
     prefix = f"{source}: " if source else ""
@@ -57,7 +59,7 @@ def from_table(table: Mapping[str, Any], mode: str, base: str, source: str | Non
         given["command"] = list(map(os.fsdecode, words))
     values = params.from_fixed(rest.pop("params", {}), mode)
     for key in ("grid", "space"):
-        varied = params.from_varied(rest.pop(key, {}), key)
+        varied = params.from_varied(rest.pop(key, {}), key, for_command or "command" in given)
         if twice := varied.keys() & values.keys():
             raise UsageError(f"{prefix}the parameter {min(twice)} is given twice. Keep one.")
         values |= varied
@@ -72,12 +74,13 @@ def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) 
     request = RunRequest({"mode": mode, "cwd": cwd, "params": {}})
     if isinstance(worker, str | os.PathLike) and os.fspath(worker).lower().endswith(".toml"):
         path = absolute(os.fspath(worker), cwd)
-        request = from_table(read_toml(path), mode, os.path.dirname(path), path)
+        request = from_table(read_toml(path), mode, os.path.dirname(path), path, bool(table.get("command")))
         # A command's arguments are relative to the file as well.
         request.given |= {"mode": mode, "cwd": os.path.dirname(path) if "command" in request.given else cwd}
         table = {**table, "worker": None}
-    upper = from_table(table, mode, cwd)
-    values = request.given["params"] | upper.given["params"] | params.from_flags(flags or [])
+    upper = from_table(table, mode, cwd, for_command="command" in request.given)
+    for_command = "command" in request.given | upper.given
+    values = request.given["params"] | upper.given["params"] | params.from_flags(flags or [], for_command)
     given = {**overlay(request.given, upper.given), "params": values}
     return RunRequest(given, upper.name or request.name, upper.store or request.store)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 from isorun.config.options import suggestion
+from isorun.core.param_values import to_stored
 from isorun.core.records import Params
 from isorun.errors import UsageError
 
@@ -17,8 +19,8 @@ MAX_CONDITION_DEPTH = 20
 
 
 def identity(value: Any) -> str:
-    """Equal for equal configurations or values. 1, 1.0 and true all differ."""
-    return json.dumps(value, sort_keys=True)
+    """Return text that is the same for equal configurations or values. 1, 1.0 and true all differ."""
+    return json.dumps(to_stored(value), sort_keys=True)
 
 
 class Choice:
@@ -61,8 +63,13 @@ class Range:
         return not self.step or value == self.nearest(value)
 
     def nth(self, position: int) -> Any:
-        value = self.low + position * self.step
-        return value if self.whole else min(max(float(f"{value:.15g}"), self.low), self.high)
+        if self.whole:
+            return self.low + position * self.step
+        # In decimals, -0.3 + 3 * 0.1 is exactly 0. Rounding does the same for a step such as 1/3.
+        value = float(Decimal(repr(self.low)) + position * Decimal(repr(self.step)))
+        if position and abs(value) < 1e-9 * self.step:
+            value = 0.0
+        return min(max(float(f"{value:.15g}"), self.low), self.high)
 
     def nearest(self, value: float) -> Any:
         value = min(max(value, self.low), self.high)
@@ -165,23 +172,23 @@ class Space:
             yield {name: params[name] for name in self._given if name in params}
 
     def _combinations(self, names: list[str]) -> Iterator[Params]:
-        """Counts like an odometer whose wheels come and go. It yields one dict, changed in place."""
+        """Yield each combination of those of these parameters that apply. It reuses one dict."""
         params: Params = {}
-        wheels: list[tuple[int, int]] = []
+        positions: list[tuple[int, int]] = []
         start = 0
         while True:
             for index in range(start, len(names)):
                 if self.applies(names[index], params):
                     params[names[index]] = self.dimensions[names[index]].nth(0)
-                    wheels.append((index, 0))
+                    positions.append((index, 0))
             yield params
-            while wheels and wheels[-1][1] + 1 >= self.dimensions[names[wheels[-1][0]]].count:
-                del params[names[wheels.pop()[0]]]
-            if not wheels:
+            while positions and positions[-1][1] + 1 >= self.dimensions[names[positions[-1][0]]].count:
+                del params[names[positions.pop()[0]]]
+            if not positions:
                 return
-            index, position = wheels.pop()
+            index, position = positions.pop()
             params[names[index]] = self.dimensions[names[index]].nth(position + 1)
-            wheels.append((index, position + 1))
+            positions.append((index, position + 1))
             start = index + 1
 
     def size(self, limit: int) -> int:
@@ -189,19 +196,19 @@ class Space:
         if any(dimension.count == math.inf for dimension in self.dimensions.values()):
             return limit
         total = 1
-        for family in self._families():
-            total = min(limit, total * self._family_size(family, -(-limit // total)))
+        for group in self._linked_groups():
+            total = min(limit, total * self._group_size(group, -(-limit // total)))
         return total
 
-    def _families(self) -> list[list[str]]:
-        """The groups that conditions tie together. Each can be counted without the others."""
-        families: list[set[str]] = []
+    def _linked_groups(self) -> list[list[str]]:
+        """Group the parameters that conditions link. Each group can be counted without the others."""
+        groups: list[set[str]] = []
         for name, dimension in self.dimensions.items():
-            related = [family for family in families if not family.isdisjoint(dimension.when)]
-            families = [family for family in families if family not in related] + [{name}.union(*related)]
-        return [[name for name in self.dimensions if name in family] for family in families]
+            related = [group for group in groups if not group.isdisjoint(dimension.when)]
+            groups = [group for group in groups if group not in related] + [{name}.union(*related)]
+        return [[name for name in self.dimensions if name in group] for group in groups]
 
-    def _family_size(self, names: list[str], limit: int) -> int:
+    def _group_size(self, names: list[str], limit: int) -> int:
         parents = {parent for name in names for parent in self.dimensions[name].when}
         leaves = [name for name in names if name not in parents]
         total = 0

@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
 from isorun.errors import UsageError
 from isorun.policy import ranking
@@ -80,7 +81,7 @@ class TrialResult:
         self._record = record
         self.number: int = record.number
         self.status: Status = record.status
-        self.params: Params = record.params
+        self.params: Params = from_stored(record.params)
         # Why it was pruned or failed, where its jobs do not say.
         self.reason: str | None = record.reason
         self.discarded: bool = record.discarded

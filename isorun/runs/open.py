@@ -14,6 +14,7 @@ from isorun.config import request as requests
 from isorun.config.request import RunRequest
 from isorun.core import function_file
 from isorun.core.observer import Observer, Observers
+from isorun.core.param_values import to_stored
 from isorun.core.records import RunStatus, Status
 from isorun.core.settings import Settings
 from isorun.core.text import plural
@@ -58,6 +59,8 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     settings = code_space.detect(stored_function.located(settings, request))
     requests.check(settings)
     settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
+    # A refit or a warm start takes its values from a result, where dicts have their own keys again.
+    settings = replace(settings, params=to_stored(settings.params), points=to_stored(settings.points))
     settings = backend.fit(settings)
     if settings.mlflow:
         from isorun.export.mlflow.sender import require_mlflow
