@@ -122,7 +122,7 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> lis
 
 
 def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
-    rows = [["fold", "status", *metrics, "batch", "attempts", "peak memory", "time"]]
+    rows = [["fold", "status", *metrics, "epoch", "batch", "attempts", "peak memory", "time"]]
     retried = any(len(job.attempts) > 1 for job in trial.jobs)
     for job in trial.jobs:
         last = job.attempts[-1] if job.attempts else None
@@ -137,6 +137,7 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
                     formatter(trial, name)(job.metrics[name]) if name in job.metrics else ""
                     for name in metrics
                 ),
+                str(job.epoch or ""),
                 batch,
                 str(len(job.attempts)) if retried else "",
                 _size(max((attempt.peak_memory or 0 for attempt in job.attempts), default=0)),
@@ -149,10 +150,7 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
                 "",
                 "mean ± std",
                 *(spread(trial.metrics.get(name), formatter(trial, name)) for name in metrics),
-                "",
-                "",
-                "",
-                "",
+                *[""] * 5,
             ]
         )
     return aligned(rows)

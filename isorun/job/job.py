@@ -19,7 +19,6 @@ from isorun.job.metrics import number, numbers
 from isorun.job.params import WatchedParams
 from isorun.job.scores.fits import FitLog
 from isorun.job.suggest import Suggestions
-from isorun.predictions import oof
 from isorun.system.process_memory import resident
 
 _Choice = TypeVar("_Choice")
@@ -262,6 +261,8 @@ class Job:
         and the file's length as `total`.
         """
         if not self._spec.refit:
+            from isorun.predictions import oof
+
             oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split, y)
 
     def cache(self, name: str, function: Callable[[], Any]) -> Any:

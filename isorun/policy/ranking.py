@@ -139,11 +139,6 @@ def objectives_of(settings: Settings, trials: Iterable[TrialRecord]) -> Objectiv
     return objectives_among(settings, set() if settings.objective else metrics_seen(trials))
 
 
-def rivals(leader: Summary, means: Iterable[float]) -> int:
-    """How many of the other trials' `means` trail the leader by no more than its own folds differ."""
-    return sum(abs(leader.mean - mean) <= leader.std for mean in means) if leader.n > 1 else 0
-
-
 def best(settings: Settings, trials: list[TrialRecord]) -> TrialRecord | None:
     """The best trial. A run of one trial needs no objective to have one."""
     objectives = objectives_of(settings, trials)

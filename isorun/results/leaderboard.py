@@ -12,7 +12,7 @@ from isorun.core.notes import NoteKind
 from isorun.core.records import Status
 from isorun.core.text import format_number, plain, plural
 from isorun.core.units import format_duration, format_size
-from isorun.policy import ranking
+from isorun.policy import paired, ranking
 from isorun.policy.ranking import Summary
 from isorun.results.result import RunResult, TrialResult
 
@@ -174,19 +174,25 @@ def lacks_required_metric(result: RunResult) -> bool:
 
 
 def close_call(result: RunResult) -> list[str]:
-    """Says so if the runner-up trails by no more than the winner's folds differ among themselves."""
-    ranked = result.ranked()
-    if len(ranked) < 2 or not result.objective:
+    """Say so if the folds cannot tell the best trial from another, judging by their paired differences."""
+    ranked, settings = result.ranked(), result._header.settings
+    if len(ranked) < 2 or len(ranked[0].jobs) < 2 or not result.objective:
         return []
-    best, *others = (trial.metrics[result.objective.metric] for trial in ranked)
-    if not (close := ranking.rivals(best, (other.mean for other in others))):
+    objective, (best, *others) = result.objective, ranked
+    # Repeats use the same rows again, so they are not as many independent pairs.
+    folds = settings.folds if (settings.repeats or 1) > 1 else None
+    losses = {trial: [objective.loss(job.metrics) for job in trial.jobs] for trial in ranked}
+    leads = ((trial, paired.difference(losses[trial], losses[best], folds)) for trial in others)
+    if not (close := [(trial, lead) for trial, lead in leads if lead.may_be_zero]):
         return []
-    lead, rivals = format_number(abs(best.mean - others[0].mean)), plural(close, "other trial")
-    margin = "ties with" if math.isclose(best.mean, others[0].mean) else f"is {lead} ahead of"
+    rival, lead = close[0]
+    show = formatter(best, objective.metric)
+    margin = "ties with"
+    if lead.mean > 1e-12:
+        margin = f"is {show(lead.mean)} ± {show(lead.high - lead.mean)} (95% interval) ahead of"
     return [
-        f"The lead is within the spread: trial {ranked[0].number} {margin} "
-        f"trial {ranked[1].number}, and its folds vary by ± {format_number(best.std)}.",
-        f"{rivals} may be as good.",
+        f"The lead is within the spread: fold by fold, trial {best.number} {margin} trial {rival.number}.",
+        f"{plural(len(close), 'other trial')} may be as good.",
     ]
 
 

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from isorun.api.result import Result
+from isorun.core.notes import Note, NoteKind
 from isorun.core.records import Attempt, JobRecord, Outcome, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.store.folders import RunFolder
@@ -69,7 +70,9 @@ def test_the_leaderboard_says_what_the_terminals_does():
         trial(2, Status.PRUNED, 1.5),
     ]
     settings = Settings(mode="search", worker="w:train", folds=2)
-    header = Header(settings, {}, RunStatus.INTERRUPTED, None, 0, ["The space is used up."])
+    header = Header(
+        settings, {}, RunStatus.INTERRUPTED, None, 0, [Note(NoteKind.SPACE_USED_UP, "The space is used up.")]
+    )
     page = _Page(Result(RunFolder(Path("/runs/s")), header, trials)._repr_html_())
     assert "(1.5000)" in page.texts
     for part in ("lead is within the spread", "used up", "isorun run w:train -p x=0", "'s', store='/runs')"):

@@ -215,7 +215,7 @@ def paste(project, output, shell="bash"):
     return trial
 
 
-def test_the_leaderboard_names_a_close_call_and_its_command_trains_the_winner(project):
+def test_the_leaderboard_trusts_a_lead_on_every_fold_and_its_command_trains_the_winner(project):
     awkward = ["a,b", "12", "true", " $(touch pwned) ", "it's", "\x1b[2J\n", "--", [1, {"k": "é"}], 1e-7]
     table = "\n".join(f"p{n} = {json.dumps(value).replace(':', ' =')}" for n, value in enumerate(awkward))
     project.write("my dir/w.py", WORKER)
@@ -223,7 +223,7 @@ def test_the_leaderboard_names_a_close_call_and_its_command_trains_the_winner(pr
     line = ("search", "s.toml", "--name", "s", "--folds", "5", "--pruner", "none", "--seed", "3")
     project.isorun(*line, "-p", 'range="0..1"', "-p", "x=0.35,0.31", cwd=project.path / "my dir")
     output = project.isorun("show", "s", "--store", "my dir/isorun-runs").stdout
-    assert "0.7900 ± 0.1581" in output and "lead is within the spread" in output and "\x1b" not in output
+    assert "0.7900 ± 0.1581" in output and "within the spread" not in output and "\x1b" not in output
     best = read(RunFolder(project.path / "my dir/isorun-runs/s")).best
     again = paste(project, output, "sh")
     assert json.dumps(again.params) == json.dumps(best.params) and again.metrics == best.metrics
