@@ -8,6 +8,7 @@ import os
 import shutil
 import socket
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -17,8 +18,10 @@ from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started
 from isorun.core.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.job.channel import Channel
 from isorun.job.job import Job
+from isorun.system import modules
 from isorun.system.interpreter import python_command
 from isorun.system.process_memory import resident
 from isorun.system.process_tree import STACK_SIGNAL
@@ -77,7 +80,7 @@ def prepare(spec: Spec) -> None:
     """Give this process the job's folder, import path, devices and variables."""
     os.chdir(spec.cwd)
     sys.path[:0] = load_worker.import_folders(spec)
-    sys.argv = [(spec.worker or "").rpartition(":")[0]]
+    sys.argv = [WorkerRef.parse(spec.worker).target]
     facts = {
         "TRIAL": spec.trial,
         "FOLD": spec.fold,
@@ -114,12 +117,14 @@ def _record_stacks(spec: Spec) -> None:
 
 
 def _work(spec: Spec, channel: Channel) -> int:
-    pid = os.getpid()
+    pid, started, loaded = os.getpid(), time.time(), set(sys.modules)
     returned, exit_code = dispatch.perform(spec, channel)
     if os.getpid() != pid:
         # The worker forked, and its copy also returned from the worker.
         os._exit(exit_code)
     returned = devices.record_device(spec, returned, channel.warn)
+    if spec.task == "train":
+        returned.modules = modules.own_loaded(sys.modules.keys() - loaded, started)
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))

@@ -11,45 +11,50 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from isorun.core import function_file
 from isorun.core.protocol import Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import WorkerError
-from isorun.system import bytecode
+from isorun.system import bytecode, modules
 
 
 def import_folders(spec: Spec) -> list[str]:
     """What goes in front of `sys.path`: as for a script its own folder, as for `-m` the current one."""
-    where = (spec.worker or "").rpartition(":")[0]
-    if spec.worker is None or spec.worker.startswith(function_file.PREFIX):
-        return spec.import_path
-    return [os.path.dirname(where) if os.path.isabs(where) else spec.cwd, *spec.import_path]
+    worker = WorkerRef.parse(spec.worker)
+    if worker.is_file:
+        module = spec.worker_module
+        folder = modules.import_folder(module, worker.target) if module else os.path.dirname(worker.target)
+        return [folder, *spec.import_path]
+    return [spec.cwd, *spec.import_path] if worker.is_module else spec.import_path
 
 
-def load_module(worker: str) -> ModuleType:
+def load_module(spec: Spec) -> ModuleType:
     bytecode.notice_edits()
-    where = worker.rpartition(":")[0]
-    if not os.path.isabs(where):
-        return importlib.import_module(where)
-    name = Path(where).stem
+    worker = WorkerRef.parse(spec.worker)
+    if worker.is_module or spec.worker_module:
+        return importlib.import_module(spec.worker_module or worker.target)
+    name = Path(path := worker.target).stem
     if name in sys.modules or "." in name:
         name = "isorun_worker"
-    spec = importlib.util.spec_from_file_location(name, where)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
     # Compiled from source, since cached bytecode misses an edit made within the same second.
-    exec(compile(Path(where).read_bytes(), where, "exec", dont_inherit=True), vars(module))
+    exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 
-def load_function(worker: str) -> Callable[..., Any]:
+def load_function(spec: Spec | str) -> Callable[..., Any]:
+    spec = Spec(*"abcdef", worker=spec) if isinstance(spec, str) else spec
     function: object
-    if worker.startswith(function_file.PREFIX):
+    if (worker := WorkerRef.parse(spec.worker)).is_pickle:
         from isorun.pickling import load
 
-        function = load.load(worker.removeprefix(function_file.PREFIX)).value
+        function = load.load(worker.target).value
     else:
-        function = getattr(load_module(worker), worker.rpartition(":")[2], None)
+        function = getattr(load_module(spec), worker.function, None)
     if not callable(function):
-        where, _, name = worker.rpartition(":")
-        raise WorkerError(f"{where} has no function {name}(job). Define it, or name another after a colon.")
+        raise WorkerError(
+            f"{worker.target} has no function {worker.function}(job). "
+            "Define it, or name another after a colon."
+        )
     return cast("Callable[..., Any]", function)

@@ -14,11 +14,11 @@ from dataclasses import replace
 from isorun.config.options import suggestion
 from isorun.config.space import Space
 from isorun.core import placeholders
+from isorun.core.scripts import is_script
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.system.modules import module_file
 
-_SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js", ".pl", ".rb")
 _MAX_CHOICES = 500
 
 
@@ -89,7 +89,7 @@ def _program(settings: Settings) -> str | None:
 def script_of(settings: Settings) -> str | None:
     """The first word that names a script, which is then fingerprinted as a worker's file is."""
     first, *rest = settings.command or [""]
-    words = [word for word in (first, *rest) if word.lower().endswith(_SCRIPTS)]
+    words = [word for word in (first, *rest) if is_script(word)]
     if os.sep in first and not os.path.isabs(first) and "python" not in first:
         words.append(first)
     for word in words:
@@ -115,7 +115,7 @@ def variants(settings: Settings) -> Iterator[Settings]:
             for filled in placeholders.fill([word], dict(zip(names, choice, strict=True))):
                 if index and command[index - 1] == "-m":
                     yield replace(settings, command=[command[0], "-m", filled])
-                elif not index or filled.lower().endswith(_SCRIPTS):
+                elif not index or is_script(filled):
                     yield replace(settings, command=[filled])
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from isorun.config.source_scan import Sources, scan
+from isorun.config.scan import imports
+from isorun.config.source_scan import Sources
 from isorun.errors import UsageError
 
 _ARGUMENTS = {"predict": "model_dir, data", "evaluate": "predictions, data"}
@@ -11,7 +12,7 @@ _ARGUMENTS = {"predict": "model_dir, data", "evaluate": "predictions, data"}
 def require(sources: Sources, name: str, purpose: str) -> None:
     path = next(iter(sources.files.values()))
     try:
-        scan(path, sources.root, name)
+        imports.check_defines(imports.parse(path, strict=True).tree, name, path)
     except UsageError:
         raise UsageError(
             f"{path} has no function {name}({_ARGUMENTS[name]}), which {purpose} needs. Define it."

@@ -1,41 +1,42 @@
-"""Reads a worker's source, without running it: its own files, and what a template can import for it."""
+"""Reads a worker's source, without running it: the user's files, and what a template can import for it."""
 
 from __future__ import annotations
 
-import ast
-import importlib
 import os
-import sys
-import threading
-import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from isorun.config import commands, workers
+from isorun.config import commands, options, workers
+from isorun.config.scan import imports
+from isorun.config.scan.early_variables import early_variables
+from isorun.config.scan.own_files import OwnFiles
 from isorun.core import function_file
-from isorun.core.protocol import IMPORT_TIME_VARIABLES
+from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
-from isorun.system.modules import NUMERIC, PRELOADABLE, module_file
+from isorun.system import modules
 
-# Held while warnings are silenced: two threads that overlap there leave them silenced for good.
-QUIET = threading.RLock()
-# Begins the role of a file that only some values of a parameter run.
-CHOSEN = "chosen "
-_MAX_FILES = 500
-_MAX_SOURCE = 16 << 20
+QUIET = imports.QUIET
 
 
 @dataclass
 class Sources:
     # The worker as a child loads it.
     worker: str | None = None
+    # The name to import the worker by, if it is a module or a file that works only as part of its package.
+    module: str | None = None
     # The worker's file, then the modules beside it that it imports, by their paths relative to `root`.
     files: dict[str, str] = field(default_factory=dict)
     root: str = ""
+    # The user's modules that it imports from other folders, by module name.
+    imported: dict[str, str] = field(default_factory=dict)
+    # Folders that a child must add to its import path.
+    import_path: list[str] = field(default_factory=list)
+    # Libraries that were installed into `root`. They are published with the worker, and not fingerprinted.
+    vendored: dict[str, str] = field(default_factory=dict)
     # The scripts that a command's parameters name, with their modules, by paths relative to its folder.
     chosen: dict[str, str] = field(default_factory=dict)
     preload: list[str] = field(default_factory=list)
@@ -44,60 +45,109 @@ class Sources:
     held: dict[str, Fingerprint] = field(default_factory=dict)
 
     def inputs(self, settings: Settings) -> dict[str, str]:
-        """All that is fingerprinted, by role."""
-        code = {
+        """The paths that a result depends on, by role, so that moving a project changes nothing."""
+        paths = {
             f"code {name}" if index else "worker": path
             for index, (name, path) in enumerate(self.files.items())
         }
-        code |= {CHOSEN + name: path for name, path in self.chosen.items()}
-        watched = {f"watch {index}": path for index, path in enumerate(settings.watch)}
-        return {**code, **({"data": settings.data} if settings.data else {}), **watched}
+        paths |= {IMPORTED_ROLE + name: path for name, path in self.imported.items()}
+        paths |= {CHOSEN_ROLE + name: path for name, path in self.chosen.items()}
+        for name in options.INPUTS:
+            if isinstance(value := getattr(settings, name), list):
+                paths |= {f"{name} {index}": path for index, path in enumerate(value)}
+            elif value:
+                paths[name] = value
+        return paths
 
 
 def inspect(settings: Settings) -> Sources:
     commands.check(settings)
-    if settings.worker is None:
+    worker = workers.located(WorkerRef.parse(settings.worker))
+    if worker.kind is WorkerKind.NONE:
         return replace(_of_command(settings), chosen=_chosen(settings))
-    if settings.worker.startswith(function_file.PREFIX):
-        return _of_pickle(
-            settings, function_file.read_label(settings.worker.removeprefix(function_file.PREFIX))
-        )
-    worker = workers.reference(settings.worker)
-    where, _, function = worker.rpartition(":")
-    if os.path.isabs(where):
-        path, root = where, os.path.dirname(where)
-    elif found := module_file(where, [settings.cwd, *settings.import_path]):
-        depth = where.count(".") + found.endswith("__init__.py")
-        path, root = found, str(Path(found).parents[depth])
-    else:
-        raise UsageError(
-            f"Cannot find the module {where} from {settings.cwd}. Install it, or run from its folder."
-        )
-    sources = scan(path, root, function if settings.task == "train" else None)
-    sources.worker = worker
+    if worker.is_pickle:
+        return _of_pickle(settings, function_file.read_label(worker.target))
+    function = worker.function if settings.task == "train" else None
+    sources = (_of_file if worker.is_file else _of_module)(worker.target, function, settings)
+    sources.worker = str(worker)
     sources.preload = list(dict.fromkeys([*sources.preload, *settings.preload]))
     return sources
+
+
+def scan(
+    path: str,
+    root: str,
+    function: str | None = None,
+    settings: Settings | None = None,
+    source: imports.Parsed | None = None,
+) -> Sources:
+    """Follow the imports of `path`, which is imported from the folder `root` and must define `function`."""
+    source = source or imports.parse(path, strict=True)
+    if function:
+        imports.check_defines(source.tree, function, path)
+    own = OwnFiles(settings.cwd, settings.import_path) if settings else OwnFiles(root, [])
+    own.follow(path, root, source)
+    return replace(_collected(own, root), import_env=early_variables(source.tree))
+
+
+def _collected(own: OwnFiles, root: str) -> Sources:
+    shadowed = {place.partition(os.sep)[0].removesuffix(".py") for place in own.beside}
+    preload = sorted(name for name in own.libraries if name.split(".")[0] in modules.PRELOADABLE - shadowed)
+    if {"keras", "tensorflow"} & set(preload):
+        preload.append("isorun.job.keras.callbacks")
+    installed = {} if root.endswith("-packages") else modules.installed_in(root)
+    used = own.libraries & installed.keys()
+    vendored = {os.path.basename(path): path for path in installed.values() if used and os.path.exists(path)}
+    return Sources(files=own.beside, root=root, imported=own.elsewhere, vendored=vendored, preload=preload)
+
+
+def _of_module(name: str, function: str | None, settings: Settings) -> Sources:
+    searched = [settings.cwd, *settings.import_path]
+    if (path := modules.module_file(name, searched)) is None:
+        raise UsageError(
+            f"Cannot find the module {name} from {settings.cwd}. Install it, or run from its folder."
+        )
+    root = modules.import_folder(name, path)
+    return replace(scan(path, root, function, replace(settings, import_path=searched)), module=name)
+
+
+def _of_file(path: str, function: str | None, settings: Settings) -> Sources:
+    """A file runs as a script does, unless it can only work as part of the package that it lies in."""
+    source, folder = imports.parse(path, strict=True), os.path.dirname(path)
+    depth, parents = imports.relative_depth(source.tree), Path(path).parents
+    levels = min(depth, len(parents) - 1)
+    while levels < len(parents) - 1 and (parents[levels] / "__init__.py").is_file():
+        levels += 1
+    outside = str(parents[levels])
+    parts = Path(path).relative_to(outside).with_suffix("").parts
+    if depth and "." not in "".join(parts):
+        settings = replace(settings, import_path=[*settings.import_path, folder])
+        module = ".".join(parts).removesuffix(".__init__")
+        return replace(scan(path, outside, function, settings, source), module=module, import_path=[folder])
+    extra = [outside] if levels and parts[0] in imports.imported_names(source, []) else []
+    settings = replace(settings, import_path=[*settings.import_path, *extra])
+    return replace(scan(path, folder, function, settings, source), import_path=extra)
 
 
 def _of_command(settings: Settings) -> Sources:
     """Only a script that can start from the template gets a `worker`."""
     if module := commands.module_of(settings):
         with suppress(UsageError):
-            return Sources(files=scan(module, settings.cwd).files, root=settings.cwd)
+            return _files_only(scan(module, settings.cwd, settings=settings))
     if (script := commands.script_of(settings)) is None:
         return Sources()
+    real = os.path.realpath(script)
     if commands.runs_in_this_python(settings, script):
-        real = os.path.realpath(script)
-        return replace(scan(real, os.path.dirname(real)), worker=f"{real}:__main__")
-    return _of_script(script)
-
-
-def _of_script(script: str) -> Sources:
+        found = scan(real, os.path.dirname(real), settings=settings)
+        return replace(found, worker=str(WorkerRef.named(real, "__main__")))
     if script.endswith(".py"):
-        root = os.path.dirname(os.path.realpath(script))
         with suppress(UsageError):  # Another Python may read what this one cannot.
-            return Sources(files=scan(os.path.realpath(script), root).files, root=root)
+            return _files_only(scan(real, os.path.dirname(real), settings=settings))
     return Sources(files={os.path.basename(script): script}, root=os.path.dirname(script))
+
+
+def _files_only(found: Sources) -> Sources:
+    return Sources(files=found.files, root=found.root, imported=found.imported)
 
 
 def _chosen(settings: Settings) -> dict[str, str]:
@@ -105,133 +155,20 @@ def _chosen(settings: Settings) -> dict[str, str]:
     for variant in commands.variants(settings):
         if script := commands.script_of(variant):
             paths.append(script)  # By the name that the command uses, which may be a link's.
-        paths += _of_command(variant).files.values()
+        found = _of_command(variant)
+        paths += [*found.files.values(), *found.imported.values()]
     return {os.path.relpath(path, settings.cwd): path for path in paths}
 
 
 def _of_pickle(settings: Settings, label: function_file.Label) -> Sources:
-    found = Sources(settings.worker, import_env=label.variables, held=label.fingerprints())
-    libraries = list(settings.preload)
+    own, first_root = OwnFiles(settings.cwd, settings.import_path), ""
     for path, root in label.modules.items():
-        module = scan(path, root)
-        found.files |= module.files
-        found.root = found.root or root
-        libraries += module.preload
-    found.preload = list(dict.fromkeys(libraries))
-    return found
-
-
-def scan(path: str, root: str, function: str | None = None) -> Sources:
-    """Follow the imports of `path` through the modules under `root`."""
-    importlib.invalidate_caches()
-    tree = _parse(path, strict=True)
-    if function:
-        _check_defines(tree, function, path)
-    files, libraries = [path], set[str]()
-    for file in files:
-        source = tree if file == path else _parse(file, strict=False)
-        package = os.path.relpath(file, root).split(os.sep)[:-1]
-        for name in _imports(source, package):
-            local = module_file(name, [root], installed=False)
-            if local and local not in files and len(files) < _MAX_FILES:
-                files.append(local)
-            elif not local:
-                libraries.add(name)
-    wanted = {name for name in libraries if name.split(".")[0] in PRELOADABLE}
-    preload = sorted(name for name in wanted if not module_file(name.split(".")[0], [root], False))
-    if {"keras", "tensorflow"} & set(preload):
-        preload.append("isorun.job.keras.callbacks")
-    named = {os.path.relpath(file, root): file for file in files}
-    return Sources(files=named, root=root, preload=preload, import_env=_early_variables(tree))
-
-
-def _parse(path: str, strict: bool) -> ast.Module:
-    """A module beside the worker may be broken and yet never imported, so only the worker is `strict`."""
-    try:
-        if os.path.getsize(path) > _MAX_SOURCE:
-            raise ValueError("it is larger than 16 MiB")
-        with QUIET, warnings.catch_warnings(action="ignore"):
-            return ast.parse(Path(path).read_bytes(), path)
-    except OSError as error:
-        trouble = f"Cannot read {path}: {error.strerror}. Check the path."
-    except SyntaxError as error:
-        trouble = f"{path}, line {error.lineno}: SyntaxError: {error.msg}. Fix it and run again."
-    except (ValueError, RecursionError, MemoryError) as error:
-        trouble = f"{path} cannot be read as Python: {error}."
-    if strict:
-        raise UsageError(trouble)
-    return ast.Module([], [])
-
-
-def _check_defines(tree: ast.Module, function: str, path: str) -> None:
-    """Refuse only when the name cannot exist: the file never mentions it, and imports no `*`."""
-    mentioned = {getattr(node, key, None) for node in ast.walk(tree) for key in ("name", "asname", "id")}
-    if not mentioned & {function, "*", "globals", "__getattr__"}:
-        found = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-        other = f"name another, as in {os.path.basename(path)}:{found[-1]}" if found else "name another file"
-        raise UsageError(
-            f"{path} has no function {function}(job). Define it or {other}. "
-            "To run a script as it is, put its command after --."
-        )
-
-
-def _imports(tree: ast.Module, package: list[str]) -> Iterator[str]:
-    """Each module that the source may import, with its parents."""
-    yield from (".".join(package[: end + 1]) for end in range(len(package)))
-    for node in ast.walk(tree):
-        paths = []
-        if isinstance(node, ast.Import):
-            paths = [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) - node.level + 1] if node.level else []
-            module = node.module.split(".") if node.module else []
-            paths = [[*base, *module, alias.name] for alias in node.names]
-        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "job":
-            paths = [_NEEDED_BY_JOB.get(node.attr, [])]
-        for path in paths:
-            yield from (".".join(path[: end + 1]) for end in range(len(path)) if path[end] != "*")
-
-
-_NEEDED_BY_JOB = {"split": ["sklearn", "model_selection"], "save_oof": ["numpy"], "cache": ["numpy"]}
-
-
-def _early_variables(tree: ast.Module) -> dict[str, str]:
-    """Import-time variables that the file's top level sets to constants before anything can read them.
-
-    A template started with these behaves as the worker expects. Any other change means exec.
-    """
-    variables: dict[str, str] = {}
-    numeric = False
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef):
-            continue
-        if assignment := _assignment(statement):
-            name, value, overrides = assignment
-            threads = name.endswith("_THREADS")  # isorun sets these, so a default never applies.
-            for_frameworks = name.startswith(("TF_", "KERAS_", "JAX_"))
-            applies = overrides or not (threads or name in os.environ or name in variables)
-            if name in IMPORT_TIME_VARIABLES and applies and (for_frameworks or not numeric):
-                variables[name] = value
-            continue
-        imported = {name.split(".")[0] for name in _imports(ast.Module([statement], []), [])}
-        if imported - sys.stdlib_module_names - NUMERIC:
-            break
-        numeric = numeric or bool(imported & NUMERIC)
-    return variables
-
-
-def _assignment(statement: ast.stmt) -> tuple[str, str, bool] | None:
-    match statement:
-        case ast.Assign(
-            [ast.Subscript(ast.Attribute(ast.Name("os"), "environ"), ast.Constant(str(name)))],
-            ast.Constant(str(value)),
-        ):
-            return name, value, True
-        case ast.Expr(
-            ast.Call(
-                ast.Attribute(ast.Attribute(ast.Name("os"), "environ"), "setdefault"),
-                [ast.Constant(str(name)), ast.Constant(str(value))],
-            )
-        ):
-            return name, value, False
-    return None
+        name = os.path.relpath(path, root).removesuffix(".py").removesuffix("/__init__").replace(os.sep, ".")
+        if not modules.is_library(name, path):
+            own.follow(path, root, imports.parse(path, strict=True))
+            first_root = first_root or root
+    found = _collected(own, first_root)
+    # A module that was also followed from its own folder is listed once.
+    found.imported = {name: path for name, path in found.imported.items() if path not in own.beside.values()}
+    found.preload = list(dict.fromkeys([*settings.preload, *found.preload]))
+    return replace(found, worker=settings.worker, import_env=label.variables, held=label.fingerprints())

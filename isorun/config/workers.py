@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from isorun.config.options import absolute, suggestion
+from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
 from isorun.system.modules import module_file
 
@@ -37,9 +38,9 @@ def normalise(worker: str, base: str) -> str:
     if where.endswith(".py"):
         if not os.path.isfile(path := absolute(where, base)):
             raise UsageError(f"The worker {path} does not exist. Check the path.")
-        return f"{path}:{function}"
+        return str(WorkerRef.named(path, function))
     if re.fullmatch(r"\w+(\.\w+)*", where) and module_file(where, [base]):
-        return f"{where}:{function}"
+        return str(WorkerRef.named(where, function))
     nearby = [path.name for path in Path(base).glob("*.py")][:50]
     raise UsageError(
         f"Cannot find the worker {worker[:200]!r}. Give file.py, file.py:function, package.module:function, "
@@ -47,6 +48,6 @@ def normalise(worker: str, base: str) -> str:
     )
 
 
-def reference(worker: str) -> str:
+def located(worker: WorkerRef) -> WorkerRef:
     """The form that a child loads. A built-in is looked up anew, since isorun may have moved."""
-    return f"{built_in_file(worker)}:train" if worker in _BUILT_IN else worker
+    return WorkerRef.named(built_in_file(worker.target)) if worker.kind is WorkerKind.BUILT_IN else worker

@@ -72,7 +72,9 @@ class Spec:
     cache_dir: str
     cwd: str
     task: str = "train"
+    # A `WorkerRef` as text, and the name to import it by if it is a file inside a package.
     worker: str | None = None
+    worker_module: str | None = None
     command: list[str] | None = None
     import_path: list[str] = field(default_factory=list)
     params: Params = field(default_factory=dict)
@@ -165,6 +167,8 @@ class Returned:
     device_memory: int | None = None
     unread_params: list[str] = field(default_factory=list)
     file_memory: int = 0
+    # The user's own modules that the job loaded: each name with its file.
+    modules: dict[str, str] = field(default_factory=dict)
     # For a worker that returned no metrics: the scored epoch's values of those that it reported.
     rescored: Metrics = field(default_factory=dict)
     # For a script: the fields of a ScoredEpoch, with which the keeper corrects what the script printed.

@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from isorun.pickling import dump
-from isorun.system.modules import PRELOADABLE, module_file
+from isorun.system.modules import PRELOADABLE, import_folder, is_library, module_file
 
 _NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy"}
 # These import their parts only on request. The others are whole once their top level is imported.
@@ -119,9 +119,6 @@ def own_modules(modules: Iterable[str], folders: list[str]) -> dict[str, str]:
     """The files of those `modules` that the user may edit, each with the folder that it is imported from."""
     found = {}
     for name in sorted(modules):
-        top = name.partition(".")[0]
-        if top in ("", "isorun", "__main__") or not (path := module_file(name, folders)):
-            continue
-        if not _is_installed(path):
-            found[path] = str(Path(path).parents[name.count(".") + path.endswith("__init__.py")])
+        if name and (path := module_file(name, folders)) and not is_library(name, path):
+            found[path] = import_folder(name, path)
     return found

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from isorun.config import functions, source_scan, workers
 from isorun.config.publishing import read_publishing
+from isorun.core.input_roles import is_code
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
 from isorun.predict import steps
@@ -42,20 +44,20 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
         model = Model(settings.worker, place, folders, tuple(settings.import_path), _edited(result))
     if worker is not None:
         return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd, edited=())
-    if model.worker is None or model.worker.startswith("pickle:"):
+    reference = WorkerRef.parse(model.worker)
+    if model.worker is None or reference.is_pickle:
         raise UsageError(
             f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
             "Give --worker a file that defines predict(model_dir, data)."
         )
-    where = model.worker.rpartition(":")[0]
-    if os.path.isabs(where) and not os.path.exists(where):
-        raise UsageError(f"The worker of {name}, {where}, is gone. Give its new path as --worker.")
+    if reference.is_file and not os.path.exists(reference.target):
+        raise UsageError(f"The worker of {name}, {reference.target}, is gone. Give its new path as --worker.")
     return model
 
 
 def _edited(result: RunResult) -> tuple[str, ...]:
     prints = result._header.fingerprints
-    code = [known for role, known in prints.items() if role.split()[0] in ("worker", "code")]
+    code = [known for role, known in prints.items() if is_code(role)]
     present = (known for known in code if os.path.isfile(known.path))
     return tuple(
         known.path for known in present if fingerprints.fingerprint(known.path).digest != known.digest

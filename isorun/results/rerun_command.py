@@ -12,6 +12,7 @@ from isorun.config.params import spelled
 from isorun.core import function_file, placeholders
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.results.result import RunResult, TrialResult
 from isorun.store.folders import Store
@@ -40,7 +41,7 @@ def store_keyword(result: RunResult) -> str:
 
 def training_command(result: RunResult, trial: TrialResult) -> str:
     settings = result._header.settings
-    if (settings.worker or "").startswith(function_file.PREFIX):
+    if WorkerRef.parse(settings.worker).is_pickle:
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
         return f"isorun.run({_function(result)}, params={trial.params!r}{keywords}{store_keyword(result)})"
     here = _is_here(settings.cwd)
@@ -81,7 +82,7 @@ def _short(path: str, base: str) -> str:
 def _worker(settings: Settings) -> list[str]:
     if not settings.worker:
         return []
-    is_file = os.path.isabs(settings.worker)
+    is_file = WorkerRef.parse(settings.worker).is_file
     return [_short(settings.worker, settings.cwd).removesuffix(":train") if is_file else settings.worker]
 
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from isorun.config.options import OPERATING
+from isorun.core.input_roles import imported_modules
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Params
 from isorun.errors import StoreError
@@ -25,6 +26,7 @@ from isorun.retrain.task import ModelTask
 from isorun.store import files, fingerprints, published
 from isorun.store.folders import RunFolder
 from isorun.store.published import Model
+from isorun.store.published_code import copy_code
 from isorun.supervisor.run_state import RunState
 
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
@@ -62,9 +64,11 @@ class Candidate:
             return False
         jobs = {job.fold: job.dir for job in trained.best.jobs}
         models = published.copy_models(self._draft, jobs, self._inputs.settings.link)
-        published.copy_worker(self._draft, self._inputs.code)
+        self._inputs = inputs = self._inputs.with_modules_of(trained._header.fingerprints)
+        imported = imported_modules(inputs.prints)
+        copy_code(self._draft / published.WORKER_FOLDER, inputs.code, imported, inputs.sources.module)
         file = self._inputs.settings.worker and next(iter(self._inputs.sources.files))
-        worker = file and {"file": file, "module": changes.module_of(self._inputs.settings)}
+        worker = file and {"file": file, "module": inputs.sources.module}
         self._manifest = {"models": models, "worker": worker}
         return True
 
@@ -238,7 +242,6 @@ class Candidate:
         if entry.decision is Decision.PROMOTED:
             publisher.succeeded()
         known.inputs, known.settings, known.pending = self._inputs.prints, self._inputs.experiment, None
-        known.neighbours = self._inputs.neighbours
         self.task.entry = publisher.record(entry)
 
     def _full_manifest(self, entry: Entry, scores: Mapping[str, float]) -> dict[str, Any]:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from isorun.config import functions, source_scan, workers
+from isorun.config import functions, source_scan
 from isorun.config.options import names_where
+from isorun.core.input_roles import is_code
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.retrain.config import Gate, RetrainConfig
-from isorun.retrain.history import Decision, History
+from isorun.retrain.history import Decision
 from isorun.retrain.publish import Publisher
+from isorun.runs.inputs import fingerprint_inputs
 from isorun.store import fingerprints
 
 # Changes to these settings are no reason to train. Inputs are compared by content, so a project may move.
@@ -34,9 +37,15 @@ class Inputs(NamedTuple):
     prints: dict[str, Fingerprint]
     # The settings whose change is a reason to train again.
     experiment: dict[str, Any]
-    neighbours: str
     # The run that the parameters are taken from.
     params_from: str | None
+    neighbours: str | None = None
+
+    def with_modules_of(self, trained: Mapping[str, Fingerprint]) -> Inputs:
+        """Add the user's modules that only training revealed, and drop those that it no longer loads."""
+        found = {*self.sources.inputs(self.settings), *trained}
+        kept = {role: known for role, known in self.prints.items() if role in found or not is_code(role)}
+        return self._replace(prints={role: known for role, known in trained.items() if is_code(role)} | kept)
 
     @property
     def training_hash(self) -> str:
@@ -49,60 +58,19 @@ class Inputs(NamedTuple):
 def detect(config: RetrainConfig, publisher: Publisher, force: bool) -> tuple[Inputs, str | None]:
     """Return the current inputs, and the reason to train (None if nothing has changed)."""
     settings = _with_best_params(config) if config.params_from else config.settings
-    known = None
-    if not force and (remembered := _remembered_sources(settings, publisher.history)):
-        known = _inputs(config, settings, remembered, publisher, {})
-        if not _reason_to_train(known, publisher, force):
-            return known, None
-    found = _inputs(config, settings, source_scan.inspect(settings), publisher, known.prints if known else {})
+    found = _inputs(config, settings, publisher)
     return found, _reason_to_train(found, publisher, force)
 
 
-def _remembered_sources(settings: Settings, history: History) -> source_scan.Sources | None:
-    """Reuse the last list of source files, if no module beside them has appeared or gone."""
-    path = workers.reference(settings.worker or "").rpartition(":")[0]
-    if not os.path.isabs(path):
-        return None
-    root, name = os.path.split(path)
-    names = [name, *(role.removeprefix("code ") for role in history.inputs if role.startswith("code "))]
-    found = source_scan.Sources(files={name: os.path.join(root, name) for name in names}, root=root)
-    return found if _neighbours(found) == history.neighbours else None
-
-
-def _neighbours(found: source_scan.Sources) -> str:
-    """A hash of the names that could be imported from the folders of the worker's files."""
-    names = list(found.files)
-    for folder in sorted({os.path.dirname(name) for name in found.files}):
-        with suppress(OSError):
-            entries = sorted(os.listdir(os.path.join(found.root, folder)))
-            names += [f"{folder}/{entry}" for entry in entries if entry.removesuffix(".py").isidentifier()]
-    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
-
-
-def _inputs(
-    config: RetrainConfig,
-    settings: Settings,
-    found: source_scan.Sources,
-    publisher: Publisher,
-    fresh: dict[str, Fingerprint],
-) -> Inputs:
+def _inputs(config: RetrainConfig, settings: Settings, publisher: Publisher) -> Inputs:
+    found = source_scan.inspect(settings)
     included = _included(publisher, found.root or settings.cwd)
-    paths = found.inputs(settings) | {f"include {name}": path for name, path in included.items()}
-    paths |= {f"link {index}": path for index, path in enumerate(settings.link)}
+    paths = {f"include {name}": path for name, path in included.items()}
     paths |= {"holdout": config.gate.holdout} if config.gate else {}
-    prints = fingerprints.fingerprint_all(paths, publisher.history.inputs | fresh)
-    code = _own_code(settings, found) | included
-    return Inputs(
-        settings,
-        config.gate,
-        config.store,
-        found,
-        code,
-        prints,
-        _experiment(settings, config.gate),
-        _neighbours(found),
-        config.params_from,
-    )
+    prints = fingerprint_inputs(settings, found, publisher.history.inputs, paths)
+    code = found.files | found.vendored | included
+    experiment = _experiment(settings, config.gate)
+    return Inputs(settings, config.gate, config.store, found, code, prints, experiment, config.params_from)
 
 
 def _with_best_params(config: RetrainConfig) -> Settings:
@@ -124,29 +92,14 @@ def _included(publisher: Publisher, root: str) -> dict[str, str]:
     return named
 
 
-def module_of(settings: Settings) -> str | None:
-    """The name of a worker that is given as package.module:function."""
-    where = (settings.worker or "").rpartition(":")[0]
-    return where if where and not os.path.isabs(where) else None
-
-
-def _own_code(settings: Settings, found: source_scan.Sources) -> dict[str, str]:
-    """An installed worker lies beside every other library, and only its own package is published."""
-    module = module_of(settings)
-    if module is None or found.root == settings.cwd:
-        return dict(found.files)
-    top = module.split(".")[0]
-    return {name: path for name, path in found.files.items() if name.split(os.sep)[0] in (top, f"{top}.py")}
-
-
 def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
     """Defaults are left out, so that a setting that a later isorun adds is no change."""
     usual = vars(Settings())
     kept = {
         name: value for name, value in vars(settings).items() if name not in _IGNORED and value != usual[name]
     }
-    if settings.worker and ":" in settings.worker:
-        kept["function"] = settings.worker.rpartition(":")[2]
+    if (worker := WorkerRef.parse(settings.worker)).is_file or worker.is_module:
+        kept["function"] = worker.function
     if gate:
         kept["gate"] = [gate.metric, gate.maximize, gate.limit, gate.min_improvement]
     return kept

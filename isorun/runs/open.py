@@ -19,12 +19,14 @@ from isorun.core.records import RunStatus, Status
 from isorun.core.settings import Settings
 from isorun.core.text import plural
 from isorun.core.uris import without_password
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.launch.templates import Templates
 from isorun.plans.choice import plan_for
 from isorun.results.result import RunResult
 from isorun.runs import backend, resume, stored_function, warm_start
-from isorun.store import files, fingerprints
+from isorun.runs.inputs import fingerprint_inputs
+from isorun.store import files
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
 from isorun.supervisor.interrupts import Interrupts
@@ -34,7 +36,7 @@ from isorun.system.lock import Lock
 
 
 class Checked(NamedTuple):
-    """An order that may go ahead."""
+    """A request that has passed every check."""
 
     header: Header
     sources: source_scan.Sources
@@ -70,19 +72,19 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     if stored:
         changes += resume.check_settings(name, stored.settings, settings, request.allow_changes)
     found = source_scan.inspect(settings)
-    prints = fingerprints.fingerprint_all(found.inputs(settings), stored.fingerprints if stored else {})
-    prints |= found.held
+    prints = fingerprint_inputs(settings, found, stored.fingerprints if stored else {})
     if stored:
-        changes += resume.check_inputs(name, stored.fingerprints, prints, request.allow_changes)
+        changes += resume.check_inputs(name, stored, prints, request.allow_changes)
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
     header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
     return Checked(header, found, stored is not None, changes)
 
 
 def _stem(settings: Settings) -> str:
-    if settings.worker and settings.worker.startswith(function_file.PREFIX):
-        return function_file.read_label(settings.worker.removeprefix(function_file.PREFIX)).name
-    words = settings.command or [(settings.worker or "").rpartition(":")[0] or settings.worker or ""]
+    """The start of an unnamed run's name."""
+    if (worker := WorkerRef.parse(settings.worker)).is_pickle:
+        return function_file.read_label(worker.target).name
+    words = settings.command or [worker.target]
     word = next((word for word in words if word.endswith(".py")), words[0])
     return os.path.basename(word).removesuffix(".py")
 

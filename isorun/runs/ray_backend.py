@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.devices.inventory import LOCAL_TPU
 from isorun.devices.shares import kind_asked_for
 from isorun.errors import UsageError
@@ -95,7 +95,7 @@ def _resolved(address: str) -> str:
 def _inputs(run: RunState) -> list[str]:
     """What all of a run's jobs read. Installed packages are not sent."""
     settings, sources = run.settings, run.sources
-    by_path = os.path.isabs((sources.worker or "").rpartition(":")[0])
+    by_path = WorkerRef.parse(sources.worker).is_file
     roots = [root for root in (sources.root, *settings.import_path) if root and not inputs.is_installed(root)]
     paths = [path for path in sources.files.values() if by_path or not inputs.is_installed(path)]
     paths += [path for root in roots for path in inputs.modules_in(root)]

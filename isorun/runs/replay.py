@@ -13,7 +13,7 @@ from isorun.core.protocol import SPEC_FILE
 from isorun.core.records import Attempt, Status
 from isorun.errors import UsageError
 from isorun.launch.templates import child_environment
-from isorun.store import fingerprints
+from isorun.runs.inputs import changed_inputs, fingerprint_inputs
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Ledger
 from isorun.supervisor import specs
@@ -48,7 +48,7 @@ def prepare(folder: RunFolder, trial: int | None, fold: int | None, debug: bool)
         )
     record, job = next((match for match in matches if match[1].status is Status.FAILED), matches[0])
     found = source_scan.inspect(header.settings)
-    current = fingerprints.fingerprint_all(found.inputs(header.settings), header.fingerprints) | found.held
+    current = fingerprint_inputs(header.settings, found, header.fingerprints)
     last = job.attempts[-1] if job.attempts else Attempt(1)
     scratch = RunFolder(Path(tempfile.mkdtemp(prefix="isorun-replay-")))
     spec = replace(
@@ -62,5 +62,5 @@ def prepare(folder: RunFolder, trial: int | None, fold: int | None, debug: bool)
     Path(spec.folder, SPEC_FILE).write_text(spec.to_json())
     command = python_command("isorun.child.replay", Path(spec.folder, SPEC_FILE), int(debug))
     label = f"trial {record.number}" + ("" if job.fold is None else f" fold {job.fold}")
-    changed = fingerprints.differences(header.fingerprints, current)
+    changed = changed_inputs(header, current)
     return Replay(command, child_environment(spec), label, spec.dir, changed)

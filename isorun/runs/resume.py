@@ -6,12 +6,14 @@ import json
 
 from isorun.config.options import OnResume, names_where
 from isorun.config.request import RunRequest, overlay
-from isorun.config.source_scan import CHOSEN
 from isorun.config.space import Space
+from isorun.core.input_roles import is_code
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import ChangedInputsError
-from isorun.store import fingerprints
+from isorun.runs.inputs import changed_inputs
+from isorun.store.ledger import Header
 
 _FIXED = ("mode", "task", *names_where(lambda traits: traits.on_resume is OnResume.REFUSED))
 _GUARDED = (
@@ -22,11 +24,6 @@ _GUARDED = (
 
 def merged(stored: Settings, request: RunRequest) -> Settings:
     return Settings(**overlay(vars(stored), request.given))
-
-
-def _function(settings: Settings) -> str:
-    worker = settings.worker or ""
-    return "" if worker.startswith("pickle:") else worker.rpartition(":")[2] if ":" in worker else "train"
 
 
 def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes: bool) -> list[str]:
@@ -46,17 +43,26 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
         # A search's points only say where it starts.
         wider = Space(wanted.params).widens(Space(stored.params))
         changed = [key for key in changed if key != "points" and not (key == "params" and wider)]
-    changed += ["the worker's function"] if _function(stored) != _function(wanted) else []
+    if WorkerRef.parse(stored.worker).function != WorkerRef.parse(wanted.worker).function:
+        changed.append("the worker's function")
     _refuse_unless(allow_changes, name, changed)
     return changed
 
 
 def check_inputs(
-    name: str, stored: dict[str, Fingerprint], current: dict[str, Fingerprint], allow_changes: bool
+    name: str, stored: Header, current: dict[str, Fingerprint], allow_changes: bool
 ) -> list[str]:
-    """The paths that differ, if they may. A wider search may bring scripts of its own."""
-    current = {role: now for role, now in current.items() if role in stored or not role.startswith(CHOSEN)}
-    changed = fingerprints.differences(stored, current)
+    """The paths that differ, if they may."""
+    changed = changed_inputs(stored, current)
+    if WorkerRef.parse(stored.settings.worker).kind is WorkerKind.BUILT_IN:
+        code = {
+            known.path
+            for prints in (stored.fingerprints, current)
+            for role, known in prints.items()
+            if is_code(role)
+        }
+        upgraded = [f"the built-in worker {stored.settings.worker}, as isorun was upgraded"]
+        changed = (upgraded if code & set(changed) else []) + [path for path in changed if path not in code]
     _refuse_unless(allow_changes, name, changed)
     return changed
 

@@ -9,6 +9,7 @@ from isorun.config.request import RunRequest
 from isorun.config.source_scan import Sources
 from isorun.core import function_file
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header
@@ -17,24 +18,20 @@ from isorun.system import atomic
 
 def located(settings: Settings, request: RunRequest) -> Settings:
     """A resumed run finds its function in its folder, wherever that has been moved."""
-    if (
-        request.name
-        and "worker" not in request.given
-        and (settings.worker or "").startswith(function_file.PREFIX)
-    ):
+    if request.name and "worker" not in request.given and WorkerRef.parse(settings.worker).is_pickle:
         return replace(settings, worker=_worker_in(Store(request.store).folder(request.name)))
     return settings
 
 
 def keep(folder: RunFolder, header: Header, sources: Sources) -> None:
     """Bring a training function into `folder`, and point `header` and `sources` at it."""
-    worker = header.settings.worker or ""
-    if not worker.startswith(function_file.PREFIX) or header.settings.task != "train":
+    worker = WorkerRef.parse(header.settings.worker)
+    if not worker.is_pickle or header.settings.task != "train":
         return
-    if worker != _worker_in(folder):
+    if str(worker) != _worker_in(folder):
         try:
             with atomic.replacing(folder.path / function_file.FILE) as draft:
-                shutil.copy(worker.removeprefix(function_file.PREFIX), draft)
+                shutil.copy(worker.target, draft)
         except OSError as error:
             raise StoreError(
                 f"Cannot save the function in {folder.path}: {error.strerror}. Free some space, "
@@ -45,4 +42,4 @@ def keep(folder: RunFolder, header: Header, sources: Sources) -> None:
 
 
 def _worker_in(folder: RunFolder) -> str:
-    return f"{function_file.PREFIX}{folder.path / function_file.FILE}"
+    return str(WorkerRef.pickled(folder.path / function_file.FILE))

@@ -4,21 +4,41 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
-from pathlib import Path
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from isorun.core.records import Fingerprint
 from isorun.errors import UsageError
 from isorun.store.folders import LEDGER_FILE
 
-# Up to this size content is always read. Above it, unchanged sizes and times are trusted.
-_ALWAYS_HASHED = 64 << 20
+# An input up to this size and this many files is always read. Past either, it is read only if a file's
+# name, size or times differ. The kernel sets the change time, so an edit cannot be hidden by backdating.
+_ALWAYS_READ_BYTES = 64 << 20
+_ALWAYS_READ_FILES = 1000
+# File times advance in ticks, and a second edit within one tick would leave them as they are.
+_TICK = 0.02
+_SMALL_FILE = 1 << 20
+
+# The fingerprints of the large inputs that this process has read, by path.
+_read: dict[str, Fingerprint] = {}
 
 
-def _files(path: str) -> Iterator[str]:
+class _Listing(NamedTuple):
+    # Each file with its size.
+    files: list[tuple[str, int]]
+    # A hash of the files' names, sizes and times.
+    stamp: str
+    last_change: float
+
+
+def _files(path: str) -> Iterator[tuple[str, os.stat_result]]:
     """A file, or a folder's files: links followed, and hidden entries, bytecode and runs left out."""
     if not os.path.isdir(path):
-        yield path
+        if not stat.S_ISREG((facts := os.stat(path)).st_mode):
+            raise UsageError(f"{path} is a pipe or a device, and can be read only once. Give a file.")
+        yield path, facts
         return
     seen = set()
     for parent, folders, names in os.walk(path, followlinks=True):
@@ -27,41 +47,55 @@ def _files(path: str) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
-        members = (os.path.join(parent, name) for name in sorted(names) if name[0] != ".")
-        yield from filter(os.path.isfile, members)
+        prefix = os.path.join(parent, "")
+        for name in sorted(names):
+            try:
+                if name[0] != "." and stat.S_ISREG((facts := os.stat(prefix + name)).st_mode):
+                    yield prefix + name, facts
+            except OSError:
+                continue  # A broken link.
 
 
-def stamp(path: str) -> tuple[str, int]:
-    """A hash of names, sizes and times, and the total size."""
-    digest, size = hashlib.sha256(), 0
-    for file in _files(path):
-        facts = os.stat(file)
-        size += facts.st_size
-        digest.update(os.fsencode(f"{file}\0{facts.st_size}\0{facts.st_mtime_ns}\0{facts.st_ctime_ns}\0"))
-    return digest.hexdigest()[:32], size
+def _list(path: str) -> _Listing:
+    files, lines, last_change = [], [], 0.0
+    for file, facts in _files(path):
+        files.append((file, facts.st_size))
+        lines.append(f"{file}\0{facts.st_size}\0{facts.st_mtime_ns}\0{facts.st_ctime_ns}\0")
+        if facts.st_ctime > last_change:
+            last_change = facts.st_ctime
+    return _Listing(files, hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32], last_change)
 
 
 def fingerprint(path: str, known: Fingerprint | None = None) -> Fingerprint:
     """A file's digest is the SHA-256 of its content. A folder's covers its files' names too."""
     try:
-        current, size = stamp(path)
-        if known and known.stamp == current and size > _ALWAYS_HASHED:
-            return known
-        whole = hashlib.sha256()
-        for file in _files(path):
-            if not os.path.isfile(file):
-                raise UsageError(f"{file} is a pipe or a device, and can be read only once. Give a file.")
-            with open(file, "rb") as source:
-                digest = hashlib.file_digest(source, "sha256")
-            if file == path:
-                return Fingerprint(path, digest.hexdigest(), current)
-            whole.update(os.fsencode(Path(file).relative_to(path)) + b"\0" + digest.digest())
+        files, stamp, last_change = _list(path)
+        if len(files) <= _ALWAYS_READ_FILES and sum(size for _, size in files) <= _ALWAYS_READ_BYTES:
+            return Fingerprint(path, _digest(path, files), stamp)
+        for earlier in (known, _read.get(path)):
+            if earlier and earlier.stamp == stamp:
+                return earlier
+        if abs(time.time() - last_change) < _TICK:
+            time.sleep(_TICK)
+        _read[path] = Fingerprint(path, _digest(path, files), stamp)
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from None
-    return Fingerprint(path, whole.hexdigest(), current)
+    return _read[path]
 
 
-def fingerprint_all(inputs: dict[str, str], known: dict[str, Fingerprint]) -> dict[str, Fingerprint]:
+def _digest(path: str, files: list[tuple[str, int]]) -> str:
+    whole, skipped = hashlib.sha256(), len(os.path.join(path, ""))
+    for file, size in files:
+        with open(file, "rb", buffering=0) as source:
+            small = size <= _SMALL_FILE
+            digest = hashlib.sha256(source.readall()) if small else hashlib.file_digest(source, "sha256")
+        if file == path:
+            return digest.hexdigest()
+        whole.update(os.fsencode(file[skipped:]) + b"\0" + digest.digest())
+    return whole.hexdigest()
+
+
+def fingerprint_all(inputs: Mapping[str, str], known: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
     """`inputs` are paths by role, such as "data", so that moving a project changes nothing."""
     return {role: fingerprint(path, known.get(role)) for role, path in inputs.items()}
 
@@ -79,7 +113,7 @@ def touched(prints: dict[str, Fingerprint]) -> Iterator[str]:
     """The roles of the single files whose size or time is no longer what it was. Cheap."""
     for role, known in prints.items():
         try:
-            if known.stamp and not os.path.isdir(known.path) and stamp(known.path)[0] != known.stamp:
+            if known.stamp and not os.path.isdir(known.path) and _list(known.path).stamp != known.stamp:
                 yield role
-        except OSError:
+        except (OSError, UsageError):
             yield role

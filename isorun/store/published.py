@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from isorun import __version__
 from isorun.core.protocol import OOF_FILE
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
 from isorun.system import atomic
 
@@ -76,17 +77,6 @@ def holds_files(model: Model) -> bool:
     return any(names for folder in model.folders for _, _, names in os.walk(folder))
 
 
-def copy_worker(folder: Path, files: Mapping[str, str]) -> None:
-    """`files` are paths by their place in the worker's folder."""
-    for name, source in files.items():
-        target = folder / WORKER_FOLDER / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.isdir(source):
-            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
-        else:
-            shutil.copyfile(source, target)
-
-
 def library_versions() -> dict[str, str]:
     from importlib import metadata
 
@@ -128,8 +118,8 @@ def model_of(folder: Path, manifest: Mapping[str, Any], cwd: str) -> Model:
             return Model(None, cwd, folders)
         if worker["module"]:
             # A module is looked for in the working folder first, where newer code may lie.
-            return Model(f"{worker['module']}:train", str(code), folders)
-        return Model(f"{code / worker['file']}:train", cwd, folders)
+            return Model(str(WorkerRef.named(worker["module"])), str(code), folders)
+        return Model(str(WorkerRef.named(code / worker["file"])), cwd, folders)
     except (KeyError, TypeError):
         raise StoreError(f"{folder / MANIFEST_FILE} is damaged. Publish another version.") from None
 

@@ -1,26 +1,99 @@
-"""Finds Python modules without importing them."""
+"""Finds Python modules without importing them, and tells the user's own code from installed libraries."""
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib.machinery import PathFinder
 
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = NUMERIC | {"tensorflow", "keras", "torch", "jax"}
+# These are libraries even when they are installed from a checkout.
+_NEVER_THE_USERS = PRELOADABLE | {"isorun", "isorun_workers", "__main__", "__mp_main__"}
+_LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_MAX_LOADED = 5000
+# Matches source that may change the import path.
+CHANGES_PATH = re.compile(rb"sys\.path\b|addsitedir|from\s+sys\s+import\s.*\bpath\b")
 
 
 def module_file(name: str, folders: list[str], installed: bool = True) -> str | None:
     """The source of a module in `folders` or, with `installed`, anywhere on the import path."""
     top, *rest = name.split(".")
-    spec = PathFinder.find_spec(top, folders)
-    if spec is None and installed:
-        try:
-            spec = importlib.util.find_spec(top)
-        except (ImportError, ValueError):
-            return None
+    spec = PathFinder.find_spec(top, [*folders, *sys.path] if installed else folders)
+    if installed and not (spec and spec.origin):
+        with suppress(ImportError, ValueError):  # An editable install may have a finder of its own.
+            found = importlib.util.find_spec(top)
+            spec = found if found and (found.origin or not spec) else spec
     for part in rest:
         if spec is None or not spec.submodule_search_locations:
             return None
         spec = PathFinder.find_spec(part, list(spec.submodule_search_locations))
     return spec.origin if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+def relative_file(name: str, path: str) -> str:
+    """Where the module's file lies below a folder of the import path, as in forecast/prep.py."""
+    return name.replace(".", os.sep) + ("/__init__.py" if path.endswith("/__init__.py") else ".py")
+
+
+def import_folder(name: str, path: str) -> str:
+    """The folder that holds the module's top-level package, or the module itself if it is in none."""
+    for _ in relative_file(name, path).split(os.sep):
+        path = os.path.dirname(path)
+    return path
+
+
+def is_library(name: str, path: str) -> bool:
+    """Whether the module `name`, whose file is `path`, was installed and is not the user's to edit."""
+    top = name.partition(".")[0]
+    if top in _NEVER_THE_USERS or path.startswith(_STANDARD_LIBRARY):
+        return True
+    return any(part in path for part in _LIBRARY_FOLDERS) or top in installed_in(import_folder(name, path))
+
+
+def installed_in(folder: str) -> dict[str, str]:
+    """What pip has installed in a folder, as under --target: each top-level name with its file or folder.
+
+    An editable install records only a pointer to its sources, so those remain the user's code.
+    """
+    try:
+        return _recorded(folder, os.stat(folder).st_mtime_ns)
+    except OSError:
+        return {}
+
+
+@functools.lru_cache(maxsize=64)
+def _recorded(folder: str, modified: int) -> dict[str, str]:
+    entries = set()
+    for record in (name for name in os.listdir(folder) if name.endswith(".dist-info")):
+        with suppress(OSError), open(os.path.join(folder, record, "RECORD"), errors="replace") as lines:
+            entries |= {line.partition(",")[0].partition("/")[0] for line in lines}
+    entries -= {"", "..", "bin", "__pycache__"}
+    return {entry.removesuffix(".py"): os.path.join(folder, entry) for entry in entries}
+
+
+def own_loaded(names: Iterable[str], started: float) -> dict[str, str]:
+    """The files of the loaded modules among `names` that are the user's own code.
+
+    Code written since `started` or kept in a cache was generated, as by TensorFlow's AutoGraph.
+    """
+    found = {}
+    for name in names:
+        with suppress(KeyError, AttributeError, OSError):
+            # Read this way, a lazy module stays unloaded.
+            path = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+            if not path.endswith(".py") or is_library(name, path) or "/.cache/" in path:
+                continue
+            path = os.path.abspath(path)
+            # The top folder's name is left out, as an editable install may map it to another.
+            by_its_name = path.endswith(os.sep + relative_file(name, path).split(os.sep, 1)[-1])
+            if by_its_name and os.stat(path).st_ctime < started and len(found) < _MAX_LOADED:
+                found[name] = path
+    return found

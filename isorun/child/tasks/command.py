@@ -13,9 +13,8 @@ from typing import NoReturn
 
 from isorun.core import placeholders
 from isorun.core.protocol import Spec
+from isorun.core.scripts import is_script
 from isorun.job.job import Job
-
-_INTERPRETED = re.compile(r".+\.(?:py|sh|bash|[rR]|jl|lua|js|pl|rb)")
 
 
 def links(spec: Spec) -> dict[Path, str]:
@@ -45,7 +44,7 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
                 place.parent.mkdir(parents=True, exist_ok=True)
                 place.symlink_to(target)
         # The program and its script must still be found from the new folder.
-        script = next((word for word in words if _INTERPRETED.fullmatch(word) and os.path.isfile(word)), None)
+        script = next((word for word in words if is_script(word) and os.path.isfile(word)), None)
         found = (script, words[0] if os.sep in words[0] else None)
         words = [os.path.abspath(word) if word in found else word for word in words]
         os.chdir(spec.dir)

@@ -23,10 +23,9 @@ from isorun.predictions.format import Predictions
 
 
 def load_worker(spec: Spec) -> ModuleType:
-    assert spec.worker is not None
     # Importing a published worker must leave its folder as it is.
     sys.dont_write_bytecode = True
-    return loading.load_module(spec.worker)
+    return loading.load_module(spec)
 
 
 def function(worker: ModuleType, name: str, arguments: str) -> Callable[..., Any]:

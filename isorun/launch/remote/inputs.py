@@ -13,10 +13,10 @@ from dataclasses import replace
 from typing import Any
 
 from isorun.core.protocol import Spec
+from isorun.core.scripts import is_script
+from isorun.core.worker_ref import WorkerRef
 
-_PICKLED = "pickle:"
 _MAX_MODULES = 2000
-_SCRIPTS = (".py", ".sh", ".R", ".jl")
 
 
 def is_installed(path: str) -> bool:
@@ -47,7 +47,7 @@ def command_files(command: list[str], cwd: str) -> Iterator[str]:
         yield from modules_in(cwd)
     for index, word in enumerate(command):
         path = os.path.normpath(os.path.join(cwd, _split_flag(word)[1]))
-        wanted = path.endswith(_SCRIPTS) or _within(path, [cwd])
+        wanted = is_script(path) or _within(path, [cwd])
         # A node has its own interpreter, and its own programs on the PATH.
         program = index == 0 and ("/" not in word or os.path.basename(word).startswith("python"))
         if wanted and not program and os.path.isfile(path) and not is_installed(path):
@@ -63,8 +63,8 @@ def _split_flag(word: str) -> tuple[str, str]:
 def inputs_of(spec: Spec, shared: list[str]) -> list[str]:
     """Return `shared`, the files that every job of the run reads, plus those of this attempt."""
     paths = list(shared)
-    if spec.worker and spec.worker.startswith(_PICKLED):
-        paths.append(spec.worker.removeprefix(_PICKLED))
+    if (worker := WorkerRef.parse(spec.worker)).is_pickle:
+        paths.append(worker.target)
     if spec.task != "train":
         for name, value in spec.params.items():
             if name.endswith(("_path", "_paths")):
@@ -86,12 +86,7 @@ def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
         flag, value = _split_flag(word)
         return f"{flag}{moved(value)}"
 
-    worker = spec.worker
-    if worker and worker.startswith(_PICKLED):
-        worker = _PICKLED + moved(worker.removeprefix(_PICKLED))
-    elif worker:
-        where, _, function = worker.rpartition(":")
-        worker = f"{moved(where)}:{function}"
+    worker = WorkerRef.parse(spec.worker)
     return replace(
         spec,
         folder=root + spec.folder,
@@ -99,7 +94,7 @@ def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
         checkpoint_dir=root + spec.checkpoint_dir,
         cache_dir=root + spec.cache_dir,
         cwd=root + spec.cwd,
-        worker=worker,
+        worker=spec.worker and str(worker._replace(target=moved(worker.target))),
         command=spec.command and list(map(moved_word, spec.command)),
         import_path=[root + folder for folder in spec.import_path if not is_installed(folder)],
         params={name: moved(value) for name, value in spec.params.items()},

@@ -1,0 +1,26 @@
+"""The roles by which a run's fingerprints are stored, such as "data" or "code helpers.py"."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from isorun.core.records import Fingerprint
+
+# Begins the role of a script that only some values of a parameter run.
+CHOSEN_ROLE = "chosen "
+# Begins the role of one of the user's modules that is not beside the worker, or that only a job's own
+# report revealed. The module's name follows.
+IMPORTED_ROLE = "imported "
+
+
+def is_code(role: str) -> bool:
+    return role == "worker" or role.startswith(("code ", IMPORTED_ROLE))
+
+
+def imported_modules(prints: Mapping[str, Fingerprint]) -> dict[str, str]:
+    """The files with the imported role, by module name."""
+    return {
+        role.removeprefix(IMPORTED_ROLE): known.path
+        for role, known in prints.items()
+        if role.startswith(IMPORTED_ROLE)
+    }

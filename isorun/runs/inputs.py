@@ -1,0 +1,61 @@
+"""The one list of a run's inputs, which resuming, replaying and retraining all compare."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from isorun.config.source_scan import Sources
+from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
+from isorun.core.records import Fingerprint
+from isorun.core.settings import Settings
+from isorun.store import fingerprints
+from isorun.store.ledger import Header
+from isorun.system import modules
+
+
+def fingerprint_inputs(
+    settings: Settings,
+    sources: Sources,
+    known: Mapping[str, Fingerprint],
+    more: Mapping[str, str] | None = None,
+) -> dict[str, Fingerprint]:
+    """The fingerprints of the code, the input options' paths and the paths `more`, by role.
+
+    `known` are the fingerprints from last time. They spare reading large inputs again, and name the
+    modules that earlier jobs loaded in a way that the source does not show.
+    """
+    paths = sources.inputs(settings) | dict(more or {})
+    listed = set(paths.values())
+    for role, before in known.items():
+        if role.startswith(IMPORTED_ROLE) and role not in paths:
+            places = (_moved(before.path, known.get("worker"), paths.get("worker")), before.path)
+            if (path := next(filter(os.path.isfile, places), None)) and path not in listed:
+                paths[role] = path
+    return fingerprints.fingerprint_all(paths, known) | sources.held
+
+
+def _moved(path: str, old_worker: Fingerprint | None, worker: str | None) -> str:
+    """Where `path` is now, if it moved with the worker."""
+    if not (old_worker and worker):
+        return path
+    return os.path.normpath(os.path.join(worker, os.path.relpath(path, old_worker.path)))
+
+
+def changed_inputs(stored: Header, current: Mapping[str, Fingerprint]) -> list[str]:
+    """The paths of a stored run's inputs that have changed, appeared or gone.
+
+    An input that the run never fingerprinted cannot be called changed: a wider search may bring scripts
+    of its own, and a run of format 1 lacks its linked files and its modules in other folders. It may
+    also list a library's files as its code.
+    """
+    before = stored.fingerprints
+    unknown = (CHOSEN_ROLE, IMPORTED_ROLE, *(["link "] if stored.settings.link else []))
+    now = {role: found for role, found in current.items() if role in before or not role.startswith(unknown)}
+    before = {role: known for role, known in before.items() if role in now or not _is_library(role, known)}
+    return fingerprints.differences(before, now)
+
+
+def _is_library(role: str, known: Fingerprint) -> bool:
+    name = role.removeprefix("code ").removesuffix(".py").removesuffix("/__init__").replace(os.sep, ".")
+    return role.startswith("code ") and modules.is_library(name, known.path)
