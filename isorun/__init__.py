@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from isorun.api.listing import list_runs
     from isorun.api.result import Result
     from isorun.api.ui import ui
+    from isorun.isolation.executor import Executor
+    from isorun.isolation.functions import isolate, joblib_backend
     from isorun.job.job import Job
     from isorun.results.result import JobResult, TrialResult
 
@@ -31,6 +33,7 @@ __all__ = [
     "BusyError",
     "CallError",
     "ChangedInputsError",
+    "Executor",
     "IsorunError",
     "Job",
     "JobResult",
@@ -40,6 +43,8 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "call",
+    "isolate",
+    "joblib_backend",
     "list_runs",
     "load",
     "predict",
@@ -51,6 +56,8 @@ __all__ = [
 
 # Imported on first use, since every child and every `isorun --help` imports this module.
 _HOMES = {
+    "Executor": "isorun.isolation.executor",
+    **dict.fromkeys(("isolate", "joblib_backend"), "isorun.isolation.functions"),
     "Job": "isorun.job.job",
     "call": "isorun.api.call",
     "Result": "isorun.api.result",

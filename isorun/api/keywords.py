@@ -43,6 +43,15 @@ class MachineOptions(TypedDict, total=False):
     max_failures: int | None
 
 
+class PoolOptions(MachineOptions, total=False):
+    """For `Executor`, `isolate` and `joblib_backend`. `name` or `store` keeps the logs as a run."""
+
+    seed: int | None
+    name: str | None
+    store: PathLike | None
+    quiet: bool | None
+
+
 class RunOptions(MachineOptions, total=False):
     data: PathLike | None
     folds: int | None
@@ -80,11 +89,16 @@ _SPELLINGS = {
 _FLAG = re.compile(rf"(?<![^\s(])(?:{'|'.join(_SPELLINGS)})(?![\w-])")
 
 
+def as_keywords(message: str) -> str:
+    """Reword a message for Python callers: `--max-memory` becomes `max_memory`."""
+    return _FLAG.sub(lambda flag: _SPELLINGS[flag[0]], message)
+
+
 @contextmanager
 def in_python_terms() -> Iterator[None]:
-    """Reword isorun's errors for Python callers: `--max-memory` becomes `max_memory`."""
+    """Reword isorun's errors with `as_keywords`."""
     try:
         yield
     except IsorunError as error:
-        error.args = (_FLAG.sub(lambda flag: _SPELLINGS[flag[0]], str(error)),)
+        error.args = (as_keywords(str(error)),)
         raise

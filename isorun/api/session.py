@@ -78,6 +78,19 @@ def interruptibly(task: Callable[[Interrupts], _Value]) -> _Value:
     return results[0]
 
 
+def wait_for(event: threading.Event, stop: Callable[[], object]) -> None:
+    """Wait for `event`. Each Ctrl-C meanwhile calls `stop`, and the first is raised after the wait."""
+    errors: list[BaseException] = []
+    while not event.is_set():
+        try:
+            event.wait(_SIGNAL_POLL)
+        except BaseException as error:
+            errors.append(error)
+            stop()
+    if errors:
+        raise errors[0]
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A private temporary folder. If this process is killed, the next one removes it."""

@@ -12,7 +12,7 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
@@ -98,8 +98,13 @@ class Pickler(cloudpickle.Pickler):
     reference, so that the other process gets its own original back.
     """
 
-    def __init__(self, file: BinaryIO, copies: Sequence[Any] = ()) -> None:
-        super().__init__(file, protocol=5)
+    def __init__(
+        self,
+        file: BinaryIO,
+        copies: Sequence[Any] = (),
+        buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None,
+    ) -> None:
+        super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         # The classes and functions that were copied, and the modules that the others come from.
         self.copied: list[Any] = []
         self.modules: set[str] = set()

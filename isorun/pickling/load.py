@@ -8,7 +8,7 @@ import linecache
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
@@ -42,12 +42,12 @@ def _import_module(name: str) -> ModuleType:
         return sys.modules["isorun"]
 
 
-def load(path: str) -> Loaded:
+def load(path: str, buffers: Iterable[Any] = ()) -> Loaded:
     """In a child: load the caller's function, with its source lines and its registered Keras objects."""
     os.environ.update(function_file.read_label(path).variables)
     bytecode.notice_edits()
     with open(path, "rb") as file:
-        unpickler = _StoredUnpickler(file)
+        unpickler = _StoredUnpickler(file, buffers=buffers)
         value, extras = unpickler.load(), unpickler.load()
     for name, lines in extras["sources"].items():
         linecache.cache[name] = (0, None, lines, name)
@@ -92,6 +92,17 @@ def tf_function(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 def keras_object(custom: dict[str, Any], rebuild: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     with importlib.import_module("keras").saving.custom_object_scope(custom):
         return rebuild(*arguments)
+
+
+def mapped_array(path: str, mode: str, offset: int, size: int, layout: tuple[Any, ...], kind: type) -> Any:
+    """A view of `size` bytes of a file. `layout` is the view's shape, dtype, offset and strides."""
+    numpy = importlib.import_module("numpy")
+    shape, dtype, start, strides = layout
+    whole = numpy.memmap(path, "u1", mode, offset, size)
+    view = numpy.ndarray.__new__(kind, shape, dtype, whole, start, strides)
+    if kind is numpy.memmap:
+        vars(view).update(vars(whole))
+    return view
 
 
 def exception(kind: type[BaseException], arguments: tuple[Any, ...], state: dict[str, Any]) -> BaseException:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from isorun.core import function_file
 from isorun.core.protocol import IMPORT_TIME_VARIABLES
@@ -21,6 +21,7 @@ from isorun.pickling import inspect as contents
 from isorun.pickling.dump import Pickler
 from isorun.system.modules import module_file
 
+_MakePickler = Callable[[BinaryIO], Pickler]
 _BACKEND_VARIABLES = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "JAX_ENABLE_X64")
 
 
@@ -28,6 +29,8 @@ class Sent(NamedTuple):
     settings: dict[str, Any]
     # The classes and functions of which the child gets copies.
     originals: list[Any]
+    # The modules that the child will or may import.
+    modules: frozenset[str] = frozenset()
 
 
 def worker(function: Callable[..., Any], scratch: Path) -> Sent:
@@ -48,13 +51,24 @@ def worker(function: Callable[..., Any], scratch: Path) -> Sent:
 
 
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], scratch: Path) -> Sent:
-    named = [
+    return write_call((function, arguments, keywords), named_parts(function, arguments, keywords), scratch)
+
+
+def named_parts(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[tuple[str, Any]]:
+    """List a call's parts under the names that the user knows. Refuse what is no plain function."""
+    return [
         (_check_function(function), function),
         *((f"argument {number}", value) for number, value in enumerate(arguments, 1)),
         *keywords.items(),
     ]
-    sent = _write((function, arguments, keywords), named, scratch, dict)
-    if any(map(_sets_variables, [function, *sent.originals])):
+
+
+def write_call(
+    call: tuple[Any, ...], named: list[tuple[str, Any]], folder: Path, pickler: _MakePickler = Pickler
+) -> Sent:
+    """Pickle `call`, which is a function, its arguments and its keywords, into `folder`."""
+    sent = _write(call, named, folder, dict, pickler)
+    if any(map(_sets_variables, [named[0][1], *sent.originals])):
         # A forked child would start the function over on reaching that line, and repeat what came before.
         sent.settings["start"] = "exec"
     return sent
@@ -95,14 +109,19 @@ def _sets_variables(thing: object) -> bool:
 
 
 def _write(
-    value: object, named: list[tuple[str, Any]], scratch: Path, digest: Callable[[], dict[str, str]]
+    value: object,
+    named: list[tuple[str, Any]],
+    scratch: Path,
+    digest: Callable[[], dict[str, str]],
+    make_pickler: _MakePickler = Pickler,
 ) -> Sent:
     """Pickle `value`. `named` lists its parts under the user's names, function first, for error messages."""
     path, folders = scratch / function_file.FILE, contents.import_path()
     try:
+        scratch.mkdir(exist_ok=True)
         # Only its owner may read it, since a function can close over anything.
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            pickler = Pickler(file)
+            pickler = make_pickler(file)
             pickler.dump(value)
             copies = list(pickler.copied)
             functions = [copy for copy in copies if isinstance(copy, FunctionType)]
@@ -124,7 +143,9 @@ def _write(
     except Exception as error:
         raise _find_unsendable(named) or _unsendable(named[0][0], error) from None
     return Sent(
-        {"worker": f"{function_file.PREFIX}{path}", "import_path": folders, "preload": preload}, copies
+        {"worker": f"{function_file.PREFIX}{path}", "import_path": folders, "preload": preload},
+        copies,
+        frozenset(modules),
     )
 
 

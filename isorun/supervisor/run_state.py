@@ -194,7 +194,8 @@ class RunState:
             self._breaker.pruned()
         elif job.status is Status.FAILED:
             reason = self._breaker.failed(trial.number, job.attempts[-1], self.plan.trials_planned())
-            if reason and (self.plan.jobs_left() or self.done < len(self.trials) * len(trial.jobs)):
+            unfinished = self.plan.jobs_left() or self.done < len(self.trials) * len(trial.jobs)
+            if reason and (unfinished or self.plan.open_ended):
                 self.halt(reason)
         self.plan.ended(trial, job)
 

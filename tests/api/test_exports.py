@@ -21,7 +21,7 @@ _ERRORS = [
     "UsageError",
     "WorkerError",
 ]
-_CLASSES = ["Job", "JobResult", "Result", "TrialResult"]
+_CLASSES = ["Executor", "Job", "JobResult", "Result", "TrialResult"]
 _COMMON = "store allow_changes retry_failed quiet options"
 _FUNCTIONS = {
     "run": f"worker params grid command name {_COMMON}",
@@ -32,6 +32,8 @@ _FUNCTIONS = {
     "ui": "port store",
     "predict": "name data trial worker store quiet options",
     "call": "function args kwargs",
+    "isolate": "search options",
+    "joblib_backend": "options",
 }
 
 

@@ -18,6 +18,8 @@ from isorun.pickling.dump import Pickler
 if TYPE_CHECKING:
     from isorun.job.job import Job
 
+_OUR_FRAMES = ("isorun.child.", "isorun.isolation.")
+
 
 def run(spec: Spec, job: Job) -> None:
     folder = Path(spec.folder)
@@ -28,11 +30,21 @@ def run(spec: Spec, job: Job) -> None:
         )
         value = function(*arguments, **keywords)
     except Exception as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        text = "".join(traceback.format_exception(type(error), error, frames))
-        (folder / TRACEBACK_FILE).write_text(text, encoding="utf-8", errors="replace")
-        (folder / ERROR_FILE).write_bytes(_pickled_error(error, copies))
-        return
+        save_error(folder, error, copies)
+    else:
+        save_value(folder, value, copies)
+
+
+def save_error(folder: Path, error: Exception, copies: list[Any]) -> None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    (folder / ERROR_FILE).write_bytes(_pickled_error(error, copies))
+    (folder / TRACEBACK_FILE).write_text(text, encoding="utf-8", errors="replace")
+
+
+def save_value(folder: Path, value: Any, copies: list[Any]) -> None:
     with open(folder / VALUE_FILE, "wb") as file:
         try:
             Pickler(file, copies).dump(value)

@@ -21,6 +21,7 @@ _TASK_MODULES = {
     "call": "isorun.child.tasks.call",
     "doctor": "isorun.child.tasks.doctor",
     "evaluate": "isorun.child.tasks.evaluate",
+    "pooled_call": "isorun.child.tasks.pooled_call",
     "predict": "isorun.child.tasks.predict",
 }
 _MAX_MESSAGE = 6000
@@ -41,7 +42,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
             print(request.code, file=sys.stderr)
         return Returned("exited", message=f"sys.exit({request.code!r})"[:_MAX_MESSAGE]), code
     except BaseException as error:
-        return _describe(error), 1
+        # A pooled call's exception is raised again in its caller, which decides whether to show it.
+        return _describe(error, silent=spec.task == "pooled_call"), 1
 
 
 def call(spec: Spec, job: Job) -> Any:
@@ -77,7 +79,7 @@ def _shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n...\n{text[-limit // 2 :]}"
 
 
-def _describe(error: BaseException) -> Returned:
+def _describe(error: BaseException, silent: bool) -> Returned:
     chain = _chain(error)
     for link in chain:
         if isinstance(link, Pruned | Diverged):
@@ -91,7 +93,8 @@ def _describe(error: BaseException) -> Returned:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     fatal = bool(getattr(error, "isorun_fatal", False))
-    print(_text(error) if fatal else text.rstrip(), file=sys.stderr)
+    if not silent:
+        print(_text(error) if fatal else text.rstrip(), file=sys.stderr)
     errors = [
         {
             "type": type(link).__name__,

@@ -1,0 +1,94 @@
+"""The functions that a child runs for `isorun.isolate`. They import nothing of the parent's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+from isorun.pickling import inspect
+from isorun.pickling.remote import Connection, plain
+
+_MAX_COMPARED = 1000
+
+
+def run_objective(objective: Callable[[Any], Any], trial: Any) -> Any:
+    """Run an Optuna objective. `trial` is a proxy for the caller's."""
+    with _warning_of_changes({inspect.name_of(objective): objective}, "trial.set_user_attr or a file"):
+        value = objective(trial)
+    return list(map(plain, value)) if isinstance(value, list | tuple) else plain(value)
+
+
+class DatasetFunction:
+    """An argument of `search` that the child replaces with what `function` returns."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+
+def run_tuner_trial(tuner: Any, trial: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+    """Run one KerasTuner trial. `tuner.oracle` is a proxy for the caller's, and gets the metrics."""
+
+    def built(value: Any) -> Any:
+        return value.function() if isinstance(value, DatasetFunction) else value
+
+    try:
+        with _warning_of_changes({"tuner": tuner, "hypermodel": tuner.hypermodel}, "a file"):
+            keywords = {name: built(value) for name, value in keywords.items()}
+            tuner._run_and_update_trial(trial, *map(built, arguments), **keywords)
+    finally:
+        # `fit` and `run_trial` may declare hyperparameters that the oracle has yet to hear of.
+        Connection.current.request(_keep_hyperparameters, tuner.oracle, trial.trial_id, trial.hyperparameters)
+
+
+def _keep_hyperparameters(oracle: Any, trial_id: str, hyperparameters: Any) -> None:
+    """Runs in the caller."""
+    oracle.get_trial(trial_id).hyperparameters = hyperparameters
+
+
+@contextmanager
+def _warning_of_changes(roots: dict[str, Any], remedy: str) -> Iterator[None]:
+    """Warn if the code changes a variable of the caller's, such as a list of results. Only a copy changes."""
+    before = _variables(roots)
+    yield
+    after = _variables(roots)
+    if changed := [name for name, marks in after.items() if not _same(before.get(name, []), marks)]:
+        message = (
+            f"a trial changed {', '.join(sorted(changed)[:5])} in its own process, which neither the caller "
+            f"nor later trials will see. To keep something, use {remedy}"
+        )
+        Connection.current.warn("change_not_shared", message)
+
+
+def _variables(roots: dict[str, Any]) -> dict[str, list[Any]]:
+    """The roots' attributes and the variables that their code names: each value, and what it holds."""
+    found: dict[str, Any] = {}
+    for owner, root in roots.items():
+        attributes = {} if isinstance(root, FunctionType) else getattr(root, "__dict__", {})
+        found |= {f"{owner}.{name}": value for name, value in attributes.items()}
+        for start in (root, *attributes.values(), *vars(type(root)).values()):
+            for name, value in inspect.named_values("", start):
+                if isinstance(value, FunctionType) and inspect.is_copied(value):
+                    found |= {key: one for key, one in value.__globals__.items() if not key.startswith("__")}
+                elif name.isidentifier():
+                    found[name] = value
+    return {name: [value, *_items(value)] for name, value in found.items()}
+
+
+def _items(value: Any) -> list[Any]:
+    if type(value) is not list and not issubclass(type(value), dict | set):
+        return []
+    parts = (
+        reversed(value.values())
+        if isinstance(value, dict)
+        else reversed(value)
+        if type(value) is list
+        else value
+    )
+    return list(islice(parts, _MAX_COMPARED))
+
+
+def _same(before: list[Any], after: list[Any]) -> bool:
+    return len(before) == len(after) and all(old is new for old, new in zip(before, after, strict=True))
