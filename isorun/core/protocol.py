@@ -13,6 +13,8 @@ from isorun.core.records import Metrics, Params, known_fields
 SPEC_FILE = "spec.json"
 LOG_FILE = "output.log"
 STACK_FILE = "stack.txt"
+# Holds the attempt's token in every process that the attempt starts.
+TOKEN_VARIABLE = "ISORUN_ATTEMPT_ID"
 RETURNED_FILE = "returned.json"
 RESULT_FILE = "result.json"
 OOF_FILE = "oof.npz"

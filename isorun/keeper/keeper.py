@@ -20,7 +20,7 @@ from pathlib import Path
 from isorun.child import entry
 from isorun.child.fork_safety import TemplateState
 from isorun.core import messages
-from isorun.core.protocol import LOG_FILE, Spec
+from isorun.core.protocol import LOG_FILE, TOKEN_VARIABLE, Spec
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.watch import POLITE, Watch
 from isorun.system import process_tree
@@ -49,6 +49,7 @@ def keep(
                 watch.close()
                 _detach(keeper, [link.detach(), *parent])
                 log.become_output()
+                os.environ[TOKEN_VARIABLE] = spec.token
                 return partial(entry.begin, spec, theirs, template)
             theirs.close()
             if not watch.guard(pid, parent):

@@ -56,6 +56,8 @@ class Scheduler:
         self._evicting: JobKey | None = None
         # After an eviction: how many may run until a job finishes.
         self._ceiling: int | None = None
+        # After a limit on processes was reached: how many may run from then on.
+        self._most: int | None = None
         self.short_of_memory = False
 
     @property
@@ -105,6 +107,10 @@ class Scheduler:
             self._ceiling += 1
         return running.joined_others or running.serial != self._starts
 
+    def limit_to_running(self) -> None:
+        """From now on, run no more jobs at once than are running now, but at least one."""
+        self._most = max(1, min(len(self._running), self._most or len(self._running)))
+
     def step(
         self, capacity: Capacity, now: float, reserve: Callable[[JobKey], bool] = lambda _: True
     ) -> list[Start | Evict]:
@@ -134,6 +140,8 @@ class Scheduler:
             return False
         if not self._running:
             return True
+        if self._most is not None and len(self._running) >= self._most:
+            return False
         if request.alone or next(iter(self._running.values())).request.alone:
             return False
         if self._running_share + request.share > 1 + _ROUNDING:

@@ -13,6 +13,7 @@ from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
 from isorun.errors import UsageError
 from isorun.policy import ranking
+from isorun.store import database
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, Ledger
 from isorun.system import lock
@@ -198,7 +199,8 @@ def read(folder: RunFolder, trials: Callable[[Ledger], list[TrialRecord]] = Ledg
     if header.status is RunStatus.RUNNING and not alive and not lock.is_held(folder.lock):
         header.status = RunStatus.INTERRUPTED
         _mark_interrupted(records)
-    return RunResult(folder, header, records)
+    with database.decoding(folder.ledger):
+        return RunResult(folder, header, records)
 
 
 def _mark_interrupted(records: list[TrialRecord]) -> None:

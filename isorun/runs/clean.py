@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from isorun.core.protocol import RESULT_FILE, Ending
 from isorun.core.records import RunStatus, Status, TrialRecord
-from isorun.errors import BusyError, IsorunError, UsageError
+from isorun.errors import BusyError, IsorunError, StoreError, UsageError
 from isorun.policy import ranking
 from isorun.store import files
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
 from isorun.system import lock
+
+_NEARLY_FULL = 1 << 20
 
 
 @dataclass
@@ -81,19 +85,43 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
         cleaned.message = "Its trials cannot be ranked, so all their models stay."
     if dry_run:
         return cleaned
-    if surplus:
-        with closing(LedgerWriter(folder.ledger)) as writer:
-            for trial in surplus:
-                writer.put_trial(trial)
-            writer.commit()
+    try:
+        _record(folder, surplus)
+        recorded = True
+    except StoreError:
+        if not surplus or shutil.disk_usage(folder.path).free > _NEARLY_FULL:
+            raise
+        recorded = False  # On a full disk the ledger can be written only once the files have gone.
     for trial in discarded:
         files.keep_oof(folder, trial)
     for path in paths:
         files.remove(path)
+    if not recorded:
+        _record(folder, surplus)
     if left := [path for path in paths if os.path.lexists(path)]:
         cleaned.action, cleaned.freed = "failed", cleaned.freed - sum(map(files.size, left))
         cleaned.message = f"Cannot remove {left[0]}. Check its permissions."
     return cleaned
+
+
+def _record(folder: RunFolder, discarded: list[TrialRecord]) -> None:
+    if discarded:
+        with closing(LedgerWriter(folder.ledger)) as writer:
+            for trial in discarded:
+                writer.put_trial(trial)
+            writer.commit()
+
+
+def _unfinished_files(folder: RunFolder, trial: TrialRecord) -> Iterator[str]:
+    """What the trial's failed and interrupted attempts wrote. A resume needs only their checkpoints."""
+    for job in trial.jobs:
+        places = [(trial.number, job.fold, attempt.number) for attempt in job.attempts]
+        yield from (folder.leftovers(*place) for place in places)
+        if job.status is Status.RUNNING and not lock.is_held(folder.log(*places[-1])):
+            # A job that finished after the ledger's last write is adopted on resume.
+            ending = Ending.read(Path(folder.attempt(*places[-1]), RESULT_FILE), job.attempts[-1].token)
+            if not (ending and ending.returned and ending.returned.how == "returned"):
+                yield folder.job(trial.number, job.fold)
 
 
 def _waste(folder: RunFolder, header: Header, trials: list[TrialRecord]) -> list[str]:
@@ -104,6 +132,8 @@ def _waste(folder: RunFolder, header: Header, trials: list[TrialRecord]) -> list
             paths += files.paths_of(folder, trial)
         elif trial.status is Status.SUCCEEDED or header.status is RunStatus.COMPLETE:
             paths += files.scraps_of(folder, trial)
-    if header.status is RunStatus.COMPLETE:
+        else:
+            paths += _unfinished_files(folder, trial)
+    if header.status is RunStatus.COMPLETE or shutil.disk_usage(folder.path).free <= _NEARLY_FULL:
         paths.append(str(folder.cache))
     return [path for path in paths if os.path.lexists(path)]

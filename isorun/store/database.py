@@ -13,6 +13,7 @@ from isorun.errors import StoreError
 
 _NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse", "9p", "afs", "panfs", "wekafs")
 _COPY_TRIES = 100
+RESTORE = "Restore it from a backup. The models beside it are untouched."
 
 
 def on_network(path: Path) -> bool:
@@ -27,7 +28,7 @@ def on_network(path: Path) -> bool:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turns SQLite's errors into advice."""
+    """Turn SQLite's errors into advice."""
     try:
         yield
     except sqlite3.Error as error:
@@ -35,10 +36,21 @@ def explained(path: Path) -> Iterator[None]:
         if code in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
             advice = "The disk is full, or refuses writes. Free some space, then resume."
         elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            advice = "The file is damaged: restore it from a backup. The models beside it are untouched."
+            advice = f"The file is damaged. {RESTORE}"
         else:
             advice = "Check the folder's permissions and its disk's free space."
         raise StoreError(f"Cannot use {path}: {error}. {advice}") from None
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Turn the errors from reading a record that isorun cannot have written into advice."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise StoreError(
+            f"{path} is damaged ({type(error).__name__}: {str(error)[:100]}). {RESTORE}"
+        ) from None
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:

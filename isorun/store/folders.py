@@ -15,6 +15,7 @@ from isorun.errors import UsageError
 DEFAULT_STORE = "isorun-runs"
 LEDGER_FILE = "ledger.sqlite"
 LOCK_FILE = "lock"
+ATTEMPTS_FOLDER = "attempts"
 _MAX_NAME_BYTES = 200
 
 
@@ -38,7 +39,7 @@ class RunFolder:
         return f"{self.trial(trial)}/{_job_name(fold)}"
 
     def attempts(self, trial: int) -> str:
-        return f"{self._text}/attempts/trial-{trial}"
+        return f"{self._text}/{ATTEMPTS_FOLDER}/trial-{trial}"
 
     def attempt(self, trial: int, fold: int | None, number: int) -> str:
         return f"{self.attempts(trial)}/{_job_name(fold)}.{number}"

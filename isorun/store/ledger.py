@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterator
@@ -26,6 +27,7 @@ from isorun.core.records import (
 from isorun.core.settings import Settings
 from isorun.errors import StoreError
 from isorun.store import database, old_messages
+from isorun.store.folders import ATTEMPTS_FOLDER
 
 FORMAT = 1
 
@@ -87,6 +89,12 @@ def _kind_of(text: str, stored: dict[str, str]) -> NoteKind:
     return NoteKind(stored[text]) if text in stored else old_messages.kind_of(text)
 
 
+def _metrics(text: str) -> dict[str, float]:
+    metrics: dict[str, float] = json.loads(text)
+    sum(metrics.values())  # Raises unless all are numbers.
+    return metrics
+
+
 def _compact(record: Attempt | Terms) -> str:
     """JSON of the fields that differ from their defaults."""
     cls = type(record)
@@ -99,9 +107,21 @@ class Ledger:
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self._path = path
+        # Looked at first: a live run commits its ledger before it makes this folder.
+        has_jobs = (path.parent / ATTEMPTS_FOLDER).exists()
+        lost = StoreError(
+            f"{path} is empty or missing, although jobs have run there. {database.RESTORE} "
+            "To start afresh, choose another --name."
+        )
+        # SQLite would delete the write-ahead log of an empty file.
+        if has_jobs and not (path.exists() and path.stat().st_size):
+            raise lost
         with database.explained(path):
             self._db = database.open_for_writing(path) if writable else database.open_for_reading(path)
         [(self.format,)] = self._rows("PRAGMA user_version")
+        if has_jobs and not self.format:
+            self.close()
+            raise lost
         if self.format > FORMAT:
             self.close()
             raise StoreError(
@@ -126,6 +146,10 @@ class Ledger:
         """None if the run was killed before its first commit."""
         if not self.format:
             return None
+        with database.decoding(self._path):
+            return self._header()
+
+    def _header(self) -> Header:
         meta = {key: json.loads(value) for key, value in self._rows("SELECT key, value FROM meta")}
         return Header(
             Settings(**known_fields(Settings, meta["settings"])),
@@ -149,6 +173,10 @@ class Ledger:
 
     def trials(self, only: Collection[int] | None = None) -> list[TrialRecord]:
         """Every trial, or `only` those, in the order of their numbers."""
+        with database.decoding(self._path):
+            return self._trials(only)
+
+    def _trials(self, only: Collection[int] | None) -> list[TrialRecord]:
         wanted = _among("trial", only)
         trials = {
             number: TrialRecord(
@@ -167,7 +195,7 @@ class Ledger:
         for trial, fold, status, metrics, terms in self._rows(
             f"SELECT * FROM jobs WHERE {wanted} ORDER BY 1, 2"
         ):
-            job = JobRecord(_fold(fold), Status(status), json.loads(metrics))
+            job = JobRecord(_fold(fold), Status(status), _metrics(metrics))
             if terms != "{}":
                 job.terms = Terms(**known_fields(Terms, json.loads(terms)))
             trials[trial].jobs.append(job)
@@ -188,9 +216,10 @@ class Ledger:
         """In order of arrival. `only` picks trials; `after` and `until` are values of `Cursor.report`."""
         rows = f"rowid > {after:d}" + ("" if until is None else f" AND rowid <= {until:d}")
         query = f"SELECT * FROM reports WHERE {rows} AND {_among('trial', only)} ORDER BY rowid"
-        for trial, fold, attempt, step, metrics, memory in self._rows(query):
-            step = int(step) if step.is_integer() else step
-            yield Report(trial, _fold(fold), attempt, step, json.loads(metrics), memory)
+        with database.decoding(self._path):
+            for trial, fold, attempt, step, metrics, memory in self._rows(query):
+                step = int(step) if step.is_integer() else step
+                yield Report(trial, _fold(fold), attempt, step, _metrics(metrics), memory)
 
     def memory(
         self, only: Collection[int] | None = None
@@ -198,7 +227,8 @@ class Ledger:
         """[seconds, bytes] samples, by trial, fold and attempt."""
         wanted = f"memory IS NOT NULL AND {_among('trial', only)}"
         rows = self._rows(f"SELECT trial, fold, number, memory FROM attempts WHERE {wanted}")
-        return {(trial, _fold(fold), number): json.loads(memory) for trial, fold, number, memory in rows}
+        with database.decoding(self._path):
+            return {(trial, _fold(fold), number): json.loads(memory) for trial, fold, number, memory in rows}
 
 
 class LedgerWriter(Ledger):
@@ -206,6 +236,7 @@ class LedgerWriter(Ledger):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, writable=True)
+        self._file = path.stat()
         self._due: float | None = None
         self._unwritten: list[tuple[str, tuple[Any, ...]]] = []
         if not self.format:
@@ -218,7 +249,8 @@ class LedgerWriter(Ledger):
         self._due = due if self._due is None else min(self._due, due)
 
     def commit(self) -> None:
-        """Make all decisions durable. Reports alone can wait a second for company."""
+        """Make all decisions durable. Reports alone can wait a second, to be written with others."""
+        self._check_in_place()
         if self._due is None or time.monotonic() < self._due:
             return
         with database.explained(self._path):
@@ -230,6 +262,23 @@ class LedgerWriter(Ledger):
             finally:
                 self._db.rollback()
         self._unwritten, self._due, self.format = [], None, FORMAT
+
+    def _check_in_place(self) -> None:
+        """SQLite would go on writing to a deleted file."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            # Some network file systems renumber their files.
+            if os.path.samestat(self._file, self._path.stat()) or database.on_network(self._path.parent):
+                return
+        raise StoreError(
+            f"{self._path} was deleted or moved during the run, so its results are lost. "
+            "Put the folder back and resume, or repeat the command."
+        )
+
+    def check_stored(self) -> None:
+        """Raise unless the file is sound. This connection's own cache would hide damage."""
+        with Ledger(self._path) as stored:
+            if list(stored._rows("PRAGMA quick_check(1)")) != [("ok",)]:
+                raise StoreError(f"{self._path} is damaged. {database.RESTORE}")
 
     def put_header(self, header: Header) -> None:
         notes = {
