@@ -36,8 +36,8 @@ class Server:
         self.port: int = listener.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}/"
         self._sockets: dict[int, Any] = {}
-        # A short queue of requests is normal when a page loads.
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        # Its warnings are about queued or dropped requests, which are normal as a page loads or closes.
+        logging.getLogger("waitress").setLevel(logging.ERROR)
         self._server: Any = create_server(
             app, map=self._sockets, sockets=[listener], threads=6, ident="isorun", max_request_body_size=1
         )

@@ -108,8 +108,8 @@ class Browser:
         self.press("Enter")
 
     def select(self, menu, index):
-        self.js(f"byId('{menu}').selectedIndex = {index}")
-        self.js(f"byId('{menu}').dispatchEvent(new Event('change', {{bubbles: true}}))")
+        change = "dispatchEvent(new Event('change', {bubbles: true}))"
+        self.js(f"Object.assign(byId('{menu}'), {{selectedIndex: {index}}}).{change}")
 
     def centre_of(self, selector):
         """Scroll part of a chart into view, and return its place."""

@@ -97,6 +97,10 @@ def test_a_very_short_attempt_is_in_the_memory_charts(page):
     for chart in ("growth", "memory"):
         assert page.trace(chart, "too short to sample")["customdata"] == [SHORT] * 3
         assert "too short to sample" in page.texts(f"#{chart}-legend")[0]
+    assert page.trace("memory", "too short to sample")["x"] == pytest.approx(
+        [63.5 / 60, 67.5 / 60, 71.5 / 60]
+    )
+    assert page.trace("memory", "other trials")["x"][:3] == pytest.approx([0, 0, 1 / 60])
 
 
 def test_a_zoomed_log_axis_has_ticks_and_a_double_click_only_undoes_the_zoom(page):

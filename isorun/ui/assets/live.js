@@ -1,7 +1,8 @@
 // Keeps the page up to date: asks the server for it again, and patches what has changed.
 
-const POLL = 300;
+const POLL = 400;
 const IDLE_POLL = 1000;
+const CHART_REST = 1000;
 const TIMEOUT = 30_000;
 let version = null;
 let lastText = null;
@@ -55,8 +56,20 @@ function showNews(text) {
     scrollToEnd();
   }
   if (first && before === byId("data").textContent) return markWideTables();
+  showPage(false);
+  chartsOutdated = true;
+}
+
+// Charts cost far more than text, so they rest between drawings: for longer, the longer they took.
+let [chartsOutdated, chartsDue] = [false, 0];
+
+async function updateCharts() {
+  const began = performance.now();
+  if (!chartsOutdated || began < chartsDue) return;
+  [chartsOutdated, chartsDue] = [false, Infinity];
   fetched.clear();
-  showPage();
+  await redraw(null, false);
+  chartsDue = performance.now() + Math.min(10_000, Math.max(CHART_REST, 4 * (performance.now() - began)));
 }
 
 async function update() {
@@ -86,7 +99,9 @@ async function follow() {
   for (;;) {
     const live = !byId("problem").textContent && document.querySelector("h1 .running");
     await new Promise((resume) => setTimeout(resume, live ? POLL : IDLE_POLL));
-    if (!document.hidden) await update().catch(console.error);
+    if (document.hidden) continue;
+    await update().catch(console.error);
+    updateCharts();
   }
 }
 

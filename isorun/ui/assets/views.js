@@ -40,3 +40,32 @@ CHARTS.comparedCurves = (id) => {
   if (traces.every(({ x }) => !x.length)) return sayEmpty(id, `None of these has reported ${metric}.`);
   return plot(id, traces, { xaxis: { title: titled("step") }, yaxis: scaleOf(traces.flatMap(({ y }) => y)) });
 };
+
+// Times are the server's, as in the table below the chart.
+CHARTS.history = (id) => {
+  const { history, metric } = pageData;
+  const live = history.filter(({ against }) => against !== null);
+  const candidates = [...new Set(history.map(({ decision }) => decision))].map((name) => {
+    const entries = history.filter(({ decision }) => decision === name);
+    return {
+      name,
+      x: entries.map(({ time }) => time),
+      y: entries.map(({ score }) => score),
+      mode: "markers",
+      marker: { size: 9, color: colour(entries[0].tone) },
+      hovertext: entries.map(({ time, score, version }) => hover(`v${version} ${name}`, time, `${metric} ${score}`)),
+      hoverinfo: "text",
+    };
+  });
+  const compared = {
+    name: "live version",
+    x: live.map(({ time }) => time),
+    y: live.map(({ against }) => against),
+    mode: "lines+markers",
+    marker: { symbol: "circle-open", size: 6, color: colour("accent") },
+    line: { color: colour("accent"), width: 1 },
+    hoverinfo: "x+y",
+  };
+  const yaxis = { title: titled(metric), ...scaleOf(history.map(({ score }) => score)) };
+  return plot(id, [compared, ...candidates], { xaxis: { type: "date" }, yaxis }, { buttons: true });
+};

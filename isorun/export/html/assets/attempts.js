@@ -116,12 +116,12 @@ CHARTS.memory = async (id) => {
   const attempts = await source.attempts();
   const startOf = (attempt) => attempt.start;
   const taken = (attempt) => {
-    const { x, y } = memoryLine(attempt, attempt.start, clock);
+    const { x, y } = memoryLine(attempt, attempt.start, clock());
     return { x: [attempt.start / clock().size, ...x, (attempt.start + attempt.seconds) / clock().size], y: [0, ...y, 0] };
   };
   const others = visibleAttempts(attempts).filter((attempt) => attempt.trial !== state.trial && attempt.sizes.length);
   const several = run.trials.length > 1;
-  const ends = attemptMarks(attempts.filter((attempt) => attempt.peak), startOf, clock, "", {});
+  const ends = attemptMarks(attempts.filter((attempt) => attempt.peak), startOf, clock(), "", {});
   return plotOnClock(
     id,
     [
@@ -135,7 +135,7 @@ CHARTS.memory = async (id) => {
       }),
       capLine(attempts, run.length / clock().size),
       { ...ends, ...UNSEEN },
-      ...notableMarks(attempts, startOf, clock),
+      ...notableMarks(attempts, startOf, clock()),
     ],
     { yaxis: { ...memoryAxis(), fixedrange: true } },
   );

@@ -44,7 +44,7 @@ function scaleOf(values) {
   return low > 0 && high > 200 * low ? { type: "log", exponentformat: "e", dtick: logTick(low, high) } : {};
 }
 
-const logTick = (low, high) => (high > 30 * low ? Math.ceil(Math.log10(high / low) / 6) : undefined);
+const logTick = (low, high) => (high > 300 * low ? Math.ceil(Math.log10(high / low) / 6) : undefined);
 
 // Many lines as one trace, which Plotly draws far faster than a trace for each.
 function joined(lines, style) {
@@ -92,10 +92,12 @@ function zoomOf(key) {
 }
 
 function zoomed(axis, range, unit) {
+  if (axis.type === "log") axis = { ...axis, minorloglabels: "complete" };
   if (!range || (axis.type === "log" && Math.min(...range) <= 0)) return axis;
+  if (axis.type === "date") return { ...axis, range: range.map((end) => new Date(end).toISOString().slice(0, -1)) };
   if (axis.type !== "log") return { ...axis, range: range.map((end) => end / unit) };
   // The whole chart's tick for each decade would leave none in a narrow range.
-  return { ...axis, range: range.map(Math.log10), dtick: logTick(...range), minorloglabels: "complete" };
+  return { ...axis, range: range.map(Math.log10), dtick: logTick(...range) };
 }
 
 function rememberZoom(chart, change) {
@@ -105,7 +107,8 @@ function rememberZoom(chart, change) {
   if (!changed.length) return;
   for (const name of changed) {
     const { type, range } = chart.layout[`${name}axis`];
-    const value = (end) => Number((type === "log" ? 10 ** end : end * (name === "x" ? unit : 1)).toPrecision(9));
+    const scaled = (end) => Number((type === "log" ? 10 ** end : end * (name === "x" ? unit : 1)).toPrecision(9));
+    const value = type === "date" ? (end) => Date.parse(`${end}${end.includes(" ") ? "" : " 00:00"}Z`.replace(" ", "T")) : scaled;
     zoom[name] = change[`${name}axis.autorange`] ? null : range.map(value);
   }
   choices.set({ [`zoom.${key}`]: zoom.x || zoom.y ? String([zoom.x ?? ",", zoom.y ?? ","]) : null });

@@ -94,4 +94,3 @@ views.unshift((data) => {
   run = data.trials ? data : null;
   if (run) showTrial();
 });
-views.push(() => redraw(null, false));

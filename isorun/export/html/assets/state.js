@@ -29,9 +29,10 @@ const choices = {
 // Each is called with the page's data: at the start, after Back, and when the live page has news.
 const views = [];
 
-function showPage() {
+function showPage(withCharts = true) {
   const data = JSON.parse(byId("data").textContent);
   for (const show of views) show(data);
+  if (withCharts) redraw(null, false);
 }
 
 addEventListener("popstate", () => {
@@ -88,7 +89,8 @@ function patchNode(old, node) {
 function showMenu(id, options) {
   const chosen = options.includes(choices.get(id)) ? choices.get(id) : options[0];
   patch(byId(id), options.map((name) => new Option(name, name)));
-  Object.assign(byId(id), { value: chosen, hidden: !options.length });
+  if (byId(id).value !== chosen) byId(id).value = chosen;
+  byId(id).hidden = !options.length;
   return chosen;
 }
 
