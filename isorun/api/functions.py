@@ -87,6 +87,7 @@ def search(
 def resume(
     name: str,
     *,
+    worker: Callable[..., Any] | None = None,
     store: PathLike | None = None,
     allow_changes: bool = False,
     retry_failed: bool = False,
@@ -96,10 +97,14 @@ def resume(
     """Continue a stopped run, with its stored settings and worker. Finished jobs are kept.
 
     `options` replace stored settings. `trials` is a total, so raise it to extend a search.
+    A function from a notebook is stored with its run: to use an edited one, pass it as `worker`, with
+    `allow_changes=True`.
     """
-    with in_python_terms():
+    with in_python_terms(), ExitStack() as stack:
         folder = _existing(name, store)
         given = parse_options(options, os.getcwd())
+        if worker is not None:
+            given |= send.worker(worker, stack.enter_context(session.scratch())).settings
         return _open_and_supervise(
             RunRequest(given, folder.name, str(folder.path.parent), allow_changes, retry_failed), quiet
         )

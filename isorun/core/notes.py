@@ -15,6 +15,8 @@ class NoteKind(StrEnum):
     SPACE_USED_UP = "space_used_up"
     # --time-budget ended a search or a trial.
     OUT_OF_TIME = "out_of_time"
+    # Every result is from before the last change of code or data. Views show this note first.
+    OUTDATED = "outdated"
 
     @classmethod
     def _missing_(cls, value: object) -> NoteKind:

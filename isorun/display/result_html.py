@@ -9,6 +9,7 @@ from html import escape
 from isorun.core.records import JobKey, RunStatus, Status
 from isorun.core.text import format_number, format_params, format_value, one_line, plain
 from isorun.core.units import format_duration, format_size
+from isorun.core.worker_ref import WorkerRef
 from isorun.results import leaderboard, rerun_command
 from isorun.results.leaderboard import spread
 from isorun.results.result import RunResult, TrialResult
@@ -44,7 +45,8 @@ def preformatted(lines: Iterable[str]) -> str:
 def result_html(result: RunResult) -> str:
     counts = Counter(job.status for trial in result.trials for job in trial.jobs)
     jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
-    parts = [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
+    parts = [f"<p><b>{_text(note)}</b></p>" for note in result._outdated]
+    parts += [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
     metrics = leaderboard.metric_names(result, _MAX_METRICS)
     if len(result.trials) > 1:
         parts += [_trials(result, metrics), preformatted(leaderboard.close_call(result))]
@@ -129,6 +131,8 @@ def _problems(result: RunResult) -> list[str]:
     found += [f"Stopped: {result.reason}."] if result.reason else []
     if result.status is not RunStatus.RUNNING and not result.ok:
         again = ", retry_failed=True" if failures else ""
+        if failures and WorkerRef.parse(result._header.settings.worker).is_pickle:
+            again = f", worker={rerun_command.function_name(result)}{again}, allow_changes=True"
         again = ', maximize="METRIC"' if leaderboard.lacks_objective(result) else again
         found.append(
             f"To carry on: isorun.resume({result.name!r}{again}{rerun_command.store_keyword(result)})"

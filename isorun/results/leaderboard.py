@@ -221,7 +221,8 @@ def unmet_note(result: RunResult) -> list[str]:
 
 def stored_notes(result: RunResult) -> list[str]:
     """Return the run's notes without its warnings, which are listed with the jobs that they concern."""
-    return [note.text for note in result._header.notes if note.kind is not NoteKind.WARNING]
+    apart = (NoteKind.WARNING, NoteKind.OUTDATED)
+    return [note.text for note in result._header.notes if note.kind not in apart]
 
 
 def notes(result: RunResult, options: str) -> list[str]:

@@ -43,7 +43,9 @@ def training_command(result: RunResult, trial: TrialResult) -> str:
     settings = result._header.settings
     if WorkerRef.parse(settings.worker).is_pickle:
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
-        return f"isorun.run({_function(result)}, params={trial.params!r}{keywords}{store_keyword(result)})"
+        return (
+            f"isorun.run({function_name(result)}, params={trial.params!r}{keywords}{store_keyword(result)})"
+        )
     here = _is_here(settings.cwd)
     words = ["isorun", "run", *_worker(settings)]
     for name, value in trial.params.items():
@@ -58,7 +60,7 @@ def training_command(result: RunResult, trial: TrialResult) -> str:
     return line if here else f"(cd {quoted(settings.cwd)} && {line})"
 
 
-def _function(result: RunResult) -> str:
+def function_name(result: RunResult) -> str:
     """A wrong name would train something else, so a function without one of its own gets a placeholder."""
     with suppress(UsageError):
         if (label := function_file.read_label(str(result.dir / function_file.FILE))).is_named:

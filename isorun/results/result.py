@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from isorun.core.notes import NoteKind
 from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
 from isorun.errors import UsageError
@@ -121,7 +122,11 @@ class RunResult:
         # Why the run stopped, if it did.
         self.reason: str | None = header.reason
         self.created: float = header.created
-        self.notes: list[str] = [note.text for note in header.notes]
+        self._outdated = [note.text for note in header.notes if note.kind is NoteKind.OUTDATED]
+        self.notes: list[str] = [
+            *self._outdated,
+            *(note.text for note in header.notes if note.text not in self._outdated),
+        ]
         self.trials: list[TrialResult] = [TrialResult(folder, record) for record in records]
         best = ranking.best(header.settings, records)
         self.best: TrialResult | None = self.trials[best.number] if best else None
@@ -129,7 +134,7 @@ class RunResult:
         self.objective: ranking.Objective | None = self.objectives.first
 
     def __repr__(self) -> str:
-        return (
+        return "".join(f"{note}\n" for note in self._outdated) + (
             f"Result(name={self.name!r}, status='{self.status}', trials={len(self.trials)}, best={self.best})"
         )
 

@@ -132,6 +132,7 @@ def _open_state(
         files.remove(folder.cache)
         run.drop_checkpoints()
     run.plan = plan_for(run)
+    resume.say_which_code_runs(run, request, checked.changes)
     at_once = backend.jobs_at_once(run.settings)
     run.share = 1 / at_once if at_once else 0.0
     run.commit()

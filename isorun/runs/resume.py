@@ -7,13 +7,16 @@ import json
 from isorun.config.options import OnResume, names_where
 from isorun.config.request import RunRequest, overlay
 from isorun.config.space import Space
+from isorun.core import function_file
 from isorun.core.input_roles import is_code
+from isorun.core.notes import NoteKind
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import ChangedInputsError
 from isorun.runs.inputs import changed_inputs
 from isorun.store.ledger import Header
+from isorun.supervisor.run_state import RunState
 
 _FIXED = ("mode", "task", *names_where(lambda traits: traits.on_resume is OnResume.REFUSED))
 _GUARDED = (
@@ -73,3 +76,30 @@ def _refuse_unless(allowed: bool, name: str, changed: list[str]) -> None:
             f"Changed since the run {name} began: {', '.join(changed[:10])}. Choose another --name to start "
             "afresh, or add --allow-changes to keep its finished folds and carry on."
         )
+
+
+def say_which_code_runs(run: RunState, request: RunRequest, changes: list[str]) -> None:
+    """Make sure that nobody takes the results of old code for those of an edit."""
+    worker, will_train = WorkerRef.parse(run.settings.worker), run.plan.jobs_left()
+    if will_train:
+        run.retract(NoteKind.OUTDATED)
+    elif changes and run.done:
+        run.retract(NoteKind.OUTDATED)
+        run.say(
+            f"Nothing was trained: every result is from before the change of {', '.join(changes[:10])}. "
+            "To train with the change, give the run another name.",
+            NoteKind.OUTDATED,
+        )
+    if worker.is_pickle and "worker" not in request.given and (request.retry_failed or request.allow_changes):
+        function = function_file.read_label(worker.target).name
+        advice = (
+            f"isorun.resume({run.folder.name!r}, worker={function}, retry_failed=True, allow_changes=True)"
+        )
+        if will_train:
+            run.warn(f"This runs the stored copy of {function}, without later edits. To use those: {advice}.")
+        elif not changes:
+            run.say(
+                f"Nothing was trained: every result is from the stored copy of {function}, without later "
+                "edits. To train with those, give the run another name.",
+                NoteKind.OUTDATED,
+            )
