@@ -18,7 +18,7 @@ from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
 from isorun.predict import steps
 from isorun.results.chosen_trial import finished_trial
-from isorun.results.result import RunResult, read
+from isorun.results.result import JobResult, RunResult, read
 from isorun.runs.open import supervise
 from isorun.store import fingerprints, published
 from isorun.store.folders import RunFolder, Store
@@ -39,9 +39,11 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     else:
         result = read(Store(store).existing(name))
         settings = result._header.settings
-        folders = [str(job.dir) for job in finished_trial(result, trial).jobs]
+        jobs = finished_trial(result, trial).jobs
+        folders = [str(job.dir) for job in jobs]
         place = settings.cwd if os.path.isdir(settings.cwd) else cwd
         model = Model(settings.worker, place, folders, tuple(settings.import_path), _edited(result))
+        model = model._replace(warnings=_outdated(name, jobs))
     if worker is not None:
         return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd, edited=())
     reference = WorkerRef.parse(model.worker)
@@ -53,6 +55,17 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     if reference.is_file and not os.path.exists(reference.target):
         raise UsageError(f"The worker of {name}, {reference.target}, is gone. Give its new path as --worker.")
     return model
+
+
+def _outdated(name: str, jobs: list[JobResult]) -> tuple[str, ...]:
+    """The folds of an ordered split each train on a different stretch of the past."""
+    unseen = [job.attempts[-1].newest_rows_unseen for job in jobs if job.attempts]
+    if len(unseen) < 2 or not any(unseen):
+        return ()
+    return (
+        f"{name} averages the folds of an ordered split, which never trained on the newest {min(unseen):,} "
+        f"to {max(unseen):,} rows. For one model that is trained on all rows, use `isorun refit`.",
+    )
 
 
 def _edited(result: RunResult) -> tuple[str, ...]:
@@ -98,6 +111,8 @@ def predict(
     functions.require(source_scan.inspect(settings), "predict", "prediction")
     for path in model.edited:
         observer.warn(f"{path} changed after training, and must still prepare its input as it did.")
+    for warning in model.warnings:
+        observer.warn(warning)
     labels = steps.Labels(observer)
     with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
         folder = RunFolder(Path(scratch, "predict"))

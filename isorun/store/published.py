@@ -37,6 +37,8 @@ class Model(NamedTuple):
     edited: tuple[str, ...] = ()
     # Each folder's share in the mean, if they are not equal.
     weights: tuple[float, ...] = ()
+    # What to tell whoever predicts with it.
+    warnings: tuple[str, ...] = ()
 
 
 def copy_models(

@@ -7,14 +7,15 @@ import sys
 import traceback
 from typing import Any
 
-from isorun.child import devices, load_worker
+from isorun.child import devices, import_hooks, load_worker
 from isorun.child.tasks import command
 from isorun.core.protocol import Returned, Spec
 from isorun.job import seeding
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.job import Job
-from isorun.job.metrics import from_return_value
+from isorun.job.keras.fit_hooks import FitHooks
+from isorun.job.scores import returned as final_scores
 
 # A task's module has `run(spec, job)`, which returns what a worker may return.
 _TASK_MODULES = {
@@ -34,8 +35,12 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
     try:
         value = call(spec, job)
         job._check_refit()
-        unread = [] if spec.command else job._unread()
-        return Returned("returned", from_return_value(value, channel.warn), unread_params=unread), 0
+        if spec.command:
+            return final_scores.of_script(job._fits), 0
+        returned = final_scores.of_worker(value, job._fits, spec.objectives, channel.warn)
+        returned.unread_params = job._unread()
+        returned.newest_rows_unseen = job._split.newest_rows_unseen if job._split else 0
+        return returned, 0
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else int(request.code is not None)
         if code and not isinstance(request.code, int):
@@ -48,6 +53,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
 
 def call(spec: Spec, job: Job) -> Any:
     devices.enforce(spec, job._channel.warn)
+    if spec.task == "train" and not spec.probe:
+        import_hooks.when_imported(dict.fromkeys(("keras", "tf_keras"), FitHooks(job._fits).install))
     if spec.command:
         return command.run_script(spec, job)
     seeding.seed_all(spec.seed)
