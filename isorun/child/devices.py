@@ -45,6 +45,8 @@ def prepare(spec: Spec) -> None:
 
 def enforce(spec: Spec, warn: Callable[[str, str], None]) -> None:
     """Hold the worker to its devices and its share of their memory. Call this before loading the worker."""
+    if spec.device == "cpu" and sys.platform == "darwin":
+        frameworks.hide_metal()
     if spec.gpus:
         _keep_visible(",".join(spec.gpus), warn)
     if spec.task in _ON_DEVICE and (spec.gpus or spec.gpu_memory or spec.device in ("gpu", "tpu")):

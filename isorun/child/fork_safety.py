@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from glob import glob
 from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any
 
+from isorun.child import frameworks
 from isorun.core.protocol import IMPORT_TIME_VARIABLES
 
 _CUDA_WAIT = 120
 _CUDA_NO_DEVICE = 100
+_TPU_FILES = re.compile(r"libtpu_lockfile|^/dev/(?:accel|vfio/)\d")
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,13 @@ class TemplateState:
         """Look for a framework runtime that has started. Its threads and devices do not survive a fork."""
         if self.problem or not self.packages:
             return self
-        context = sys.modules.get("tensorflow.python.eager.context")
-        if context and context.context_safe() is not None:
-            return replace(self, problem="TensorFlow's runtime started in the template")
-        bridge = sys.modules.get("jax._src.xla_bridge")
-        if bridge and getattr(bridge, "_backends", None):
-            return replace(self, problem="JAX's runtime started in the template")
+        try:
+            if started := frameworks.started_runtime():
+                return replace(self, problem=f"{started}'s runtime started in the template")
+        except frameworks.ChangedInternalsError as error:
+            return replace(self, problem=f"isorun cannot tell whether forking is safe, as {error.cause}")
+        if any(_TPU_FILES.search(os.path.realpath(link)) for link in glob("/proc/self/fd/*")):
+            return replace(self, problem="an import takes the TPU's lock")
         with suppress(OSError):
             # An import may load the driver's library, which does no harm until CUDA starts.
             if b"/dev/nvidia" in Path("/proc/self/maps").read_bytes():
@@ -50,8 +55,6 @@ class TemplateState:
 
     def obstacle(self, folders: list[str]) -> str | None:
         """Return why a worker that imports from `folders` needs a new interpreter, or None."""
-        if self.problem or not self.packages:
-            return self.problem
         endings = [*all_suffixes(), f"{os.sep}__init__.py"]
         for folder in folders:
             with suppress(OSError):

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
+from isorun.child.import_hooks import around_first_call, when_imported
 from isorun.core.hardware import MIB
 from isorun.core.protocol import Spec
 from isorun.errors import DeviceError
@@ -21,7 +23,47 @@ _JAX_BRIDGE = "jax._src.xla_bridge"
 _JAX_FRACTION, _NEW_JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 # JAX stops at 75% by default, which could make a whole GPU smaller than a share of one.
 _WHOLE_GPU = "0.95"
+_KERAS_IMPORTS_ON_USE: dict[str, tuple[str, ...]] = {}
 _JAX_KINDS = {"gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
+
+
+class ChangedInternalsError(DeviceError):
+    """This version of a framework lacks a private attribute that isorun relies on."""
+
+    def __init__(self, module: str, attribute: str) -> None:
+        name = module.partition(".")[0]
+        version = getattr(sys.modules.get(name), "__version__", "(unknown version)")
+        self.cause = f"{name} {version} has no {module}.{attribute}"
+        super().__init__(
+            f"isorun cannot keep the job to its device, as {self.cause}. "
+            f"Upgrade isorun, install an earlier {name}, or give --device cpu."
+        )
+
+
+def _private(module: str, attribute: str) -> Any:
+    try:
+        return attrgetter(attribute)(sys.modules[module])
+    except (KeyError, AttributeError):
+        raise ChangedInternalsError(module, attribute) from None
+
+
+def late_imports() -> Iterator[str]:
+    """Yield what the frameworks that are loaded by now would otherwise import in every child."""
+    if keras := sys.modules.get("keras"):
+        yield "tensorflow"  # keras.utils.set_random_seed imports it on every backend.
+        yield from _KERAS_IMPORTS_ON_USE.get(keras.backend.backend(), ())
+
+
+def started_runtime() -> str | None:
+    """Return the name of a framework whose runtime has started in this process, if any has."""
+    if "tensorflow" in sys.modules and _private(_TF_CONTEXT, "context_safe")() is not None:
+        return "TensorFlow"
+    return "JAX" if "jax" in sys.modules and _private(_JAX_BRIDGE, "_backends") else None
+
+
+def hide_metal() -> None:
+    """Hide Apple's GPU from TensorFlow, which CUDA_VISIBLE_DEVICES does not do."""
+    when_imported({"tensorflow": lambda tf: tf.config.set_visible_devices([], "GPU")})
 
 
 def fallback_message(spec: Spec) -> str:
@@ -38,24 +80,33 @@ def fallback_message(spec: Spec) -> str:
 
 def guard(spec: Spec) -> None:
     """Cap each framework when it starts, and fail at that moment if it cannot use the required device."""
-    from isorun.child.import_hooks import around_first_call, when_imported
 
     def tensorflow(module: Any) -> None:
-        around_first_call(module.Context, "ensure_initialized", lambda: _start_tensorflow(spec))
+        _private(_TF_CONTEXT, "Context.ensure_initialized")
+        around_first_call(
+            sys.modules[_TF_CONTEXT].Context, "ensure_initialized", lambda: _start_tensorflow(spec)
+        )
 
     def jax(module: Any) -> None:
-        around_first_call(module, "backends", lambda: set_jax_fraction(spec, True), lambda: _check_jax(spec))
+        _private(_JAX_BRIDGE, "backends")
+        around_first_call(
+            sys.modules[_JAX_BRIDGE],
+            "backends",
+            lambda: set_jax_fraction(spec, True),
+            lambda: _check_jax(spec),
+        )
 
     def torch(module: Any) -> None:
         if spec.gpu_memory:
-            module._lazy_call(lambda: _cap_torch(module, spec.gpu_memory or 0))
+            _private("torch.cuda", "_lazy_call")(lambda: _cap_torch(module, spec.gpu_memory or 0))
         around_first_call(module, "is_available", lambda: None, lambda: _check_torch(spec, module))
 
-    when_imported({_TF_CONTEXT: tensorflow, _JAX_BRIDGE: jax, "torch.cuda": torch})
+    when_imported({"tensorflow": tensorflow, "jax": jax, "torch.cuda": torch})
 
 
 def _trains_with(spec: Spec, name: str) -> bool:
     """Return whether `name` is the only framework that could be training. tf.data may just be feeding JAX."""
+    # Keras asks PyTorch for a GPU while it is itself still being imported, before `keras.config` exists.
     keras = sys.modules.get("keras.src.backend.config")
     named = {module.partition(".")[0] for module in spec.preload} & {"jax", "torch", "tensorflow"}
     if keras and ("keras" in spec.preload or not named):

@@ -50,8 +50,7 @@ def around_first_call(
     owner: Any, name: str, before: Callable[[], None], after: Callable[[], None] = lambda: None
 ) -> None:
     """Run `before` and `after` around the first call of `owner.name`, then restore the original."""
-    if (original := getattr(owner, name, None)) is None:
-        return
+    original = getattr(owner, name)
 
     def first(*arguments: Any, **keywords: Any) -> Any:
         if getattr(owner, name) is not first:  # Someone kept a reference.

@@ -53,6 +53,19 @@ class Alive(NamedTuple):
     """Resets the clock of --stall-timeout."""
 
 
+# From a template to the launcher, on the socket that it was asked to give to a new keeper.
+
+
+class Accepted(NamedTuple):
+    """The template has received the socket."""
+
+
+class Unforkable(NamedTuple):
+    """The template is unsafe to fork, and exits."""
+
+    reason: str
+
+
 # From a keeper to the launcher.
 
 
@@ -92,7 +105,20 @@ class Reply(NamedTuple):
 
 
 Message = (
-    Started | Report | Request | BatchSize | Warn | Alive | Usage | Fault | Ended | Begin | StopNow | Reply
+    Started
+    | Report
+    | Request
+    | BatchSize
+    | Warn
+    | Alive
+    | Accepted
+    | Unforkable
+    | Usage
+    | Fault
+    | Ended
+    | Begin
+    | StopNow
+    | Reply
 )
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}
 

@@ -1,8 +1,10 @@
-"""`job.strategy()`: the `tf.distribute` strategy for the devices that a job sees."""
+"""`job.strategy()`: spreads training over the job's devices, in the way that the Keras backend offers."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from isorun.core.protocol import Spec
@@ -11,22 +13,53 @@ from isorun.core.protocol import Spec
 _made: list[Any] = []
 
 
-def for_job(spec: Spec) -> Any:
-    import tensorflow as tf
+class KerasStrategy:
+    """For JAX and PyTorch: the part of a `tf.distribute` strategy that a Keras worker uses."""
 
-    if not _made:
+    def __init__(self, replicas: int = 1) -> None:
+        self.num_replicas_in_sync = replicas
+
+    def scope(self) -> AbstractContextManager[None]:
+        """Keras needs its distribution in `fit` too, so that is set for the whole job and not here."""
+        return nullcontext()
+
+
+def for_job(spec: Spec, warn: Callable[[str, str], None] = lambda kind, message: None) -> Any:
+    if _made:
+        return _made[0]
+    backend = _backend()
+    if backend == "jax":
+        from isorun.job.keras import jax_distribution
+
+        _made.append(KerasStrategy(jax_distribution.start(None if spec.gpus else spec.gpu_count)))
+    elif backend != "tensorflow":
+        if (spec.gpu_count or 1) > 1 and spec.device != "cpu":
+            warn(
+                "gpu_unused", f"job.strategy() uses one GPU on the {backend} backend. Use JAX, or drop --gpus"
+            )
+        _made.append(KerasStrategy())
+    else:
+        import tensorflow as tf
+
         if (strategy := _on_tpu(spec) or _on_several(spec)) is None:
             return tf.distribute.get_strategy()
         _made.append(strategy)
     return _made[0]
 
 
+def _backend() -> str:
+    if "tf_keras" in sys.modules:
+        return "tensorflow"
+    import keras
+
+    return str(keras.config.backend())
+
+
 def has_replicas(spec: Spec) -> bool:
     """Whether TensorFlow trains on several devices, or will once the worker asks for its strategy."""
     if (tf := sys.modules.get("tensorflow")) is None:
         return False
-    keras = sys.modules.get("keras")
-    if keras and keras.config.backend() != "tensorflow":
+    if _backend() != "tensorflow":
         return False
     if replicas := [strategy.num_replicas_in_sync for strategy in _made]:
         return bool(replicas[0] > 1)

@@ -12,8 +12,10 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 
-from isorun.child import fork_safety
+from isorun.child import fork_safety, frameworks
+from isorun.core import messages
 from isorun.keeper import keeper
 from isorun.system import process_tree
 from isorun.system.cgroup import Cgroup
@@ -60,7 +62,7 @@ def _import_while_wanted(
     watcher.start()
     before = set(sys.modules)
     problem = None
-    for name in modules:
+    for name in chain(modules, frameworks.late_imports()):
         try:
             importlib.import_module(name)
         except ModuleNotFoundError:
@@ -94,6 +96,15 @@ def _serve(
         if not links:
             break
         template = template.checked()
+        with suppress(OSError):
+            reply = messages.Unforkable(template.problem) if template.problem else messages.Accepted()
+            os.write(links[0], messages.encode(reply))
+        if template.problem:
+            # It may hold a device or a lock that jobs need. The launcher carries on when the link closes.
+            if not keepers:
+                os._exit(0)
+            os.close(links[0])
+            break
         if pid := os.fork():
             keepers.add(pid)
             os.close(links[0])

@@ -14,6 +14,7 @@ from pathlib import Path
 from isorun.core import messages
 from isorun.core.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Ending, Spec, Stop
 from isorun.core.records import Capacity
+from isorun.devices.inventory import LOCAL_TPU
 from isorun.launch.base import Asked, Ended, Event, Output, Reported, Started, Usage, Warned
 from isorun.launch.templates import Template, Templates
 from isorun.system import atomic
@@ -30,15 +31,22 @@ class _Attempt:
     spec: Spec
     template: Template
     link: socket.socket
+    # The other end of `link`, until the template has received it.
+    in_transit: socket.socket | None
     tail: Tail
     tries: int
-    # Whether its keeper has already run another attempt.
-    reused: bool
+    # Whether to start again at no cost if the link closes: an idle keeper or an unforkable template left.
+    restartable: bool
     reader: messages.Reader = field(default_factory=messages.Reader)
     unsent: bytearray = field(default_factory=bytearray)
     pid: int | None = None
     stopped: Stop | None = None
     fault: str | None = None
+
+    def close_other_end(self) -> None:
+        if self.in_transit:
+            self.in_transit.close()
+            self.in_transit = None
 
 
 class LocalLauncher:
@@ -70,8 +78,8 @@ class LocalLauncher:
         return self._capacity
 
     def start(self, spec: Spec, tries: int = 1) -> None:
-        if spec.start == "fork" and spec.worker in self._unforkable:
-            spec = replace(spec, start="exec", start_reason=self._unforkable[spec.worker])
+        if spec.start == "fork" and (reason := self._why_unforkable(spec)):
+            spec = replace(spec, start="exec", start_reason=reason)
         folder = Path(spec.folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -81,8 +89,8 @@ class LocalLauncher:
                 spec = replace(spec, check_cuda=template not in self._forks_cuda)
             (folder / SPEC_FILE).write_text(spec.to_json())
             idle = self._idle.get(template)
-            link, reused = (idle.pop(), True) if idle else (template.fork(), False)
-            attempt = _Attempt(spec, template, link, Tail(folder / LOG_FILE), tries, reused)
+            link, theirs = (idle.pop(), None) if idle else template.fork()
+            attempt = _Attempt(spec, template, link, theirs, Tail(folder / LOG_FILE), tries, theirs is None)
         except OSError as error:
             full = error.errno in atomic.DISK_FULL
             ending = Ending(spec.token, lost=f"the child could not be started: {error}", disk_full=full)
@@ -91,6 +99,11 @@ class LocalLauncher:
         self._attempts[spec.token] = attempt
         self._selector.register(attempt.link, selectors.EVENT_READ, attempt)
         self._send(spec.token, messages.Begin(str(folder / SPEC_FILE)))
+
+    def _why_unforkable(self, spec: Spec) -> str | None:
+        if spec.tpu == LOCAL_TPU and spec.preload:
+            return "a template would hold the TPU's lock, which a TPU build takes at import"
+        return self._unforkable.get(spec.worker) or self._templates.why_unforkable(spec)
 
     def stop(self, token: str, reason: Stop, force: bool = False) -> None:
         if attempt := self._attempts.get(token):
@@ -116,6 +129,8 @@ class LocalLauncher:
         if (now := time.monotonic()) - self._tailed_at >= _POLL / 2:
             self._tailed_at = now
             for token, attempt in self._attempts.items():
+                if attempt.in_transit and not attempt.template.alive:
+                    attempt.close_other_end()
                 if attempt.pid and (lines := attempt.tail.read()):
                     self._events.append(Output(token, lines))
         events, self._events = self._events, []
@@ -161,6 +176,13 @@ class LocalLauncher:
     def _handle(self, attempt: _Attempt, message: messages.Message) -> None:
         token = attempt.spec.token
         match message:
+            case messages.Accepted():
+                attempt.close_other_end()
+            case messages.Unforkable():
+                attempt.close_other_end()
+                attempt.restartable = True
+                self._templates.discard(attempt.template, message.reason)
+                _disconnect(*self._idle.pop(attempt.template, ()))
             case messages.Started():
                 attempt.pid = message.pid
                 if message.reason:
@@ -188,7 +210,7 @@ class LocalLauncher:
         forked = os.path.exists(Path(spec.folder, LOG_FILE))
         if not (forked or attempt.stopped or attempt.fault) and attempt.tries < _TEMPLATE_TRIES:
             self._forget(attempt)
-            if attempt.reused:
+            if attempt.restartable:
                 self.start(spec, attempt.tries)
                 return
             self._templates.discard(attempt.template)
@@ -215,6 +237,7 @@ class LocalLauncher:
     def _forget(self, attempt: _Attempt, keep_keeper: bool = False) -> None:
         del self._attempts[attempt.spec.token]
         self._selector.unregister(attempt.link)
+        attempt.close_other_end()
         if keep_keeper:
             self._idle.setdefault(attempt.template, []).append(attempt.link)
         else:

@@ -16,11 +16,19 @@ from isorun.core.protocol import Spec
 from isorun.system.interpreter import python_command
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Keras on PyTorch chooses its device at import, so the template must already see no GPU.
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "KERAS_TORCH_DEVICE": "cpu"}
 _MAX_TEMPLATES = 4
 _CLOSE_WAIT = 5.0
 # Frameworks in one family import each other. Importing one from another family first can change or crash a
 # framework.
-_FAMILIES = {"keras": "tensorflow", "tensorflow": "tensorflow", "torch": "torch", "jax": "jax"}
+_FAMILIES = {
+    "keras": "tensorflow",
+    "tf_keras": "tensorflow",
+    "tensorflow": "tensorflow",
+    "torch": "torch",
+    "jax": "jax",
+}
 _BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "sklearn", "h5py"})
 
 
@@ -28,7 +36,10 @@ def child_environment(spec: Spec) -> dict[str, str]:
     """Return a child's variables. The hash seed is fixed so that sets iterate alike after fork and exec."""
     return {
         "PYTHONHASHSEED": "0",
+        # Keras on PyTorch looks for a GPU at import. By default that starts CUDA, which forbids a fork.
+        **({"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if spec.gpus else {}),
         **os.environ,
+        **(_NO_GPU if spec.device == "cpu" else {}),
         **dict.fromkeys(_THREAD_VARIABLES, str(spec.threads)),
         "PYTHONUNBUFFERED": "1",
         **(spec.import_env if spec.start == "fork" else {}),
@@ -36,7 +47,8 @@ def child_environment(spec: Spec) -> dict[str, str]:
 
 
 class Template:
-    def __init__(self, modules: tuple[str, ...], environment: dict[str, str], cwd: str) -> None:
+    def __init__(self, key: _Key, modules: tuple[str, ...], environment: dict[str, str], cwd: str) -> None:
+        self.key = key
         self._control, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as output:
             self._process = subprocess.Popen(
@@ -54,12 +66,16 @@ class Template:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self) -> socket.socket:
-        """Ask for a new keeper and return its socket. The request waits while the template imports."""
+    def fork(self) -> tuple[socket.socket, socket.socket]:
+        """Ask for a new keeper, and return our end of the socket to it and the keeper's end.
+
+        The request waits while the template imports. Close the keeper's end only once the template has
+        answered or died: macOS may discard the data of a socket that is closed while it is being passed.
+        """
         ours, theirs = socket.socketpair()
-        with theirs, suppress(OSError):  # A dead template shows as a link that is closed at once.
+        with suppress(OSError):
             socket.send_fds(self._control, [b"+"], [theirs.fileno()])
-        return ours
+        return ours, theirs
 
     def retire(self) -> None:
         """Tell the template to exit once its running attempts have ended."""
@@ -114,6 +130,8 @@ class Templates:
     def __init__(self) -> None:
         self._templates: dict[_Key, Template] = {}
         self._retired: list[Template] = []
+        # Templates that proved unsafe to fork, and why.
+        self._unforkable: dict[_Key, str] = {}
         self._lock = threading.RLock()
         self._installed = _installed()
         _ALL.add(self)
@@ -122,12 +140,20 @@ class Templates:
         """Call between runs, so that jobs get new templates if packages were installed meanwhile."""
         self._installed = _installed()
 
-    def get(self, spec: Spec) -> Template:
+    def _describe(self, spec: Spec) -> tuple[_Key, tuple[str, ...], dict[str, str], str]:
+        """Return the key of the template that `spec` needs, and its modules, variables and folder."""
         modules = tuple(spec.preload) if spec.start == "fork" else ()
         environment = child_environment(spec)
         # Python resolves a relative PYTHONPATH once, at its start.
         cwd = spec.cwd if "PYTHONPATH" in environment else "/"
-        wanted = _Key(frozenset(modules), (frozenset(environment.items()), cwd, self._installed))
+        key = _Key(frozenset(modules), (frozenset(environment.items()), cwd, self._installed))
+        return key, modules, environment, cwd
+
+    def why_unforkable(self, spec: Spec) -> str | None:
+        return self._unforkable.get(self._describe(spec)[0]) if self._unforkable else None
+
+    def get(self, spec: Spec) -> Template:
+        wanted, modules, environment, cwd = self._describe(spec)
         with self._lock:
             fitting = (key for key in self._templates if key.serves(wanted))
             key = min(fitting, key=lambda candidate: len(candidate.modules), default=wanted)
@@ -135,13 +161,18 @@ class Templates:
                 self.discard(template)
                 key = wanted
             known = key in self._templates
-            self._templates[key] = self._templates.pop(key) if known else Template(modules, environment, cwd)
+            self._templates[key] = (
+                self._templates.pop(key) if known else Template(key, modules, environment, cwd)
+            )
             if len(self._templates) > _MAX_TEMPLATES:
                 self.discard(next(iter(self._templates.values())))
             return self._templates[key]
 
-    def discard(self, template: Template) -> None:
+    def discard(self, template: Template, unforkable: str | None = None) -> None:
+        """Retire a template. With `unforkable`, remember that one like it is of no use, and why."""
         with self._lock:
+            if unforkable:
+                self._unforkable[template.key] = unforkable
             self._templates = {key: kept for key, kept in self._templates.items() if kept is not template}
             template.retire()
             self._retired = [old for old in {*self._retired, template} if old.alive]
