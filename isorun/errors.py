@@ -1,5 +1,8 @@
 """Every error that isorun raises on purpose. Each message names the cause and the remedy."""
 
+import sys
+from importlib.util import find_spec
+
 
 class IsorunError(Exception):
     """The base of all of isorun's errors."""
@@ -43,3 +46,9 @@ class CallError(IsorunError):
     def __init__(self, message: str, outcome: str = "lost") -> None:
         super().__init__(message)
         self.outcome = str(outcome)
+
+
+def check_platform() -> None:
+    """Raise UsageError on Windows, before an import of a POSIX module fails with less to say."""
+    if sys.platform == "win32" or not find_spec("fcntl"):
+        raise UsageError("isorun does not run on Windows itself. Install and run it inside WSL 2.")

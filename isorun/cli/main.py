@@ -14,6 +14,7 @@ from isorun.cli import clean, doctor, init, predict, probe, retrain, run, show, 
 from isorun.cli.startup import build_command
 from isorun.core.text import plain
 from isorun.errors import IsorunError
+from isorun.system.signals import TERMINATING
 
 app = typer.Typer(
     help="Train each model or fold in a fresh process, so that its memory comes back.",
@@ -46,7 +47,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    for number in TERMINATING:
+        signal.signal(number, lambda *_: sys.exit(143))
     # Everything after -- is the user's command, which the parser must not see.
     arguments = sys.argv[1:]
     cut = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "search", "probe") else None

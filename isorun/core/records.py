@@ -110,6 +110,8 @@ class Attempt:
     had_company: bool = False
     # The outside processes that held memory which it was counting on.
     crowded_by: str | None = None
+    # The size of the next larger GPU that it could be given, if there is one.
+    larger_gpu: int | None = None
     over_cap: bool = False
     allocation: str | None = None
     fatal: bool = False

@@ -13,6 +13,8 @@ from isorun.devices.packing import Need
 _RECENT = 10
 _HEADROOM = 1.25
 _STEP = 256 * MIB
+# GPUs that are sold as the same size differ by several percent, for example through ECC.
+_NOTABLY_LARGER = 1.1
 
 
 def kind_asked_for(settings: Settings) -> str:
@@ -26,6 +28,15 @@ def largest_share(devices: Sequence[Device], count: int) -> int | None:
     """Return the size of the smallest of the `count` largest devices, if it is known."""
     totals = sorted((device.total for device in devices if device.total is not None), reverse=True)
     return totals[count - 1] if len(totals) >= count else None
+
+
+def next_larger(given: Sequence[Device], devices: Sequence[Device]) -> int | None:
+    """Return the next size up from `given` that a job with as many devices can have, if there is one."""
+    smallest, largest = largest_share(given, len(given)), largest_share(devices, len(given))
+    if not smallest or not largest:
+        return None
+    sizes = (device.total or 0 for device in devices)
+    return min((size for size in sizes if smallest * _NOTABLY_LARGER < size <= largest), default=None)
 
 
 class Shares:

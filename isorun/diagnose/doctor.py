@@ -7,10 +7,11 @@ import os
 import platform
 import shutil
 import sqlite3
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import metadata, util
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from isorun.policy import outcomes
 from isorun.store import database
 from isorun.store.folders import Store
 from isorun.system import lock
+from isorun.system.cgroup import Cgroup
 from isorun.system.host import Host
 
 OK, WARNING, FAULT = "ok", "warning", "fault"
@@ -55,6 +57,7 @@ def examine(store: str | None) -> Iterator[Finding]:
     """Yield the findings, the quick ones first."""
     yield _versions()
     yield from _host()
+    yield from _oom_policy()
     yield from _store(Store(store).path)
     found = inventory.take("auto")
     yield from _gpus()
@@ -91,6 +94,25 @@ def _host() -> Iterator[Finding]:
         yield Finding("memory", WARNING, detail, "End other programs, or raise the container's memory limit.")
     else:
         yield Finding("memory", OK, detail)
+
+
+def _oom_policy() -> Iterator[Finding]:
+    """Warn where one job that the kernel kills for memory would end the whole run."""
+    cgroup = Cgroup()
+    effect = "so if the kernel kills one job for memory, isorun and all other jobs end too"
+    limit = "Give --max-memory well below the limit, so that isorun stops the job first."
+    if cgroup.oom_kills_group():
+        remedy = f"{limit} On Kubernetes 1.32 or later, the kubelet's singleProcessOOMKill turns this off."
+        yield Finding("OOM kills", WARNING, f"the cgroup sets memory.oom.group, {effect}", remedy)
+    elif service := cgroup.systemd_service():
+        unit, of_user = service
+        scope = "--user" if of_user else "--system"
+        with suppress(OSError, subprocess.TimeoutExpired):
+            command = ["systemctl", scope, "show", "--property=OOMPolicy", "--value", "--", unit]
+            policy = subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip()
+            if policy in ("stop", "kill"):
+                remedy = f"Set OOMPolicy=continue in that unit. Or: {limit}"
+                yield Finding("OOM kills", WARNING, f"{unit} has OOMPolicy={policy}, {effect}", remedy)
 
 
 def _store(path: Path) -> Iterator[Finding]:
@@ -144,7 +166,7 @@ def _gpus() -> Iterator[Finding]:
         detail = ", ".join(filter(None, (device.name, device.id)))
         if view.reading.lost:
             yield Finding(
-                device.label, FAULT, f"{detail}: it is lost", "Reboot, and check its power and seat."
+                device.label, FAULT, f"{detail}: it is lost", "Reboot, and check its power and seating."
             )
         elif device.total is None or used is None:
             numbered = device.id.isdigit()
@@ -195,11 +217,22 @@ def _framework(name: str, found: Inventory) -> Iterator[Finding]:
         yield Finding(name, FAULT, f"a child cannot compute: {attempt.message}", remedy)
     elif found.devices and not seen[found.kind]:
         remedy = _GPU_BUILDS[name] if found.kind == "gpu" else f"Install a TPU build of {name}."
-        # The built-in workers need TensorFlow. Another framework may be installed for the CPU on purpose.
-        status = FAULT if name == "tensorflow" else WARNING
+        # A framework that Keras does not train with may be installed for the CPU on purpose.
+        status = FAULT if name == _keras_backend() else WARNING
+        if found.kind == "tpu" and name != "jax":
+            remedy = f"Set KERAS_BACKEND=jax, or install a TPU build of {name}."
         yield Finding(name, status, f"a child sees no {found.kind.upper()}, and would run on the CPU", remedy)
     else:
         yield Finding(name, OK, f"a child computes on {', '.join(seen['gpu'] + seen['tpu']) or 'the CPU'}")
+
+
+def _keras_backend() -> str:
+    """Return the backend that Keras would choose, without importing it."""
+    configured = "tensorflow"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        home = Path(os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras"))
+        configured = json.loads((home / "keras.json").read_bytes())["backend"]
+    return os.environ.get("KERAS_BACKEND") or configured
 
 
 def _in_child(name: str, found: Inventory, start: str) -> tuple[Attempt, dict[str, list[str]]]:

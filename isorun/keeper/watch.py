@@ -20,9 +20,10 @@ from isorun.system import process_tree
 from isorun.system.cgroup import Cgroup
 from isorun.system.log_tail import Tail
 from isorun.system.process_memory import Meter
+from isorun.system.signals import TERMINATING
 
 GRACE = 3.0
-POLITE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+POLITE = (signal.SIGINT, signal.SIGHUP, *TERMINATING)
 _STACK_PAUSE = 0.3
 _TICK = 0.1
 _TICK_WITH_CAP = 0.01

@@ -80,6 +80,7 @@ class LocalLauncher:
     def start(self, spec: Spec, tries: int = 1) -> None:
         if spec.start == "fork" and (reason := self._why_unforkable(spec)):
             spec = replace(spec, start="exec", start_reason=reason)
+        spec = replace(spec, max_memory=spec.max_memory or self._host.soft_limit)
         folder = Path(spec.folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,11 @@ _DEVICE = re.compile(
     r"by allocator GPU_\d|Allocator \(GPU_\d\w*\) ran out|(?:CUDA|HIP|MPS backend|XPU) out of memory"
     r"|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
     r"|CUDNN_STATUS_ALLOC_FAILED|memory space hbm|Hbm usage|Error allocating device buffer"
-    r"|OutOfMemoryError: (?:Allocation on device|Out of memory allocating)|cudaErrorMemoryAllocation",
+    r"|OutOfMemoryError: (?:Allocation on device|Out of memory allocating)|cudaErrorMemoryAllocation"
+    r"|on GPU:\d+ failed\. Status: out of memory"
+    r"|(?:CUDA|HIP)(?: driver| runtime)? error[^\n]{0,12}: out of memory"
+    r"|Cuda failure (?:2 )?'out of memory'|\b(?:cu|gpu|hip)\w+\([^\n]*\) failed: out of memory"
+    r"|hipErrorOutOfMemory|\bCU[A-Z]+_(?:STATUS_)?(?:INTERNAL_ERROR_DEVICE_)?ALLOC(?:ATION)?_FAILED",
     re.I,
 )
 # These do not say whose memory it was.
@@ -37,9 +41,14 @@ _EITHER = re.compile(
     re.I,
 )
 _PROBABLY_DEVICE = re.compile(r"Dst tensor is not initialized")
+# CUDA's libraries fail like this for many reasons. The log must show that memory was short.
 _MAYBE_DEVICE = re.compile(
     r"Could not create cudnn handle|DNN library initialization failed|failed to create cublas handle"
-    r"|No algorithm worked",
+    r"|No algorithm worked|Failed to call (?:Do|Then)Rnn(?:Forward|Backward)"
+    r"|No BLAS support (?:in|for) stream|without BLAS support|Blas \w+ launch failed"
+    r"|Failed to get convolution algorithm|Fail to find the dnn implementation"
+    r"|Unable to find a valid cuDNN algorithm|unable to find an engine"
+    r"|CU(?:BLAS|DNN)_STATUS_(?:NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)",
     re.I,
 )
 _BYTES_FREE = re.compile(r"(\d+) bytes free")
@@ -48,7 +57,9 @@ _DEVICE_LOST = re.compile(
     r"Unable to find a context_id|TPU is already in use|libtpu multi-process lockfile"
     r"|(?:UnavailableError|UNAVAILABLE)[\s\S]*(?:Socket closed|failed to connect to all addresses)"
     r"|CUDA_ERROR_ECC_UNCORRECTABLE|uncorrectable ECC error|GPU is lost|GPU has fallen off the bus"
-    r"|CUDA_ERROR_DEVICE_UNAVAILABLE|busy or unavailable",
+    r"|CUDA_ERROR_DEVICE_UNAVAILABLE|busy or unavailable|cudaErrorDevicesUnavailable"
+    r"|/dev/(?:vfio/\d+|accel\d+)[^\n]{0,80}(?:Device or resource busy|Operation not permitted)"
+    r"|(?:Device or resource busy): '/dev/(?:vfio/|accel)\d|libtpu\.so (?:is )?already in use",
     re.I,
 )
 _LONGEST_TRACEBACK = 300
@@ -71,7 +82,8 @@ def _in_text(text: str, device: str | None, log: str) -> tuple[Outcome, bool] | 
         return Outcome.DEVICE_OOM, True
     if _MAYBE_DEVICE.search(text) and "Loaded runtime CuDNN library" not in text + log:
         free = _BYTES_FREE.findall(log + text)
-        if free and int(free[-1]) < _LITTLE_FREE:
+        refused = any(_DEVICE.search(line) and not _HARMLESS.search(line) for line in log.splitlines())
+        if int(free[-1]) < _LITTLE_FREE if free else refused:
             return Outcome.DEVICE_OOM, True
     if _DEVICE_LOST.search(text):
         return Outcome.DEVICE_LOST, False

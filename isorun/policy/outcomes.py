@@ -12,6 +12,7 @@ from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.core.units import format_duration, format_size
 from isorun.policy import error_patterns
+from isorun.system.signals import TERMINATING
 
 _REMEDIES = {
     Outcome.EXCEPTION: "See the traceback in the log; `isorun replay` reruns the job under a debugger.",
@@ -23,7 +24,7 @@ _REMEDIES = {
     Outcome.DEVICE_LOST: "Check the device with `isorun doctor`, then resume with --retry-failed.",
     Outcome.LOST: "Resume with --retry-failed.",
 }
-_FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU}
+_FROM_OUTSIDE = {signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGXCPU, *TERMINATING}
 # A shell or a launcher passes on the signal that ended its program as an exit status.
 _FROM_A_SHELL = {
     128 + signal.Signals[f"SIG{name}"]: signal.Signals[f"SIG{name}"]
@@ -60,7 +61,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
         attempt.newest_rows_unseen = returned.newest_rows_unseen
         attempt.stack = attempt.stack or returned.traceback
     attempt.outcome, attempt.message = _name(attempt, ending, settings)
-    attempt.over_cap = ending.stopped == Stop.MEMORY
+    attempt.over_cap = ending.stopped == Stop.MEMORY and bool(settings.max_memory)
     if attempt.outcome in OUT_OF_MEMORY:
         attempt.allocation = error_patterns.failed_allocation(attempt.message or "")
     if attempt.disk_full:
@@ -103,6 +104,8 @@ def _stopped(reason: Stop, ending: Ending, settings: Settings) -> tuple[Outcome,
         case Stop.STALL:
             limit = format_duration(settings.stall_timeout or 0)
             return Outcome.TIMEOUT, f"no output or report for --stall-timeout {limit}{_place(ending.stack)}"
+        case Stop.MEMORY if not settings.max_memory:
+            return Outcome.HOST_OOM, "went over the memory that Slurm granted"
         case Stop.MEMORY:
             return Outcome.HOST_OOM, f"went over --max-memory {format_size(settings.max_memory or 0)}"
         case Stop.GPU_MEMORY:

@@ -11,7 +11,12 @@ from isorun.core.settings import Settings
 from isorun.core.units import format_size
 
 _TRANSIENT = {Outcome.DEVICE_LOST, Outcome.LOST, Outcome.KILLED}
-_BAD_CACHE = re.compile(r"/\.xla/|[Ss]erialized (?:HLO|cache)|AOT|[Dd]eserializ\w+ .*[Ee]xecutable")
+# Errors from cached code that is damaged, or was compiled for another GPU or another TensorFlow.
+_BAD_CACHE = re.compile(
+    r"/\.xla/|[Ss]erialized (?:HLO|cache)|AOT|[Dd]eserializ\w+ .*[Ee]xecutable"
+    r"|(?i:load in-memory CUBIN|compute capability mismatch|no kernel image is available|Failed to load PTX)"
+    r"|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_IMAGE|INVALID_PTX|UNSUPPORTED_PTX_VERSION)"
+)
 _MAX_DELAY = 120.0
 # One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
 _SAME_ALLOCATIONS = 3
@@ -73,7 +78,7 @@ def _leaks_regardless(history: list[Attempt]) -> bool:
     )
 
 
-def _more_of_the_card(history: list[Attempt], terms: Terms) -> Retry | None:
+def _more_gpu_memory(history: list[Attempt], terms: Terms) -> Retry | None:
     """What leaves the experiment as it is comes before a smaller batch."""
     last = history[-1]
     waits = sum(attempt.outcome is Outcome.DEVICE_OOM and bool(attempt.crowded_by) for attempt in history)
@@ -81,7 +86,11 @@ def _more_of_the_card(history: list[Attempt], terms: Terms) -> Retry | None:
         reason = f"its GPU's memory was held by {last.crowded_by}, so it runs again when there is room"
         return Retry(replace(terms, clear_gpu=True), reason)
     if last.gpu_memory is None:
-        return None
+        # If the job has asked for that size before, outside processes hold the larger GPU.
+        if not last.larger_gpu or (terms.whole_gpu and (terms.gpu_memory or 0) >= last.larger_gpu):
+            return None
+        reason = f"it runs again on a larger GPU, of at least {format_size(last.larger_gpu)}"
+        return Retry(replace(terms, gpu_memory=last.larger_gpu, whole_gpu=True), reason)
     if terms.gpu_memory is None:
         share = 2 * last.gpu_memory
         return Retry(replace(terms, gpu_memory=share), f"it runs again with {format_size(share)} of a GPU")
@@ -90,13 +99,13 @@ def _more_of_the_card(history: list[Attempt], terms: Terms) -> Retry | None:
 
 def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retry | GiveUp:
     last = history[-1]
-    on_card = last.outcome is Outcome.DEVICE_OOM and bool(last.gpus)
-    if on_card and (retry := _more_of_the_card(history, terms)):
+    on_gpu = last.outcome is Outcome.DEVICE_OOM and bool(last.gpus)
+    if on_gpu and (retry := _more_gpu_memory(history, terms)):
         return retry
     if _advanced(history):
         return Retry(terms, "it had advanced, so it carries on from its checkpoint")
     # Company does not count against a job's own cap, or on a card that it had to itself.
-    if last.had_company and not (last.over_cap or on_card or terms.alone):
+    if last.had_company and not (last.over_cap or on_gpu or terms.alone):
         return Retry(replace(terms, alone=True), "it runs again, alone")
     more = "Raise --max-memory" if last.over_cap else "Give it more memory"
     if _leaks_regardless(history):

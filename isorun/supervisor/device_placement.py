@@ -105,6 +105,7 @@ class Placer:
                     [device.id for device in lease.devices],
                     grant.cap,
                 )
+                running.attempt.larger_gpu = shares.next_larger(lease.devices, lease.inventory.devices)
         elif not self._launcher_assigns:
             running.attempt.device = "cpu"
 

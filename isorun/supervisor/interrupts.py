@@ -6,6 +6,8 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from isorun.system.signals import TERMINATING
+
 
 class Interrupts:
     def __init__(self) -> None:
@@ -26,7 +28,7 @@ class Interrupts:
     @contextmanager
     def from_signals(self) -> Iterator[Interrupts]:
         """Take over the process's signals, for a command line. Under nohup a hang-up stays ignored."""
-        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers = [signal.SIGINT, *TERMINATING]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         before = {number: signal.signal(number, lambda caught, _: self.request(caught)) for number in numbers}

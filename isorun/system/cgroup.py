@@ -64,16 +64,28 @@ class Cgroup:
         return min((limit for _, limit in self._memory_limits), default=None)
 
     def memory_free(self) -> int | None:
-        """Room under the tightest limit. File caches count as room, as the kernel drops them first."""
-        rooms = []
+        """Return what is free under the tightest limit. File caches count as free, as they are dropped."""
+        free = []
         for folder, limit in self._memory_limits:
             used = _number(folder / "memory.current") or _number(folder / "memory.usage_in_bytes") or 0
             stat = _counters(folder / "memory.stat")
             caches = sum(
                 stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file")
             )
-            rooms.append(max(0, limit - used + caches))
-        return min(rooms, default=None)
+            free.append(max(0, limit - used + caches))
+        return min(free, default=None)
+
+    def oom_kills_group(self) -> bool:
+        """Return whether the kernel kills every process of the group when it kills one for memory."""
+        return any(_number(folder / "memory.oom.group") for folder in self._memory)
+
+    def systemd_service(self) -> tuple[str, bool] | None:
+        """Return the systemd service that this process runs in, and whether it is a user's."""
+        parts = Path(self._paths.get("name=systemd", self._paths.get("", "/"))).parts
+        units = [part for part in parts if part.endswith((".service", ".scope"))]
+        if not units or not units[-1].endswith(".service"):
+            return None
+        return units[-1], len(units) > 1 and units[0].startswith("user@")
 
     def oom_kills(self) -> int:
         """How many processes of this group the kernel has killed for memory."""

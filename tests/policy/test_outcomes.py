@@ -50,6 +50,27 @@ RAISED = [
     ("UnavailableError", "Socket closed", "tpu", "device_lost"),
     ("InvalidArgumentError", "Unable to find a context_id matching the specified one", "tpu", "device_lost"),
     ("RuntimeError", "ABORTED: The TPU is already in use by process with pid 7", "tpu", "device_lost"),
+    ("InternalError", "cudaSetDevice() on GPU:0 failed. Status: out of memory", "gpu", "device_oom"),
+    (
+        "InternalError",
+        "CUDA runtime implicit initialization on GPU:1 failed. Status: out of memory",
+        "gpu",
+        "device_oom",
+    ),
+    ("InternalError", "cudaSetDevice() on GPU:0 failed. Status: invalid device ordinal", "gpu", "exception"),
+    ("RuntimeError", "cuda runtime error (2) : out of memory at THCGeneral.cpp:50", "gpu", "device_oom"),
+    ("RuntimeError", "CUDA driver error: out of memory", "gpu", "device_oom"),
+    ("RuntimeError", "cuFFT error: CUFFT_ALLOC_FAILED", "gpu", "device_oom"),
+    ("DistBackendError", "NCCL error. Last error: Cuda failure 2 'out of memory'", "gpu", "device_oom"),
+    ("JaxRuntimeError", "INTERNAL: operation gpuMalloc(&p, n) failed: out of memory", "gpu", "device_oom"),
+    (
+        "RuntimeError",
+        "TPU initialization failed: open(/dev/vfio/0): Device or resource busy",
+        "tpu",
+        "device_lost",
+    ),
+    ("RuntimeError", "open(/dev/accel0): Operation not permitted", "tpu", "device_lost"),
+    ("OSError", "[Errno 16] Device or resource busy: '/data/.nfs0001'", "tpu", "exception"),
     ("ConnectionError", "Socket closed", "cpu", "exception"),
     ("ValueError", "Incompatible shapes: [32,10] vs. [32,1]", "gpu", "exception"),
     ("KeyError", "'memory'", "cpu", "exception"),
@@ -94,6 +115,25 @@ def test_the_cause_is_found_deep_in_the_chain_and_behind_a_page_of_frames():
 )
 def test_a_cudnn_failure_is_an_oom_only_if_little_was_free(log, outcome):
     assert judged("gpu", returned=raised(CUDNN), log_tail=log).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Failed to call DoRnnForward with model config: [rnn_mode, rnn_input_mode]: 2, 0",
+        "Failed to call ThenRnnBackward with model config: [rnn_mode, rnn_input_mode]: 2, 0",
+        "No BLAS support in stream",
+        "Blas xGEMM launch failed : a.shape=[1,32,784]",
+        "Failed to get convolution algorithm. This is probably because cuDNN failed to initialize",
+        "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_a_librarys_failure_is_probably_an_oom_after_the_allocator_has_refused(message):
+    refused = "W bfc_allocator.cc:497] Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.2GiB\n"
+    error = raised(("InternalError", message))
+    attempt = judged("gpu", returned=error, log_tail=HARMLESS + refused + "Bin (256): 3\n" * 200)
+    assert attempt.outcome == "device_oom" and attempt.message.startswith("probably out of memory")
+    assert judged("gpu", returned=error, log_tail=HARMLESS).outcome == "exception"
 
 
 CAUGHT = f"Traceback (most recent call last):\n{EXHAUSTED}: {GPU_OOM}\n"

@@ -25,6 +25,7 @@ from isorun.launch.ray import connect, messages
 from isorun.launch.ray.attempt import RemoteAttempt
 from isorun.launch.ray.nodes import Nodes
 from isorun.launch.ray.slots import Slots
+from isorun.system.signals import TERMINATING
 
 # How long clean-up may take once the supervisor has gone. Ray then frees whatever remains.
 _CLEANUP_WAIT = 20.0
@@ -164,7 +165,8 @@ def main() -> None:
             connect.connect(config.address)
             link.connected = True
             # systemd signals every process at once. The supervisor says when to stop, after the last fetch.
-            signal.signal(signal.SIGTERM, lambda *_: None)
+            for number in TERMINATING:
+                signal.signal(number, lambda *_: None)
             link.send("connected")
             asyncio.run(_Gateway(config, link).run())
         except UsageError as error:
