@@ -7,6 +7,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from isorun import errors
 from isorun.errors import (
     BusyError,
     CallError,
@@ -71,6 +72,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'isorun' has no attribute {name!r}")
+    errors.check_platform()
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

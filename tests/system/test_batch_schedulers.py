@@ -1,4 +1,4 @@
-"""Slurm's variables and signals, a container's OOM policy, and Windows. See test_slurm.py for a real Slurm."""
+"""Slurm's variables and signals, a container's OOM policy, and Windows. No real Slurm runs here."""
 
 import os
 import signal
