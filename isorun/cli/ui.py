@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -27,6 +28,8 @@ def ui(port: _Port = None, store: flags.StoreFlag = None, json: flags.JsonFlag =
     from isorun.store.folders import Store
     from isorun.ui.server import Server
 
+    # A large run is many small objects with no cycles, which the collector would walk again and again.
+    gc.set_threshold(200_000)
     with suppress(KeyboardInterrupt), Server(Store(store), port) as server:
         if json:
             flags.print_json({"url": server.url, "port": server.port, "store": str(server.store)})

@@ -14,7 +14,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def plain(text: str) -> str:
-    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return str(text) if text.isprintable() else _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -33,6 +33,8 @@ def format_number(value: float | None) -> str:
 def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if type(value) is int:
+        return str(value)
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 

@@ -61,6 +61,9 @@ class RunFollower:
             self._created = None
         self._result = None
         self._result, self._stamp = read(self.folder, self._read_changes), stamp
+        for trial, before in zip(self._result.trials, old.trials if old else (), strict=False):
+            if trial._record is before._record and "metrics" in vars(before):
+                trial.metrics = before.metrics
         return self._result
 
     def _only_reports_added(self, old: RunResult) -> bool:

@@ -121,6 +121,10 @@ def create_app(store: Store) -> Flask:
         response.set_etag(version)
         return response
 
+    @app.get("/runs/<name>/trials.json")
+    def every_trial(name: str) -> Response:
+        return _json(watched.run(name).every_trial())
+
     @app.get("/runs/<name>/trial.json")
     def trial(name: str) -> Response:
         return _json(watched.run(name).trial(_number("trial") or 0))

@@ -25,6 +25,9 @@ _CURVE_POINTS = 60_000
 _IMPORTANCE_INTERVAL = 15.0
 # The rows in the HTML itself. The script draws the rest.
 _STATIC_ROWS = 10
+# With more trials than this, the page comes with its first rows, and then asks for `every_trial`.
+_LARGE_RUN = 300
+_FIRST_ROWS = 100
 
 
 def run_url(name: str) -> str:
@@ -69,7 +72,7 @@ class WatchedRun:
         with self._lock:
             view = self._current(refresh=True)
             if self._page is None:
-                context = view.context()
+                context = view.context(_FIRST_ROWS if len(view.result.trials) > _LARGE_RUN else None)
                 context["data"]["logs"] = f"{run_url(view.result.name)}/log"
                 self._page = render({**context, "static_rows": _STATIC_ROWS}), os.urandom(8).hex()
             return self._page[0], f"{self._page[1]}-{self._follower.cursor.report}"
@@ -93,6 +96,11 @@ class WatchedRun:
             with self._ledger() as ledger:
                 attempts = view.attempts(ledger.memory([number]), number)
             return {**view.curves(curves, number, _CURVE_POINTS), "attempts": attempts}
+
+    def every_trial(self) -> dict[str, Any]:
+        with self._lock:
+            view = self._current(refresh=False)
+        return view.every_trial()
 
     def attempts(self) -> list[dict[str, Any]]:
         with self._lock:

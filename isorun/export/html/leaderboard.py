@@ -20,8 +20,11 @@ _MAX_TEXT = 40
 _SHADES = 5
 
 
-def leaderboard_table(board: Leaderboard, varied: list[str]) -> dict[str, Any]:
-    """`varied` names the parameters that differ between trials, in the order of their columns."""
+def leaderboard_table(board: Leaderboard, varied: list[str], limit: int | None = None) -> dict[str, Any]:
+    """`varied` names the parameters that differ between trials, in the order of their columns.
+
+    With `limit`, only the first rows are made.
+    """
     result, metric = board.result, board.metric or ""
     first = result.trials[0].params if result.trials else {}
     names = dict.fromkeys(name for trial in result.trials for name in trial.params)
@@ -72,7 +75,10 @@ def leaderboard_table(board: Leaderboard, varied: list[str]) -> dict[str, Any]:
         ]
 
     constants = {name: format_value(first[name]) for name in shared}
-    return table_data("trial", columns, list(map(cells, board.rows)), 1, first_rows=10, shared=constants)
+    table = table_data(
+        "trial", columns, list(map(cells, board.rows[:limit])), 1, first_rows=10, shared=constants
+    )
+    return table | {"total": len(board.rows)}
 
 
 def _score(row: Row, metric: str, style: str, with_spread: bool = True) -> Cell:

@@ -29,7 +29,10 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30
 
 
-def _key(value: Any) -> str:
+def _key(value: Any) -> object:
+    """Tells 1, 1.0 and True apart."""
+    if isinstance(value, int | float | str) and value == value:
+        return type(value), value
     return json.dumps(value, sort_keys=True)
 
 

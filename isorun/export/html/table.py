@@ -32,6 +32,7 @@ def table_data(
         "noun": noun,
         "columns": [column._asdict() for column in columns],
         "rows": rows,
+        "total": len(rows),
         "id_column": id_column,
         "first_rows": first_rows,
         "shared": shared or {},

@@ -47,18 +47,14 @@ class RunView:
         self.leaders = [row.trial.number for row in self.board.rows[:_BACKDROP_CURVES]]
         self.chosen = self.leaders[0] if chosen is None and self.leaders else chosen
 
-    def context(self) -> dict[str, Any]:
-        """The variables of run.html.j2. `data` has what the leaderboard and the charts of scores need."""
+    def context(self, rows: int | None = None) -> dict[str, Any]:
+        """The variables of run.html.j2. Its `data` includes `every_trial`, unless `rows` limits the table."""
         result, board, settings = self.result, self.board, self.settings
         varied = [axis.name for axis in self.axes]
         best = result.best.params if result.best else {}
         shown, hidden = failures.failures(result, self.cases, varied)
         attempts = [case.attempt for case in self.cases]
         peak = max((attempt.peak_memory or 0 for attempt in attempts), default=0)
-        ends: dict[int, float] = {}
-        for span in self.timeline.spans:
-            ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
-        by_number = sorted(board.rows, key=lambda row: row.trial.number)
         data = {
             "metric": board.metric and one_line(board.metric),
             "maximize": result.objective and result.objective.maximize,
@@ -68,14 +64,13 @@ class RunView:
             "folds": settings.folds and len(settings.fold_numbers),
             "cap": (settings.max_memory or 0) / _MIB,
             "peak": peak / _MIB,
-            "table": leaderboard_table(board, varied),
-            "trials": [self._trial(row, ends.get(row.trial.number, 0)) for row in by_number],
+            "count": len(result.trials),
             "front": self._front(),
-            "axes": [vars(axis) for axis in self.axes[:_MAX_AXES]],
             "slots": [one_line(slot) for slot in self.timeline.slots],
             "pauses": [{"at": at, "text": format_duration(length)} for at, length in self.timeline.pauses],
             "length": self.timeline.length,
         }
+        data |= self.every_trial() if rows is None else {"table": leaderboard_table(board, varied, rows)}
         return {
             "result": result,
             "settings": settings,
@@ -83,6 +78,7 @@ class RunView:
             "board": board,
             "timeline": self.timeline,
             "axes": self.axes,
+            "charted_axes": self.axes[:_MAX_AXES],
             "counts": Counter(trial.status.value for trial in result.trials),
             "job_counts": Counter(job.status.value for trial in result.trials for job in trial.jobs),
             "varied": {name: best[name] for name in varied if name in best},
@@ -96,6 +92,18 @@ class RunView:
             "warnings": causes.warnings(result),
             "notes": leaderboard.notes(result, "--maximize or --minimize"),
             "data": data,
+        }
+
+    def every_trial(self) -> dict[str, Any]:
+        """The whole leaderboard, and what the charts of scores need."""
+        ends: dict[int, float] = {}
+        for span in self.timeline.spans:
+            ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
+        by_number = sorted(self.board.rows, key=lambda row: row.trial.number)
+        return {
+            "table": leaderboard_table(self.board, [axis.name for axis in self.axes]),
+            "trials": [self._trial(row, ends.get(row.trial.number, 0)) for row in by_number],
+            "axes": [vars(axis) for axis in self.axes[:_MAX_AXES]],
         }
 
     def judged(self) -> dict[int, float]:

@@ -24,7 +24,31 @@ function fetchData(name) {
   return fetched.get(name);
 }
 
+// The page of a large run comes with only its first rows, so that it shows soon. The other trials follow.
+let everyTrial = null;
+let isPartial = false;
+
+function withEveryTrial(data) {
+  isPartial = Boolean(data.leaders) && !data.trials;
+  if (!isPartial) return data;
+  const { table, trials = [], axes = [] } = everyTrial ?? {};
+  const idOf = (row) => row[data.table.id_column][0];
+  const first = new Set(data.table.rows.map(idOf));
+  const fits = JSON.stringify(table?.columns) === JSON.stringify(data.table.columns);
+  const rows = data.table.rows.concat(fits ? table.rows.filter((row) => !first.has(idOf(row))) : []);
+  return { ...data, trials, axes, table: { ...data.table, rows, total: fits ? rows.length : data.table.total } };
+}
+
+async function fetchEveryTrial() {
+  const fresh = isPartial ? await fetchData("trials.json") : everyTrial;
+  if (fresh === everyTrial) return;
+  everyTrial = fresh;
+  showPage(false);
+}
+
 Object.assign(source, {
+  complete: withEveryTrial,
+  prepare: fetchEveryTrial,
   trial: (number) => fetchData(`trial.json?trial=${number}`),
   attempts: () => fetchData("attempts.json"),
   importance: () => fetchData("importance.json"),
@@ -68,6 +92,7 @@ async function updateCharts() {
   if (!chartsOutdated || began < chartsDue) return;
   [chartsOutdated, chartsDue] = [false, Infinity];
   fetched.clear();
+  await fetchEveryTrial().catch(() => {});
   await redraw(null, false);
   chartsDue = performance.now() + Math.min(10_000, Math.max(CHART_REST, 4 * (performance.now() - began)));
 }

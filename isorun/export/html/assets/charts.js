@@ -36,6 +36,7 @@ async function redraw(ids = null, all = true) {
     stale.delete(id);
     forced.delete(id);
     try {
+      await source.prepare();
       await CHARTS[byId(id).dataset.chart](id, Number(byId(id).dataset.index));
     } catch (error) {
       // The live page's banner says when the server does not answer, and the old chart stays.

@@ -3,13 +3,6 @@
 let run = null;
 const state = { trial: null };
 
-// What the charts need beyond the leaderboard. The report holds all of it; live.js fetches it instead.
-const source = {
-  trial: async (number) => ({ ...run, attempts: run.attempts.filter(({ trial }) => trial === number) }),
-  attempts: async () => run.attempts,
-  importance: async () => run.importance,
-};
-
 function attemptRow(attempt) {
   const outcome = element("td", "", "text");
   outcome.append(element("span", attempt.outcome, `pill ${toneOf(attempt)}`));
@@ -49,14 +42,14 @@ CHARTS.importance = async (id) => {
 
 function showTrial() {
   const asked = choices.get("trial");
-  state.trial = /^\d+$/.test(asked) && run.trials[Number(asked)] ? Number(asked) : run.chosen;
+  state.trial = /^\d+$/.test(asked) && Number(asked) < run.count ? Number(asked) : run.chosen;
   const trial = run.trials[state.trial];
+  run.table.chosen = String(state.trial);
   if (!trial) return;
   const status = trial.number === run.best && run.trials.length > 1 ? "best" : trial.status;
   const title = [new Text(`Trial ${trial.number} `), element("span", status, `pill ${trial.status}`)];
   patch(byId("trial-title"), title);
   patch(byId("trial-params"), [new Text([trial.params, trial.reason].filter(Boolean).join(" · "))]);
-  run.table.chosen = String(trial.number);
 }
 
 function choose(number) {
@@ -91,6 +84,6 @@ addEventListener("change", ({ target }) => {
 
 // This runs before the table is shown, which marks the chosen row.
 views.unshift((data) => {
-  run = data.trials ? data : null;
+  run = data.leaders ? data : null;
   if (run) showTrial();
 });

@@ -30,8 +30,22 @@ function trialHover(trial) {
   return hover(`Trial ${trial.number}`, score, trial.params);
 }
 
+// Plotly takes seconds to draw 10,000 points, so past this many it gets the best and an even sample.
+const [MAX_DOTS, BEST_DOTS] = [2000, 500];
+let bestDots = new Set();
+
+views.push(({ table, leaders }) => {
+  bestDots = new Set(leaders ? table.rows.slice(0, BEST_DOTS).map((row) => Number(row[table.id_column][0])) : []);
+});
+
+const isDrawn = ({ number }) =>
+  run.count <= MAX_DOTS ||
+  bestDots.has(number) ||
+  number === state.trial ||
+  (number * 0.618034) % 1 < (MAX_DOTS - BEST_DOTS) / run.count;
+
 function dots(trials, place, marker, name) {
-  const placed = trials.filter((trial) => place(trial) !== null);
+  const placed = trials.filter((trial) => place(trial) !== null && isDrawn(trial));
   return {
     name,
     mode: "markers",
@@ -73,7 +87,7 @@ function bestSoFar(place) {
 
 // Failed trials have no score, so they get a strip of their own under the others.
 function plotTrials(id, place, extra, layout, options) {
-  const failed = run.trials.filter((trial) => trial.status === "failed" && place(trial) !== null);
+  const failed = run.trials.filter((trial) => trial.status === "failed" && place(trial) !== null && isDrawn(trial));
   const crosses = {
     name: "failed",
     mode: "markers",

@@ -26,11 +26,20 @@ const choices = {
   },
 };
 
+// Where the charts' data comes from. The report holds all of it. live.js replaces these, and fetches it.
+const source = {
+  complete: (data) => data,
+  prepare: async () => {},
+  trial: async (number) => ({ ...run, attempts: run.attempts.filter(({ trial }) => trial === number) }),
+  attempts: async () => run.attempts,
+  importance: async () => run.importance,
+};
+
 // Each is called with the page's data: at the start, after Back, and when the live page has news.
 const views = [];
 
 function showPage(withCharts = true) {
-  const data = JSON.parse(byId("data").textContent);
+  const data = source.complete(JSON.parse(byId("data").textContent));
   for (const show of views) show(data);
   if (withCharts) redraw(null, false);
 }

@@ -98,9 +98,11 @@ function showRows() {
   patch(byId("board").tBodies[0], rows.slice(0, limit).map(rowElement));
   if (byId("filter").value !== text) byId("filter").value = text;
 
-  const [all, left] = [counted(table.rows.length, table.noun), rows.length - limit];
+  const [all, left] = [counted(table.total, table.noun), rows.length - limit];
   const found = rows.length ? `${rows.length.toLocaleString("en")} of ${all}` : `None of ${all}`;
-  const count = unknown.length
+  const count = table.rows.length < table.total
+    ? `Loading all ${all}…`
+    : unknown.length
     ? `No column is named ${unknown[0]}, so none of ${all} matches.`
     : text.trim() ? `${found} ${rows.length > 1 ? "match" : "matches"}.` : all;
   if (byId("count").textContent !== count) byId("count").textContent = count;
