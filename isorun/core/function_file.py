@@ -17,8 +17,7 @@ from isorun.errors import UsageError
 PREFIX = "pickle:"
 FILE = "function.pickle"
 FORMAT = 1
-# What a call leaves.
-# They go in the attempt's folder, since `job.dir` is flushed and a value may be huge.
+# The outputs of `isorun.call`. They go in the attempt's folder, to spare flushing a huge value to disk.
 VALUE_FILE = "value.pickle"
 ERROR_FILE = "error.pickle"
 TRACEBACK_FILE = "traceback.txt"

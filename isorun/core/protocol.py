@@ -183,7 +183,7 @@ class Returned:
 
 @dataclass
 class Ending:
-    """The evidence about an attempt whose processes are all gone. This is result.json."""
+    """What the keeper observed of an attempt, once all its processes have ended. This is result.json."""
 
     token: str
     returned: Returned | None = None

@@ -1,4 +1,4 @@
-"""The words that every layer shares: statuses, outcomes, and the records of a run."""
+"""A run's records: statuses, outcomes, trials, jobs and attempts."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ class Attempt:
     checkpointed: bool = False
     used_xla_cache: bool = False
     had_company: bool = False
-    # The outside processes that held memory which it was counting on.
+    # The other programs that were using its GPU memory.
     crowded_by: str | None = None
     # The size of the next larger GPU that it could be given, if there is one.
     larger_gpu: int | None = None
@@ -116,6 +116,8 @@ class Attempt:
     allocation: str | None = None
     fatal: bool = False
     disk_full: bool = False
+    # Whether a limit on processes or threads ended it.
+    out_of_processes: bool = False
 
     def __post_init__(self) -> None:
         if self.outcome is not None:
@@ -133,12 +135,12 @@ class Terms:
 
     alone: bool = False
     batch_size: int | None = None
-    # A larger share of a GPU; all of one; and one that outside processes have left.
+    # Retry with a larger share of a GPU, with a whole GPU, or once other programs have left it.
     gpu_memory: int | None = None
     whole_gpu: bool = False
     clear_gpu: bool = False
     xla_cache: bool = True
-    # Attempts before this number were written off by --retry-failed.
+    # Attempts before this number no longer count, after --retry-failed.
     since: int = 1
 
 
@@ -193,7 +195,7 @@ class Fingerprint(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """What a launcher has to give at this moment. None means no limit, or none that is known."""
+    """A launcher's free slots and memory at this moment. None means no limit, or none that is known."""
 
     slots: int | None = None
     memory_free: int | None = None

@@ -30,7 +30,7 @@ def dump_stack(spec: Spec, pid: int, pause: float) -> None:
 
 
 def account(spec: Spec) -> Returned | None:
-    """What the child has said of its own end."""
+    """Read the child's own report of how the worker ended, if it wrote one."""
     with suppress(OSError, ValueError, TypeError):
         return Returned(**json.loads(Path(spec.folder, RETURNED_FILE).read_bytes()))
     return None
@@ -39,7 +39,7 @@ def account(spec: Spec) -> Returned | None:
 def commit(
     spec: Spec, ending: Ending, log: LogFile, meter: Meter, high_water: int, scraper: Scraper | None
 ) -> None:
-    """Complete `ending` and write it as result.json, after the files that it vouches for."""
+    """Complete `ending`, flush the job's files to disk, and only then write result.json."""
     folder = Path(spec.folder)
     ending.returned = account(spec)
     with suppress(OSError):

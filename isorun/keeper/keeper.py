@@ -30,7 +30,7 @@ from isorun.system.cgroup import Cgroup
 def keep(
     link: socket.socket, parent: list[int], template: TemplateState, cgroup: Cgroup
 ) -> Callable[[], None]:
-    """Returns in each child, with its work. In the keeper it never returns."""
+    """Run attempts until the link closes. Returns only in a forked child, with the function to call."""
     try:
         process_tree.adopt_orphans()
         keeper = os.getpid()
@@ -63,7 +63,7 @@ def keep(
 
 
 def _next_spec(link: socket.socket, parent: list[int]) -> Spec | None:
-    """Messages before a spec were meant for the last attempt. A stop behind it means: do not start."""
+    """Wait for the next attempt, skipping stale messages. Return None if it was cancelled already."""
     reader = messages.Reader()
     while select.select([link.fileno(), *parent], [], [])[0] == [link.fileno()]:
         if not (data := link.recv(1 << 16)):

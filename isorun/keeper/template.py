@@ -105,7 +105,13 @@ def _serve(
                 os._exit(0)
             os.close(links[0])
             break
-        if pid := os.fork():
+        try:
+            pid = os.fork()
+        except OSError as error:
+            with socket.socket(fileno=links[0]) as link, suppress(OSError):
+                link.send(messages.encode(messages.Fault(f"{type(error).__name__}: {error}")))
+            continue
+        if pid:
             keepers.add(pid)
             os.close(links[0])
             continue

@@ -26,6 +26,7 @@ GRACE = 3.0
 POLITE = (signal.SIGINT, signal.SIGHUP, *TERMINATING)
 _STACK_PAUSE = 0.3
 _TICK = 0.1
+_LONGEST_GAP = 0.6
 _TICK_WITH_CAP = 0.01
 _USAGE_INTERVAL = 0.5
 _SLOW_EXIT = 15.0
@@ -48,7 +49,7 @@ class Watch:
         self.scraper = (
             Scraper(spec.metric_regex, spec.objective or "value", spec.objectives) if spec.command else None
         )
-        self.began = self.active_at = self.listed_at = self.told_at = time.monotonic()
+        self.began = self.awake_at = self.active_at = self.listed_at = self.told_at = time.monotonic()
         self.stopping: Stop | None = None
         self.kill_at: float | None = None
         self.returned_at: float | None = None
@@ -64,7 +65,7 @@ class Watch:
         self.channel.close()
 
     def guard(self, pid: int, parent: list[int]) -> bool:
-        """See the attempt through to its committed result. Whether the parent is still there."""
+        """Watch the attempt until its result is saved. Return whether the parent is still alive."""
         self.pid = self.ending.pid = pid
         self.pids = [pid]
         self.link.setblocking(False)
@@ -75,6 +76,7 @@ class Watch:
         while not self.exited:
             readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
             ready = select.select([*readers, *self.log.inlets], self._unsent(), [], tick)[0]
+            self._skip_suspension()
             self.alarm.clear()
             self.log.relay()
             self._listen(self.channel, self._from_child)
@@ -85,10 +87,20 @@ class Watch:
             if self.link not in self.decoders:
                 self._stop(Stop.INTERRUPTED, grace=0)
             if self._reap() and not self.exited:
-                self._enforce(time.monotonic())
+                self._enforce(self._skip_suspension())
             self._flush()
         self._finish()
         return self.link in self.decoders
+
+    def _skip_suspension(self) -> float:
+        """Return the time. A long gap since the last call means SIGSTOP, and counts against no limit."""
+        now = time.monotonic()
+        if (gap := now - self.awake_at) > _LONGEST_GAP:
+            self.began += gap
+            self.active_at = min(now, self.active_at + gap)
+            self.returned_at = self.returned_at and self.returned_at + gap
+        self.awake_at = now
+        return now
 
     def _note_signal(self, *_: object) -> None:
         self.signalled = self.signalled or self.returned_at is None
@@ -103,7 +115,7 @@ class Watch:
             self._stop(Stop.INTERRUPTED, grace=0)
 
     def _reap(self) -> bool:
-        """Collect ended children, adopted ones too. Whether any remains."""
+        """Collect ended children, including adopted orphans. Return whether any remains."""
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)

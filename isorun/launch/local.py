@@ -17,9 +17,11 @@ from isorun.core.records import Capacity
 from isorun.devices.inventory import LOCAL_TPU
 from isorun.launch.base import Asked, Ended, Event, Output, Reported, Started, Usage, Warned
 from isorun.launch.templates import Template, Templates
+from isorun.policy import process_limit
 from isorun.system import atomic
 from isorun.system.host import Host
 from isorun.system.log_tail import Tail
+from isorun.system.survivors import end_survivors
 
 # Seconds between polls of logs and free memory, which have no descriptor to wait on.
 _POLL = 0.1
@@ -224,6 +226,8 @@ class LocalLauncher:
                 os.killpg(attempt.pid, signal.SIGKILL)
         ending = Ending.read(Path(spec.folder, RESULT_FILE), spec.token)
         if ending is None:
+            if forked:
+                end_survivors(spec.token, spec.folder)
             cause = attempt.fault or "the process that watched over it died"
             ending = Ending(spec.token, stopped=attempt.stopped, lost=None if attempt.stopped else cause)
             ending.disk_full = any(os.strerror(number) in cause for number in atomic.DISK_FULL)
@@ -231,6 +235,9 @@ class LocalLauncher:
 
     def _end(self, attempt: _Attempt, ending: Ending, keep_keeper: bool = False) -> None:
         self._forget(attempt, keep_keeper)
+        if process_limit.out_of_processes(ending):
+            while self._idle:
+                _disconnect(*self._idle.popitem()[1])
         if lines := attempt.tail.finish():
             self._events.append(Output(ending.token, lines))
         self._events.append(Ended(ending.token, ending))

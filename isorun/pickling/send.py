@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 from isorun.core import function_file
 from isorun.core.protocol import IMPORT_TIME_VARIABLES
 from isorun.core.text import one_line
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError, UsageError
 from isorun.pickling import digests
 from isorun.pickling import inspect as contents
@@ -91,7 +92,7 @@ def _reference(function: object, folders: list[str]) -> str | None:
     path = module_file(module, [os.getcwd(), *folders])
     if not path or "." in name or path != getattr(sys.modules[module], "__file__", None):
         return None
-    return f"{module if sys.modules[module].__package__ else path}:{name}"
+    return str(WorkerRef.named(module if sys.modules[module].__package__ else path, name))
 
 
 def _suggests(function: FunctionType) -> bool:
@@ -143,7 +144,7 @@ def _write(
     except Exception as error:
         raise _find_unsendable(named) or _unsendable(named[0][0], error) from None
     return Sent(
-        {"worker": f"{function_file.PREFIX}{path}", "import_path": folders, "preload": preload},
+        {"worker": str(WorkerRef.pickled(path)), "import_path": folders, "preload": preload},
         copies,
         frozenset(modules),
     )

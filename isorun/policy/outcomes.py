@@ -11,7 +11,7 @@ from isorun.core.records import OUT_OF_MEMORY, Attempt, Metrics, Outcome
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.core.units import format_duration, format_size
-from isorun.policy import error_patterns
+from isorun.policy import error_patterns, process_limit
 from isorun.system.signals import TERMINATING
 
 _REMEDIES = {
@@ -66,6 +66,9 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
         attempt.allocation = error_patterns.failed_allocation(attempt.message or "")
     if attempt.disk_full:
         attempt.remedy = "The log shows which file. Free some space there (see `isorun clean`), then resume."
+    elif process_limit.out_of_processes(ending):
+        attempt.out_of_processes = True
+        attempt.remedy = "Raise the limit on processes (`ulimit -u`, or a container's), or lower --threads."
     elif not attempt.fatal:
         attempt.remedy = _REMEDIES.get(attempt.outcome)
 

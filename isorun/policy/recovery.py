@@ -18,6 +18,8 @@ _BAD_CACHE = re.compile(
     r"|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_IMAGE|INVALID_PTX|UNSUPPORTED_PTX_VERSION)"
 )
 _MAX_DELAY = 120.0
+# Seconds for the processes of a failed attempt to go.
+_PROCESSES_END = 0.2
 # One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
 _SAME_ALLOCATIONS = 3
 # Outsiders that come back after every wait must not keep a job from ever ending.
@@ -40,12 +42,18 @@ def decide(attempts: list[Attempt], terms: Terms, settings: Settings) -> Retry |
     last = history[-1]
     if last.outcome is Outcome.INTERRUPTED or last.disk_full:
         return Retry(terms)
+    if last.out_of_processes and last.had_company:
+        return Retry(terms, "the limit on processes was reached, so fewer jobs run at once", _PROCESSES_END)
     if last.outcome in OUT_OF_MEMORY:
         return _after_oom(history, terms, settings)
     if last.used_xla_cache and (last.outcome is Outcome.CRASH or _BAD_CACHE.search(last.message or "")):
         return Retry(replace(terms, xla_cache=False), "it runs again without XLA's shared cache")
     retried = {*_TRANSIENT, *settings.retry_on}
-    used = sum(attempt.outcome in retried and not attempt.disk_full for attempt in history)
+    used = sum(
+        attempt.outcome in retried
+        and not (attempt.disk_full or (attempt.out_of_processes and attempt.had_company))
+        for attempt in history
+    )
     if last.outcome in retried and used <= settings.retries:
         delay = min(settings.retry_delay * 2 ** min(used - 1, 20), max(_MAX_DELAY, settings.retry_delay))
         return Retry(terms, f"retry {used} of {settings.retries}", delay)

@@ -27,13 +27,13 @@ class Cleaned:
     # "cleaned", "deleted", "busy" or "failed".
     action: str
     freed: int = 0
-    # The trials whose models went.
+    # The trials whose models were deleted.
     discarded: list[int] = field(default_factory=list)
     message: str | None = None
 
 
 def clean(store: Store, names: list[str], keep: int | None, delete: bool, dry_run: bool) -> list[Cleaned]:
-    """The named runs, or all. `keep` defaults to each run's own --keep, or else 1."""
+    """Clean the named runs, or all of them. `keep` defaults to each run's own --keep, or else 1."""
     if delete and not names:
         raise UsageError("--delete removes whole runs, so name them: isorun clean NAME --delete.")
     if delete and keep:
@@ -55,7 +55,7 @@ def _one(folder: RunFolder, keep: int | None, delete: bool, dry_run: bool) -> Cl
 
 
 def _delete(folder: RunFolder, dry_run: bool) -> Cleaned:
-    """The ledger goes last, so that a deletion that is cut short can be repeated."""
+    """Delete the ledger last, so that an interrupted deletion can be repeated."""
     if folder.path.is_symlink():
         raise UsageError(f"{folder.path} is a link to a run elsewhere. Remove the link, or clean that store.")
     cleaned = Cleaned(folder.name, "deleted", files.size(folder.path))
@@ -75,7 +75,7 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
     surplus = objectives.surplus(trials, keep or header.settings.keep or 1)
     for trial in surplus:
         trial.discarded = True
-    paths = _waste(folder, header, trials)
+    paths = _removable(folder, header, trials)
     cleaned = Cleaned(folder.name, "cleaned", sum(map(files.size, paths)), [t.number for t in surplus])
     discarded = [trial for trial in trials if trial.discarded]
     cleaned.freed -= sum(
@@ -124,14 +124,14 @@ def _unfinished_files(folder: RunFolder, trial: TrialRecord) -> Iterator[str]:
                 yield folder.job(trial.number, job.fold)
 
 
-def _waste(folder: RunFolder, header: Header, trials: list[TrialRecord]) -> list[str]:
-    """Discarded models, and what no job that is yet to run could use."""
+def _removable(folder: RunFolder, header: Header, trials: list[TrialRecord]) -> list[str]:
+    """List the discarded models, and the files that no remaining job needs."""
     paths = []
     for trial in trials:
         if trial.discarded:
             paths += files.paths_of(folder, trial)
         elif trial.status is Status.SUCCEEDED or header.status is RunStatus.COMPLETE:
-            paths += files.scraps_of(folder, trial)
+            paths += files.temporary_paths(folder, trial)
         else:
             paths += _unfinished_files(folder, trial)
     if header.status is RunStatus.COMPLETE or shutil.disk_usage(folder.path).free <= _NEARLY_FULL:

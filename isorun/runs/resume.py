@@ -30,7 +30,7 @@ def merged(stored: Settings, request: RunRequest) -> Settings:
 
 
 def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes: bool) -> list[str]:
-    """The settings that differ, if they may."""
+    """Return the settings that changed, or raise if that is not allowed."""
     for key in _FIXED:
         if (before := getattr(stored, key)) != (after := getattr(wanted, key)):
             raise ChangedInputsError(
@@ -55,7 +55,7 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
 def check_inputs(
     name: str, stored: Header, current: dict[str, Fingerprint], allow_changes: bool
 ) -> list[str]:
-    """The paths that differ, if they may."""
+    """Return the inputs that changed, or raise if that is not allowed."""
     changed = changed_inputs(stored, current)
     if WorkerRef.parse(stored.settings.worker).kind is WorkerKind.BUILT_IN:
         code = {

@@ -1,1 +1,1 @@
-"""The store remembers: one folder for each run, with its ledger, logs and models."""
+"""Storage: one folder for each run, with its ledger, logs and models."""

@@ -61,7 +61,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
-    """A consistent view, inside a transaction."""
+    """Open the file inside a transaction, so that all reads see one moment."""
     if on_network(path.parent) and (copy := _copy_between_writes(path)):
         connection = sqlite3.connect(":memory:")
         connection.deserialize(copy)
@@ -88,7 +88,7 @@ def _begin(uri: str) -> sqlite3.Connection:
 
 
 def _copy_between_writes(path: Path) -> bytes | None:
-    """Without the write-ahead log a reader's lock would stall the writer, so take none.
+    """Read the file's bytes without a lock, which would block the writer on a network file system.
 
     The copy is whole if no journal exists before or after it, and the header's change counter stood still.
     """

@@ -30,7 +30,7 @@ def set_aside(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> 
     remove(source)
 
 
-def scraps_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
+def temporary_paths(folder: RunFolder, trial: TrialRecord) -> list[str]:
     """Where a trial's checkpoints and its failed attempts' files would be."""
     paths = [folder.checkpoints(trial.number, job.fold) for job in trial.jobs]
     for job in trial.jobs:
@@ -40,7 +40,7 @@ def scraps_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
 
 def paths_of(folder: RunFolder, trial: TrialRecord) -> list[str]:
     """All that a trial holds on disk, except its logs."""
-    return [folder.trial(trial.number), *scraps_of(folder, trial)]
+    return [folder.trial(trial.number), *temporary_paths(folder, trial)]
 
 
 def oof_file(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> str:

@@ -1,4 +1,4 @@
-"""The ledger: a run's only truth, and all of isorun's SQL for it."""
+"""The ledger: the SQLite file that records a run's settings, trials, jobs, attempts and reports."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _compact(record: Attempt | Terms) -> str:
 
 
 class Ledger:
-    """Reads. Close it, or use it in a `with`."""
+    """Reads a ledger. Close it, or use it in a `with`."""
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self._path = path
@@ -232,7 +232,7 @@ class Ledger:
 
 
 class LedgerWriter(Ledger):
-    """Writes, for the holder of the run's lock. Changes gather in one transaction until `commit`."""
+    """Writes a ledger. The caller holds the run's lock. Changes are buffered until `commit`."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, writable=True)

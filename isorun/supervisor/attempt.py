@@ -98,7 +98,7 @@ class RunningAttempt:
         return retry
 
     def _check_inputs(self) -> None:
-        """Each child reads the worker and the data anew, so an edit in the night changes the experiment."""
+        """Warn if the code or the data has changed, since each child reads them again."""
         run = self.run
         for role in list(fingerprints.touched(run.seen)):
             try:

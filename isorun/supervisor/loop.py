@@ -40,7 +40,7 @@ class Supervisor:
         self._stopped: set[tuple[str, bool]] = set()
         # Answers that wait for the next commit, by attempt. Other threads may add to them.
         self._answers: deque[tuple[str, Any]] = deque()
-        self._obeyed = 0
+        self._interrupts_seen = 0
         self._told_of_memory = False
 
     def run(self) -> None:
@@ -48,8 +48,9 @@ class Supervisor:
         with closing(self._placer):
             self._drive()
         for run in self._runs.values():
+            run.reopen_lost_jobs()
             run.set_status(self._final_status(run))
-            self._commit(run)
+            self._commit(run, last=True)
 
     def _drive(self) -> None:
         while True:
@@ -64,7 +65,7 @@ class Supervisor:
                 self._handle(event)
 
     def _active(self) -> list[RunState]:
-        return [] if self._obeyed else [run for run in self._runs.values() if not run.halted]
+        return [] if self._interrupts_seen else [run for run in self._runs.values() if not run.halted]
 
     def _final_status(self, run: RunState) -> RunStatus:
         if run.halted:
@@ -73,16 +74,18 @@ class Supervisor:
         return RunStatus.INTERRUPTED if unfinished else RunStatus.COMPLETE
 
     def _turn(self) -> None:
-        if self._interrupts.count > self._obeyed:
-            self._obeyed = self._interrupts.count
-            self._observer.note("Forcing." if self._obeyed > 1 else "Stopping; a second Ctrl-C forces.")
+        if self._interrupts.count > self._interrupts_seen:
+            self._interrupts_seen = self._interrupts.count
+            self._observer.note(
+                "Forcing." if self._interrupts_seen > 1 else "Stopping; a second Ctrl-C forces."
+            )
         for run in self._active():
             run.plan.tick()
-        stops = self._wind_down()
+        stops = self._jobs_to_stop()
         left = sum(run.plan.jobs_left() for run in self._active())
         capacity = self._launcher.capacity(self._scheduler.load + left)
         self._propose(capacity)
-        stops += self._wind_down()
+        stops += self._jobs_to_stop()
         starts = []
         for command in self._scheduler.step(capacity, time.monotonic(), self._placer.reserve):
             if isinstance(command, Evict):
@@ -110,31 +113,31 @@ class Supervisor:
             self._stop(running.attempt.token, reason)
         self._tell_progress()
 
-    def _wind_down(self) -> list[tuple[RunningAttempt, Stop]]:
-        """Withdraw what should no longer start, and list what should no longer run."""
+    def _jobs_to_stop(self) -> list[tuple[RunningAttempt, Stop]]:
+        """Unqueue the jobs of closed trials and stopped runs, and return their running attempts."""
         stops = []
         for key, run in self._runs.items():
-            if self._obeyed or run.halted:
+            if self._interrupts_seen or run.halted:
                 self._scheduler.withdraw(key)
             for trial in run.closed:
                 self._scheduler.withdraw(key, trial)
                 started = (job for job in run.trials[trial].jobs if job.status is Status.RUNNING)
                 stops += [(self._running[job.attempts[-1].token], Stop.PRUNED) for job in started]
             run.closed.clear()
-            if self._obeyed or run.interrupt:
+            if self._interrupts_seen or run.interrupt:
                 stops += [
                     (running, Stop.INTERRUPTED) for running in self._running.values() if running.run is run
                 ]
         return stops
 
     def _stop(self, token: str, reason: Stop) -> None:
-        force = self._obeyed > 1 or reason is Stop.PRESSURE
+        force = self._interrupts_seen > 1 or reason is Stop.PRESSURE
         if (token, force) not in self._stopped:
             self._stopped.add((token, force))
             self._placer.stop(token, reason, force)
 
     def _propose(self, capacity: Capacity) -> None:
-        """The runs take turns, the one that has had the fewest first."""
+        """Fill the free slots. The run that has started the fewest jobs goes first."""
         runs = self._active()
         while runs:
             run = min(runs, key=lambda candidate: self._turns[candidate.key])
@@ -149,7 +152,7 @@ class Supervisor:
             self._scheduler.submit(Request(JobKey(run.key, trial, fold), run.share, alone))
 
     def _commit(self, run: RunState) -> None:
-        """A run that cannot write stops. What its children have committed is adopted on resume."""
+        """Write the ledger, or stop the run if that fails. A resume picks up jobs that finished since."""
         if run.broken:
             return
         try:
@@ -207,6 +210,8 @@ class Supervisor:
         running.attempt.had_company = self._scheduler.ended(running.key, event.ending.peak_memory, finished)
         retry = running.ended(event.ending)
         self._placer.ended(running)
+        if running.attempt.out_of_processes:
+            self._scheduler.limit_to_running()
         if retry:
             due = time.monotonic() + retry.delay if retry.delay else 0.0
             self._scheduler.submit(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from isorun.config.source_scan import Sources
+from isorun.core.input_roles import IMPORTED_ROLE
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.observer import Observer
 from isorun.core.protocol import RESULT_FILE, Ending
@@ -24,15 +26,17 @@ from isorun.core.records import (
     Terms,
     TrialRecord,
 )
+from isorun.errors import BusyError, UsageError
 from isorun.plans.base import Plan
 from isorun.policy import outcomes, ranking, recovery
 from isorun.policy.failure_limit import Breaker
-from isorun.store import files
+from isorun.store import files, fingerprints
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 from isorun.supervisor.measured_metrics import add_measured
 from isorun.supervisor.overwrites import Overwrites
 from isorun.system import lock
+from isorun.system.survivors import end_survivors
 
 # How long the keepers of a killed run may need to end their jobs.
 _ORPHAN_WAIT = 10.0
@@ -53,7 +57,7 @@ class RunState:
         self.plan = Plan()
         # The inputs as they were when last looked at.
         self.seen = dict(header.fingerprints)
-        # Its part of the machine for each job; see the scheduler's Request.
+        # The fraction of the machine that each of its jobs takes.
         self.share = 1.0
         self.halted: str | None = None
         self.interrupt = False
@@ -62,11 +66,12 @@ class RunState:
         # Trials whose jobs the loop has yet to stop.
         self.closed: list[int] = []
         self.done = sum(job.status in FINAL for trial in self.trials for job in trial.jobs)
+        self._succeeded_here: set[tuple[int, int | None]] = set()
         self._discarded: list[TrialRecord] = []
         # Trials that may have ended since the last commit.
         self._changed_trials: set[int] = set()
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
-        self._breaker = Breaker(self.settings.max_failures, proven)
+        self._failure_limit = Breaker(self.settings.max_failures, proven)
         shares_folder = (
             self.settings.command and self.settings.backend.shares_files and not self.settings.link
         )
@@ -163,7 +168,10 @@ class RunState:
         attempt = job.attempts[-1]
         outcomes.judge(attempt, ending, self.settings)
         retry = None
+        if ending.returned and not self.settings.ray:
+            self._add_modules(ending.returned.modules)
         if attempt.outcome is Outcome.SUCCEEDED:
+            self._succeeded_here.add((trial.number, job.fold))
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
             add_measured(job, self.folder.job(trial.number, job.fold), self.settings.named_metrics)
             if refit := self.settings.refit:
@@ -187,26 +195,30 @@ class RunState:
         return retry
 
     def conclude(self, trial: TrialRecord, job: JobRecord) -> None:
-        """Let the plan and the breaker hear of a job that has ended for good."""
+        """Tell the plan and the failure limit about a job that will not be retried."""
         if job.status is Status.SUCCEEDED:
-            self._breaker.succeeded()
+            self._failure_limit.succeeded()
         elif job.status is Status.PRUNED and job.attempts[-1].last_step is not None:
-            self._breaker.pruned()
+            self._failure_limit.pruned()
         elif job.status is Status.FAILED:
-            reason = self._breaker.failed(trial.number, job.attempts[-1], self.plan.trials_planned())
+            reason = self._failure_limit.failed(trial.number, job.attempts[-1], self.plan.trials_planned())
             unfinished = self.plan.jobs_left() or self.done < len(self.trials) * len(trial.jobs)
             if reason and (unfinished or self.plan.open_ended):
                 self.halt(reason)
         self.plan.ended(trial, job)
 
     def adopt(self) -> None:
-        """Settle the attempts that were running when an earlier process died."""
+        """Record the outcomes of the attempts that were running when isorun was last killed."""
         for trial in self.trials:
             for job in (job for job in trial.jobs if job.status is Status.RUNNING):
                 attempt = job.attempts[-1]
                 place = (trial.number, job.fold, attempt.number)
                 lock.is_held(self.folder.log(*place), wait=_ORPHAN_WAIT)
                 ending = Ending.read(Path(self.folder.attempt(*place), RESULT_FILE), attempt.token)
+                if ending is None and (left := end_survivors(attempt.token, self.folder.attempt(*place))):
+                    raise BusyError(
+                        f"Process {left[0]} of the last attempt cannot be ended. Resume once it has gone."
+                    )
                 self.end(trial, job, ending or Ending(attempt.token, stopped="interrupted"))
 
     def measure_finished(self) -> None:
@@ -226,7 +238,7 @@ class RunState:
             self.ledger.put_attempt(number, job.fold, last, memory.get((number, job.fold, last.number)))
 
     def drop_checkpoints(self) -> None:
-        """Unfinished jobs start over, so how far they had come is no longer a mark to pass."""
+        """Make unfinished jobs start over. Their earlier progress no longer counts in recovery."""
         files.remove(self.folder.all_checkpoints)
         memory = self.ledger.memory()
         for trial in self.trials:
@@ -235,6 +247,20 @@ class RunState:
                     attempt.checkpointed = False
                     samples = memory.get((trial.number, job.fold, attempt.number))
                     self.ledger.put_attempt(trial.number, job.fold, attempt, samples)
+
+    def reopen_lost_jobs(self) -> None:
+        """Stop the run if the models that it is about to report were deleted while it ran."""
+        trials = self.trials
+        if self.settings.mode == "search":
+            trials = ranking.objectives_of(self.settings, trials).ranked(trials)[:1]
+        for trial in (trial for trial in trials if not trial.discarded and self.settings.task == "train"):
+            for job in (job for job in trial.jobs if (trial.number, job.fold) in self._succeeded_here):
+                if not os.path.lexists(folder := self.folder.job(trial.number, job.fold)):
+                    self.halt(
+                        f"the models in {folder} were deleted during the run. Resume to train them again"
+                    )
+                    trial.status, job.metrics = Status.RUNNING, {}
+                    self._set_job(trial, job, Status.PENDING)
 
     def reopen_failed(self) -> None:
         for trial in self.trials:
@@ -253,13 +279,23 @@ class RunState:
         self.ledger.put_trial(trial)
 
     def terms_for(self, trial: TrialRecord, job: JobRecord) -> tuple[Terms, int | None]:
-        """The job's terms, at no larger a batch than has worked in its trial, and the requested size."""
+        """Return the job's terms, capped at a batch size that fitted in its trial, and the size asked for."""
         lasts = [other.attempts[-1] for other in trial.jobs if other.status is Status.SUCCEEDED]
         cut = [last for last in lasts if (last.batch_size or 0) < (last.requested_batch_size or 0)]
         sizes = [size for size in (job.terms.batch_size, *(last.batch_size for last in cut)) if size]
         asked = [known.requested_batch_size for known in (*job.attempts, *cut) if known.requested_batch_size]
         size = None if self.settings.no_backoff else min(sizes, default=None)
         return replace(job.terms, batch_size=size), max(asked, default=None)
+
+    def _add_modules(self, loaded: dict[str, str]) -> None:
+        """Fingerprint the user's modules that a job loaded in a way that its source did not show."""
+        prints = self.header.fingerprints
+        known = {found.path for found in prints.values()} if loaded else set()
+        for name, path in sorted(loaded.items()):
+            if path not in known and (role := IMPORTED_ROLE + name) not in prints:
+                with suppress(UsageError):
+                    prints[role] = self.seen[role] = fingerprints.fingerprint(path)
+                    self.ledger.put_header(self.header)
 
     def _set_job(self, trial: TrialRecord, job: JobRecord, status: Status) -> None:
         self.done += (status in FINAL) - (job.status in FINAL)

@@ -1,4 +1,4 @@
-"""Writes down what an attempt is to do."""
+"""Builds the `Spec` that tells a child what to run."""
 
 from __future__ import annotations
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from isorun.core import function_file
 from isorun.core.function_file import ERROR_FILE, TRACEBACK_FILE, VALUE_FILE
 from isorun.core.protocol import Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import WorkerError
 from isorun.pickling import load
 from isorun.pickling.dump import Pickler
@@ -25,9 +25,7 @@ def run(spec: Spec, job: Job) -> None:
     folder = Path(spec.folder)
     copies: list[Any] = []
     try:
-        (function, arguments, keywords), copies = load.load(
-            (spec.worker or "").removeprefix(function_file.PREFIX)
-        )
+        (function, arguments, keywords), copies = load.load(WorkerRef.parse(spec.worker).target)
         value = function(*arguments, **keywords)
     except Exception as error:
         save_error(folder, error, copies)
