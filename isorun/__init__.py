@@ -20,6 +20,7 @@ from isorun.errors import (
 
 if TYPE_CHECKING:
     from isorun.api.call import call
+    from isorun.api.final_model import compare, ensemble, publish, refit
     from isorun.api.functions import load, predict, resume, run, search
     from isorun.api.listing import list_runs
     from isorun.api.result import Result
@@ -44,11 +45,15 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "call",
+    "compare",
+    "ensemble",
     "isolate",
     "joblib_backend",
     "list_runs",
     "load",
     "predict",
+    "publish",
+    "refit",
     "resume",
     "run",
     "search",
@@ -62,6 +67,7 @@ _HOMES = {
     "Job": "isorun.job.job",
     "call": "isorun.api.call",
     "Result": "isorun.api.result",
+    **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
     **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.functions"),
     "list_runs": "isorun.api.listing",

@@ -122,6 +122,8 @@ def predict(
     *,
     trial: int | None = None,
     worker: PathLike | None = None,
+    columns: str | Sequence[str] | Mapping[str, str] | None = None,
+    vote: bool = False,
     store: PathLike | None = None,
     quiet: bool = False,
     **options: Unpack[MachineOptions],
@@ -135,6 +137,7 @@ def predict(
         worker: A file whose `predict(model_dir, data)` to use in place of the run's own.
     """
     from isorun.predict import command as predicting
+    from isorun.predict.columns import parse as parse_columns
     from isorun.predictions.write import to_frame
 
     with in_python_terms():
@@ -144,6 +147,7 @@ def predict(
             raise UsageError(f"{path} does not exist. Check the path.")
         if trial is not None and not hasattr(trial, "__index__"):
             raise UsageError("trial must be a trial's number, such as result.best.number.")
+        wanted = None if columns is None else parse_columns(columns)
         model = predicting.find_model(
             _text(name, "name"),
             None if store is None else _text(store, "store"),
@@ -151,12 +155,12 @@ def predict(
             None if worker is None else _text(worker, "worker"),
         )
         with embedded.for_host(quiet) as observer:
-            columns = session.interruptibly(
+            table = session.interruptibly(
                 lambda interrupts: predicting.predict(
-                    model, path, given, observer, interrupts, session.templates()
+                    model, path, given, observer, interrupts, session.templates(), wanted=wanted, vote=vote
                 )
             )
-    return to_frame(columns or [])
+    return to_frame(table or [])
 
 
 def _check_keywords(known: Collection[str], options: Mapping[str, Any], verb: str) -> None:

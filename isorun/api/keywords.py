@@ -55,6 +55,7 @@ class PoolOptions(MachineOptions, total=False):
 class RunOptions(MachineOptions, total=False):
     data: PathLike | None
     folds: int | None
+    repeats: int | None
     seed: int | None
     watch: PathLike | Sequence[PathLike] | None
     maximize: str | Sequence[str] | None
@@ -81,6 +82,10 @@ _SPELLINGS = {
     "--name": "name",
     "--store": "store",
     "--trial": "trial",
+    **{f"--{name}": name for name in ("metric", "seeds", "epochs", "columns", "include")},
+    "--max-members": "max_members",
+    "--train-missing": "train_missing=True",
+    "--vote": "vote=True",
     "--worker": "worker",
     "--allow-changes": "allow_changes=True",
     "--retry-failed": "retry_failed=True",

@@ -27,13 +27,26 @@ _Output = Annotated[
     str | None,
     typer.Option("--output", "-o", metavar="FILE", help="A CSV or .parquet file. Default: standard output."),
 ]
+_Columns = Annotated[
+    str | None,
+    typer.Option(
+        "--columns",
+        metavar="NAMES",
+        help="Write these columns of the predictions or of FILE; NEW=OLD renames.",
+    ),
+]
+_Vote = Annotated[
+    bool, typer.Option("--vote", help="Take whole numbers for classes: vote, and do not average.")
+]
 _OtherWorker = Annotated[
     str | None, typer.Option("--worker", metavar="WORKER", help="Use this worker's predict instead.")
 ]
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(predict)
+    app.command(epilog="Example: isorun predict blend test.csv -o out.csv --columns id,churn=prob_yes")(
+        predict
+    )
 
 
 @with_options("predict")
@@ -41,6 +54,8 @@ def predict(
     name: _Model,
     file: _File,
     output: _Output = None,
+    columns: _Columns = None,
+    vote: _Vote = False,
     trial: flags.TrialFlag = None,
     worker: _OtherWorker = None,
     store: flags.StoreFlag = None,
@@ -51,17 +66,19 @@ def predict(
     from isorun.config.options import absolute, parse_options
     from isorun.display import choice
     from isorun.predict import command
+    from isorun.predict.columns import parse
     from isorun.predictions import write
     from isorun.supervisor.interrupts import Interrupts
     from isorun.system import atomic
 
     options = parse_options(keywords, os.getcwd())
+    wanted = None if columns is None else parse(columns)
     model = command.find_model(name, store, trial, worker)
     if not os.path.exists(data := absolute(file, os.getcwd())):
         raise UsageError(f"{data} does not exist. Check the path.")
     destination = _destination(output, data)
     with choice.for_terminal(quiet) as observer, Interrupts().from_signals() as interrupts:
-        table = command.predict(model, data, options, observer, interrupts)
+        table = command.predict(model, data, options, observer, interrupts, wanted=wanted, vote=vote)
     if table is None:
         raise typer.Exit(interrupts.exit_code)
     if destination is None:
@@ -73,7 +90,7 @@ def predict(
         with atomic.replacing(destination.resolve()) as draft:
             write.write_file(table, draft)
     if destination and not quiet:
-        source = f"{plural(len(table[0][1]), 'row')} from {plural(len(model.folders), 'model')}"
+        source = f"{plural(len(table[0][1]), 'row')} from {plural(command.count_models(model), 'model')}"
         print(plain(f"Wrote {output}: {source}"), file=sys.stderr)
 
 

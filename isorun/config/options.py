@@ -23,6 +23,7 @@ from isorun.core.uris import absolute_uri
 from isorun.errors import UsageError
 
 MAX_FOLDS = 1000
+MAX_REPEATS = 100
 MAX_JOBS = 100_000
 _MAX_AT_ONCE = 10_000
 # The flags and TOML keys that cannot be a setting's name, since they are Python keywords.
@@ -155,7 +156,7 @@ class Option(NamedTuple):
 
 _STARTING = frozenset({"run", "search"})
 _TRAINING = _STARTING | {"resume"}
-_LAUNCHING = _TRAINING | {"predict", "retrain"}
+_LAUNCHING = _TRAINING | {"predict", "refit", "retrain"}
 
 # Which rows and random numbers each job gets.
 _SPLIT = Traits(_STARTING | {"probe"}, OnResume.REFUSED, is_input=False, retrains=True)
@@ -176,6 +177,7 @@ _PROBED = _MACHINE.also_for("probe")
 _THREADS = _PROBED._replace(on_resume=OnResume.NEEDS_ALLOW_CHANGES)
 
 _DATA = _INPUT.also_for("resume", "probe")
+_REPEATS = _SPLIT._replace(verbs=_STARTING)
 _LINK = _INPUT.also_for("probe")
 _RETRIABLE = one_of("exception", "crash", "timeout", "no_result", "diverged")
 _SAMPLERS = one_of("tpe", "random", "grid", "qmc")
@@ -198,6 +200,9 @@ _TABLE = [
     ),
     Option("data", text, "PATH", "A file or folder, given to the worker as job.data.", _DATA),
     Option("folds", whole(2, MAX_FOLDS), "K", "Train each trial on K folds.", _SPLIT),
+    Option(
+        "repeats", whole(1, MAX_REPEATS), "N", "Run the folds N times, with other splits and seeds.", _REPEATS
+    ),
     Option("seed", whole(0, 2**32 - 1), "S", "Seeds the splits and the jobs. Default: 0.", _SPLIT),
     Option("watch", text, "PATH", "Another input that must not change on resume.", _INPUT, many=True),
     Option(
@@ -268,6 +273,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     close = difflib.get_close_matches(word[:100].lower(), names, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def count_of(value: Any, flag: str, highest: int) -> int | None:
+    """Parse a verb's own option that counts from 1. None means that it was not given."""
+    try:
+        return None if value is None else whole(1, highest)(value)
+    except ValueError as error:
+        raise UsageError(f"{flag} cannot be {reprlib.repr(value)}: {error}.") from None
 
 
 def absolute(path: str, base: str) -> str:

@@ -11,7 +11,7 @@ from isorun.core.text import format_params, one_line, plain
 from isorun.core.units import format_duration, format_size
 from isorun.display import failures
 from isorun.display.table import aligned
-from isorun.results import leaderboard, rerun_command
+from isorun.results import derived, leaderboard, rerun_command
 from isorun.results.leaderboard import Leaderboard, formatter, metric_names
 from isorun.results.leaderboard import spread as spread
 from isorun.results.result import RunResult, TrialResult
@@ -29,6 +29,8 @@ def command_for(result: RunResult, verb: str) -> str:
 
 def headline(result: RunResult) -> str:
     counts = f"jobs: {_counted(job.status for trial in result.trials for job in trial.jobs)}"
+    if result.ensemble:
+        counts = f"an ensemble of {len(result.ensemble['members'])}"
     if _is_search(result):
         counts = f"trials: {_counted(trial.status for trial in result.trials)}; {counts}"
     return plain(f"{result.name}: {result.status}" + (f" ({counts})" if result.trials else ""))
@@ -73,15 +75,26 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
             _trial_table(result, metrics if everything else metrics[:ranking_metrics], everything)
         )
         sections.append(leaderboard.close_call(result))
+    sections.append(_member_table(result))
     if shown:
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
         title = "Nearest: trial" if shown is result.nearest else title
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
         why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
-        sections.append([*named, *_fold_table(shown, metrics), *why])
+        # A refit's jobs have no scores of their own.
+        jobs = _fold_table(shown, [], "seed") if result.refit else _fold_table(shown, metrics)
+        sections.append([*named, *([] if result.refit and result.ensemble else jobs), *why])
+        if result.refit and shown.metrics:
+            scores = (f"{name} {spread(shown.metrics.get(name))}" for name in metrics)
+            sections.append([plain(f"Estimate from cross-validation: {', '.join(scores)}")])
     notes = leaderboard.notes(result, "--maximize or --minimize")
     sections += [[*failures.warnings(result), *notes], problems(result)]
-    if shown and not shown.discarded and any(job.status is Status.SUCCEEDED for job in shown.jobs):
+    if (
+        shown
+        and not result.ensemble
+        and not shown.discarded
+        and any(job.status is Status.SUCCEEDED for job in shown.jobs)
+    ):
         first = shown.jobs[0]
         place = first.dir if first.fold is None else f"{first.dir.parent}{os.sep}fold-*"
         sections.append([plain(f"Models: {place}")])
@@ -91,7 +104,17 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
         sections.append(
             [f"To train trial {shown.number}:", f"  {rerun_command.training_command(result, shown)}"]
         )
+    sections.append(derived.next_commands(result))
     return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _member_table(result: RunResult) -> list[str]:
+    members = result.ensemble["members"] if result.ensemble else []
+    rows = [
+        [f"{each['run']}:{each['trial']}", f"{each['weight']:.3f}", format_params(each["params"])]
+        for each in members
+    ]
+    return aligned([["member", "weight", "parameters"], *rows]) if rows else []
 
 
 def _size(size: int) -> str:
@@ -121,8 +144,8 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> lis
     return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
 
 
-def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
-    rows = [["fold", "status", *metrics, "epoch", "batch", "attempts", "peak memory", "time"]]
+def _fold_table(trial: TrialResult, metrics: list[str], heading: str = "fold") -> list[str]:
+    rows = [[heading, "status", *metrics, "epoch", "batch", "attempts", "peak memory", "time"]]
     retried = any(len(job.attempts) > 1 for job in trial.jobs)
     for job in trial.jobs:
         last = job.attempts[-1] if job.attempts else None
@@ -144,7 +167,7 @@ def _fold_table(trial: TrialResult, metrics: list[str]) -> list[str]:
                 format_duration(last.seconds) if last and last.seconds is not None else "",
             ]
         )
-    if len(trial.jobs) > 1 and trial.metrics:
+    if len(trial.jobs) > 1 and trial.metrics and metrics:
         rows.append(
             [
                 "",

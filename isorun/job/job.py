@@ -17,6 +17,7 @@ from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.metrics import number, numbers
 from isorun.job.params import WatchedParams
+from isorun.job.refit import RefitLength
 from isorun.job.scores.fits import FitLog
 from isorun.job.suggest import Suggestions
 from isorun.system.process_memory import resident
@@ -47,6 +48,7 @@ class Job:
         self._requested: int | None = None
         self._fits = FitLog(spec.objectives)
         self._asked_if_refit = False
+        self._refit_length = RefitLength(spec, channel.warn)
         self._params = WatchedParams(spec.params)
         self.params: dict[str, Any] = self._params
         self.trial: int = spec.trial
@@ -176,7 +178,7 @@ class Job:
 
     def epochs(self, default: int) -> int:
         """Return how long to train: `default` or, in a refit, the length that the folds found best."""
-        return self._spec.epochs or default
+        return self._refit_length.epochs() or default
 
     def batch_size(self, default: int) -> int:
         """Return the batch size to use: the parameter `batch_size` if there is one, else `default`.

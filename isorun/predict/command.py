@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 from isorun.config import functions, source_scan, workers
 from isorun.config.publishing import read_publishing
-from isorun.core.input_roles import is_code
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
+from isorun.ensemble import folder as ensembles
 from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
-from isorun.predict import steps
+from isorun.predict import columns, steps
+from isorun.publish import stage
 from isorun.results.chosen_trial import finished_trial
-from isorun.results.result import JobResult, RunResult, read
+from isorun.results.result import JobResult, read
+from isorun.runs.one_trial import edited_code
 from isorun.runs.open import supervise
-from isorun.store import fingerprints, published
+from isorun.store import published
 from isorun.store.folders import RunFolder, Store
 from isorun.store.published import Model
 from isorun.supervisor.interrupts import Interrupts
@@ -36,15 +38,26 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
         if trial is not None:
             raise UsageError(f"{name} is a published model, which has no trials. Leave --trial out.")
         model = published.open_model(folder, cwd)
+    elif (result := read(Store(store).existing(name))).ensemble:
+        finished_trial(result, trial)
+        stage.check_ensemble(result, own_code=worker is None)
+        model = published.open_model(result.dir, cwd)
     else:
-        result = read(Store(store).existing(name))
         settings = result._header.settings
-        jobs = finished_trial(result, trial).jobs
-        folders = [str(job.dir) for job in jobs]
+        chosen = finished_trial(result, trial)
+        folders = [str(job.dir) for job in chosen.jobs]
         place = settings.cwd if os.path.isdir(settings.cwd) else cwd
-        model = Model(settings.worker, place, folders, tuple(settings.import_path), _edited(result))
-        model = model._replace(warnings=_outdated(name, jobs))
+        model = Model(
+            settings.worker,
+            place,
+            folders,
+            tuple(settings.import_path),
+            edited_code(result),
+            params=chosen.params,
+        )
+        model = model._replace(warnings=_outdated(name, chosen.jobs))
     if worker is not None:
+        model = ensembles.as_weighted_folds(model) if ensembles.is_ensemble(model) else model
         return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd, edited=())
     reference = WorkerRef.parse(model.worker)
     if model.worker is None or reference.is_pickle:
@@ -65,15 +78,6 @@ def _outdated(name: str, jobs: list[JobResult]) -> tuple[str, ...]:
     return (
         f"{name} averages the folds of an ordered split, which never trained on the newest {min(unseen):,} "
         f"to {max(unseen):,} rows. For one model that is trained on all rows, use `isorun refit`.",
-    )
-
-
-def _edited(result: RunResult) -> tuple[str, ...]:
-    prints = result._header.fingerprints
-    code = [known for role, known in prints.items() if is_code(role)]
-    present = (known for known in code if os.path.isfile(known.path))
-    return tuple(
-        known.path for known in present if fingerprints.fingerprint(known.path).digest != known.digest
     )
 
 
@@ -103,6 +107,9 @@ def predict(
     observer: Observer,
     interrupts: Interrupts,
     templates: Templates | None = None,
+    *,
+    wanted: columns.Wanted | None = None,
+    vote: bool = False,
 ) -> Columns | None:
     """Average the folds' predictions and apply the worker's `finish`. None means interrupted."""
     settings = Settings(
@@ -117,7 +124,9 @@ def predict(
     with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
         folder = RunFolder(Path(scratch, "predict"))
         given = {**options, "task": "predict", "data": data}
-        with steps.open_scoring(model, steps.steps(model, folder), folder, given, labels) as run:
+        with steps.open_scoring(
+            model, steps.steps(model, folder, vote=vote, weights=list(model.weights)), folder, given, labels
+        ) as run:
             [result] = supervise([run], labels, interrupts, templates)
         if interrupts.count:
             return None
@@ -128,4 +137,26 @@ def predict(
             raise IsorunError(f"{data} changed while the folds read it, so nothing was written. Try again.")
         from isorun.predictions.format import Predictions
 
-        return Predictions.load(steps.output(result, steps.PREDICTIONS_FILE)).columns()
+        predictions = Predictions.load(steps.output(result, steps.PREDICTIONS_FILE))
+    table, reading = predictions.columns(), _table_params(model)
+    if total := columns.dropped_rows(predictions.rows, data, reading):
+        observer.warn(
+            f"{data} has {total:,} rows, and predict returned {predictions.rows:,}, so they do not line up "
+            "by position. Return one row for each input row, or an id column."
+        )
+    return (
+        columns.select(columns.in_input_order(table, data, reading), wanted, data, reading)
+        if wanted
+        else table
+    )
+
+
+def _table_params(model: Model) -> dict[str, Any]:
+    """The parameters that tell the table reader how to read a file. Only `tabular` has them."""
+    if ensembles.is_ensemble(model):
+        model = ensembles.members_of(model)[0][0]
+    return dict(model.params or {}) if "tabular" in (model.worker or "").rpartition(os.sep)[2] else {}
+
+
+def count_models(model: Model) -> int:
+    return len((ensembles.as_weighted_folds(model) if ensembles.is_ensemble(model) else model).folders)

@@ -14,6 +14,7 @@ from isorun.core.text import format_number, plain, plural
 from isorun.core.units import format_duration, format_size
 from isorun.policy import paired, ranking
 from isorun.policy.ranking import Summary
+from isorun.results import derived
 from isorun.results.result import RunResult, TrialResult
 
 _MAX_FRONT = 20
@@ -227,7 +228,12 @@ def stored_notes(result: RunResult) -> list[str]:
 
 def notes(result: RunResult, options: str) -> list[str]:
     """The remarks below the table. `options` names maximize and minimize as the user would type them."""
-    lines = [*map(plain, stored_notes(result)), *_front_note(result), *unmet_note(result)]
+    lines = [
+        *derived.remarks(result),
+        *map(plain, stored_notes(result)),
+        *_front_note(result),
+        *unmet_note(result),
+    ]
     finished = [trial for trial in result.trials if trial.status is Status.SUCCEEDED]
     if result.best and result.best.discarded:
         lines.append(f"The models of trial {result.best.number} were deleted before it became the best.")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Status
 from isorun.errors import UsageError
 from isorun.predictions import write as writer
 from isorun.predictions.format import Columns
 from isorun.predictions.oof import OutOfFold
-from isorun.results.chosen_trial import finished_trial
+from isorun.results.chosen_trial import complete_trial
+from isorun.store import files
 
 if TYPE_CHECKING:
     from isorun.results.result import JobResult, RunResult, TrialResult
@@ -29,9 +29,13 @@ def write(result: RunResult, path: Path, trial: int | None = None) -> None:
     writer.write_file(_table(result, trial), path)
 
 
+def path_of(job: JobResult) -> Path:
+    return Path(files.oof_file(job._folder, job._trial, job.fold, len(job.attempts)))
+
+
 def read_fold(job: JobResult) -> OutOfFold:
     try:
-        return OutOfFold.load(job.dir / OOF_FILE)._replace(number=job.fold or 0)
+        return OutOfFold.load(path_of(job))._replace(number=job.fold or 0)
     except FileNotFoundError:
         which = "The job" if job.fold is None else f"Fold {job.fold}"
         raise UsageError(
@@ -42,25 +46,33 @@ def read_fold(job: JobResult) -> OutOfFold:
 
 def read_trial(result: RunResult, trial: TrialResult) -> list[OutOfFold]:
     """One entry for each of the trial's jobs, after a check that they belong together."""
+    if origin := result.refit:
+        raise UsageError(
+            f"{result.name} was trained on all rows, so it has none out of fold. See {origin['run']}."
+        )
     _check_same_data(result, trial.jobs)
     folds = [read_fold(job) for job in trial.jobs]
-    for fold in folds:
-        _check_lengths(fold)
-        _check_same_split(folds[0], fold)
-        _check_same_columns(folds[0], fold)
-    rows = np.sort(np.concatenate([fold.rows for fold in folds]))
-    if len(twice := rows[1:][np.diff(rows) == 0]):
-        raise UsageError(f"Row {twice[0]} was validated more than once. {_SAME_SPLIT}")
+    count = result._header.settings.folds or 1
+    for repeat in (folds[start : start + count] for start in range(0, len(folds), count)):
+        for fold in repeat:
+            _check_lengths(fold)
+            _check_same_split(repeat[0], fold)
+            _check_same_columns(folds[0], fold)
+        rows = np.sort(np.concatenate([fold.rows for fold in repeat]))
+        if len(twice := rows[1:][np.diff(rows) == 0]):
+            raise UsageError(f"Row {twice[0]} was validated more than once. {_SAME_SPLIT}")
     return folds
 
 
 def _table(result: RunResult, number: int | None) -> Columns:
-    folds = read_trial(result, finished_trial(result, number))
+    folds = read_trial(result, complete_trial(result, number))
     sizes = [len(fold.rows) for fold in folds]
     table = {"row": np.concatenate([fold.rows for fold in folds])}
     if folds[0].ids is not None:
         table["id"] = np.concatenate([fold.ids for fold in folds])
     table["fold"] = np.repeat(np.arange(len(folds)), sizes)
+    if ((settings := result._header.settings).repeats or 1) > 1:
+        table["repeat"] = table["fold"] // (settings.folds or 1)
     for parts in zip(*(fold.columns for fold in folds), strict=True):
         name = parts[0][0]
         while name in table:

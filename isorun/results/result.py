@@ -12,6 +12,7 @@ from typing import Any
 from isorun.core.notes import NoteKind
 from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
+from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.policy import ranking
 from isorun.store import database
@@ -33,9 +34,11 @@ def _finite(value: float) -> float | None:
 class JobResult:
     """One fold of a trial."""
 
-    def __init__(self, folder: RunFolder, trial: int, record: JobRecord) -> None:
+    def __init__(self, folder: RunFolder, trial: int, record: JobRecord, repeat: int = 0) -> None:
         self._folder, self._trial = folder, trial
+        # With repeats it counts on: fold 5 of a 5-fold run is the first of repeat 1.
         self.fold: int | None = record.fold
+        self.repeat: int = repeat
         self.status: Status = record.status
         self.metrics: Metrics = record.metrics
         self.attempts: list[Attempt] = record.attempts
@@ -61,6 +64,7 @@ class JobResult:
         place = (self._trial, self.fold)
         return {
             "fold": self.fold,
+            "repeat": self.repeat,
             "status": self.status.value,
             "metrics": {name: _finite(value) for name, value in self.metrics.items()},
             "epoch": self.epoch,
@@ -79,15 +83,17 @@ class JobResult:
 class TrialResult:
     """One set of parameters."""
 
-    def __init__(self, folder: RunFolder, record: TrialRecord) -> None:
-        self._record = record
+    def __init__(self, folder: RunFolder, record: TrialRecord, settings: Settings | None = None) -> None:
+        self._record, self._settings = record, settings or Settings()
         self.number: int = record.number
         self.status: Status = record.status
         self.params: Params = from_stored(record.params)
         # Why it was pruned or failed, where its jobs do not say.
         self.reason: str | None = record.reason
         self.discarded: bool = record.discarded
-        self.jobs: list[JobResult] = [JobResult(folder, record.number, job) for job in record.jobs]
+        self.jobs: list[JobResult] = [
+            JobResult(folder, record.number, job, self._settings.repeat_of(job.fold)) for job in record.jobs
+        ]
 
     def __repr__(self) -> str:
         return f"TrialResult(number={self.number}, status='{self.status}', params={self.params})"
@@ -95,6 +101,8 @@ class TrialResult:
     @cached_property
     def metrics(self) -> dict[str, ranking.Summary]:
         """`mean`, `std` and `n` of each metric, over the folds that succeeded."""
+        if self._settings.refit and self.status is Status.SUCCEEDED:
+            return {name: ranking.Summary(**each) for name, each in self._settings.refit["estimate"].items()}
         return ranking.summarise(self._record)
 
     def to_dict(self) -> dict[str, Any]:
@@ -122,12 +130,15 @@ class RunResult:
         # Why the run stopped, if it did.
         self.reason: str | None = header.reason
         self.created: float = header.created
+        # For a refit, the trial that it repeats. For an ensemble, its members and its score.
+        self.refit: dict[str, Any] | None = header.settings.refit
+        self.ensemble: dict[str, Any] | None = header.settings.ensemble
         self._outdated = [note.text for note in header.notes if note.kind is NoteKind.OUTDATED]
         self.notes: list[str] = [
             *self._outdated,
             *(note.text for note in header.notes if note.text not in self._outdated),
         ]
-        self.trials: list[TrialResult] = [TrialResult(folder, record) for record in records]
+        self.trials: list[TrialResult] = [TrialResult(folder, record, header.settings) for record in records]
         best = ranking.best(header.settings, records)
         self.best: TrialResult | None = self.trials[best.number] if best else None
         self.objectives: ranking.Objectives = ranking.objectives_of(header.settings, records)
@@ -184,6 +195,8 @@ class RunResult:
             "status": self.status.value,
             "reason": self.reason,
             "notes": self.notes,
+            "refit": self.refit,
+            "ensemble": self.ensemble,
             "objective": self.objective and self.objective._asdict(),
             "objectives": [objective._asdict() for objective in self.objectives.all],
             "requirements": [requirement.text for requirement in self.objectives.requirements],

@@ -56,6 +56,12 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     """All that can be refused before anything is written."""
     if stored is None and "mode" not in request.given:
         raise UsageError(f"The run {request.name} has not recorded anything yet. Repeat its command.")
+    if stored and stored.settings.ensemble:
+        raise UsageError(
+            f"The run {request.name} is an ensemble, which has no jobs to run. Name another run."
+        )
+    if stored and "mode" in request.given and stored.settings.refit != request.given.get("refit"):
+        raise UsageError(f"The run {request.name} exists, and is another experiment. Choose another --name.")
     settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
     name, changes = request.name or "", []
     settings = code_space.detect(stored_function.located(settings, request))

@@ -37,6 +37,7 @@ class Model(NamedTuple):
     edited: tuple[str, ...] = ()
     # Each folder's share in the mean, if they are not equal.
     weights: tuple[float, ...] = ()
+    params: Mapping[str, Any] | None = None
     # What to tell whoever predicts with it.
     warnings: tuple[str, ...] = ()
 
@@ -129,4 +130,5 @@ def model_of(folder: Path, manifest: Mapping[str, Any], cwd: str) -> Model:
 def open_model(path: str | Path, cwd: str) -> Model:
     """The link is followed once, so that a publication meanwhile cannot mix two versions."""
     folder = Path(path).resolve()
-    return model_of(folder, read_manifest(folder), cwd)
+    manifest = read_manifest(folder)
+    return model_of(folder, manifest, cwd)._replace(params=manifest.get("params"))

@@ -30,8 +30,12 @@ _FUNCTIONS = {
     "load": "name store",
     "list_runs": "store",
     "ui": "port store",
-    "predict": "name data trial worker store quiet options",
+    "predict": "name data trial worker columns vote store quiet options",
     "call": "function args kwargs",
+    "refit": f"source name trial seeds epochs {_COMMON}",
+    "ensemble": "sources name metric max_members train_missing worker include overwrite store quiet",
+    "compare": "sources metric store",
+    "publish": "source folder trial worker include overwrite store quiet",
     "isolate": "search options",
     "joblib_backend": "options",
 }

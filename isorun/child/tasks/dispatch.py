@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from isorun.child import devices, import_hooks, load_worker
+from isorun.child.import_hooks import when_imported
 from isorun.child.tasks import command
 from isorun.core.protocol import Returned, Spec
 from isorun.job import seeding
@@ -53,6 +54,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
 
 def call(spec: Spec, job: Job) -> Any:
     devices.enforce(spec, job._channel.warn)
+    if spec.refit:
+        when_imported(dict.fromkeys(("keras", "tf_keras"), job._refit_length.install))
     if spec.task == "train" and not spec.probe:
         import_hooks.when_imported(dict.fromkeys(("keras", "tf_keras"), FitHooks(job._fits).install))
     if spec.command:

@@ -1,0 +1,1 @@
+"""`isorun compare`: says whether one trial is really better than another."""

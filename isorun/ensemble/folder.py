@@ -1,0 +1,143 @@
+"""Stores an ensemble as a run of one trial, whose folder is also a published model.
+
+    manifest.json, worker/isorun_ensemble.py    what any published model has
+    model/ensemble.json                         the members' weights and columns
+    model/member-0/ ...                         each member, published in its turn
+
+The members' files are hard links, so they cost no space, and outlive `clean` of the runs that they came from.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import socket
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from isorun.core.notes import Note
+from isorun.core.protocol import OOF_FILE
+from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, RunStatus, Status, TrialRecord
+from isorun.core.settings import Settings
+from isorun.ensemble.isorun_ensemble import PLAN_FILE
+from isorun.errors import UsageError
+from isorun.predictions.oof import OutOfFold
+from isorun.publish import stage
+from isorun.results.result import RunResult, read
+from isorun.results.trial_refs import RunTrial
+from isorun.store import files, published
+from isorun.store.folders import RunFolder
+from isorun.store.ledger import Header, LedgerWriter
+from isorun.store.published import Model
+from isorun.system import atomic
+from isorun.system.lock import Lock
+
+MODEL_FOLDER = "model"
+_WORKER = Path(__file__).with_name("isorun_ensemble.py")
+
+
+class Member(NamedTuple):
+    # Its entry in ensemble.json.
+    plan: dict[str, Any]
+    # The trial that has its models. None if they are gone.
+    source: RunTrial | None
+    code: stage.Code | None
+
+
+class Fold(NamedTuple):
+    metrics: Metrics
+    oof: OutOfFold | None
+
+
+def existing(folder: RunFolder) -> RunResult | None:
+    """The ensemble of that name, if there is one. Anything else in its place is refused."""
+    if not os.path.lexists(folder.path) or (folder.path.is_dir() and not os.listdir(folder.path)):
+        return None
+    if folder.ledger.exists() and (result := read(folder)).ensemble:
+        return result
+    raise UsageError(f"{folder.path} exists and is not an ensemble. Choose another --name.")
+
+
+def write(
+    folder: RunFolder, settings: Settings, members: list[Member], folds: list[Fold], notes: list[Note]
+) -> RunResult:
+    """Assemble the run beside its place and rename it there, so that it appears whole or not at all."""
+    draft = RunFolder(folder.path.with_name(f".{folder.name}.draft"))
+    old = folder.path.with_name(f".{folder.name}.old")
+    draft.path.mkdir(parents=True, exist_ok=True)
+    with Lock(draft.lock, f"The ensemble {folder.name}"):
+        try:
+            for entry in (entry for entry in draft.path.iterdir() if entry != draft.lock):
+                files.remove(entry) if entry.is_dir() else entry.unlink()
+            _write_model(draft.path, members)
+            _write_run(draft, settings, folds, notes)
+            atomic.sync_tree(draft.path)
+        except BaseException:
+            files.remove(draft.path)
+            raise
+        if os.path.lexists(folder.path):
+            files.remove(old)
+            with Lock(folder.lock, f"The run {folder.name}"):
+                os.rename(folder.path, old)
+        os.rename(draft.path, folder.path)
+        atomic.sync(folder.path.parent)
+        files.remove(old)
+    return read(folder)
+
+
+def _write_model(folder: Path, members: list[Member]) -> None:
+    (folder / MODEL_FOLDER).mkdir()
+    plans = []
+    for number, member in enumerate(members):
+        plans.append({**member.plan, "folder": f"member-{number}"})
+        if member.source:
+            place = folder / MODEL_FOLDER / f"member-{number}"
+            place.mkdir()
+            manifest = stage.stage_trial(member.source, place, member.code, link=True)
+            published.write_manifest(place, {**manifest, "params": member.source.trial.params})
+    (folder / MODEL_FOLDER / PLAN_FILE).write_text(json.dumps({"members": plans}, indent=1) + "\n")
+    (folder / published.WORKER_FOLDER).mkdir()
+    shutil.copyfile(_WORKER, folder / published.WORKER_FOLDER / _WORKER.name)
+    published.write_manifest(
+        folder, {"models": [MODEL_FOLDER], "worker": {"file": _WORKER.name, "module": None}}
+    )
+
+
+def _write_run(folder: RunFolder, settings: Settings, folds: list[Fold], notes: list[Note]) -> None:
+    now = time.time()
+    with LedgerWriter(folder.ledger) as ledger:
+        ledger.put_header(Header(settings, {}, RunStatus.COMPLETE, None, now, notes))
+        ledger.put_trial(TrialRecord(0, {}, Status.SUCCEEDED))
+        for number, fold in zip(settings.fold_numbers, folds, strict=True):
+            attempt = Attempt(1, outcome=Outcome.SUCCEEDED, host=socket.gethostname(), started=now)
+            ledger.put_job(0, JobRecord(number, Status.SUCCEEDED, fold.metrics))
+            ledger.put_attempt(0, number, attempt)
+            os.makedirs(folder.job(0, number))
+            os.makedirs(folder.attempt(0, number, 1))
+            Path(folder.log(0, number, 1)).write_text("An ensemble trains nothing. See its members' logs.\n")
+            if fold.oof:
+                fold.oof.save(Path(folder.job(0, number), OOF_FILE))
+        ledger.commit()
+
+
+def member_plans(model_dir: Path) -> list[dict[str, Any]]:
+    plans: list[dict[str, Any]] = json.loads((model_dir / PLAN_FILE).read_bytes())["members"]
+    return plans
+
+
+def members_of(model: Model) -> list[tuple[Model, float]]:
+    """An ensemble's members and their weights."""
+    root = Path(model.folders[0])
+    return [(published.open_model(root / p["folder"], model.cwd), p["weight"]) for p in member_plans(root)]
+
+
+def as_weighted_folds(model: Model) -> Model:
+    """An ensemble as all its members' folds, for when one worker is to predict with all of them."""
+    folds = [(fold, weight / len(own.folders)) for own, weight in members_of(model) for fold in own.folders]
+    return model._replace(folders=[fold for fold, _ in folds], weights=tuple(weight for _, weight in folds))
+
+
+def is_ensemble(model: Model) -> bool:
+    return Path(model.folders[0]).with_name(published.WORKER_FOLDER).joinpath(_WORKER.name).is_file()
