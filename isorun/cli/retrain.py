@@ -70,6 +70,11 @@ def retrain(
         tasks = begin(request, locks)
         due = [task for task in tasks if task.entry is None]
         interrupted = _train(due, quiet) if due else None
+    from isorun.retrain.status import export
+
+    for task in tasks:
+        if task.publishing and task.entry and task.entry.decision != "busy":
+            task.entry.warnings += filter(None, [export(task.publishing, {task.name: task.entry})])
     _report(tasks, json, quiet)
     decisions = {task.to_dict()["decision"] for task in tasks}
     worst = next((code for decision, code in _EXITS.items() if decision in decisions), 0)
@@ -187,7 +192,11 @@ def _by_hand(verb: str, file: str, version: int | None, json: bool, quiet: bool)
 
     _complete_path()
     publishing = read_publishing(file)
-    model = publish.document(publishing, getattr(manual, verb)(publishing, version))
+    from isorun.retrain.status import export
+
+    entry = getattr(manual, verb)(publishing, version)
+    entry.warnings += filter(None, [export(publishing, {})])
+    model = publish.document(publishing, entry)
     if json:
         flags.print_json({"models": [model]})
     if not (json or quiet):

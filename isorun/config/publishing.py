@@ -5,7 +5,9 @@ It is read apart from the rest of its file, so that `rollback` works while the d
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -30,10 +32,36 @@ class Publishing(NamedTuple):
     hooks: dict[str, Commands]
     hook_timeout: float
     prometheus: Path | None
+    mlflow: str | None = None
+    mlflow_name: str | None = None
+    mlflow_alias: str = "champion"
+    mlflow_timeout: float = 600.0
+    # For one model of a fleet: its value in the `by` column, or its file's name.
+    member: str | None = None
+
+    @property
+    def is_fleet(self) -> bool:
+        return "fleet" in self.table and self.member is None
+
+    def for_member(self, value: str) -> Publishing:
+        folder = folder_name(value)
+        registered = f"{self.mlflow_name or self.name}-{folder}"
+        return self._replace(
+            name=f"{self.name}/{value}", live=self.live / folder, member=value, mlflow_name=registered
+        )
 
     @property
     def base(self) -> str:
         return os.path.dirname(self.file)
+
+
+def folder_name(value: str) -> str:
+    """A value from the data as the name of one folder. A plain value stays as it is, and no two collide."""
+    is_plain = re.fullmatch(r"\w([\w .-]*\w)?", value) and len(value.encode(errors="replace")) <= 100
+    if is_plain and not value.lower().endswith(".versions"):
+        return value
+    readable = re.sub(r"\W+", "_", value)[:24].strip("_") or "member"
+    return f"{readable}+{hashlib.sha256(ascii(value).encode()).hexdigest()[:12]}"
 
 
 def read_section(
@@ -57,15 +85,15 @@ def read_section(
     return parsed
 
 
-def _commands(value: Any) -> Commands:
+def commands(value: Any) -> Commands:
     """One argument list, or a list of them."""
     several = isinstance(value, list) and all(isinstance(member, list) for member in value)
-    commands = value if several else [value]
-    for words in commands:
+    lists = value if several else [value]
+    for words in lists:
         is_list = isinstance(words, list) and all(isinstance(w, str) and "\0" not in w for w in words)
         if not (is_list and words and words[0]):
             raise ValueError('give a list of arguments, as in ["./reload.sh", "--now"]')
-    return list(commands)
+    return list(lists)
 
 
 def _paths(value: Any) -> list[str]:
@@ -77,9 +105,11 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
     "path": options.text,
     "keep": options.whole(1, 10_000),
     "include": _paths,
-    **dict.fromkeys(_HOOKS, _commands),
+    **dict.fromkeys(_HOOKS, commands),
     "hook_timeout": options.duration,
     "prometheus": options.text,
+    **dict.fromkeys(("mlflow", "mlflow_name", "mlflow_alias"), options.text),
+    "mlflow_timeout": options.duration,
 }
 
 
@@ -107,4 +137,5 @@ def read_publishing(path: str) -> Publishing:
         hooks={hook: values.get(hook, []) for hook in _HOOKS},
         hook_timeout=values.get("hook_timeout", 60.0),
         prometheus=Path(options.absolute(values["prometheus"], base)) if "prometheus" in values else None,
+        **{key: value for key, value in values.items() if key.startswith("mlflow")},
     )

@@ -59,10 +59,12 @@ def _begin(task: ModelTask, publishing: Publishing, request: RetrainRequest, loc
         # A file that was never right leaves nothing behind.
         read_config(publishing, request.flags, request.store)
     task.publisher = publisher = locks.enter_context(locked(publishing))
+    publisher.started()
     config = read_config(publishing, request.flags, request.store)
     task.inputs, task.cause = changes.detect(config, publisher, request.force)
     if task.cause:
         changes.check_functions(task.inputs)
+        publisher.versions.check_links()
         if _starts_afresh(publisher, request):
             publisher.history.pending = None
         return
@@ -77,10 +79,8 @@ def _begin(task: ModelTask, publishing: Publishing, request: RetrainRequest, loc
         )
     # With their new times, large files that were only touched are not read again.
     publisher.history.inputs = task.inputs.prints
-    publisher.history.neighbours = task.inputs.neighbours
     publisher.succeeded()
     publisher.save()
-    publisher.export(task.entry)
 
 
 def _starts_afresh(publisher: Publisher, request: RetrainRequest) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from dataclasses import dataclass, field
@@ -17,19 +18,29 @@ from isorun.system import atomic
 
 FORMAT = 1
 MAX_ENTRIES = 1000
+MAX_STARTS = 16
 _REMEDY = "Restore it, or move it away to start a new history; the live model stays."
+# Later than this is no date that can be printed.
+_MAX_TIME = 1e11
 
 
 class Decision(StrEnum):
     PROMOTED = "promoted"
+    KEPT = "kept"
     UNCHANGED = "unchanged"
     REJECTED = "rejected"
     HELD = "held"
     BUSY = "busy"
     FAILED = "failed"
-    # These two come only from `rollback` and `promote`.
+    # These come only from `rollback`, `promote` and `accept`.
     ROLLED_BACK = "rolled_back"
     RELEASED = "released"
+    ACCEPTED = "accepted"
+
+
+BAD = (Decision.FAILED, Decision.REJECTED, Decision.HELD)
+# The decisions that change the live version.
+SWAPS = (Decision.PROMOTED, Decision.ROLLED_BACK)
 
 
 @dataclass
@@ -48,6 +59,10 @@ class Entry:
     live_score: float | None = None
     run: str | None = None
     warnings: list[str] = field(default_factory=list)
+    # How much worse than `live_score` counted as noise.
+    tolerance: float | None = None
+    # The checks that failed, each with `name`, `column` and `message`.
+    checks: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.decision = Decision(self.decision)
@@ -66,31 +81,104 @@ class History:
     on_hold: bool = False
     # The candidate that `promote` would publish.
     held: int | None = None
+    # Versions that retention must not remove.
+    pinned: list[int] = field(default_factory=list)
     # What the last decided attempt saw.
     inputs: dict[str, Fingerprint] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
-    # A hash of the module names that lay beside the worker when `inputs` were last listed.
-    neighbours: str | None = None
     # The folders of its latest runs. `pending` is a hash of what the last one trains on, until it is decided.
     runs: list[str] = field(default_factory=list)
     pending: str | None = None
     # Whether the last entry is yet to be carried out in full: the link, retention and the hook.
     unfinished: bool = False
     last_success: float | None = None
+    # When `retrain` last ran, which shows how often it is meant to.
+    starts: list[float] = field(default_factory=list)
+    # Whether a start has found everything in order since the last entry.
+    resolved: bool = False
+
+    # The profile that data is checked against, if it is newer than the live version's own.
+    profile: dict[str, Any] | None = None
+    # The profile of data that failed a check. `accept` makes it `profile`.
+    failed_profile: dict[str, Any] | None = None
+    # Whether a change of the data has been accepted that no version has been trained on yet.
+    accepted_change: bool = False
+    # When the data is from, and the value of that at which `accept` excused its age.
+    data_time: float | None = None
+    accepted_data_time: float | None = None
+
+    # For `[search] every`: when the last search ran, a hash of its settings, and the trials to train again.
+    search_time: float | None = None
+    search_hash: str | None = None
+    search_best: list[dict[str, Any]] = field(default_factory=list)
+
+    # Why `on_promote` has yet to succeed for the live version, and those of its commands that have.
+    hook_error: str | None = None
+    hooks_done: list[list[str]] = field(default_factory=list)
+    # Versions that MLflow does not have yet, what it was last told, and why it could not be reached.
+    mlflow_waiting: list[int] = field(default_factory=list)
+    mlflow_told: str | None = None
+    mlflow_error: str | None = None
 
     def add(self, entry: Entry) -> None:
         self.entries = [*self.entries[1 - MAX_ENTRIES :], entry]
         self.lineage = self.lineage[-MAX_ENTRIES:]
+        self.resolved = False
+
+    def unresolved(self) -> list[Entry]:
+        """The bad decisions that still stand, newest first.
+
+        A verdict on a version stands until a later one, or until a person acts. A failure, or a failed
+        check, also ends when a start finds the inputs as they were at the last verdict.
+        """
+        found = []
+        for entry in reversed(self.entries):
+            if entry.decision not in BAD:
+                break
+            if entry.version:
+                return [*found, entry]
+            if entry is self.entries[-1] and not self.resolved and (self.last_success or 0) <= entry.time:
+                found.append(entry)
+        return found
+
+
+def _fits(value: Any, annotation: str) -> bool:
+    """Whether a stored value has the type of its field."""
+    if annotation.endswith(" | None"):
+        return value is None or _fits(value, annotation.removesuffix(" | None"))
+    if annotation.startswith("list["):
+        return type(value) is list and all(_fits(member, annotation[5:-1]) for member in value)
+    if annotation == "float":
+        return type(value) in (int, float) and abs(value) < math.inf
+    if annotation.startswith("dict["):
+        return type(value) is dict
+    return annotation not in ("str", "int", "bool") or type(value).__name__ == annotation
+
+
+def checked_fields(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The stored values of a dataclass's fields. Raises ValueError if one has the wrong type."""
+    values = known_fields(kind, stored)
+    for name, value in values.items():
+        if not _fits(value, kind.__annotations__[name]):
+            raise ValueError(f"its {name} is invalid")
+    return values
 
 
 def load(path: Path, name: str) -> History:
-    if not os.path.exists(path):
+    if not os.path.lexists(path):
         return History(name)
     document = read_document(path, FORMAT, _REMEDY)
     try:
-        history = History(**known_fields(History, document))
-        history.entries = [Entry(**known_fields(Entry, entry)) for entry in document["entries"]]
+        history = History(**checked_fields(History, document))
+        history.entries = [Entry(**checked_fields(Entry, entry)) for entry in document["entries"]]
         history.inputs = {role: Fingerprint(**known) for role, known in document["inputs"].items()}
+        times = (*history.starts, history.last_success or 0, *(entry.time for entry in history.entries))
+        if not all(0 <= each < _MAX_TIME for each in times) or history.last_version < 0:
+            raise ValueError("a time or a version is invalid")
+        if not all(isinstance(known.path, str) for known in history.inputs.values()):
+            raise ValueError("a path is invalid")
+        if (history.unfinished and not history.entries) or (history.pending and not history.runs):
+            raise ValueError("a list is empty")
     except (TypeError, KeyError, ValueError, AttributeError):
         raise StoreError(f"{path} is damaged. {_REMEDY}") from None
     return history
@@ -98,9 +186,17 @@ def load(path: Path, name: str) -> History:
 
 def save(path: Path, history: History) -> None:
     document = {
-        "format": FORMAT,
         **vars(history),
         "entries": list(map(vars, history.entries)),
         "inputs": {role: known._asdict() for role, known in history.inputs.items()},
     }
-    atomic.write_text(path, json.dumps(document, allow_nan=False) + "\n")
+    write_document(path, document)
+
+
+def write_document(path: Path, document: dict[str, Any]) -> None:
+    try:
+        atomic.write_text(path, json.dumps({"format": FORMAT, **document}, allow_nan=False) + "\n")
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror}. Free some space, or make its folder writable."
+        ) from None

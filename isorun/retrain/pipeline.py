@@ -14,7 +14,7 @@ from isorun.errors import ChangedInputsError, StoreError
 from isorun.launch.templates import Templates
 from isorun.predict import steps
 from isorun.results.result import RunResult
-from isorun.retrain import changes
+from isorun.retrain import changes, status
 from isorun.retrain.candidate import Candidate
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import Publisher, explain
@@ -124,6 +124,7 @@ def _new_run(publisher: Publisher, found: changes.Inputs) -> RunFolder:
             files.remove(old.path)
     known.runs = [str(run.path) for run in (*earlier[1 - _RUNS_KEPT :], folder)]
     known.pending = found.training_hash
+    status.mark_run(folder, publisher.publishing.file)
     publisher.save()
     return folder
 

@@ -1,61 +1,90 @@
-"""A model's state in Prometheus's text format, for the node exporter's textfile collector."""
+"""Writes the state of a file's models for the node exporter's textfile collector."""
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from isorun.retrain.history import Decision, Entry, History
-from isorun.system import atomic
+from prometheus_client import CollectorRegistry, write_to_textfile
+from prometheus_client.core import GaugeMetricFamily
 
-_EXPORTED = (Decision.PROMOTED, Decision.UNCHANGED, Decision.REJECTED, Decision.HELD, Decision.FAILED)
+from isorun.retrain import alarms
+from isorun.retrain.history import BAD, Decision, Entry
+
+_DECISIONS = (Decision.PROMOTED, Decision.KEPT, Decision.UNCHANGED, *BAD)
+# Each gauge's label beside `model`, and its meaning.
+_GAUGES = {
+    "retrain_needs_attention": (None, "1 for as long as `isorun models --check` has a reason."),
+    "retrain_alarm": ("kind", "1 for each kind of alarm that stands."),
+    "retrain_decision": ("decision", "1 for the latest decision, or for a bad one that still stands."),
+    "retrain_last_success_timestamp_seconds": (
+        None,
+        "When a start last ended well, with no bad decision left.",
+    ),
+    "retrain_next_start_due_timestamp_seconds": (None, "After this time, cron has stopped."),
+    "retrain_on_hold": (None, "1 from a rollback until promote."),
+    "model_version": (None, "The live version."),
+    "model_trained_timestamp_seconds": (None, "When the live version was trained."),
+    "model_age_seconds": (None, "The live version's age when this file was written."),
+    "model_metric": ("metric", "The live version's latest score on the holdout."),
+}
 
 
-def _label(value: str) -> str:
-    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+class _Gauges:
+    def __init__(self) -> None:
+        self._families = {
+            name: GaugeMetricFamily(f"isorun_{name}", meaning, labels=["model", *filter(None, [label])])
+            for name, (label, meaning) in _GAUGES.items()
+        }
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        return (family for family in self._families.values() if family.samples)
+
+    def add(self, model: Mapping[str, Any], latest: Entry | None) -> None:
+        def put(name: str, value: float | None, *labels: str) -> None:
+            if value is not None:
+                self._families[name].add_metric([model["name"], *labels], value)
+
+        kinds = {alarm["kind"] for alarm in model["alarms"]}
+        # A failure counts even if it could not be written to the history.
+        kinds |= {latest.decision} if latest and latest.decision in BAD else set()
+        put("retrain_needs_attention", bool(kinds))
+        for kind in alarms.KINDS:
+            put("retrain_alarm", kind in kinds, kind)
+        last = latest.decision if latest else model["history"][-1]["decision"] if model["history"] else None
+        shown = last if last in BAD else next((decision for decision in BAD if decision in kinds), last)
+        for decision in _DECISIONS:
+            put("retrain_decision", decision == shown, decision)
+        put("retrain_last_success_timestamp_seconds", model["last_success"] or 0)
+        put("retrain_next_start_due_timestamp_seconds", model["next_start_due"])
+        put("retrain_on_hold", model["on_hold"])
+        put("model_version", model["live"] or (latest and latest.live))
+        if trained := model["trained"]:
+            put("model_trained_timestamp_seconds", trained)
+            put("model_age_seconds", round(max(0.0, time.time() - trained), 3))
+        if scored := _latest_score(model):
+            put("model_metric", scored[1], scored[0] or "")
 
 
-def _latest_score(history: History, live: int | None) -> Entry | None:
+def _latest_score(model: Mapping[str, Any]) -> tuple[str | None, float] | None:
     """The live version's newest score, which a later comparison may have taken on a newer holdout."""
-    for entry in reversed(history.entries):
-        if entry.version == live and entry.score is not None:
-            return entry
-        if entry.live == live and entry.version != live and entry.live_score is not None:
-            return Entry(entry.decision, "", metric=entry.metric, score=entry.live_score)
+    live = model["live"]
+    for entry in reversed(model["history"] if live else []):
+        if entry["version"] == live and entry["score"] is not None:
+            return entry["metric"], entry["score"]
+        if entry["live"] == live and entry["version"] != live and entry["live_score"] is not None:
+            return entry["metric"], entry["live_score"]
     return None
 
 
-def render(history: History, entry: Entry, trained: float | None) -> str:
-    """`entry` is the latest decision, and `trained` is when the live version was made."""
-    now, lines = time.time(), []
-
-    def gauge(name: str, meaning: str, value: float | Mapping[str, float] | None) -> None:
-        if value is not None:
-            lines.extend([f"# HELP isorun_{name} {meaning}", f"# TYPE isorun_{name} gauge"])
-            for more, number in value.items() if isinstance(value, Mapping) else [("", value)]:
-                lines.append(f"isorun_{name}{{model={_label(history.name)}{more}}} {number!r}")
-
-    success = history.last_success or 0
-    gauge("retrain_last_success_timestamp_seconds", "When it last ended promoted or unchanged.", success)
-    decisions = {f',decision="{decision}"': int(decision is entry.decision) for decision in _EXPORTED}
-    gauge("retrain_decision", "1 for the latest decision.", decisions)
-    gauge("retrain_on_hold", "1 from a rollback until promote.", int(history.on_hold))
-    gauge("model_version", "The live version.", entry.live)
-    gauge("model_trained_timestamp_seconds", "When the live version was trained.", trained)
-    age = None if trained is None else round(max(0.0, now - trained), 3)
-    gauge("model_age_seconds", "The live version's age when this file was written.", age)
-    if entry.live and (scored := _latest_score(history, entry.live)) and scored.score is not None:
-        metric = {f",metric={_label(scored.metric or '')}": scored.score}
-        gauge("model_metric", "The live version's latest score on the holdout.", metric)
-    return "\n".join(lines) + "\n"
-
-
-def write(path: Path, text: str) -> None:
-    """The draft's name does not end in .prom, or the collector would read it too."""
+def write(path: Path, models: Iterable[Mapping[str, Any]], latest: Mapping[str, Entry]) -> None:
+    """`latest` has this command's decisions by model name, since a history lists no `unchanged`."""
+    gauges = _Gauges()
+    for model in models:
+        gauges.add(model, latest.get(model["name"]))
+    registry = CollectorRegistry()
+    registry.register(gauges)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(text, encoding="utf-8", errors="replace")
-    atomic.sync(draft)
-    os.replace(draft, path)
+    write_to_textfile(str(path), registry)

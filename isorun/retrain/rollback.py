@@ -1,33 +1,40 @@
-"""What a person does to a model by hand: read its history, roll it back, and promote."""
+"""What a person does to a model by hand: roll it back, promote, accept an alarm, and pin a version."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from isorun.config.options import suggestion
 from isorun.config.publishing import Publishing
-from isorun.errors import UsageError
+from isorun.errors import StoreError, UsageError
+from isorun.retrain import alarms, fleet_state, status
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import Publisher, locked
 from isorun.retrain.versions import VersionFolder
-from isorun.store import published
+from isorun.system.lock import Lock
+
+describe = status.describe
+
+# The alarms that `accept` ends. The others have one remedy each, such as starting cron again.
+_ACCEPTABLE = ("failed", "rejected", "held", "hook", "stale")
 
 
-def describe(publishing: Publishing) -> dict[str, Any]:
-    """Takes no lock, and writes nothing."""
-    publisher = Publisher(publishing)
-    known = publisher.history
-    return {
-        "name": publishing.name,
-        "path": str(publishing.live),
-        "live": publisher.live,
-        "on_hold": known.on_hold,
-        "held": known.held,
-        "versions": publisher.versions.numbers(),
-        "last_success": known.last_success,
-        "history": list(map(vars, known.entries)),
-    }
+def chosen(publishing: Publishing, member: str | None) -> Publishing:
+    """The file's one model, or that member of its fleet."""
+    if not publishing.is_fleet:
+        if member is not None:
+            raise UsageError(f"{publishing.file} has no [fleet], and so no member {member[:60]!r}.")
+        return publishing
+    state = fleet_state.load(publishing)
+    if member is None:
+        example = next(iter(state.members), "NAME")
+        raise UsageError(f"{publishing.name} is a fleet. Name one of its models, as in --member {example!r}.")
+    model = publishing.for_member(member)
+    if member not in (*state.members, *state.vanished) and not VersionFolder(model.live).folder.exists():
+        hint = suggestion(member, state.members)[:300] if state.members else "Run `isorun retrain` first."
+        raise UsageError(f"{publishing.name} has no member {member[:60]!r}. {hint}")
+    return model
 
 
 @contextmanager
@@ -38,15 +45,22 @@ def _existing(publishing: Publishing) -> Iterator[Publisher]:
         yield publisher
 
 
-def _entry(publisher: Publisher, decision: Decision, reason: str, version: int) -> Entry:
-    """Refuses a version that is gone or damaged."""
+def _require_kept(publisher: Publisher, version: int) -> None:
     kept = publisher.versions.numbers()
     if version not in kept:
         raise UsageError(
             f"Version {version} of {publisher.publishing.name} is not on disk: it was rejected, removed or "
             f"never made. Choose from: {', '.join(map(str, kept[-30:]))}."
         )
-    gate = published.read_manifest(publisher.versions.version(version)).get("gate") or {}
+
+
+def _entry(publisher: Publisher, decision: Decision, reason: str, version: int) -> Entry:
+    """Refuses a version that is gone or damaged."""
+    _require_kept(publisher, version)
+    try:
+        gate = publisher.verified_manifest(version).get("gate") or {}
+    except StoreError as error:
+        raise StoreError(f"{error} Nothing was changed.") from None
     return Entry(decision, reason, version, metric=gate.get("metric"), score=gate.get("score"))
 
 
@@ -75,9 +89,12 @@ def rollback(publishing: Publishing, version: int | None = None) -> Entry:
 
 
 def promote(publishing: Publishing, version: int | None = None) -> Entry:
-    """Publish the held candidate, or `version`, and end the hold."""
+    """Publish the held candidate, or `version`, and end the hold. Data that failed a check is accepted."""
     with _existing(publishing) as publisher:
         known = publisher.history
+        newest = known.unresolved()[:1]
+        if version is None and not known.on_hold and newest and newest[0].checks and not newest[0].version:
+            return _accept(publisher, ["held"])
         version = known.held if version is None else version
         if version is not None and version != publisher.live:
             return publisher.record(_entry(publisher, Decision.PROMOTED, "by hand", version))
@@ -88,3 +105,66 @@ def promote(publishing: Publishing, version: int | None = None) -> Entry:
             )
         known.on_hold, known.held = False, None
         return publisher.record(Entry(Decision.RELEASED, "the hold was ended by hand"))
+
+
+def pin(publishing: Publishing, version: int, remove: bool = False) -> list[int]:
+    """Protect a version from retention, or end that. Return the pinned versions."""
+    with _existing(publishing) as publisher:
+        known = publisher.history
+        if remove and version not in known.pinned:
+            raise UsageError(f"Version {version} of {publishing.name} is not pinned. See `isorun models`.")
+        if not remove:
+            _require_kept(publisher, version)
+        known.pinned = sorted({*known.pinned, version} - ({version} if remove else set()))
+        publisher.save()
+        return known.pinned
+
+
+def accept(publishing: Publishing, member: str | None = None) -> list[tuple[Publishing, Entry]]:
+    """End the alarms of a model, or of every member of a fleet, as a person has seen them."""
+    if publishing.is_fleet and member is None:
+        state = fleet_state.load(publishing)
+        models = list(map(publishing.for_member, state.members))
+    else:
+        models = [chosen(publishing, member)]
+    done = _accept_vanished(publishing, member) if publishing.is_fleet else []
+    fleet = fleet_state.load(publishing) if publishing.is_fleet else None
+    for model in models:
+        found = status.describe_safely(model, fleet) if len(models) > 1 else describe(model, fleet)
+        if kinds := [alarm["kind"] for alarm in found["alarms"] if alarm["kind"] in _ACCEPTABLE]:
+            with locked(model) as publisher:
+                done.append((model, _accept(publisher, kinds)))
+    if not done:
+        raise UsageError(
+            f"{publishing.name} has no failed check or bad decision to accept. "
+            "`isorun models --check` lists what needs a person."
+        )
+    return done
+
+
+def _accept(publisher: Publisher, kinds: list[str]) -> Entry:
+    known = publisher.history
+    entries = known.unresolved()
+    reasons = [f"{entry.decision} on {alarms.when(entry.time)}" for entry in entries]
+    reasons += ["the failed on_promote hook"] * ("hook" in kinds) + ["unchanged inputs"] * ("stale" in kinds)
+    if entries and entries[0].checks and not entries[0].version:
+        reasons[0] = entries[0].reason
+        if known.failed_profile:
+            known.profile, known.accepted_change = known.failed_profile, True
+            reasons[0] = f"the next start trains on this data, though {entries[0].reason}"
+        known.accepted_data_time = known.data_time
+    known.failed_profile, known.hook_error, known.hooks_done = None, None, []
+    return publisher.record(Entry(Decision.ACCEPTED, "; ".join(reasons)))
+
+
+def _accept_vanished(publishing: Publishing, member: str | None) -> list[tuple[Publishing, Entry]]:
+    """The members' live folders stay, as something may still read them."""
+    if not [value for value in fleet_state.load(publishing).vanished if member in (None, value)]:
+        return []
+    with Lock(VersionFolder(publishing.live).lock, f"The fleet {publishing.name}"):
+        state = fleet_state.load(publishing)
+        gone = [publishing.for_member(value) for value in state.vanished if member in (None, value)]
+        state.vanished = [value for value in state.vanished if member not in (None, value)]
+        fleet_state.save(publishing, state)
+    reason = "it has left the fleet; its folders stay until you delete them"
+    return [(m, Entry(Decision.ACCEPTED, reason, live=VersionFolder(m.live).live_version())) for m in gone]

@@ -56,6 +56,21 @@ class VersionFolder:
                 f"Cannot create {self.folder}: {error.strerror}. Give publish.path a writable place."
             ) from None
 
+    def check_links(self) -> None:
+        """Refuse, before any training, a file system that has no symbolic links, such as Google Drive's."""
+        link = self.folder / f"{_TEMPORARY}link"
+        try:
+            os.symlink("v1", link)
+        except OSError as error:
+            if error.errno in atomic.DISK_FULL:
+                raise
+            raise UsageError(
+                f"{self.live} must be a symbolic link, and none can be made in {self.folder}: "
+                f"{error.strerror}. Give publish.path a place on a local disk, and copy each version "
+                "elsewhere with publish.on_promote."
+            ) from None
+        _delete(link)
+
     def remove_leftovers(self) -> None:
         for name in os.listdir(self.folder):
             if name.startswith(_TEMPORARY) or _STRAY_JSON.fullmatch(name):

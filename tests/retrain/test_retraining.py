@@ -78,8 +78,8 @@ def test_seven_nights_in_an_empty_environment(project):
         "failure": [("failed", None, 2)],
     }
     gauges = dict(line.rsplit(" ", 1) for line in project.lines("metrics/nightly.prom") if line[0] != "#")
-    assert gauges['isorun_model_version{model="nightly"}'] == "4"
-    score = gauges['isorun_model_metric{model="nightly",metric="accuracy"}']
+    assert gauges['isorun_model_version{model="nightly"}'] == "4.0"
+    score = gauges['isorun_model_metric{metric="accuracy",model="nightly"}']
     assert float(score) == manifest(project)["gate"]["score"]
     assert float(gauges['isorun_model_age_seconds{model="nightly"}']) > 0
     success = gauges['isorun_retrain_last_success_timestamp_seconds{model="nightly"}']

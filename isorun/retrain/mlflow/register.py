@@ -1,0 +1,86 @@
+"""The process that talks to MLflow. It can be repeated: a version that is registered already is skipped."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+_LOADER = Path(__file__).with_name("isorun_mlflow_loader.py")
+_LIBRARIES_LEFT_OUT = ("python", "isorun")
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    # The next start of `retrain` is the retry.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    try:
+        _update(request)
+    except Exception as error:
+        message = f"{type(error).__name__}: {error}"
+        if password := urlsplit(request["uri"]).password:
+            message = message.replace(password, "***").replace(unquote(password), "***")
+        # The caller shows the last 300 bytes.
+        sys.exit(" " * 300 + message[:280])
+
+
+def _update(request: dict[str, Any]) -> None:
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    client, name = MlflowClient(request["uri"], request["uri"]), request["name"]
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    for folder in map(Path, request["versions"]):
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        # Numbers start again when a live folder is deleted, so the time is part of a version's identity.
+        identity = f"{manifest['version']}-{manifest['time']:.6f}"
+        found = client.search_model_versions(f"tags.isorun_id = '{identity}'")
+        registered = next((each for each in found if each.name == name), None)
+        registered = registered or _register(client, name, folder, manifest, identity)
+        if manifest["version"] == request["live"]:
+            client.set_registered_model_alias(name, request["alias"], registered.version)
+
+
+def _register(client: Any, name: str, folder: Path, manifest: dict[str, Any], identity: str) -> Any:
+    """Upload a copy, since retention removes the folder, as a model that `mlflow.pyfunc` can load."""
+    import mlflow.pyfunc
+
+    experiment = client.get_experiment_by_name(name)
+    experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
+    tags = {"isorun_id": identity, "isorun_version": str(manifest["version"])}
+    if git := manifest.get("git"):
+        tags |= {"git_commit": git["commit"], "git_dirty": json.dumps(git["dirty"])}
+    run = client.create_run(experiment_id, tags=tags, run_name=f"v{manifest['version']}").info
+    scores = (manifest.get("gate") or {}).get("metrics", {})
+    for metric, value in scores.items():
+        if value is not None:
+            client.log_metric(run.run_id, _key(metric), value)
+    for parameter, value in manifest["params"].items():
+        client.log_param(run.run_id, _key(parameter), str(value)[:500])
+    libraries = [f"{k}=={v}" for k, v in manifest["versions"].items() if k not in _LIBRARIES_LEFT_OUT]
+    with tempfile.TemporaryDirectory(prefix="isorun-mlflow-") as scratch:
+        model = Path(scratch, "model")
+        if manifest["worker"]:
+            loader = {"loader_module": _LOADER.stem, "code_paths": [str(_LOADER)]}
+            mlflow.pyfunc.save_model(model, data_path=str(folder), pip_requirements=libraries, **loader)
+        else:
+            shutil.copytree(folder, model)
+        client.log_artifacts(run.run_id, str(model), "model")
+    client.set_terminated(run.run_id)
+    return client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
+
+
+def _key(name: str) -> str:
+    """MLflow refuses other characters in the name of a metric or a parameter."""
+    return "".join(each if each.isalnum() or each in "_-" else "_" for each in name)[:250]
