@@ -52,7 +52,7 @@ def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateS
     channel.send(Started("fork", None))
     prepare(spec)
     if template.packages:
-        fork_safety.watch_environment(lambda: channel.has_reported, restart)
+        fork_safety.watch_environment(template.packages, lambda: channel.has_reported, restart)
     _record_stacks(spec)
     ours, libraries = fast_exit.open_descriptors(), fast_exit.libraries_loaded()
     fast_exit.exit_child(_work(spec, channel), ours, template.packages, libraries)

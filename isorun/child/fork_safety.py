@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,10 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from isorun.child import frameworks
-from isorun.core.protocol import IMPORT_TIME_VARIABLES
+from isorun.core import import_variables
 
 _CUDA_WAIT = 120
 _CUDA_NO_DEVICE = 100
+# The modules that a change to os.environ passes through.
+_ENVIRON_MODULES = (__name__, "os", "collections.abc", "_collections_abc", "isorun.child.devices")
 _TPU_FILES = re.compile(r"libtpu_lockfile|^/dev/(?:accel|vfio/)\d")
 
 
@@ -80,17 +83,26 @@ def cuda_obstacle() -> str | None:
     return "CUDA fails to start in a forked child" if code else None
 
 
-def watch_environment(too_late: Callable[[], bool], restart: Callable[[str], None]) -> None:
-    """Call `restart` if the worker changes a variable that the template's imports have already read."""
-    pid = os.getpid()
-    at_import = {name: os.environ.get(name) for name in IMPORT_TIME_VARIABLES}
+def watch_environment(
+    packages: frozenset[str], too_late: Callable[[], bool], restart: Callable[[str], None]
+) -> None:
+    """Call `restart` if the worker changes a variable that one of the template's `packages` has read."""
+    pid, at_import = os.getpid(), dict(os.environ)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event != "os.putenv" and event != "os.unsetenv":
             return
         name = os.fsdecode(arguments[0])
         value = os.fsdecode(arguments[1]) if len(arguments) > 1 else None
-        if at_import.get(name, value) != value and os.getpid() == pid and not too_late():
+        if at_import.get(name) == value or packages.isdisjoint(import_variables.readers(name)):
+            return
+        if os.getpid() == pid and not too_late() and _setter() not in import_variables.SELF_CONFIGURING:
             restart(f"the worker sets {name}, which is read at import")
 
     sys.addaudithook(hook)
+
+
+def _setter() -> str | None:
+    """Return the package whose code is changing the environment."""
+    names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((name.partition(".")[0] for name in names if name not in _ENVIRON_MODULES), None)

@@ -93,7 +93,7 @@ def scan(
 def _collected(own: OwnFiles, root: str) -> Sources:
     shadowed = {place.partition(os.sep)[0].removesuffix(".py") for place in own.beside}
     preload = sorted(name for name in own.libraries if name.split(".")[0] in modules.PRELOADABLE - shadowed)
-    if {"keras", "tensorflow"} & set(preload):
+    if {"keras", "tensorflow", "tf_keras"} & set(preload):
         preload.append("isorun.job.keras.callbacks")
     installed = {} if root.endswith("-packages") else modules.installed_in(root)
     used = own.libraries & installed.keys()

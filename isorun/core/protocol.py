@@ -23,33 +23,6 @@ MAX_LINE = 32 << 20
 MAX_METRICS = 500
 MAX_LOG = 64 << 20
 
-# Libraries read these once, at import, so a forked child cannot change them.
-IMPORT_TIME_VARIABLES = frozenset(
-    {
-        "CUDA_MODULE_LOADING",
-        "JAX_DEFAULT_MATMUL_PRECISION",
-        "JAX_ENABLE_X64",
-        "JAX_PLATFORMS",
-        "JAX_PLATFORM_NAME",
-        "KERAS_BACKEND",
-        "KERAS_HOME",
-        "KERAS_MAX_EPOCHS",
-        "KERAS_MAX_STEPS_PER_EPOCH",
-        "KERAS_NNX_ENABLED",
-        "MKL_NUM_THREADS",
-        "MPLBACKEND",
-        "NUMEXPR_NUM_THREADS",
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "SCIPY_ARRAY_API",
-        "TF_CPP_MAX_VLOG_LEVEL",
-        "TF_CPP_MIN_LOG_LEVEL",
-        "TF_CPP_VMODULE",
-        "TF_ENABLE_ONEDNN_OPTS",
-        "TF_USE_LEGACY_KERAS",
-    }
-)
-
 
 class Stop(StrEnum):
     """Why isorun ended an attempt."""
@@ -79,6 +52,8 @@ class Spec:
     worker_module: str | None = None
     command: list[str] | None = None
     import_path: list[str] = field(default_factory=list)
+    # On a node: folders for PYTHONPATH, which hold the user's modules that the driver finds that way.
+    python_path: list[str] = field(default_factory=list)
     params: Params = field(default_factory=dict)
     trial: int = 0
     fold: int | None = None
@@ -126,6 +101,8 @@ class Spec:
     probe: bool = False
     link: list[str] = field(default_factory=list)
     xla_cache: bool = False
+    # The cache's folder for this job's GPU model and TensorFlow version. The launcher decides.
+    xla_cache_name: str = "default"
 
     @property
     def seed(self) -> int:
@@ -143,7 +120,7 @@ class Spec:
 
     @property
     def xla_cache_dir(self) -> str:
-        return f"{self.cache_dir}/.xla"
+        return f"{self.cache_dir}/.xla/{self.xla_cache_name}"
 
     def to_json(self) -> str:
         return json.dumps(vars(self))
@@ -205,6 +182,8 @@ class Ending:
     memory: list[list[float]] = field(default_factory=list)
     oom_kills: int = 0
     disk_full: bool = False
+    # The cluster node whose disk was full. The run goes on without it.
+    full_node: str | None = None
     stack: str | None = None
     log_tail: str = ""
     batch_size: int | None = None

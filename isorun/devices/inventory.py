@@ -56,6 +56,15 @@ def gpus() -> Inventory:
     return Inventory(why_missing="the NVIDIA driver lists no GPU that may compute")
 
 
+def gpus_named(ids: Sequence[str] | None) -> list[Device]:
+    """Return the GPUs that these entries of CUDA_VISIBLE_DEVICES select, or else all that are visible."""
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(ids)} if ids else os.environ
+    try:
+        return visible(nvml.connect().physical_gpus(), environment)
+    except nvml.NoDriver:
+        return []
+
+
 def visible(physical_gpus: Sequence[nvml.PhysicalGpu], environment: Mapping[str, str]) -> list[Device]:
     """Apply CUDA_VISIBLE_DEVICES as CUDA does: an entry that names no device ends the list."""
     if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is None:

@@ -278,8 +278,12 @@ class Job:
         return cached(Path(self._spec.cache_dir), name, function, self._channel.alive)
 
     def strategy(self) -> Any:
-        """Return the `tf.distribute` strategy for this job's devices. Build the model in its `scope()`."""
-        return strategy.for_job(self._spec)
+        """Return the strategy that trains on all this job's devices. Build the model in its `scope()`.
+
+        On TensorFlow this is a `tf.distribute` strategy. On JAX and PyTorch it has only `scope()` and
+        `num_replicas_in_sync`, and on JAX the call sets `keras.distribution.DataParallel`.
+        """
+        return strategy.for_job(self._spec, self._channel.warn)
 
     def _check_refit(self) -> None:
         """Warn if the worker that has just returned cannot have known that it was to train on all rows."""

@@ -15,6 +15,7 @@ from isorun.core import messages
 from isorun.core.protocol import LOG_FILE, RESULT_FILE, SPEC_FILE, Ending, Spec, Stop
 from isorun.core.records import Capacity
 from isorun.devices.inventory import LOCAL_TPU
+from isorun.launch import xla_cache
 from isorun.launch.base import Asked, Ended, Event, Output, Reported, Started, Usage, Warned
 from isorun.launch.templates import Template, Templates
 from isorun.policy import process_limit
@@ -90,6 +91,8 @@ class LocalLauncher:
             template = self._templates.get(spec)
             if spec.start == "fork" and (spec.gpus or spec.device == "gpu") and spec.preload:
                 spec = replace(spec, check_cuda=template not in self._forks_cuda)
+            if spec.xla_cache:
+                spec = replace(spec, xla_cache_name=xla_cache.folder_name(spec))
             (folder / SPEC_FILE).write_text(spec.to_json())
             idle = self._idle.get(template)
             link, theirs = (idle.pop(), None) if idle else template.fork()

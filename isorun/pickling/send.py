@@ -12,8 +12,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, BinaryIO, NamedTuple
 
-from isorun.core import function_file
-from isorun.core.protocol import IMPORT_TIME_VARIABLES
+from isorun.core import function_file, import_variables
 from isorun.core.text import one_line
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError, UsageError
@@ -104,7 +103,7 @@ def _sets_variables(thing: object) -> bool:
     codes = contents.codes(thing.__code__) if isinstance(thing, FunctionType) else ()
     return any(
         {"environ", "putenv"}.intersection(code.co_names)
-        and IMPORT_TIME_VARIABLES.intersection(code.co_consts)
+        and any(isinstance(text, str) and import_variables.readers(text) for text in code.co_consts)
         for code in codes
     )
 

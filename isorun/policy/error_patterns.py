@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from isorun.core.protocol import Ending
 from isorun.core.records import Outcome
 
 
@@ -88,6 +89,15 @@ def _in_text(text: str, device: str | None, log: str) -> tuple[Outcome, bool] | 
     if _DEVICE_LOST.search(text):
         return Outcome.DEVICE_LOST, False
     return None
+
+
+def is_disk_full(ending: Ending) -> bool:
+    """Return whether the attempt failed for lack of disk space."""
+    returned = ending.returned
+    if ending.stopped or (returned and returned.how == "returned" and not ending.lost):
+        return False
+    texts = [error["message"] for error in returned.errors] if returned else [ending.log_tail[-2000:]]
+    return ending.disk_full or any(map(DISK_FULL.search, texts))
 
 
 def in_exceptions(errors: list[dict[str, Any]], device: str | None, log: str) -> Diagnosis | None:

@@ -77,11 +77,9 @@ def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome
     returned = ending.returned
     if ending.stopped:
         return _stopped(Stop(ending.stopped), ending, settings)
-    texts = [error["message"] for error in returned.errors] if returned else [ending.log_tail[-2000:]]
-    succeeded = returned is not None and returned.how == "returned" and not ending.lost
-    if not succeeded and (ending.disk_full or any(map(error_patterns.DISK_FULL.search, texts))):
+    if error_patterns.is_disk_full(ending):
         attempt.disk_full = True
-        return Outcome.EXCEPTION, "the disk is full"
+        return Outcome.EXCEPTION, "the disk is full" + (f" on {ending.full_node}" if ending.full_node else "")
     if ending.lost:
         return Outcome.LOST, ending.lost
     if returned is None or (returned.how == "returned" and ending.signal in _FROM_OUTSIDE):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from isorun.results.result import RunResult
 from isorun.runs import backend, resume, stored_function, warm_start
 from isorun.runs.inputs import fingerprint_inputs
 from isorun.store import files
-from isorun.store.folders import RunFolder, Store
+from isorun.store.folders import ATTEMPTS_FOLDER, RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.loop import Supervisor
@@ -99,6 +99,7 @@ def _stem(settings: Settings) -> str:
 def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
     """Create or resume a run, and hold it. Raises BusyError if another process does."""
     store = Store(request.store)
+    new_store = not os.path.lexists(store.path)
     with ExitStack() as stack:
         checked = None
         if request.name is None or not os.path.exists(store.folder(request.name).ledger):
@@ -109,6 +110,8 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
         else:
             folder = store.create(request.name)
         stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
+        if not os.path.exists(folder.ledger):
+            stack.enter_context(_removed_if_refused(folder, store if new_store else None))
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
             checked = check(request, stored)
@@ -119,6 +122,20 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
 
             stack.enter_context(logging_to_mlflow(run, request.given.get("mlflow") or run.settings.mlflow))
         yield run
+
+
+@contextmanager
+def _removed_if_refused(folder: RunFolder, new_store: Store | None) -> Iterator[None]:
+    """Leave no new run behind if it is refused before any job starts, as by a cluster that is down."""
+    try:
+        yield
+    except UsageError:
+        if not os.path.exists(folder.path / ATTEMPTS_FOLDER):
+            files.remove(folder.path)
+            if new_store:
+                with suppress(OSError):
+                    new_store.path.rmdir()
+        raise
 
 
 def _open_state(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from isorun.launch.ray.messages import LOCAL, GatewayConfig
 from isorun.launch.remote import inputs
 from isorun.launch.templates import Templates
 from isorun.supervisor.run_state import RunState
+from isorun.system import modules
 
 _AUTO = "auto"
 _DEFAULT_PORT = 6379
@@ -75,6 +77,7 @@ def launcher_for(
         memory=max(each.max_memory or 0 for each in settings) or None,
         limit=max(limits) if all(limits) else None,
         inputs={str(run.folder.cache): _inputs(run) for run in runs},
+        python_paths={str(run.folder.cache): _python_path(run) for run in runs},
     )
 
     def halt(reason: str) -> None:
@@ -92,6 +95,19 @@ def _resolved(address: str) -> str:
     return address
 
 
+def _python_path(run: RunState) -> list[str]:
+    """Return the folders of the user's modules that the driver finds on its own import path.
+
+    They come from PYTHONPATH or an editable install, which the nodes do not have.
+    """
+    used = {modules.import_folder(name, path) for name, path in run.sources.imported.items()}
+    if WorkerRef.parse(run.sources.worker).is_module and run.sources.root != run.settings.cwd:
+        used.add(run.sources.root)
+    searched = [os.path.abspath(folder) for folder in sys.path]
+    ordered = sorted(used, key=lambda folder: searched.index(folder) if folder in searched else len(searched))
+    return [folder for folder in ordered if not inputs.is_installed(folder)]
+
+
 def _inputs(run: RunState) -> list[str]:
     """What all of a run's jobs read. Installed packages are not sent."""
     settings, sources = run.settings, run.sources
@@ -99,7 +115,10 @@ def _inputs(run: RunState) -> list[str]:
     roots = [root for root in (sources.root, *settings.import_path) if root and not inputs.is_installed(root)]
     paths = [path for path in sources.files.values() if by_path or not inputs.is_installed(path)]
     paths += [path for root in roots for path in inputs.modules_in(root)]
-    paths += sources.chosen.values()
+    paths += [*sources.chosen.values(), *sources.imported.values()]
+    for name, path in sources.imported.items():
+        if "." not in name and os.path.basename(path) == "__init__.py":
+            paths += inputs.modules_in(os.path.dirname(path))
     paths += inputs.command_files(settings.command or [], settings.cwd)
     paths += [path for path in (settings.data, *settings.watch, *settings.link) if path]
     return list(dict.fromkeys(paths))

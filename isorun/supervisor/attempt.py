@@ -89,7 +89,7 @@ class RunningAttempt:
             attempt.warn("memory_growth", growth)
         retry = run.end(self.trial, self.job, ending)
         run.observer.ended(self.key, self.job, attempt)
-        if attempt.disk_full:
+        if attempt.disk_full and not ending.full_node:
             run.halt("the disk is full. Free some space, then resume", interrupt=True)
         if retry is None:
             run.conclude(self.trial, self.job)

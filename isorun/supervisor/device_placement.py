@@ -204,6 +204,4 @@ def _placed(spec: Spec, found: Inventory, devices: list[Device], cap: int | None
         gpus=[device.id for device in devices],
         gpu_memory=cap,
         gpu_total=max(device.total or 0 for device in devices) or None,
-        # Code that was compiled for one GPU model does not load on another.
-        xla_cache=spec.xla_cache and len({device.name for device in found.devices}) == 1,
     )

@@ -13,7 +13,7 @@ from importlib.machinery import PathFinder
 
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
-PRELOADABLE = NUMERIC | {"tensorflow", "keras", "torch", "jax"}
+PRELOADABLE = NUMERIC | {"tensorflow", "keras", "tf_keras", "torch", "jax"}
 # These are libraries even when they are installed from a checkout.
 _NEVER_THE_USERS = PRELOADABLE | {"isorun", "isorun_workers", "__main__", "__mp_main__"}
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")

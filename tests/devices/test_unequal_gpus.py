@@ -53,3 +53,25 @@ def test_a_job_that_is_denied_the_larger_gpu_backs_off_and_does_not_loop():
     terms = recovery.decide([attempt], Terms(), Settings()).terms
     assert (terms.gpu_memory, terms.batch_size) == (24 * GIB, None)
     assert recovery.decide([attempt], terms, Settings()).terms.batch_size == 4
+
+
+def test_each_gpu_model_has_its_own_compiled_code_and_a_mismatch_is_retried_without_it(project):
+    Machine(project, GPUS)
+    worker = """
+    from helpers import *
+
+    def train(job):
+        folder = os.environ.get("TF_XLA_FLAGS", "''").split("'")[1]
+        note(os.path.basename(folder))
+        until(lambda: len(notes()) > 1)
+        if folder:
+            os.makedirs(folder)
+            Path(folder, "entry").touch()
+            raise RuntimeError(["Failed to load in-memory CUBIN", "Compute capability mismatch"][job.fold])
+    """
+    project.write("w.py", worker)
+    jobs = jobs_of(project.json("run", "w.py", "--folds=2", "--jobs=2"))
+    assert [[attempt["outcome"] for attempt in job["attempts"]] for job in jobs] == [
+        ["exception", "succeeded"]
+    ] * 2
+    assert sorted(project.lines("notes.txt")) == ["", "", "NVIDIA-A10-24", "Tesla-T4"]

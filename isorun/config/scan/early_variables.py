@@ -7,8 +7,10 @@ import os
 import sys
 
 from isorun.config.scan.imports import Parsed, imported_names
-from isorun.core.protocol import IMPORT_TIME_VARIABLES
-from isorun.system.modules import NUMERIC
+from isorun.core import import_variables
+from isorun.system.modules import NUMERIC, PRELOADABLE
+
+_FRAMEWORKS = PRELOADABLE - NUMERIC
 
 
 def early_variables(tree: ast.Module) -> dict[str, str]:
@@ -24,9 +26,9 @@ def early_variables(tree: ast.Module) -> dict[str, str]:
         if assignment := _assignment(statement):
             name, value, overrides = assignment
             threads = name.endswith("_THREADS")  # isorun sets these, so a default never applies.
-            for_frameworks = name.startswith(("TF_", "KERAS_", "JAX_"))
+            readers = import_variables.readers(name)
             applies = overrides or not (threads or name in os.environ or name in variables)
-            if name in IMPORT_TIME_VARIABLES and applies and (for_frameworks or not numeric):
+            if readers and applies and (readers <= _FRAMEWORKS or not numeric):
                 variables[name] = value
             continue
         imported = {

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import sys
 import time
+import traceback
 import weakref
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
+from isorun.errors import WorkerError
 from isorun.job.early_endings import Diverged
 from isorun.job.keras.callback_state import Companions, place_after_companions
-from isorun.job.keras.checkpoint import Checkpoint, Position, Series
+from isorun.job.keras.checkpoint import Checkpoint, NoCheckpoint, Position, Series
 from isorun.job.keras.model_state import ModelState
 from isorun.job.metrics import number
 
@@ -26,6 +29,8 @@ Logs = dict[str, Any]
 
 _MAX_LOGGED_VALUES = 1000
 _PROBED_BATCHES = 3
+# How many calls may lie between a CallbackList and a callback's `set_model`.
+_MAX_WRAPPERS = 4
 _series: weakref.WeakKeyDictionary[Job, Series] = weakref.WeakKeyDictionary()
 
 
@@ -35,28 +40,49 @@ def callbacks_for(job: Job) -> list[Any]:
     return [Recorder(job), *([Pulse(job)] if job._spec.stall_timeout else [])]
 
 
-class Recorder(keras.callbacks.Callback):
+class _Callback(keras.callbacks.Callback):
+    """A Keras 3 callback that tf_keras accepts too."""
+
+    def _implements_train_batch_hooks(self) -> bool:
+        return any(name.endswith(("_batch_begin", "_batch_end")) for name in vars(type(self)))
+
+    _implements_test_batch_hooks = _implements_predict_batch_hooks = _implements_train_batch_hooks
+
+
+class Recorder(_Callback):
     """Reports and checkpoints each epoch, and resumes. Steps count on through a job's fits, from 0."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
-        self._companions: list[Any] = []
+        # None if the list of the fit's callbacks was not found.
+        self._companions: list[Any] | None = None
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         # Keras tells a callback nothing of the others, so their list is taken from the caller.
-        caller = sys._getframe(1).f_locals.get("self")
-        if isinstance(caller, keras.callbacks.CallbackList):
-            self._companions = place_after_companions(self, caller)
+        for frame, _ in islice(traceback.walk_stack(sys._getframe(1)), _MAX_WRAPPERS):
+            if isinstance(caller := frame.f_locals.get("self"), keras.callbacks.CallbackList):
+                self._companions = place_after_companions(self, caller)
+                break
+
+    def _open_checkpoint(self) -> Checkpoint:
+        warn = self._job._channel.warn
+        if (legacy := sys.modules.get("tf_keras")) and isinstance(self.model, legacy.Model):
+            warn("checkpoint_skipped", "tf_keras models get no checkpoints, so a retried job starts over")
+            return NoCheckpoint()
+        if self._companions is None:
+            message = "job.callbacks() cannot find the fit's other callbacks, so their state is not saved"
+            warn("checkpoint_skipped", message)
+        return Checkpoint(self._series, ModelState(self.model), self._others)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         job = self._job
         if job not in _series:
             _series[job] = Series(Path(job._spec.checkpoint_dir), job._spec.max_memory, job._channel.warn)
         self._series = _series[job]
-        self._others = Companions(self._companions, job.dir)
-        self._checkpoint = Checkpoint(self._series, ModelState(self.model), self._others)
+        self._others = Companions(self._companions or [], job.dir)
+        self._checkpoint = self._open_checkpoint()
         # None under `Job.local`, where fits are not watched.
         self._fit = job._fits.fits[-1] if job._fits.fits else None
         self._latest: Logs | None = None
@@ -74,6 +100,14 @@ class Recorder(keras.callbacks.Callback):
             print(f"isorun: resumed from the checkpoint after epoch {done}", file=sys.stderr)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        if self._resuming and (self._position.stopped or epoch != self._position.epochs[-1] + 1):
+            # Resuming rests on the private `_initial_epoch`. Without it, trained weights would train again.
+            self._checkpoint.remove()
+            raise WorkerError(
+                f"The checkpoint is from after epoch {self._position.epochs[-1] + 1}, but training went on "
+                f"with epoch {epoch + 1}: this fit cannot be resumed on Keras {keras.__version__}. "
+                "The checkpoint is deleted, so resume with --retry-failed to train the job from the start."
+            )
         self._settle()
         if not self._position.epochs:
             self._position.offset = max(0, self._series.next_step - epoch)
@@ -146,7 +180,7 @@ def _storable(logs: Logs) -> Logs:
     return stored
 
 
-class Pulse(keras.callbacks.Callback):
+class Pulse(_Callback):
     """Tells --stall-timeout that batches still pass, so that a long and silent epoch is no stall."""
 
     def __init__(self, job: Job) -> None:
@@ -163,7 +197,7 @@ class Pulse(keras.callbacks.Callback):
     on_test_batch_begin = on_predict_batch_begin = on_train_batch_begin
 
 
-class Shortener(keras.callbacks.Callback):
+class Shortener(_Callback):
     """Under `isorun probe`: ends each fit after a few batches, so that the rest of the worker runs too."""
 
     def __init__(self, job: Job) -> None:
@@ -181,7 +215,8 @@ class Shortener(keras.callbacks.Callback):
         self.model.stop_training |= self._batches >= _PROBED_BATCHES
 
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        self.model.stop_evaluating |= self._fitting and batch + 1 >= _PROBED_BATCHES
+        if self._fitting and batch + 1 >= _PROBED_BATCHES:
+            self.model.stop_evaluating = True
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._fitting = False

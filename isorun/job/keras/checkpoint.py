@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from isorun.job.keras import checkpoint_file
+from isorun.job.keras import checkpoint_file, random_streams
 from isorun.job.keras.callback_state import Companions
 from isorun.job.keras.checkpoint_interval import Pace
 from isorun.job.keras.model_state import ModelState, NotFiniteError
@@ -78,10 +78,14 @@ class Checkpoint:
             self._series.warn("checkpoint_ignored", message)
             return None
         self._companions.restore(file.document["callbacks"], file)
+        random_streams.restore(file.document.get("random", {}))
         self._series.sync_from = 0.0
         self._series.holds(self._path)
         self.exists = True
         return Position(**file.document["position"])
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
 
     def due(self) -> bool:
         try:
@@ -97,6 +101,7 @@ class Checkpoint:
         try:
             callbacks = self._companions.describe()
             document = {"position": vars(position), "model": self._state.describe(), "callbacks": callbacks}
+            document["random"] = random_streams.capture()
             arrays = chain(self._state.arrays(), self._companions.arrays(callbacks))
             series.folder.mkdir(parents=True, exist_ok=True)
             checkpoint_file.write(self._path, document, arrays, sync=began >= series.sync_from)
@@ -108,3 +113,16 @@ class Checkpoint:
             reason = getattr(error, "strerror", None) or error
             series.warn("checkpoint_skipped", f"a checkpoint could not be saved: {reason}")
         series.pace.saved(time.monotonic() - began, resident(os.getpid()).own, *self._state.extent())
+
+
+class NoCheckpoint(Checkpoint):
+    """For a model whose state cannot be saved. Its fit starts over in each attempt."""
+
+    def __init__(self) -> None:
+        self.exists = False
+
+    def restore(self) -> None:
+        return None
+
+    def due(self) -> bool:
+        return False

@@ -15,10 +15,12 @@ from isorun.core.protocol import Ending, Spec, Stop
 from isorun.core.units import format_size
 from isorun.launch.base import Ended, Event, Output, Warned
 from isorun.launch.ray.node import Node, NodeLostError
+from isorun.launch.ray.nodes import Nodes
 from isorun.launch.ray.resources import JobResources
 from isorun.launch.ray.slots import Slots
 from isorun.launch.remote import inputs as remote_inputs
 from isorun.launch.remote import results
+from isorun.policy import error_patterns
 from isorun.system import atomic
 
 _RECLAIM_WAIT = 30.0
@@ -75,14 +77,14 @@ class RemoteAttempt:
         if self._phase == "running" and not self._ending.done():
             self._ending.set_exception(NodeLostError(cause))
 
-    async def run(self, slots: Slots) -> None:
+    async def run(self, slots: Slots, nodes: Nodes) -> None:
         token = self._spec.token
         self._waiting = asyncio.current_task()
         try:
             if self._stopped:
                 raise asyncio.CancelledError
             with closing(results.IncomingResults(self._spec)) as self._results:
-                ending = await self._in_slot(slots, self._results)
+                ending = await self._in_slot(slots, nodes, self._results)
         except asyncio.CancelledError:
             ending = Ending(token, stopped=self._stopped or Stop.INTERRUPTED)
         except NodeLostError as error:
@@ -93,13 +95,21 @@ class RemoteAttempt:
             ending = Ending(token, lost=cause, disk_full=error.errno in atomic.DISK_FULL)
         self._emit(Ended(token, ending))
 
-    async def _in_slot(self, slots: Slots, received: results.IncomingResults) -> Ending:
+    async def _in_slot(self, slots: Slots, nodes: Nodes, received: results.IncomingResults) -> Ending:
         slot = await slots.take()
         node = self._node = slot.node
         remote = self._needs.place(remote_inputs.on_node(self._spec, self._inputs, node.root), slot.devices)
         node.listeners[remote.token] = self
         try:
-            return await self._on_node(node, remote, received)
+            ending = await self._on_node(node, remote, received)
+            if ending.full_node:
+                nodes.disk_is_full(node)
+            return ending
+        except OSError as error:
+            if self._phase != "preparing" or error.errno not in atomic.DISK_FULL:
+                raise
+            nodes.disk_is_full(node)
+            return Ending(remote.token, disk_full=True, full_node=node.host)
         finally:
             del node.listeners[remote.token]
             slots.give_back(slot)
@@ -120,6 +130,8 @@ class RemoteAttempt:
             ending = await self._ending
             self._phase = "fetching"
             ending.gpus = remote.gpus
+            if error_patterns.is_disk_full(ending):
+                ending.full_node = node.host
             self._needs.learn(ending)
             if before is not None and self._stopped is not Stop.INTERRUPTED:
                 await self._reclaim(node, remote, before)

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -117,9 +118,10 @@ class _Gateway:
                 self._slots.want(message["count"])
             case "start":
                 spec = Spec.from_json(message["spec"])
+                spec = replace(spec, python_path=self._config.python_paths.get(spec.cache_dir, []))
                 inputs = self._config.inputs.get(spec.cache_dir, [])
                 attempt = self._attempts[spec.token] = RemoteAttempt(spec, inputs, self._needs, self._emit)
-                self._group.create_task(attempt.run(self._slots))
+                self._group.create_task(attempt.run(self._slots, self._nodes))
             case "stop" if attempt:
                 attempt.stop(Stop(message["reason"]), message["force"])
             case "reply" if attempt:
@@ -129,7 +131,10 @@ class _Gateway:
         starved_for = 0
         while True:
             await asyncio.sleep(1)
+            self._nodes.readmit()
             self._slots.tick()
+            if self._slots.starved and (reason := self._nodes.why_none_left(self._needs)):
+                self._link.send("stuck", text=reason)
             starved_for = starved_for + 1 if self._slots.starved else 0
             if starved_for == _QUIET_WAIT:
                 self._note(f"Waiting for the cluster to grant {self._needs}; `ray status` shows its use.")

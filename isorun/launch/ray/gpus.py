@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import os
-
-from isorun.core.hardware import Device
 from isorun.devices import inventory, nvml
-
-
-def _devices(ids: list[str] | None) -> list[Device]:
-    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(ids)} if ids else os.environ
-    try:
-        return inventory.visible(nvml.connect().physical_gpus(), environment)
-    except nvml.NoDriver:
-        return []
 
 
 def shareable_size(ids: list[str] | None) -> int | None:
     """Return the smallest GPU's memory, if jobs can share all of them. Without `ids`, check every GPU."""
-    return min(((device.total or 0) * device.shareable for device in _devices(ids)), default=0) or None
+    return (
+        min(((device.total or 0) * device.shareable for device in inventory.gpus_named(ids)), default=0)
+        or None
+    )
 
 
 def memory_used(ids: list[str]) -> int | None:
-    used = [nvml.connect().read(device).used for device in _devices(ids)]
+    used = [nvml.connect().read(device).used for device in inventory.gpus_named(ids)]
     return sum(size or 0 for size in used) if used and None not in used else None

@@ -156,6 +156,8 @@ class RayLauncher:
                     self._slots = message["count"]
                 case "note":
                     self._note(message["text"])
+                case "stuck":
+                    self._halt(message["text"])
                 case "refused":
                     raise UsageError(message["text"])
                 case "joining" | "connected" | "ready":

@@ -28,6 +28,8 @@ class GatewayConfig:
     limit: int | None = None
     # What each run's jobs read, by the run's `Spec.cache_dir`.
     inputs: dict[str, list[str]] = field(default_factory=dict)
+    # Each run's `Spec.python_path`, by the same key.
+    python_paths: dict[str, list[str]] = field(default_factory=dict)
 
 
 def encode_event(event: Event) -> bytes:

@@ -18,6 +18,9 @@ from isorun.launch.ray.resources import JobResources, Resources
 # Seconds that an idle agent keeps its inputs and its template. Then the autoscaler may remove the node.
 _LINGER = 60.0
 _MAX_FAILED_STARTS = 3
+# Seconds until a node whose disk was full gets another job.
+_FULL_DISK_PAUSE = 600.0
+_MAX_TIMES_FULL = 3
 # This many nodes have their versions checked before any job starts. The rest are checked on first use.
 _CHECKED_NODES = 8
 
@@ -29,6 +32,9 @@ class Nodes:
         self._failed_starts: Counter[str] = Counter()
         # Nodes that cannot run jobs, and why.
         self.excluded: dict[str, str] = {}
+        # When to try again those that were excluded for a full disk.
+        self._retry_at: dict[str, float] = {}
+        self._times_full: Counter[str] = Counter()
         self.on_lost: Callable[[Node], None] = lambda node: None
 
     async def job_resources(self, config: GatewayConfig) -> JobResources:
@@ -71,6 +77,29 @@ class Nodes:
         except NodeLostError:
             pass
         return None
+
+    def disk_is_full(self, node: Node) -> None:
+        """Give the node no more jobs for a while or, if this keeps happening, for the rest of the run."""
+        if node.id in self.excluded:
+            return
+        self._times_full[node.id] += 1
+        if self._times_full[node.id] < _MAX_TIMES_FULL:
+            self._retry_at[node.id] = time.monotonic() + _FULL_DISK_PAUSE
+        self.exclude(node.id, f"The disk of the node {node.host} is full. Free some space under its TMPDIR.")
+
+    def readmit(self) -> None:
+        for identity in [identity for identity, due in self._retry_at.items() if due < time.monotonic()]:
+            del self._retry_at[identity], self.excluded[identity]
+
+    def why_none_left(self, needs: JobResources) -> str | None:
+        """Return the reasons, if there are nodes that could run a job and all of them are excluded."""
+        if not self.excluded:
+            return None
+        fitting = {identity for identity, resources in _living().items() if needs.fits(resources)}
+        if not fitting or not fitting <= self.excluded.keys():
+            return None
+        reasons = sorted({self.excluded[identity] for identity in fitting})
+        return f"every node that could run a job is left out. {' '.join(reasons[:3])} Then resume the run"
 
     async def retire_idle(self, in_use: set[Node]) -> None:
         now = time.monotonic()

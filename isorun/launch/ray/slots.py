@@ -43,7 +43,8 @@ class Slots:
     def __init__(self, needs: JobResources, nodes: Nodes, offer: Callable[[int], None]) -> None:
         self._needs, self._nodes, self._offer = needs, nodes, offer
         self._wanted = 0
-        self._asked_for = needs.resources
+        # The resources and the excluded nodes with which the pending slots were requested.
+        self._asked_for: tuple[Resources, set[str]] = ({}, set())
         self._pending: dict[Any, asyncio.Task[None]] = {}
         self._free: deque[Slot] = deque()
         self._busy: set[Slot] = set()
@@ -91,12 +92,10 @@ class Slots:
         self._balance()
 
     def _balance(self) -> None:
-        for slot in [
-            slot for slot in self._free if slot.node.gone or slot.resources != self._needs.resources
-        ]:
+        for slot in [slot for slot in self._free if not self._is_usable(slot)]:
             self._free.remove(slot)
             _release(slot.group)
-        while self._pending and self._asked_for != self._needs.resources:
+        while self._pending and self._asked_for != (self._needs.resources, set(self._nodes.excluded)):
             self._withdraw()
         while self._free and self._takers:
             if not (taker := self._takers.popleft()).cancelled():
@@ -115,6 +114,10 @@ class Slots:
                 _release(self._free.popleft().group)
         self._offer(len(self._free) + len(self._busy))
 
+    def _is_usable(self, slot: Slot) -> bool:
+        node = slot.node
+        return not (node.gone or node.id in self._nodes.excluded) and slot.resources == self._needs.resources
+
     def _withdraw(self) -> None:
         group, task = self._pending.popitem()
         task.cancel()
@@ -123,7 +126,8 @@ class Slots:
     def _ask(self) -> None:
         excluded = ",".join(self._nodes.excluded)
         selector = [{"ray.io/node-id": f"!in({excluded})"}] if excluded else None
-        resources = self._asked_for = self._needs.resources
+        resources = self._needs.resources
+        self._asked_for = (resources, set(self._nodes.excluded))
         group = ray.util.placement_group([resources], bundle_label_selector=selector)
         self._pending[group] = asyncio.create_task(self._receive(group, resources))
 

@@ -97,6 +97,7 @@ def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
         worker=spec.worker and str(worker._replace(target=moved(worker.target))),
         command=spec.command and list(map(moved_word, spec.command)),
         import_path=[root + folder for folder in spec.import_path if not is_installed(folder)],
+        python_path=[root + folder for folder in spec.python_path],
         params={name: moved(value) for name, value in spec.params.items()},
         data=moved(spec.data),
         link=moved(spec.link),
