@@ -66,7 +66,7 @@ class OwnFiles:
         path = modules.module_file(name, folders, installed=is_elsewhere)
         if not (path := path or (self._last and modules.module_file(name, self._last, False)) or None):
             return None
-        if modules.import_folder(name, path) == root:
+        if modules.import_folder(name, path) == root and top != "isorun":
             installed = top in modules.installed_in(root) or os.path.basename(root).endswith("-packages")
             return path if top == own_package or not installed else None
         return None if modules.is_library(name, path) else os.path.abspath(path)
