@@ -34,7 +34,9 @@ def difference(first: Sequence[float], second: Sequence[float], folds: int | Non
     if len(gaps) < 2 or not all(map(math.isfinite, gaps)):
         return Difference(mean, -math.inf, math.inf)
     overlap = 1 / (folds - 1) if folds and folds > 1 else 0
-    margin = critical_t(len(gaps) - 1) * stdev(gaps) * math.sqrt(1 / len(gaps) + overlap)
+    # Repeats validate the same rows again. Counting them all as new evidence gives too many false alarms.
+    freedom = min(len(gaps) - 1, 2 * (folds - 1)) if folds and folds > 1 else len(gaps) - 1
+    margin = critical_t(freedom) * stdev(gaps) * math.sqrt(1 / len(gaps) + overlap)
     return Difference(mean, mean - margin, mean + margin)
 
 
