@@ -151,15 +151,18 @@ class Supervisor:
             alone = run.trials[trial].job(fold).terms.alone
             self._scheduler.submit(Request(JobKey(run.key, trial, fold), run.share, alone))
 
-    def _commit(self, run: RunState) -> None:
+    def _commit(self, run: RunState, last: bool = False) -> None:
         """Write the ledger, or stop the run if that fails. A resume picks up jobs that finished since."""
         if run.broken:
             return
         try:
             run.commit()
+            if last:
+                run.ledger.check_stored()
         except StoreError as error:
             run.broken = True
             run.halt(str(error).rstrip("."), interrupt=True)
+            run.set_status(RunStatus.STOPPED)
 
     def _answer(self, token: str, answer: Any) -> None:
         self._answers.append((token, answer))
