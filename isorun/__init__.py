@@ -21,8 +21,9 @@ from isorun.errors import (
 if TYPE_CHECKING:
     from isorun.api.call import call
     from isorun.api.final_model import compare, ensemble, publish, refit
-    from isorun.api.functions import load, predict, resume, run, search
+    from isorun.api.functions import load, resume, run, search
     from isorun.api.listing import list_runs
+    from isorun.api.predict import predict
     from isorun.api.result import Result
     from isorun.api.ui import ui
     from isorun.isolation.executor import Executor
@@ -69,7 +70,8 @@ _HOMES = {
     "Result": "isorun.api.result",
     **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
-    **dict.fromkeys(("load", "predict", "resume", "run", "search"), "isorun.api.functions"),
+    **dict.fromkeys(("load", "resume", "run", "search"), "isorun.api.functions"),
+    "predict": "isorun.api.predict",
     "list_runs": "isorun.api.listing",
     "ui": "isorun.api.ui",
 }

@@ -1,18 +1,18 @@
-"""`isorun.run`, `search`, `resume`, `load` and `predict`: the command line's verbs as functions."""
+"""`isorun.run`, `search`, `resume` and `load`: the command line's verbs as functions."""
 
 from __future__ import annotations
 
 import os
-import reprlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Unpack
 
 import isorun
-from isorun.api import session
-from isorun.api.keywords import MachineOptions, PathLike, RunOptions, SearchOptions, in_python_terms
+from isorun.api import memory_data, session
+from isorun.api.arguments import as_text
+from isorun.api.keywords import PathLike, RunOptions, SearchOptions, in_python_terms
 from isorun.api.result import Result
-from isorun.config.options import absolute, parse_options, suggestion, text
+from isorun.config.options import parse_options
 from isorun.config.request import RunRequest, gather
 from isorun.display import embedded
 from isorun.errors import IsorunError, UsageError
@@ -32,6 +32,7 @@ def run(
     command: Sequence[PathLike] | None = None,
     name: str | None = None,
     store: PathLike | None = None,
+    overwrite: bool = False,
     allow_changes: bool = False,
     retry_failed: bool = False,
     quiet: bool = False,
@@ -49,15 +50,17 @@ def run(
         command: A script to run in place of a worker, as in ["python", "train.py"].
         name: The run's name. If a run of this name exists, it is resumed.
         store: The folder that holds the runs. The default is ./isorun-runs.
+        overwrite: Delete the run of that name and start afresh. A run that is still going is refused.
         allow_changes: Resume even though the code, data or parameters have changed.
         retry_failed: On a resume, run the failed jobs again.
         quiet: Show no progress.
         options: The flags of `isorun run`, as in folds=5, timeout="30m" or max_memory="4G".
+            `data` may also be a DataFrame or an array, which is stored with the run.
 
     A failed job raises nothing, so check `Result.ok`. Bad arguments raise `UsageError`.
     """
     table = {**options, "params": params, "grid": grid, "command": command, "name": name, "store": store}
-    return _start("run", worker, table, allow_changes, retry_failed, quiet)
+    return _start("run", worker, table, overwrite, allow_changes, retry_failed, quiet)
 
 
 def search(
@@ -68,6 +71,7 @@ def search(
     command: Sequence[PathLike] | None = None,
     name: str | None = None,
     store: PathLike | None = None,
+    overwrite: bool = False,
     allow_changes: bool = False,
     retry_failed: bool = False,
     quiet: bool = False,
@@ -81,7 +85,7 @@ def search(
     `options` are the flags of `isorun search`. The other arguments are those of `isorun.run`.
     """
     table = {**options, "params": params, "space": space, "command": command, "name": name, "store": store}
-    return _start("search", worker, table, allow_changes, retry_failed, quiet)
+    return _start("search", worker, table, overwrite, allow_changes, retry_failed, quiet)
 
 
 def resume(
@@ -102,6 +106,10 @@ def resume(
     """
     with in_python_terms(), ExitStack() as stack:
         folder = _existing(name, store)
+        if memory_data.is_in_memory(options.get("data")):
+            raise UsageError(
+                "A run keeps its data. To change it, call isorun.run or isorun.search with its name."
+            )
         given = parse_options(options, os.getcwd())
         if worker is not None:
             given |= send.worker(worker, stack.enter_context(session.scratch())).settings
@@ -116,78 +124,21 @@ def load(name: str, *, store: PathLike | None = None) -> Result:
         return Result._of(read(_existing(name, store)))
 
 
-def predict(
-    name: PathLike,
-    data: PathLike,
-    *,
-    trial: int | None = None,
-    worker: PathLike | None = None,
-    columns: str | Sequence[str] | Mapping[str, str] | None = None,
-    vote: bool = False,
-    store: PathLike | None = None,
-    quiet: bool = False,
-    **options: Unpack[MachineOptions],
-) -> Any:
-    """Predict the rows of a file or folder, and return the mean over the folds as a pandas DataFrame.
-
-    Args:
-        name: A run's name, a published model's folder, or the TOML file that publishes one.
-        data: The file or folder to predict.
-        trial: The number of the trial whose models to use. The default is the best trial.
-        worker: A file whose `predict(model_dir, data)` to use in place of the run's own.
-    """
-    from isorun.predict import command as predicting
-    from isorun.predict.columns import parse as parse_columns
-    from isorun.predictions.write import to_frame
-
-    with in_python_terms():
-        _check_keywords(MachineOptions.__annotations__, options, "predict")
-        given = parse_options(options, os.getcwd())
-        if not os.path.exists(path := absolute(_text(data, "data"), os.getcwd())):
-            raise UsageError(f"{path} does not exist. Check the path.")
-        if trial is not None and not hasattr(trial, "__index__"):
-            raise UsageError("trial must be a trial's number, such as result.best.number.")
-        wanted = None if columns is None else parse_columns(columns)
-        model = predicting.find_model(
-            _text(name, "name"),
-            None if store is None else _text(store, "store"),
-            trial,
-            None if worker is None else _text(worker, "worker"),
-        )
-        with embedded.for_host(quiet) as observer:
-            table = session.interruptibly(
-                lambda interrupts: predicting.predict(
-                    model, path, given, observer, interrupts, session.templates(), wanted=wanted, vote=vote
-                )
-            )
-    return to_frame(table or [])
-
-
-def _check_keywords(known: Collection[str], options: Mapping[str, Any], verb: str) -> None:
-    for key in (key for key in options if key not in known):
-        raise UsageError(f"isorun.{verb} has no option {key[:60]!r}. {suggestion(key, known)}")
-
-
-def _text(value: object, what: str) -> str:
-    try:
-        return text(value)
-    except ValueError:
-        raise UsageError(f"{what} must be text or a path, and cannot be {reprlib.repr(value)}.") from None
-
-
 def _existing(name: str, store: PathLike | None) -> RunFolder:
-    return Store(None if store is None else _text(store, "store")).existing(_text(name, "name"))
+    return Store(None if store is None else as_text(store, "store")).existing(as_text(name, "name"))
 
 
 def _start(
     mode: str,
     worker: Worker | None,
     table: dict[str, Any],
+    overwrite: bool,
     allow_changes: bool,
     retry_failed: bool,
     quiet: bool,
 ) -> Result:
     with in_python_terms(), ExitStack() as stack:
+        data = table.pop("data") if memory_data.is_in_memory(table.get("data")) else None
         if worker is None or isinstance(worker, str | os.PathLike):
             request = gather(mode, {**table, "worker": worker})
             if request.given.get("worker"):
@@ -195,7 +146,13 @@ def _start(
         else:
             request = gather(mode, table)
             request.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
+        if data is not None:
+            scratch = stack.enter_context(session.scratch())
+            request.given["data"] = memory_data.write(
+                data, scratch, request.given.get("worker"), training=True
+            )
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
+        request.overwrite = overwrite
         return _open_and_supervise(request, quiet, opened=stack.close)
 
 

@@ -13,6 +13,8 @@ from isorun.config.options import OPTIONS
 from isorun.errors import IsorunError
 
 PathLike = str | os.PathLike[str]
+# A path, a pandas DataFrame or an array.
+Data = PathLike | Any
 # Seconds, or text such as "30m".
 Duration = float | str | timedelta
 # Bytes, or text such as "4G".
@@ -53,7 +55,7 @@ class PoolOptions(MachineOptions, total=False):
 
 
 class RunOptions(MachineOptions, total=False):
-    data: PathLike | None
+    data: Data | None
     folds: int | None
     repeats: int | None
     seed: int | None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from isorun.api.keywords import PathLike
+from isorun.api.keywords import Data, PathLike
 from isorun.results.result import RunResult
 
 
@@ -32,6 +33,23 @@ class Result(RunResult):
         from isorun.results.oof import oof_frame
 
         return oof_frame(self, trial)
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        worker: Callable[..., Any] | PathLike | None = None,
+        trial: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Predict a DataFrame, an array or a file with each fold's model, and return the mean as a DataFrame.
+
+        A run that was trained by a notebook's function needs `worker`: a function `predict(model_dir, data)`.
+        The other keywords are those of `isorun.predict`.
+        """
+        from isorun.api.predict import predict
+
+        return predict(self.name, data, worker=worker, trial=trial, store=self.dir.parent, **options)
 
     def curves(self, trial: int | None = None) -> Any:
         """Return the learning curves as a pandas DataFrame, for every trial or for one.

@@ -26,6 +26,7 @@ class RunRequest:
     store: str | None = None
     allow_changes: bool = False
     retry_failed: bool = False
+    overwrite: bool = False
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

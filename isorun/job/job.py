@@ -37,7 +37,7 @@ class Job:
         repeat: Which of the --repeats this is, from 0.
         attempt: 1 at first, and one more for each retry.
         seed: The seed that Python, NumPy and the frameworks were given. All trials share a fold's seed.
-        data: The path given as --data, or None.
+        data: The path given as --data, or None. A notebook's function gets a DataFrame or array as given.
         dir: An empty folder for the model and whatever else the job saves.
     """
 
@@ -57,7 +57,7 @@ class Job:
         self.repeat: int = spec.repeat
         self.attempt: int = spec.attempt
         self.seed: int = spec.seed
-        self.data: Path | None = Path(spec.data) if spec.data else None
+        self.data: Path | Any = Path(spec.data) if spec.data else None
         self.dir: Path = Path(spec.dir)
         # True only in a search that was given no ranges, so that the worker's own are all there is.
         self.tuning: bool = spec.tuning

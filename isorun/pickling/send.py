@@ -35,19 +35,31 @@ class Sent(NamedTuple):
 
 def worker(function: Callable[..., Any], scratch: Path) -> Sent:
     """Refer to a training function by name if a child can import it, and else pickle it into `scratch`."""
-    name = _check_function(function)
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except TypeError as error:
-        raise UsageError(
-            f"{name} must take one argument, the job ({error}). Bind any others with functools.partial."
-        ) from None
-    except ValueError:
-        pass
+    name = _check_arguments(function, 1, "one argument, the job")
     folders = contents.import_path()
     if reference := _reference(function, folders):
         return Sent({"worker": reference, "import_path": folders, "preload": []}, [])
     return _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
+
+
+def predictor(function: Callable[..., Any], scratch: Path) -> Sent:
+    """Pickle a function `predict(model_dir, data)` into `scratch`."""
+    name = _check_arguments(function, 2, "two arguments, a fold's folder and the data")
+    return _write(function, [(name, function)], scratch, dict)
+
+
+def _check_arguments(function: Callable[..., Any], count: int, what: str) -> str:
+    """Return the function's name."""
+    name = _check_function(function)
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError as error:
+        raise UsageError(
+            f"{name} must take {what} ({error}). Bind any others with functools.partial."
+        ) from None
+    except ValueError:
+        pass
+    return name
 
 
 def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], scratch: Path) -> Sent:

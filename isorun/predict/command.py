@@ -58,12 +58,13 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
         model = model._replace(warnings=_outdated(name, chosen.jobs))
     if worker is not None:
         model = ensembles.as_weighted_folds(model) if ensembles.is_ensemble(model) else model
-        return model._replace(worker=workers.normalise(worker, cwd), cwd=cwd, edited=())
+        worker = worker if WorkerRef.parse(worker).is_pickle else workers.normalise(worker, cwd)
+        return model._replace(worker=worker, cwd=cwd, edited=())
     reference = WorkerRef.parse(model.worker)
     if model.worker is None or reference.is_pickle:
         raise UsageError(
             f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
-            "Give --worker a file that defines predict(model_dir, data)."
+            "Give --worker a file that defines predict(model_dir, data), or in Python that function itself."
         )
     if reference.is_file and not os.path.exists(reference.target):
         raise UsageError(f"The worker of {name}, {reference.target}, is gone. Give its new path as --worker.")
@@ -115,7 +116,8 @@ def predict(
     settings = Settings(
         task="predict", worker=model.worker, cwd=model.cwd, import_path=list(model.import_path)
     )
-    functions.require(source_scan.inspect(settings), "predict", "prediction")
+    if not WorkerRef.parse(model.worker).is_pickle:
+        functions.require(source_scan.inspect(settings), "predict", "prediction")
     for path in model.edited:
         observer.warn(f"{path} changed after training, and must still prepare its input as it did.")
     for warning in model.warnings:
@@ -151,10 +153,14 @@ def predict(
     )
 
 
+def first_member(model: Model) -> Model:
+    """The model itself or, of an ensemble, the member that lays out its predictions."""
+    return ensembles.members_of(model)[0][0] if ensembles.is_ensemble(model) else model
+
+
 def _table_params(model: Model) -> dict[str, Any]:
     """The parameters that tell the table reader how to read a file. Only `tabular` has them."""
-    if ensembles.is_ensemble(model):
-        model = ensembles.members_of(model)[0][0]
+    model = first_member(model)
     return dict(model.params or {}) if "tabular" in (model.worker or "").rpartition(os.sep)[2] else {}
 
 

@@ -24,7 +24,7 @@ from isorun.errors import UsageError
 from isorun.launch.templates import Templates
 from isorun.plans.choice import plan_for
 from isorun.results.result import RunResult
-from isorun.runs import backend, resume, stored_function, warm_start
+from isorun.runs import backend, overwrite, resume, stored_data, stored_function, warm_start
 from isorun.runs.inputs import fingerprint_inputs
 from isorun.store import files
 from isorun.store.folders import ATTEMPTS_FOLDER, RunFolder, Store
@@ -64,7 +64,7 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
         raise UsageError(f"The run {request.name} exists, and is another experiment. Choose another --name.")
     settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
     name, changes = request.name or "", []
-    settings = code_space.detect(stored_function.located(settings, request))
+    settings = code_space.detect(stored_data.located(stored_function.located(settings, request), request))
     requests.check(settings)
     settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
     # A refit or a warm start takes its values from a result, where dicts have their own keys again.
@@ -102,7 +102,9 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
     new_store = not os.path.lexists(store.path)
     with ExitStack() as stack:
         checked = None
-        if request.name is None or not os.path.exists(store.folder(request.name).ledger):
+        if request.overwrite:
+            overwrite.check_request(request)
+        if request.overwrite or request.name is None or not os.path.exists(store.folder(request.name).ledger):
             checked = check(request, None)
         if request.name is None:
             assert checked is not None
@@ -112,10 +114,13 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
         stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
         if not os.path.exists(folder.ledger):
             stack.enter_context(_removed_if_refused(folder, store if new_store else None))
+        if request.overwrite and checked and os.path.exists(folder.ledger):
+            overwrite.empty(folder, checked.header)
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
             checked = check(request, stored)
         stored_function.keep(folder, checked.header, checked.sources)
+        stored_data.keep(folder, checked.header)
         run = _open_state(folder, ledger, checked, request, observer)
         if run.settings.mlflow:
             from isorun.runs.mlflow_logging import logging_to_mlflow

@@ -23,9 +23,10 @@ _ERRORS = [
 ]
 _CLASSES = ["Executor", "Job", "JobResult", "Result", "TrialResult"]
 _COMMON = "store allow_changes retry_failed quiet options"
+_STARTING = _COMMON.replace("store", "store overwrite")
 _FUNCTIONS = {
-    "run": f"worker params grid command name {_COMMON}",
-    "search": f"worker space params command name {_COMMON}",
+    "run": f"worker params grid command name {_STARTING}",
+    "search": f"worker space params command name {_STARTING}",
     "resume": f"name {_COMMON}",
     "load": "name store",
     "list_runs": "store",

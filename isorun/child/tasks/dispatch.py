@@ -10,7 +10,9 @@ from typing import Any
 from isorun.child import devices, import_hooks, load_worker
 from isorun.child.import_hooks import when_imported
 from isorun.child.tasks import command
+from isorun.core import data_file
 from isorun.core.protocol import Returned, Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.job import seeding
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
@@ -61,6 +63,8 @@ def call(spec: Spec, job: Job) -> Any:
     if spec.command:
         return command.run_script(spec, job)
     seeding.seed_all(spec.seed)
+    if spec.data and data_file.is_from_memory(spec.data) and WorkerRef.parse(spec.worker).is_pickle:
+        job.data = data_file.read(spec.data)
     if spec.task != "train":
         return importlib.import_module(_TASK_MODULES[spec.task]).run(spec, job)
     assert spec.worker is not None

@@ -15,6 +15,7 @@ from typing import Any
 
 from isorun.child import load_worker as loading
 from isorun.core.protocol import Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import WorkerError
 from isorun.job.job import Job
 from isorun.predictions import average
@@ -25,6 +26,10 @@ from isorun.predictions.format import Predictions
 def load_worker(spec: Spec) -> ModuleType:
     # Importing a published worker must leave its folder as it is.
     sys.dont_write_bytecode = True
+    if spec.worker and WorkerRef.parse(spec.worker).is_pickle:
+        module = ModuleType("worker")
+        vars(module)["predict"] = loading.load_function(spec.worker)
+        return module
     return loading.load_module(spec)
 
 
