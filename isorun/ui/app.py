@@ -14,7 +14,7 @@ from isorun.core.text import plain
 from isorun.errors import IsorunError, UsageError
 from isorun.export.html import templates
 from isorun.store.folders import Store
-from isorun.ui import comparison, logs, run_list
+from isorun.ui import comparison, logs, models, run_list
 from isorun.ui.watched import WatchedStore
 
 # Any port, as an SSH tunnel may change it. Refusing other names defeats DNS rebinding.
@@ -145,5 +145,13 @@ def create_app(store: Store) -> Flask:
     @app.get("/compare")
     def compare() -> bytes:
         return render("compare", **comparison.context(watched, request.args.getlist("run")))
+
+    @app.get("/models")
+    def model_list() -> bytes:
+        return render("models", **models.list_context(store))
+
+    @app.get("/models/<path:name>")
+    def model(name: str) -> bytes:
+        return render("model", **models.model_context(store, name, request.args.get("path")))
 
     return app

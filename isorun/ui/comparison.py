@@ -51,7 +51,7 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
     series = [
         {
             "name": entry.label,
-            "folds": [[curves.short(_score(job, name)) for job in trial.jobs] for name in metrics],
+            "folds": [[curves.short(_score(entry.result, job, name)) for job in trial.jobs] for name in metrics],
             "curves": [
                 [curves.thinned(curve, curves.MAX_POINTS) for curve in found.get(name, {}).values()]
                 for name in metrics
@@ -67,8 +67,9 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _score(job: JobResult, metric: str) -> float | None:
-    return job.metrics.get(metric) if job.status is Status.SUCCEEDED else None
+def _score(result: RunResult, job: JobResult, metric: str) -> float | None:
+    """A refit's jobs have no scores of their own."""
+    return job.metrics.get(metric) if job.status is Status.SUCCEEDED and not result.refit else None
 
 
 def _entry(watched: WatchedStore, name: str) -> Entry:

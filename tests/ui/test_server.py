@@ -50,7 +50,7 @@ def test_it_changes_nothing_and_unpickles_nothing(server, monkeypatch):
     for name in ("load", "loads", "Unpickler"):
         monkeypatch.delattr(pickle, name)
     before = contents()
-    paths = ["", "runs/a", "runs/a/trial.json?trial=3", "runs/a/attempts.json", "runs/a/log"]
+    paths = ["", "runs/a", "runs/a/trial.json?trial=3", "runs/a/attempts.json", "runs/a/log", "models"]
     for path in [*paths, "compare?run=a&run=a:3"]:
         response = ask(server, f"/{path}")
         assert response.status == 200 and "default-src 'none'" in response.headers["Content-Security-Policy"]
@@ -83,6 +83,7 @@ def test_nothing_outside_the_store_is_served(server, tmp_path):
         ("/runs/a/log?fold=3", "has no fold 3"),
         ("/runs/a/log?attempt=2", "no such attempt"),
         ("/runs/a/log?trial=-1", "must be a whole number"),
+        ("/models/none", "no model named"),
         ("/compare?run=a", "Tick from 2 to 8 runs"),
     ],
 )

@@ -32,7 +32,8 @@ def leaderboard_table(board: Leaderboard, varied: list[str], limit: int | None =
     params = [*varied, *(name for name in names if name not in varied and name not in shared)]
     shown = max(_MAX_OTHER_METRICS + 1, len(result.objectives.metrics))
     others = [name for name in metric_names(result, shown) if name != metric]
-    jobs = result.trials[0].jobs if result.trials else []
+    # A refit's jobs have no scores of their own.
+    jobs = result.trials[0].jobs if result.trials and not result.refit else []
     folds = [job.fold for job in jobs if job.fold is not None][:_MAX_FOLD_COLUMNS]
     shading = _Shading(board, len(folds))
     columns = [

@@ -6,13 +6,13 @@ from collections import Counter
 from typing import Any
 
 from isorun.core.records import OUT_OF_MEMORY
-from isorun.core.text import format_metrics, format_params, one_line, plural
+from isorun.core.text import format_metrics, format_params, one_line, plain, plural
 from isorun.core.units import format_duration
 from isorun.export.curves import Curves
 from isorun.export.html import curves, failures, parameters, timeline
 from isorun.export.html.leaderboard import leaderboard_table
 from isorun.results import failures as causes
-from isorun.results import leaderboard
+from isorun.results import derived, leaderboard
 from isorun.results.result import RunResult
 
 # [seconds, bytes] samples, by trial, fold and attempt.
@@ -40,7 +40,8 @@ class RunView:
     def __init__(self, result: RunResult, chosen: int | None = None) -> None:
         self.result, self.settings = result, result._header.settings
         self.board = leaderboard.Leaderboard(result)
-        self.cases = causes.cases(result)
+        # An ensemble trains nothing, so its attempts are only placeholders.
+        self.cases = [] if result.ensemble else causes.cases(result)
         self.timeline = timeline.lay_out(self.cases)
         self.axes = parameters.axes([trial.params for trial in result.trials], self.settings.params)
         # The trials whose curves are drawn behind the chosen one's.
@@ -53,6 +54,9 @@ class RunView:
         varied = [axis.name for axis in self.axes]
         best = result.best.params if result.best else {}
         shown, hidden = failures.failures(result, self.cases, varied)
+        notes = leaderboard.notes(result, "--maximize or --minimize")
+        # These say what the scores mean, so they stand above them.
+        remarks = list(dict.fromkeys([*map(plain, result._outdated), *derived.remarks(result)]))
         attempts = [case.attempt for case in self.cases]
         peak = max((attempt.peak_memory or 0 for attempt in attempts), default=0)
         data = {
@@ -90,7 +94,8 @@ class RunView:
             "failures": shown,
             "more_failures": hidden,
             "warnings": causes.warnings(result),
-            "notes": leaderboard.notes(result, "--maximize or --minimize"),
+            "remarks": remarks,
+            "notes": [note for note in notes if note not in remarks],
             "data": data,
         }
 
@@ -144,9 +149,8 @@ class RunView:
             number, job, attempt = span.case
             if trial in (None, number):
                 samples = memory.get((number, job.fold, attempt.number), [])
-                found.append(
-                    _attempt(span, curves.peaks(samples, curves.MAX_POINTS if number in whole else thinned))
-                )
+                kept = curves.peaks(samples, curves.MAX_POINTS if number in whole else thinned)
+                found.append(_attempt(span, kept, scored=not self.result.refit))
         return found
 
     def _front(self) -> dict[str, Any] | None:
@@ -183,7 +187,7 @@ def _leak(warnings: list[dict[str, str]]) -> str:
     return next((one_line(each["message"]) for each in warnings if each["kind"] == "memory_growth"), "")
 
 
-def _attempt(span: timeline.Span, samples: list[list[float]]) -> dict[str, Any]:
+def _attempt(span: timeline.Span, samples: list[list[float]], scored: bool) -> dict[str, Any]:
     trial, job, attempt = span.case
     peak = attempt.peak_memory or max((size for _, size in samples), default=0)
     notable = {
@@ -191,8 +195,9 @@ def _attempt(span: timeline.Span, samples: list[list[float]]) -> dict[str, Any]:
         "oom": attempt.outcome in OUT_OF_MEMORY,
         "leak": _leak(attempt.warnings),
         "batch": attempt.batch_size,
+        "epoch": attempt.epoch,
         "peak": round(peak / _MIB, 1),
-        "metrics": format_metrics(job.metrics) if attempt is job.attempts[-1] else "",
+        "metrics": format_metrics(job.metrics) if scored and attempt is job.attempts[-1] else "",
     }
     return {
         "trial": trial,

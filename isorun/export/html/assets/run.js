@@ -7,6 +7,7 @@ function attemptRow(attempt) {
   const outcome = element("td", "", "text");
   outcome.append(element("span", attempt.outcome, `pill ${toneOf(attempt)}`));
   const row = element("tr");
+  const saved = attempt.epoch && `the weights of epoch ${attempt.epoch}`;
   row.append(element("td", attempt.fold), element("td", attempt.number), outcome);
   if (run.logs) {
     const job = { trial: attempt.trial, fold: attempt.fold ?? 0, attempt: attempt.number };
@@ -17,7 +18,7 @@ function attemptRow(attempt) {
     element("td", attempt.batch ?? ""),
     element("td", formatDuration(attempt.seconds)),
     element("td", attempt.peak ? formatSize(attempt.peak) : ""),
-    element("td", [attempt.message, attempt.leak, attempt.metrics].filter(Boolean).join("; "), "prose"),
+    element("td", [attempt.message, attempt.leak, saved, attempt.metrics].filter(Boolean).join("; "), "prose"),
   );
   return row;
 }
@@ -45,7 +46,7 @@ function showTrial() {
   state.trial = /^\d+$/.test(asked) && Number(asked) < run.count ? Number(asked) : run.chosen;
   const trial = run.trials[state.trial];
   run.table.chosen = String(state.trial);
-  if (!trial) return;
+  if (!trial || !byId("trial")) return;
   const status = trial.number === run.best && run.trials.length > 1 ? "best" : trial.status;
   const title = [new Text(`Trial ${trial.number} `), element("span", status, `pill ${trial.status}`)];
   patch(byId("trial-title"), title);
@@ -67,7 +68,7 @@ function choose(number) {
 addEventListener("click", (event) => {
   const link = event.target.closest("a[data-trial], #jump");
   const row = event.target.closest("#leaderboard tbody tr");
-  if (row) choose(Number(row.dataset.id));
+  if (row && byId("trial")) choose(Number(row.dataset.id));
   if (!link || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   if (link.dataset.trial) choose(Number(link.dataset.trial));

@@ -1,0 +1,151 @@
+"""The pages of the models that `isorun retrain` publishes: all at a glance, and each one's history."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from isorun.core.text import format_number, one_line
+from isorun.errors import UsageError
+from isorun.export.html.curves import short
+from isorun.export.html.table import EMPTY, Cell, Column, table_data
+from isorun.retrain import status
+from isorun.store.folders import Store
+from isorun.ui.watched import run_url
+
+# A model, as `status.models` describes it.
+Model = dict[str, Any]
+
+_TONES = {"promoted": "succeeded", "released": "succeeded", "failed": "failed"}
+_TONES |= dict.fromkeys(("held", "rejected", "rolled_back"), "flag")
+_MODEL_COLUMNS = [
+    Column("name", "Model", "text pinned"),
+    Column("state", "State", "text"),
+    Column("live", "Live"),
+    Column("decision", "Decision", "text"),
+    Column("time", "Decided", "text"),
+    Column("metric", "Metric", "text"),
+    Column("score", "Score"),
+    Column("fleet", "Fleet", "text"),
+    Column("alarm", "Alarm", "text"),
+]
+_HISTORY_COLUMNS = [
+    Column("number", "Number", hidden=True),
+    Column("time", "Time", "text"),
+    Column("decision", "Decision", "text"),
+    Column("version", "Version"),
+    Column("score", "Its score"),
+    Column("against", "Against"),
+    Column("live", "Then live"),
+    Column("run", "Run", "text"),
+    Column("reason", "Reason", "text prose"),
+]
+
+
+def list_context(store: Store) -> dict[str, Any]:
+    """The models that need a person come first."""
+    models = sorted(_models(store), key=lambda model: (not model["problems"], model["name"]))
+    fleets: dict[str, list[Model]] = {}
+    for model in (model for model in models if model["fleet"]):
+        fleets.setdefault(model["fleet"], []).append(model)
+    table = table_data("model", _MODEL_COLUMNS, list(map(_model_row, models)), id_column=0)
+    return {"models": models, "fleets": fleets, "data": {"table": table}}
+
+
+def model_context(store: Store, name: str, path: str | None) -> dict[str, Any]:
+    """`path` tells apart models of one name. It is only compared, and never opened."""
+    found = (model for model in _models(store) if model["name"] == name and path in (None, model["path"]))
+    if (model := next(found, None)) is None:
+        raise UsageError(f"There is no model named {name} with runs in {store.path}.")
+    entries, runs = model["history"], set(store.names())
+    rows = [_history_row(number, entry, store, runs) for number, entry in enumerate(entries)]
+    metric = next((entry["metric"] for entry in reversed(entries) if entry["metric"]), None)
+    scored = [
+        {
+            "time": _time(entry["time"]),
+            "decision": entry["decision"],
+            "tone": _TONES.get(entry["decision"], "pruned"),
+            "version": entry["version"],
+            "score": short(entry["score"]),
+            "against": short(entry["live_score"]),
+        }
+        for entry in entries
+        if entry["metric"] == metric and short(entry["score"]) is not None
+    ]
+    table = table_data("decision", _HISTORY_COLUMNS, rows[::-1], first_rows=20)
+    return {"model": model, "data": {"table": table, "history": scored, "metric": one_line(metric or "")}}
+
+
+def _models(store: Store) -> list[Model]:
+    models = status.models(store)
+    names = Counter(model["name"] for model in models)
+    for model in models:
+        alarms = [alarm["message"] for alarm in model["alarms"]]
+        model["problems"] = alarms or ([model["error"]] if model["error"] else [])
+        model["last"] = model["history"][-1] if model["history"] else None
+        model["url"] = f"/models/{quote(model['name'], errors='replace')}"
+        model["label"] = model["name"]
+        if names[model["name"]] > 1:
+            model["url"] += f"?{urlencode({'path': model['path']}, errors='replace')}"
+            model["label"] += f" ({model['path']})"
+    return models
+
+
+def _time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def _decision(entry: dict[str, Any]) -> Cell:
+    return [str(entry["decision"])], _TONES.get(entry["decision"], "pruned")
+
+
+def _number(value: float | None) -> Cell:
+    return EMPTY if value is None else (format_number(value),)
+
+
+def _version(number: int | None) -> Cell:
+    return EMPTY if number is None else (f"v{number}", "", number)
+
+
+def _live_score(model: Model) -> tuple[str, float | None]:
+    """The live version's latest score: as a candidate, or as the model that a candidate was compared with."""
+    for entry in reversed(model["history"]):
+        if entry["live"] == model["live"]:
+            score = entry["score"] if entry["version"] == model["live"] else entry["live_score"]
+            if score is not None:
+                return entry["metric"] or "", score
+    return "", None
+
+
+def _model_row(model: Model) -> list[Cell]:
+    last, (metric, score) = model["last"], _live_score(model)
+    return [
+        (model["label"], "", None, model["url"]),
+        (["alarm"], "failed") if model["problems"] else (["ok"], "succeeded"),
+        _version(model["live"]),
+        _decision(last) if last else EMPTY,
+        (_time(last["time"]),) if last else EMPTY,
+        (one_line(metric, 40),),
+        _number(score),
+        (model["fleet"] or "",),
+        (one_line(" ".join(model["problems"]), 120),),
+    ]
+
+
+def _history_row(number: int, entry: dict[str, Any], store: Store, runs: set[str]) -> list[Cell]:
+    run = Path(entry["run"] or "")
+    reason = " ".join([entry["reason"], *(f"Warning: {warning}" for warning in entry["warnings"])])
+    return [
+        (str(number),),
+        (_time(entry["time"]),),
+        _decision(entry),
+        _version(entry["version"]),
+        _number(entry["score"]),
+        _number(entry["live_score"]),
+        _version(entry["live"]),
+        ("open", "", None, run_url(run.name)) if run.parent == store.path and run.name in runs else EMPTY,
+        (one_line(reason, 1200),),
+    ]
