@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isorun.core.records import Status
 from isorun.core.text import format_value, one_line
-from isorun.errors import UsageError
+from isorun.errors import IsorunError, UsageError
 from isorun.export.html import curves
 from isorun.results.leaderboard import Leaderboard, Row
 from isorun.results.result import JobResult, RunResult
@@ -48,10 +49,16 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
         name: [one_line(format_value(t.params[name]), 60) if name in t.params else "" for t in trials]
         for name in dict.fromkeys(name for trial in trials for name in trial.params)
     }
+    identity = tuple(
+        (entry.result.created, trial.number, trial.status)
+        for entry, trial in zip(entries, trials, strict=True)
+    )
     series = [
         {
             "name": entry.label,
-            "folds": [[curves.short(_score(entry.result, job, name)) for job in trial.jobs] for name in metrics],
+            "folds": [
+                [curves.short(_score(entry.result, job, name)) for job in trial.jobs] for name in metrics
+            ],
             "curves": [
                 [curves.thinned(curve, curves.MAX_POINTS) for curve in found.get(name, {}).values()]
                 for name in metrics
@@ -63,8 +70,20 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
         "entries": entries,
         "metrics": [name for name in metrics if any(name in trial.metrics for trial in trials)],
         "params": params,
+        "verdict": _verdict(str(watched.store.path), tuple(names), identity),
         "data": {"compared": series, "metrics": [one_line(name) for name in metrics]},
     }
+
+
+@lru_cache(16)
+def _verdict(store: str, names: tuple[str, ...], identity: object) -> dict[str, Any]:
+    """What `isorun compare` says. A trial's scores never change, so `identity` says when to ask again."""
+    from isorun.compare.command import compare
+
+    try:
+        return compare(names, store)
+    except IsorunError as error:
+        return {"problem": one_line(str(error), 600)}
 
 
 def _score(result: RunResult, job: JobResult, metric: str) -> float | None:

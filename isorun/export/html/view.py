@@ -11,8 +11,8 @@ from isorun.core.units import format_duration
 from isorun.export.curves import Curves
 from isorun.export.html import curves, failures, parameters, timeline
 from isorun.export.html.leaderboard import leaderboard_table
-from isorun.results import failures as causes
 from isorun.results import derived, leaderboard
+from isorun.results import failures as causes
 from isorun.results.result import RunResult
 
 # [seconds, bytes] samples, by trial, fold and attempt.
