@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -36,7 +36,9 @@ def difference(first: Sequence[float], second: Sequence[float], folds: int | Non
     overlap = 1 / (folds - 1) if folds and folds > 1 else 0
     # Repeats validate the same rows again. Counting them all as new evidence gives too many false alarms.
     freedom = min(len(gaps) - 1, 2 * (folds - 1)) if folds and folds > 1 else len(gaps) - 1
-    margin = critical_t(freedom) * stdev(gaps) * math.sqrt(1 / len(gaps) + overlap)
+    # statistics.stdev works in fractions, which takes too long for a leaderboard of thousands.
+    spread = math.hypot(*(gap - mean for gap in gaps)) / math.sqrt(len(gaps) - 1)
+    margin = critical_t(freedom) * spread * math.sqrt(1 / len(gaps) + overlap)
     return Difference(mean, mean - margin, mean + margin)
 
 

@@ -139,10 +139,11 @@ class RunResult:
             *(note.text for note in header.notes if note.text not in self._outdated),
         ]
         self.trials: list[TrialResult] = [TrialResult(folder, record, header.settings) for record in records]
-        best = ranking.best(header.settings, records)
-        self.best: TrialResult | None = self.trials[best.number] if best else None
         self.objectives: ranking.Objectives = ranking.objectives_of(header.settings, records)
         self.objective: ranking.Objective | None = self.objectives.first
+        self._ranked = self.objectives.ranked(records)
+        best = next(iter(self._ranked), None) if len(records) > 1 else ranking.best(header.settings, records)
+        self.best: TrialResult | None = self.trials[best.number] if best else None
 
     def __repr__(self) -> str:
         return "".join(f"{note}\n" for note in self._outdated) + (
@@ -169,7 +170,7 @@ class RunResult:
 
     def ranked(self) -> list[TrialResult]:
         """The trials that have a score and meet the requirements, best first."""
-        return [self.trials[record.number] for record in self.objectives.ranked(self._records)]
+        return [self.trials[record.number] for record in self._ranked]
 
     def near_misses(self) -> list[TrialResult]:
         """The complete trials that miss a requirement, nearest first."""
@@ -183,9 +184,10 @@ class RunResult:
     @cached_property
     def nearest(self) -> TrialResult | None:
         """If no complete trial meets the requirements, the one that comes nearest."""
-        missed = self.near_misses()
+        if not (missed := self.near_misses()):
+            return None
         complete = sum(self.objectives.losses(record) is not None for record in self._records)
-        return missed[0] if missed and len(missed) == complete else None
+        return missed[0] if len(missed) == complete else None
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
@@ -258,7 +260,8 @@ def _add_warnings(records: list[TrialRecord]) -> None:
     }
     for trial in records:
         for job in trial.jobs:
-            if job.status is Status.SUCCEEDED and len(course := _sizes_in_turn(job)) > 1:
+            retried = job.status is Status.SUCCEEDED and len(job.attempts) > 1
+            if retried and len(course := _sizes_in_turn(job)) > 1:
                 listed = ", then ".join(map(str, course))
                 message = f"it resumed from a checkpoint, so it ran at batch size {listed}"
                 job.attempts[-1].warn("batch_changed", message)
