@@ -50,7 +50,7 @@ class Supervisor:
         for run in self._runs.values():
             run.reopen_lost_jobs()
             run.set_status(self._final_status(run))
-            self._commit(run)
+            self._commit(run, last=True)
 
     def _drive(self) -> None:
         while True:
