@@ -123,6 +123,8 @@ def companions(job, watcher):
         *job.callbacks(),
         keras.callbacks.EarlyStopping(**watch, patience=4, restore_best_weights=True),
         keras.callbacks.ReduceLROnPlateau(**watch, patience=2),
+        keras.callbacks.CSVLogger(job.dir / "appended.csv", append=True),
+        keras.callbacks.CSVLogger(job.dir / "overwritten.csv"),
         keras.callbacks.ModelCheckpoint(best, **watch, save_best_only=True, save_weights_only=True),
     ]
     model = network(run_eagerly=True)

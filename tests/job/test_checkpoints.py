@@ -63,5 +63,13 @@ def test_steps_count_on_through_fits_and_attempts(run):
     assert steps == [(1, 0), (1, 1), (1, 2), (1, 3), (2, 2), (2, 4), (2, 5), (2, 6)]
 
 
+def test_a_resumed_fit_is_scored_by_an_epoch_from_before_the_kill_and_keeps_its_csv_rows(run):
+    unbroken, killed = (jobs_of(run)[TRIALS.index(name)] for name in ("companions-unbroken", "companions"))
+    assert (killed["epoch"], killed["metrics"]["score"]) == (2, 0)
+    for name in ("appended.csv", "overwritten.csv"):
+        rows = Path(killed["dir"], name).read_text()
+        assert rows == Path(unbroken["dir"], name).read_text() and len(rows.splitlines()) == 7
+
+
 def test_no_checkpoint_outlives_its_job(run):
     assert not list(Path(run["dir"]).rglob("*.ckpt"))

@@ -1,0 +1,89 @@
+"""A score is read whichever logger prints it, and a command's Keras lines say which epoch counts."""
+
+import pytest
+
+from isorun.core.protocol import Returned, Spec
+from isorun.keeper.scrape_metrics import Scraper, in_line
+from isorun.keeper.script_scores import final_metrics
+from isorun.system.log_tail import Lines
+
+ABSL = "I0105 08:30:00.123456 140107028310912 legacy.py:4] "
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ABSL + "val_auc: 0.9",
+        "W20240105 08:30:00.123456 0x7f12 train.cc:40] val_auc = 0.9, batches: 12",
+        "2024-01-05 08:30:00 I val_auc: 0.9",
+        "2024-01-05 08:30:00.123: I val_auc: 0.9",
+        "INFO:root:val_auc:0.9",
+        "2024-01-05 08:30:00,123 - train - INFO - val_auc   : 0.9",
+        "2024-01-05 08:30:00.123 | INFO     | __main__:train:12 - val_auc=0.9",
+        'level=info msg="val_auc: 0.9"',
+        '{"level": "INFO", "message": "val_auc: 0.9"}',
+        '{"record": {"message": "val_auc: 0.9"}}',
+        ABSL + '{"val": {"auc": 0.9}}',
+        "{'val_auc': '0.9'}",
+        "val_auc: tf.Tensor(0.9, shape=(), dtype=float32)",
+        "val_auc=Array(0.9, dtype=float32)",
+        "│   val_auc   │   0.9   │",
+    ],
+)
+def test_a_score_is_read_and_shown_whichever_logger_prints_it(line):
+    assert in_line(line) == {"val_auc": 0.9}
+    assert Lines().feed(line.encode() + b"\n") == [line]
+
+
+def test_tensorflows_own_lines_give_nothing():
+    assert not in_line(
+        "2024-01-05 08:30:00.1: I tensorflow/core/a.cc:12] Created device, pci bus id: 3, size: 5"
+    )
+
+
+def fit(losses, planned, name="val_loss", prefix=""):
+    for epoch, loss in enumerate(losses, 1):
+        yield f"{prefix}Epoch {epoch}/{planned}"
+        yield f"{prefix}4/4 - 0s - loss: 1 - {name}: {loss}"
+
+
+def scored(folder, lines, objective="val_loss"):
+    spec = Spec(
+        "", "", str(folder), "", "", str(folder), command=["sh", "-c", "python t.py"], objective=objective
+    )
+    scraper, returned, warnings = Scraper([], objective, [objective]), Returned("returned"), {}
+    for line in lines:
+        scraper.feed(line)
+    metrics = final_metrics(spec, returned, scraper, warnings.__setitem__)
+    return metrics[objective], returned.epoch, list(warnings)
+
+
+RESTORED = "Restoring model weights from the end of the best epoch: 2."
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([*fit([3, 1, 2], 3)], (2, 3, [])),
+        ([*fit([3, 1, 2], 9), RESTORED], (1, 2, [])),
+        ([*fit([3, 1, 2], 9, prefix=ABSL), ABSL + RESTORED], (1, 2, [])),
+        ([*fit([3, 1, 2], 9)], (2, 3, ["scored_epoch"])),
+        ([*fit([3, 1, 2], 9), "val_loss: 0.5"], (0.5, 3, [])),
+        ([*fit([3, 1, 2], 9), RESTORED, "val_loss: 2.0"], (1, 2, ["last_epoch_score"])),
+        ([*fit([3, 1, 2], 9), RESTORED, *fit([5, 4], 2)], (4, 2, [])),
+        ([*fit([3], 1), *fit([5], 1, "val_loss_1")], (5, 1, [])),
+        ([*fit([3], 1), *fit([5], 1, "mae")], (3, 1, ["earlier_score"])),
+    ],
+)
+def test_a_command_that_cannot_be_watched_is_scored_by_what_keras_prints(tmp_path, lines, expected):
+    assert scored(tmp_path, lines) == expected
+
+
+def test_a_silent_restore_is_suspected_from_the_script(tmp_path):
+    (tmp_path / "t.py").write_text("EarlyStopping(restore_best_weights=True)")
+    assert scored(tmp_path, fit([3, 1, 2], 3)) == (2, 3, ["scored_epoch"])
+
+
+def test_a_history_in_metrics_json_is_read_at_the_restored_epoch(tmp_path):
+    (tmp_path / "metrics.json").write_text('{"val_loss": [3, 1, 2]}')
+    assert scored(tmp_path, [*fit([3, 1, 2], 9), RESTORED]) == (1, 2, [])
