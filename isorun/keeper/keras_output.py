@@ -44,19 +44,23 @@ class KerasOutput:
 
     def epoch_of(self, line: str, found: Metrics) -> Epoch | None:
         """Record `found` and return its epoch, if the line is the progress bar that completes one."""
-        if self._fit is None or not (bar := _FULL_BAR.match(line)):
+        if not (bar := _FULL_BAR.match(line)):
             return None
-        if self._batches is None:
-            self._batches = bar[1]
+        last = self._fit.epochs[-1] if self._fit and self._batches else None
+        if self._fit and not last:
             epoch = self.log.add_epoch(self._fit, self._epoch)
-        else:
+        elif last and bar[1] == self._batches and found.keys() > last.logs.keys():
             # A callback that prints breaks the bar in two, and only the second has the validation metrics.
-            # Any other bar after the first is that of `evaluate` or `predict`.
-            epoch = self._fit.epochs[-1]
-            if bar[1] != self._batches or not found.keys() > epoch.logs.keys():
-                return None
+            epoch = last
+        elif any(name.startswith("val_") for name in found) and not (last and last.logs == found):
+            # Keras prints no header for a fit of one epoch.
+            self._fit, self.restored, self._epoch, self._planned = self.log.begin(self._fit), None, 1, 1
+            epoch = self.log.add_epoch(self._fit, 1)
+        else:
+            return None  # The bar of `evaluate` or `predict`.
+        self._batches = bar[1]
         epoch.logs = dict(found)
-        self.log.find_aliases(self._fit, found)
+        self.log.find_aliases(epoch.fit, found)
         return epoch
 
     def final_epoch(self) -> Epoch | None:

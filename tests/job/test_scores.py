@@ -16,13 +16,13 @@ QUICK = {
     "returns_nothing": (2, None),
     "returns_the_last_entries": (2, "last_epoch_score"),
     "best_checkpoint_alone": (2, "scored_epoch"),
-    "best_checkpoint_and_final_model": (5, "scored_epoch"),
-    "best_weights_loaded_back": (2, None),
-    "moving_average": (5, None),
     "fine_tuned": (2, None),
-    "refitted_without_validation": (2, "earlier_score"),
 }
 OTHERS = {
+    "refitted_without_validation": (2, "earlier_score"),
+    "moving_average": (5, None),
+    "best_weights_loaded_back": (2, None),
+    "best_checkpoint_and_final_model": (5, "scored_epoch"),
     "plain": (5, None),
     "stop_never_fires": (2, None),
     "stop_without_restoring": (3, None),

@@ -72,6 +72,7 @@ RESTORED = "Restoring model weights from the end of the best epoch: 2."
         ([*fit([3, 1, 2], 9), RESTORED, "val_loss: 2.0"], (1, 2, ["last_epoch_score"])),
         ([*fit([3, 1, 2], 9), RESTORED, *fit([5, 4], 2)], (4, 2, [])),
         ([*fit([3], 1), *fit([5], 1, "val_loss_1")], (5, 1, [])),
+        (["4/4 - 0s - loss: 1 - val_loss: 3", *fit([4, 5], 2, "val_loss_1")], (5, 2, [])),
         ([*fit([3], 1), *fit([5], 1, "mae")], (3, 1, ["earlier_score"])),
     ],
 )
