@@ -36,10 +36,10 @@ _Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlie
 
 
 def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: isorun refit tune --name final --seeds 3")(refit)
-    app.command(epilog="Example: isorun ensemble nets trees:4 --name blend --metric auc")(ensemble)
-    app.command(epilog="Example: isorun compare nets trees blend")(compare)
-    app.command(epilog="Example: isorun publish blend live")(publish)
+    app.command()(refit)
+    app.command()(ensemble)
+    app.command()(compare)
+    app.command()(publish)
 
 
 @with_options("refit")

@@ -11,6 +11,7 @@ import typer
 
 import isorun
 from isorun.cli import clean, doctor, ensemble, init, predict, probe, retrain, run, show, ui
+from isorun.cli.help import EPILOG, GroupedVerbs, add_examples
 from isorun.cli.startup import build_command
 from isorun.core.text import plain
 from isorun.errors import IsorunError
@@ -18,6 +19,8 @@ from isorun.system.signals import TERMINATING
 
 app = typer.Typer(
     help="Train each model or fold in a fresh process, so that its memory comes back.",
+    epilog=EPILOG,
+    cls=GroupedVerbs,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -26,6 +29,7 @@ app = typer.Typer(
 )
 for verbs in (run, show, ui, ensemble, predict, retrain, probe, init, doctor, clean):
     verbs.register(app)
+add_examples(app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -44,9 +44,7 @@ _OtherWorker = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: isorun predict blend test.csv -o out.csv --columns id,churn=prob_yes")(
-        predict
-    )
+    app.command()(predict)
 
 
 @with_options("predict")

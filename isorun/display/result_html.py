@@ -48,13 +48,23 @@ def result_html(result: RunResult) -> str:
     parts = [f"<p><b>{_text(note)}</b></p>" for note in result._outdated]
     parts += [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
     metrics = leaderboard.metric_names(result, _MAX_METRICS)
+    if result.ensemble:
+        members = [
+            [f"{each['run']}:{each['trial']}", f"{each['weight']:.3f}", format_params(each["params"])]
+            for each in result.ensemble["members"]
+        ]
+        parts.append(table(["member", "weight", "parameters"], members))
     if len(result.trials) > 1:
         parts += [_trials(result, metrics), preformatted(leaderboard.close_call(result))]
     if shown := result.best or (result.trials[0] if len(result.trials) == 1 else None):
         if len(result.trials) > 1 or shown.params:
             title = "Best: trial" if len(result.trials) > 1 else "Trial"
             parts.append(f"<p><b>{title} {shown.number}</b> {_text(format_params(shown.params, 600))}</p>")
-        parts.append(_folds(shown, metrics))
+        # A refit's jobs have no scores of their own.
+        parts.append(_folds(shown, [] if result.refit else metrics))
+        if result.refit and shown.metrics:
+            scores = (f"{name} {spread(shown.metrics.get(name))}" for name in metrics)
+            parts.append(preformatted([f"Estimate from cross-validation: {', '.join(scores)}"]))
     lines = [
         *leaderboard.notes(result, "maximize= or minimize="),
         *_problems(result),
@@ -103,7 +113,7 @@ def _folds(trial: TrialResult, metrics: list[str]) -> str:
                 format_duration(last.seconds) if last and last.seconds is not None else "",
             ]
         )
-    if len(trial.jobs) > 1 and trial.metrics:
+    if len(trial.jobs) > 1 and trial.metrics and metrics:
         rows.append(["", "mean ± std", *(spread(trial.metrics.get(name)) for name in metrics), "", ""])
     head = ["fold", "status", *metrics, "peak memory", "time"]
     return table(head, rows) + _more(len(trial.jobs) - _MAX_FOLDS, "folds", "result.trials")

@@ -27,7 +27,7 @@ _STARTING = _COMMON.replace("store", "store overwrite")
 _FUNCTIONS = {
     "run": f"worker params grid command name {_STARTING}",
     "search": f"worker space params command name {_STARTING}",
-    "resume": f"name {_COMMON}",
+    "resume": f"name worker {_COMMON}",
     "load": "name store",
     "list_runs": "store",
     "ui": "port store",

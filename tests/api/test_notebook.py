@@ -16,6 +16,8 @@ _HELD_OBJECTS = """
 from tensorflow import keras as lazy
 from isorun.pickling.digests import by_name
 
+x = images[:2].reshape(2, -1)[:, :13]
+
 @keras.saving.register_keras_serializable()
 class Double(keras.layers.Layer):
     def call(self, inputs):
@@ -75,23 +77,25 @@ def test_the_example_has_no_outputs():
 
 
 @pytest.mark.timeout(900)
-def test_the_example_trains_five_keras_folds_after_the_kernel_used_tensorflow(project):
+def test_the_example_trains_blends_and_predicts_after_the_kernel_used_tensorflow(project):
     notebook = nbformat.read(EXAMPLE, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(_HELD_OBJECTS))
     with _kernel_options(project) as (options, env):
         client = NotebookClient(notebook, km=AsyncKernelManager(**options), startup_timeout=300)
         client.execute(cwd=str(project.path), env=env, cleanup_kc=True)
-    setup, _, run, oof, call, held = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
-    assert any("own TensorFlow op: (13, 13)" in output.get("text", "") for output in setup)
+    outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    setup, _, run, curves, blend, predicted, held = outputs
+    assert any("own TensorFlow made (1500, 8, 8, 1)" in output.get("text", "") for output in setup)
     progress, table = (output.data["text/html"] for output in run)
-    assert "5/5 jobs" in progress and "Epoch 5/5" in progress
-    assert "<th>val_accuracy</th>" in table and table.count("<td>succeeded</td>") == 5
-    assert "<table" in oof[-1].data["text/html"]
-    assert call[-1].data["text/plain"] == "array([0, 1, 2])"
+    assert "10/10 jobs" in progress and "Epoch 5/5" in progress
+    assert "<th>val_accuracy</th>" in table and table.count("<td>succeeded</td>") == 2 + 5
+    assert curves[-1].data["text/html"].count("<td>") == 5 * 5
+    assert "<th>weight</th>" in blend[-1].data["text/html"]
+    assert float("".join(output.get("text", "") for output in predicted).split()[-1]) > 0.88
     assert "dataset (a _RangeDataset) cannot be sent" in "".join(output.get("text", "") for output in held)
-    document = project.json("show", "wine")
+    document = project.json("show", "digits")
     attempts = [attempt for job in jobs_of(document) for attempt in job["attempts"]]
-    assert len({attempt["pid"] for attempt in attempts}) == 5
+    assert len({attempt["pid"] for attempt in attempts}) == 10
     assert {attempt["start"] for attempt in attempts} == {"fork"}
     assert document["trials"][0]["metrics"]["val_accuracy"]["mean"] > 0.9
 

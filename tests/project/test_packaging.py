@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import urllib.request
 import venv
 
 from harness import ROOT, jobs_of, strict_json
@@ -42,3 +43,23 @@ def test_a_wheel_built_from_git_trains_five_folds_from_another_folder(project):
     assert document["trials"][0]["metrics"]["val_accuracy"]["mean"] >= 0.93
     assert len({job["attempts"][0]["pid"] for job in jobs_of(document)}) == 5
     assert len(list(wheels.glob("isorun-runs/*/trial-0/fold-*/model.keras"))) == 5
+
+    command = [environment / "bin/isorun", "ui", "--port", "0", "--json"]
+    with subprocess.Popen(command, cwd=wheels, env=project.env, stdout=subprocess.PIPE) as server:
+        try:
+            url = strict_json(server.stdout.readline())["url"]
+            expected = {
+                "": document["name"],
+                f"runs/{document['name']}": "val_accuracy",
+                "models": "No published model",
+                "static/page.js": "showPage()",
+                "static/page.css": ".fleet",
+                "static/plotly.js": "Plotly",
+            }
+            for path, text in expected.items():
+                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                    url + path
+                ) as response:
+                    assert text in response.read().decode()
+        finally:
+            server.terminate()

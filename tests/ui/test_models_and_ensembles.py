@@ -1,0 +1,66 @@
+"""The pages of a nightly model, an ensemble and a front, made by the real commands."""
+
+import nightly
+import pytest
+from browser import needs_chromium
+
+import isorun
+
+pytestmark = [needs_chromium, pytest.mark.slow]
+# Trial 0 always guesses too high and trial 1 too low, so their blend is exact. Trial 2 is worse and larger.
+BIASED = """
+    import numpy as np
+
+    def train(job):
+        y = np.linspace(0, 10, 40)
+        val = job.split(len(y))[1]
+        bias = job.params["bias"]
+        job.save_oof(y[val] + bias, y=y[val])
+        return {"val_mae": abs(bias), "size": {1: 5, -3: 2, 4: 9}[bias]}
+
+    def predict(model_dir, data):
+        return np.zeros(1)
+"""
+
+
+def test_a_models_history_and_alarm(browser, project):
+    nightly.set_up(project, top="folds = 2")
+    assert nightly.retrain(project)["decision"] == "promoted"
+    project.write("train.csv", nightly.rows(300, 2))
+    better = nightly.retrain(project)
+    project.write("train.csv", nightly.rows(300, 3))
+    project.write("crash", "")
+    assert nightly.retrain(project, code=1)["decision"] == "failed"
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}models")
+        assert browser.texts("h1 .pill") == ["1 of 1 needs a person"]
+        row = browser.texts("#board tbody td")
+        assert row[:4] == ["nightly", "alarm", "v2", "failed"] and row[6] == f"{better['score']:.4f}"
+        browser.open(browser.js("document.querySelector('#board a').href"))
+        assert browser.texts(".lead strong") == ["v2"] and browser.texts(".banner.alarm")
+        assert browser.texts("#board .pill") == ["failed", "promoted", "promoted"]
+        assert browser.trace("history", "promoted")["y"][1] == pytest.approx(better["score"], abs=1e-4)
+        assert browser.errors() == []
+        browser.open(browser.js("document.querySelector('#row-1 a').href"))
+        assert browser.texts("h1 .pill") == ["complete"]
+
+
+def test_a_front_and_an_ensembles_members(browser, project):
+    project.write("train.py", BIASED)
+    objectives = ("--minimize", "val_mae", "--minimize", "size")
+    project.isorun("run", "train.py", "-p", "bias=1,-3,4", "--folds", 3, *objectives, "--name", "grid")
+    blend = project.json("ensemble", "grid", "--name", "blend")
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}runs/grid")
+        front = browser.trace("front-1", "front")
+        assert (front["x"], front["y"], front["customdata"]) == ([2, 5], [3, 1], [1, 0])
+        assert browser.trace("front-1", "beaten")["customdata"] == [2]
+        assert browser.texts("#board .pill.flag") == ["front", "front"]
+        browser.open(f"{server.url}runs/blend")
+        assert browser.texts("#members tbody a") == [f"grid:{each['trial']}" for each in blend["members"]]
+        assert browser.texts("#members tbody td:nth-child(2)") == [
+            f"{m['weight']:.3f}" for m in blend["members"]
+        ]
+        assert browser.errors() == []
+        browser.open(f"{server.url}compare?run=blend&run=grid")
+        assert "blend is better" in browser.texts("#verdict")[0]
