@@ -43,8 +43,7 @@ def load_module(spec: Spec) -> ModuleType:
     return module
 
 
-def load_function(spec: Spec | str) -> Callable[..., Any]:
-    spec = Spec(*"abcdef", worker=spec) if isinstance(spec, str) else spec
+def load_function(spec: Spec) -> Callable[..., Any]:
     function: object
     if (worker := WorkerRef.parse(spec.worker)).is_pickle:
         from isorun.pickling import load

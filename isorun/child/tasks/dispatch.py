@@ -67,8 +67,7 @@ def call(spec: Spec, job: Job) -> Any:
         job.data = data_file.read(spec.data)
     if spec.task != "train":
         return importlib.import_module(_TASK_MODULES[spec.task]).run(spec, job)
-    assert spec.worker is not None
-    return load_worker.load_function(spec.worker)(job)
+    return load_worker.load_function(spec)(job)
 
 
 def _chain(error: BaseException) -> list[BaseException]:
