@@ -1,0 +1,129 @@
+"""`isorun.Executor` keeps the contract of `concurrent.futures`, with real child processes."""
+
+import concurrent.futures
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import wait_for
+
+import isorun
+
+
+def test_each_call_has_its_own_process_and_random_numbers():
+    with isorun.Executor(max_workers=2) as pool:
+        assert list(pool.map(pow, [2, 3], [5, 2])) == [32, 9]
+        futures = [pool.submit(lambda: (os.getpid(), random.random())) for _ in range(4)]
+        pids, draws = zip(
+            *(future.result() for future in concurrent.futures.as_completed(futures)), strict=True
+        )
+    assert len({*pids, os.getpid()}) == 5 and len(set(draws)) == 4
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(int)
+
+
+def test_a_failure_fails_one_future_and_names_its_cause():
+    class Mine(Exception):
+        pass
+
+    def raises():
+        raise Mine("no")
+
+    with isorun.Executor(max_workers=2, timeout=2, max_memory="200M") as pool:
+        hung = pool.submit(time.sleep, 60)
+        crashed = pool.submit(lambda: os.kill(os.getpid(), signal.SIGSEGV))
+        grown = pool.submit(lambda: (b"x" * (400 << 20), time.sleep(60)))
+        raised, fine = pool.submit(raises), pool.submit(abs, -1)
+    assert [future.exception().outcome for future in (hung, crashed, grown)] == [
+        "timeout",
+        "crash",
+        "host_oom",
+    ]
+    assert "over max_memory" in str(grown.exception())
+    assert type(raised.exception()) is Mine and 'raise Mine("no")' in str(raised.exception().__cause__)
+    assert fine.result() == 1
+
+
+def test_calls_that_have_not_started_can_be_cancelled(tmp_path):
+    pool = isorun.Executor(max_workers=1)
+    first = pool.submit(wait_for, (tmp_path / "go").exists)
+    second, third = (pool.submit((tmp_path / name).touch) for name in "ab")
+    wait_for(first.running)
+    assert not first.cancel() and second.cancel()
+    pool.shutdown(wait=False, cancel_futures=True)
+    (tmp_path / "go").touch()
+    assert not concurrent.futures.wait([first, second, third], timeout=60).not_done
+    pool.shutdown()
+    assert first.result() and third.cancelled() and os.listdir(tmp_path) == ["go"]
+
+
+def test_what_cannot_be_sent_is_named_at_once():
+    database = sqlite3.connect(":memory:")
+    with isorun.Executor() as pool, pytest.raises(isorun.UsageError, match=r"database \(a Connection\)"):
+        pool.submit(lambda: database.execute("SELECT 1"))
+    with pytest.raises(isorun.UsageError, match="Did you mean timeout"):
+        isorun.Executor(time_out=3)
+    with pytest.raises(ValueError, match="greater than 0"):
+        isorun.Executor(0)
+
+
+def test_a_large_array_is_one_mapped_file_until_it_changes(tmp_path):
+    def look(array, frame):
+        total = float(array.sum() + frame.to_numpy().sum())
+        array[0] = -1
+        with open("/proc/self/maps") as maps:
+            return total, sorted({line.split()[-1] for line in maps if "/array-" in line})
+
+    wide = np.ones((300_000, 2))
+    frame = pd.DataFrame(2 * wide)
+    output = np.memmap(tmp_path / "output", "f8", "w+", shape=(3, 2))
+    with isorun.Executor(max_workers=1) as pool:
+        first, second = (pool.submit(look, wide[:, 0], frame).result() for _ in range(2))
+        wide[1234, 0] = 2
+        third = pool.submit(look, wide[:, 0], frame).result()
+        pool.submit(lambda column: column.fill(7), output[1:, 1]).result()
+    assert first == second and first[0] == 1_500_000 and len(first[1]) == 2
+    assert third[0] == 1_500_001 and len({*first[1], *third[1]}) == 3
+    assert output.tolist() == [[0, 0], [0, 7], [0, 7]]
+    assert not any(map(os.path.exists, third[1]))
+
+
+def test_a_named_pool_keeps_its_logs(tmp_path, capsys):
+    for _ in range(2):
+        with isorun.Executor(name="calls", store=tmp_path) as pool:
+            pool.submit(print, "hello")
+    assert capsys.readouterr().out == "hello\n" * 2
+    assert isorun.load("calls-2", store=tmp_path).trials[0].jobs[0].log().read_text() == "hello\n"
+
+
+def test_a_script_waits_for_its_futures_unless_it_is_interrupted(project):
+    project.write(
+        "script.py",
+        """
+        import pathlib, sys, time
+        import isorun
+
+        def work(seconds):
+            pathlib.Path("began").touch()
+            time.sleep(seconds)
+            pathlib.Path("ended").touch()
+
+        future = isorun.Executor().submit(work, float(sys.argv[1]))
+        if sys.argv[1] == "200":
+            future.result()
+        """,
+    )
+    options = {"cwd": project.path, "env": project.env, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([sys.executable, "script.py", "200"], **options)
+    wait_for((project.path / "began").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) and not (project.path / "ended").exists()
+    subprocess.run([sys.executable, "script.py", "0.2"], check=True, **options)
+    assert (project.path / "ended").exists()
