@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -21,18 +22,28 @@ def run_objective(objective: Callable[[Any], Any], trial: Any) -> Any:
     return list(map(plain, value)) if isinstance(value, list | tuple) else plain(value)
 
 
-class DatasetFunction:
-    """An argument of `search` that the child replaces with what `function` returns."""
+class DataFunction:
+    """An argument of `search` that may stand for the data that `function` returns."""
 
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[[], Any], is_data: bool) -> None:
+        """Without `is_data`, only a `tf.data.Dataset` takes the function's place."""
+        self._function, self._is_data = function, is_data
+
+    def resolve(self) -> Any:
+        function, tensorflow = self._function, sys.modules.get("tensorflow")
+        data = function()
+        if not (tensorflow and isinstance(data, tensorflow.data.Dataset)):
+            return data if self._is_data else function
+        # The user's own `fit` or `run_trial` may expect the function, and call it.
+        data.__class__ = type(type(data).__name__, (type(data),), {"__call__": lambda _: function()})
+        return data
 
 
 def run_tuner_trial(tuner: Any, trial: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
     """Run one KerasTuner trial. `tuner.oracle` is a proxy for the caller's, and gets the metrics."""
 
     def built(value: Any) -> Any:
-        return value.function() if isinstance(value, DatasetFunction) else value
+        return value.resolve() if isinstance(value, DataFunction) else value
 
     try:
         with _warning_of_changes({"tuner": tuner, "hypermodel": tuner.hypermodel}, "a file"):
@@ -67,7 +78,9 @@ def _variables(roots: dict[str, Any]) -> dict[str, list[Any]]:
     found: dict[str, Any] = {}
     for owner, root in roots.items():
         attributes = {} if isinstance(root, FunctionType) else getattr(root, "__dict__", {})
-        found |= {f"{owner}.{name}": value for name, value in attributes.items()}
+        # A hypermodel often keeps things on itself for use within the trial. Only collections tell of more.
+        kept = {n: v for n, v in attributes.items() if callable(root) or isinstance(v, list | dict | set)}
+        found |= {f"{owner}.{name}": value for name, value in kept.items()}
         for start in (root, *attributes.values(), *vars(type(root)).values()):
             for name, value in inspect.named_values("", start):
                 if isinstance(value, FunctionType) and inspect.is_copied(value):
@@ -78,17 +91,15 @@ def _variables(roots: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def _items(value: Any) -> list[Any]:
-    if type(value) is not list and not issubclass(type(value), dict | set):
+    if issubclass(type(value), dict):
+        value = value.values()
+    elif type(value) not in (list, set):
         return []
-    parts = (
-        reversed(value.values())
-        if isinstance(value, dict)
-        else reversed(value)
-        if type(value) is list
-        else value
-    )
-    return list(islice(parts, _MAX_COMPARED))
+    return [str(len(value)), *islice(value, _MAX_COMPARED)]
 
 
 def _same(before: list[Any], after: list[Any]) -> bool:
-    return len(before) == len(after) and all(old is new for old, new in zip(before, after, strict=True))
+    return len(before) == len(after) and all(
+        old is new or (type(old) is type(new) is str and old == new)
+        for old, new in zip(before, after, strict=True)
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Mapping
@@ -21,8 +22,11 @@ from isorun.isolation.calls import Call, Inbox
 from isorun.isolation.output import tell
 from isorun.isolation.payloads import Task
 from isorun.isolation.pool import Pool
+from isorun.pickling.inspect import codes, named_values
 
 _DATA_KEYWORDS = ("x", "validation_data")
+# In another argument, a function is called on trial only if its code has such a name in it.
+_ABOUT_DATA = re.compile(r"data|tfds|(?:^|_)ds$|batch", re.IGNORECASE)
 
 
 class IsolatedTuner:
@@ -69,8 +73,10 @@ class _Search:
         self._given = [*((f"argument {n}", value) for n, value in enumerate(arguments, 1)), *keywords.items()]
         for name, value in self._given:
             _refuse_dataset(name, value)
-        self._arguments = [_deferred(value) for value in arguments]
-        self._keywords = {k: _deferred(v) if k in _DATA_KEYWORDS else v for k, v in keywords.items()}
+        self._arguments = [
+            _deferred(value, number == 0 and _has_plain_fit(tuner)) for number, value in enumerate(arguments)
+        ]
+        self._keywords = {name: _deferred(value, name in _DATA_KEYWORDS) for name, value in keywords.items()}
         self._inbox = Inbox()
         # The trial and call of each slot, by the id under which the oracle knows the slot.
         self._running: dict[str, tuple[Any, Call]] = {}
@@ -148,25 +154,34 @@ class _Search:
         self._tuner.on_trial_end(trial)
 
 
-def _deferred(value: Any) -> Any:
-    """Mark a function without arguments, which stands for the data that it returns."""
+def _has_plain_fit(tuner: Any) -> bool:
+    """Whether the arguments of `search` go straight to Keras's `fit`."""
+    steps = (type(tuner).run_trial, getattr(type(tuner.hypermodel), "fit", len))
+    return all(step.__module__.startswith("keras_tuner.") for step in steps)
+
+
+def _deferred(value: Any, is_data: bool) -> Any:
+    """Mark a function without arguments for the child to call, if it is or may be a source of data."""
     if not isinstance(value, FunctionType | MethodType | functools.partial):
         return value
     try:
         inspect.signature(value).bind()
     except (TypeError, ValueError):
         return value
-    return in_child.DatasetFunction(value)
+    functions = (part for _, part in named_values("", value) if isinstance(part, FunctionType))
+    words = (
+        name for part in functions for code in codes(part.__code__) for name in (code.co_name, *code.co_names)
+    )
+    return in_child.DataFunction(value, is_data) if is_data or any(map(_ABOUT_DATA.search, words)) else value
 
 
 def _refuse_dataset(name: str, value: Any) -> None:
     tensorflow = sys.modules.get("tensorflow")
     if tensorflow and isinstance(value, tensorflow.data.Dataset):
         keyword = "" if name.startswith("argument ") else f"{name}="
-        remark = "" if not keyword or name in _DATA_KEYWORDS else f"\nThen call {name}() where you use it."
         raise UsageError(
             f"{name} is a tf.data.Dataset, which cannot be sent to a child process. "
             "Build it in a function, and pass the function:\n"
             "    def make_data(): return tf.data.Dataset.from_tensor_slices((x, y)).batch(32)\n"
-            f"    isorun.isolate(tuner).search({keyword}make_data, ...){remark}"
+            f"    isorun.isolate(tuner).search({keyword}make_data, ...)"
         )

@@ -96,7 +96,7 @@ class _Objective:
             (self._function, trial),
             {},
             self._named,
-            lambda thing: id(thing) in own or type(thing) is IsolatedStudy,
+            lambda thing: id(thing) in own,
             self._arrays_unchanged,
         )
 

@@ -58,6 +58,6 @@ def _with_dependencies(modules: Iterable[str]) -> set[str]:
                 for value in list(vars(module).values()):
                     if type(value) is ModuleType:
                         found.add(value.__name__)
-                    elif issubclass(type(value), type | FunctionType) and isinstance(value.__module__, str):
-                        found.add(value.__module__)
+                    elif issubclass(type(value), type | FunctionType):
+                        found.add(str(getattr(value, "__module__", "")))
     return found

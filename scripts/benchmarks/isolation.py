@@ -33,7 +33,11 @@ def measure(*arguments: object) -> dict[str, Any]:
 
 def calls(quick: bool) -> None:
     for tensorflow in ("none", "caller", "child"):
-        where = {"none": "no TensorFlow", "caller": "TensorFlow in the caller", "child": "the function uses it"}
+        where = {
+            "none": "no TensorFlow",
+            "caller": "TensorFlow in the caller",
+            "child": "the function uses it",
+        }
         print(f"Each further empty call, one at a time: {where[tensorflow]}")
         for pool, name in POOLS.items():
             # The standard pool starts a new interpreter for each call, which imports the script again.
@@ -45,14 +49,18 @@ def calls(quick: bool) -> None:
 def array(quick: bool) -> None:
     print("An Optuna study of 50 trials that each sum a 1 GiB array")
     found = measure("array")
-    row("Files that the array was written to", f"{found['files']}, {found['written'] / 2**30:.2f} GiB written")
+    row(
+        "Files that the array was written to", f"{found['files']}, {found['written'] / 2**30:.2f} GiB written"
+    )
     row("A child's own memory, at most", f"{found['child'] >> 20} MiB")
     row("The study", f"{found['study']:.1f} s")
 
 
 def searches(library: str, quick: bool) -> None:
     trials = 8 if quick else 20
-    print(f"{library}: {trials} small Keras trials; seconds for the script, and MiB at its 2nd and last trial")
+    print(
+        f"{library}: {trials} small Keras trials; seconds for the script, and MiB at its 2nd and last trial"
+    )
     ways = ("plain", "isolated") if quick else ("plain", "isolated", "jobs=1")
     rounds = [{way: measure(library, way, trials) for way in ways} for _ in range(1 if quick else 3)]
     for way in ways:

@@ -9,10 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
 from typing import Any
-
-import psutil
 
 import isorun
 
@@ -44,7 +41,11 @@ def calls(pool_name: str, tensorflow: str, count: str) -> dict[str, Any]:
 
         with pebble.ProcessPool(max_workers=1, max_tasks=1) as other:
             return each(lambda: other.schedule(function).result())
-    with isorun.Executor(1) if pool_name == "executor" else ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    with (
+        isorun.Executor(1)
+        if pool_name == "executor"
+        else ProcessPoolExecutor(1, max_tasks_per_child=1) as pool
+    ):
         return each(lambda: pool.submit(function).result())
 
 

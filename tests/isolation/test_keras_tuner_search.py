@@ -38,7 +38,8 @@ def test_a_tuner_holds_the_results_of_its_isolated_trials(project):
         project,
         """
         class Custom(keras_tuner.GridSearch):
-            def run_trial(self, trial, offset):
+            def run_trial(self, trial, offset, rows):
+                assert len(rows) == len(rows()) == 4
                 n = trial.hyperparameters.Int("n", 0, 4)
                 if n == 1:
                     os.abort()
@@ -47,7 +48,7 @@ def test_a_tuner_holds_the_results_of_its_isolated_trials(project):
                 return {"score": n + offset, "pid": os.getpid()}
 
         custom = Custom(objective=keras_tuner.Objective("score", "max"), project_name="custom")
-        isorun.isolate(custom, jobs=2).search(10)
+        isorun.isolate(custom, jobs=2).search(10, rows=dataset)
         trials = {trial.hyperparameters["n"]: trial for trial in custom.oracle.trials.values()}
         assert [trials[n].score for n in range(5)] == [10, None, 12, None, 14]
         assert "SIGABRT" in trials[1].message and "skip it" in trials[3].message

@@ -13,7 +13,9 @@ EXAMPLES = dict(re.findall(r'^```python title="with_(\w+)\.py"\n(.*?)^```', GUID
 CHANGE = re.compile(r"# Before: (.*)\n(?:with isorun.*\n.*|.*isorun\..*)")
 
 
-@pytest.mark.parametrize("name", ["optuna", "sklearn", "executor", pytest.param("tuner", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["optuna", "sklearn", "executor", pytest.param("tuner", marks=pytest.mark.slow)]
+)
 def test_before_and_after_agree(project, name):
     before, changes = CHANGE.subn(r"\1", EXAMPLES[name])
     assert changes == 1 and "isorun." not in before

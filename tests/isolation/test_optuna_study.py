@@ -24,7 +24,7 @@ def facts(study):
 
 def test_a_seeded_study_equals_the_plain_one_trial_for_trial():
     def objective(trial):
-        assert isinstance(trial, optuna.Trial) and trial.study.study_name == "same"
+        trial.set_user_attr("own", [isinstance(trial, optuna.Trial), trial.study.study_name])
         x = trial.suggest_float("x", -3, 3)
         if trial.suggest_categorical("kind", ["flat", None]):
             x += trial.suggest_int("shift", 0, 4, step=2)
@@ -80,12 +80,13 @@ def test_the_objective_reaches_the_callers_own_study_and_hears_of_lost_changes(c
     def objective(trial):
         history.append(trial.number)
         study.set_user_attr("large", large)
-        with pytest.raises(ValueError, match="low"):
+        try:
             trial.suggest_float("x", 1, 0)
-        study.stop()
+        except ValueError:
+            study.stop()
         return len(study.user_attrs["large"])
 
-    isorun.isolate(study, jobs=1).optimize(objective)
+    isorun.isolate(study, jobs=1).optimize(objective, n_trials=2)
     assert [trial.value for trial in study.trials] == [len(large)] and not history
     assert "a trial changed history in its own process" in capsys.readouterr().err
 
