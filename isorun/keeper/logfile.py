@@ -32,7 +32,7 @@ class LogFile:
             os.write(self._fd, data)
 
     def relay(self) -> bool:
-        """Move piped output into the file. Whether there was any."""
+        """Move piped output into the file, and return whether there was any."""
         for inlet in self.inlets:
             with suppress(BlockingIOError):
                 self.write(os.read(inlet, _TAIL))

@@ -1,4 +1,4 @@
-"""How frameworks say that memory, a device or the disk has run out."""
+"""Recognises the frameworks' messages that memory, a device or the disk has run out."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from isorun.core.records import Outcome
 
 class Diagnosis(NamedTuple):
     outcome: Outcome
-    # The index of the exception, in its chain, that gave it away.
+    # The index of the matching exception in its chain.
     link: int = 0
     probable: bool = False
 
@@ -35,7 +35,7 @@ _DEVICE = re.compile(
     r"|hipErrorOutOfMemory|\bCU[A-Z]+_(?:STATUS_)?(?:INTERNAL_ERROR_DEVICE_)?ALLOC(?:ATION)?_FAILED",
     re.I,
 )
-# These do not say whose memory it was.
+# These do not say whether host or device memory ran out.
 _EITHER = re.compile(
     r"OOM when allocating|Out of memory while trying to allocate|RESOURCE_EXHAUSTED: Out of memory"
     r"|RESOURCE_EXHAUSTED: Failed to allocate|ResourceExhaustedError[\s\S]*\b(?:allocate|memory|OOM)\b",
@@ -101,7 +101,7 @@ def is_disk_full(ending: Ending) -> bool:
 
 
 def in_exceptions(errors: list[dict[str, Any]], device: str | None, log: str) -> Diagnosis | None:
-    """What a chain of exceptions shows. The log only settles errors that may or may not be an OOM."""
+    """Classify a chain of exceptions. The log decides only for errors that may or may not be an OOM."""
     for index, error in enumerate(errors):
         if found := _in_text(f"{error['type']}: {error['message']}", device, log):
             return Diagnosis(found[0], index, found[1])
@@ -111,8 +111,8 @@ def in_exceptions(errors: list[dict[str, Any]], device: str | None, log: str) ->
 
 
 def in_log(log: str, device: str | None) -> Diagnosis | None:
-    """What the last words of a process that left no exception show."""
-    # A traceback from long before the end was caught and survived.
+    """Classify the last lines of a process that ended without an exception."""
+    # An earlier traceback is of an error that the program handled.
     last = "\n".join(log.splitlines()[-_LONGEST_TRACEBACK:]).rpartition("Traceback (most recent call last)")
     lines = last[2].splitlines() if last[1] else log.splitlines()[-8:]
     found = _in_text("\n".join(line for line in lines if not _HARMLESS.search(line)), device, log)
@@ -120,6 +120,6 @@ def in_log(log: str, device: str | None) -> Diagnosis | None:
 
 
 def failed_allocation(text: str) -> str | None:
-    """The size or shape that could not be had. If it ignores the batch size, the batch is no cause."""
+    """Return the size or shape of the allocation that failed, to compare across batch sizes."""
     match = _ALLOCATION.search(text)
     return match[0] if match and not _BLOCK.search(text) else None

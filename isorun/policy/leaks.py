@@ -1,4 +1,4 @@
-"""Spots a job whose memory grows with every epoch."""
+"""Detects a job whose memory grows with every epoch."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _RECENT_RISES = 8
 Sample = tuple[float, int]
 
 
-class Growth:
-    """Looks at the later half of a job's reports, so that warm-up is forgotten, and at its last few."""
+class LeakDetector:
+    """Looks for steady growth in a job's last few reports, and in the later half, which omits warm-up."""
 
     def __init__(self) -> None:
         self._start_over()
 
     def _start_over(self) -> None:
-        # Thinned as it fills, so that a slow leak adds up between two samples.
+        # Every other sample is dropped when this is full, so that a slow leak shows between two samples.
         self._whole: list[Sample] = []
         self._stride = 1
         self._recent: deque[Sample] = deque(maxlen=_RECENT_RISES + 1)
@@ -48,7 +48,7 @@ class Growth:
         """Bytes for each step, if the growth is steady and shows no sign of levelling off."""
         recent = list(self._recent)
         if self._count <= _MIN_RISES:
-            # So few reports count only if the job may not live to make more.
+            # With so few reports, warn only if the job may run out of memory before it makes more.
             rate = _steady(recent, 0)
             rise = recent[-1][1] - recent[-2][1] if rate else 0
             return rate if rate and limit and limit - recent[-1][1] < rise * (self._count - 1) else None
@@ -67,7 +67,7 @@ class Growth:
         return f"{text}, and reaches the limit near epoch {round(step + 1 + max(0, limit - memory) / rate)}"
 
     def urgent(self, limit: int | None) -> bool:
-        """Whether to speak up now, although a long warm-up could still explain the growth."""
+        """Return whether to warn now, although a long warm-up could still explain the growth."""
         rate = self.rate(limit)
         if rate is None:
             return False
@@ -76,7 +76,7 @@ class Growth:
 
 
 def _steady(samples: list[Sample], high: int) -> float | None:
-    """`high` is the most from before: a climb back to that is a garbage collector's sawtooth."""
+    """Return the growth for each step, if steady. Climbing back to the earlier `high` is no leak."""
     rises = [after[1] - before[1] for before, after in pairwise(samples)]
     if sum(rises) <= 0 or samples[-1][1] - high < sum(rises) / 2:
         return None

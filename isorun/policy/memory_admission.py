@@ -1,4 +1,4 @@
-"""Learns what jobs need of the host's memory, and says whether one more fits."""
+"""Learns how much host memory jobs need, and says whether one more job fits."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ _RECENT = 10
 _MAX_RESERVE = 1 << 30
 
 
-class Admission:
+class MemoryAdmission:
     def __init__(self, budget: int | None) -> None:
         """`budget` is what all jobs together may hold, if the user has set a figure."""
         self._budget = budget
         self._in_use: dict[JobKey, int] = {}
         self._trial_peaks: dict[tuple[str, int], int] = {}
-        # What attempts that were cut short had reached: their jobs need at least that.
+        # The peaks of attempts that did not finish. Their trials need at least that much.
         self._trial_floors: dict[tuple[str, int], int] = {}
         self._run_peaks: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=_RECENT))
 
@@ -27,7 +27,7 @@ class Admission:
         self._in_use[job] = memory
 
     def ended(self, job: JobKey, peak: int | None, finished: bool) -> None:
-        """An oversized model's peak counts for its own trial, and does not hold the others back."""
+        """Record a peak. That of an unfinished attempt counts only for its own trial."""
         del self._in_use[job]
         if not peak:
             return
@@ -39,27 +39,27 @@ class Admission:
             self._trial_floors.pop(job[:2], None)
 
     def fits(self, job: JobKey, capacity: Capacity) -> bool:
-        """Running jobs count at the peak that they are expected to reach, not at what they hold now."""
-        room = self._room(capacity)
-        if room is None:
+        """Return whether the job fits once the running jobs have reached their expected peaks."""
+        free = self._free_memory(capacity)
+        if free is None:
             return True
         largest = max(self._in_use.values(), default=0)
         growth = sum(max(0, self._expected(other, 0) - held) for other, held in self._in_use.items())
-        return self._expected(job, largest) + growth <= room
+        return self._expected(job, largest) + growth <= free
 
     def under_pressure(self, capacity: Capacity) -> bool:
-        room = self._room(capacity)
-        return room is not None and room < 0
+        free = self._free_memory(capacity)
+        return free is not None and free < 0
 
     def _expected(self, job: JobKey, unknown: int) -> int:
         known = self._trial_peaks.get(job[:2]) or max(self._run_peaks[job.run], default=unknown)
         return max(known, self._trial_floors.get(job[:2], 0))
 
-    def _room(self, capacity: Capacity) -> int | None:
-        """Free bytes, less a reserve of 5% that buys time to act before the kernel does."""
-        rooms = []
+    def _free_memory(self, capacity: Capacity) -> int | None:
+        """Return the free bytes, less 5% that leaves time to stop a job before the kernel kills one."""
+        amounts = []
         if capacity.memory_free is not None and capacity.memory_total is not None:
-            rooms.append(capacity.memory_free - min(capacity.memory_total // 20, _MAX_RESERVE))
+            amounts.append(capacity.memory_free - min(capacity.memory_total // 20, _MAX_RESERVE))
         if self._budget is not None:
-            rooms.append(self._budget - sum(self._in_use.values()))
-        return min(rooms, default=None)
+            amounts.append(self._budget - sum(self._in_use.values()))
+        return min(amounts, default=None)

@@ -1,4 +1,4 @@
-"""Names an attempt's ending from the evidence, with a cause that a person can read."""
+"""Classifies how an attempt ended, and words its cause and remedy."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _NOT_THE_USERS = r"/lib/python\d|^<|/isorun/(child|job|keeper|pickling|predictio
 
 
 def metrics_of(ending: Ending, settings: Settings) -> Metrics:
-    """What the worker returned. The last reports stand in for nothing returned, or for the objective."""
+    """Return what the worker returned, or else its reports. A missing objective comes from them too."""
     if ending.returned is None or ending.returned.metrics is None:
         return ending.reported
     reported = {name: ending.reported[name] for name in settings.named_metrics if name in ending.reported}
@@ -53,14 +53,14 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
     for warning in ending.warnings:
         attempt.warn(warning["kind"], warning["message"])
     if returned := ending.returned:
-        if attempt.device != "gpu":  # NVML has seen it on a card, perhaps in a subprocess.
+        if attempt.device != "gpu":  # NVML has seen it on a GPU, perhaps in a subprocess.
             attempt.device = returned.device or attempt.device
         attempt.peak_device_memory = max(attempt.peak_device_memory or 0, returned.device_memory or 0) or None
         attempt.unread_params = returned.unread_params
         attempt.epoch, attempt.fit_epochs = returned.epoch, returned.fit_epochs
         attempt.newest_rows_unseen = returned.newest_rows_unseen
         attempt.stack = attempt.stack or returned.traceback
-    attempt.outcome, attempt.message = _name(attempt, ending, settings)
+    attempt.outcome, attempt.message = _classify(attempt, ending, settings)
     attempt.over_cap = ending.stopped == Stop.MEMORY and bool(settings.max_memory)
     if attempt.outcome in OUT_OF_MEMORY:
         attempt.allocation = error_patterns.failed_allocation(attempt.message or "")
@@ -73,7 +73,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
         attempt.remedy = _REMEDIES.get(attempt.outcome)
 
 
-def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
+def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
     returned = ending.returned
     if ending.stopped:
         return _stopped(Stop(ending.stopped), ending, settings)
@@ -83,14 +83,14 @@ def _name(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome
     if ending.lost:
         return Outcome.LOST, ending.lost
     if returned is None or (returned.how == "returned" and ending.signal in _FROM_OUTSIDE):
-        return _unannounced(attempt, ending, settings)
+        return _without_result(attempt, ending, settings)
     match returned.how:
         case "returned":
             return _finished(attempt, ending, settings)
         case "raised":
             return _raised(attempt, returned, ending)
         case "exited" if settings.command:
-            return _unannounced(attempt, ending, settings)
+            return _without_result(attempt, ending, settings)
         case "exited":
             outcome = Outcome.EXCEPTION if ending.exit_code else Outcome.NO_RESULT
             return outcome, f"the worker called {returned.message} and returned no result"
@@ -140,7 +140,7 @@ def _raised(attempt: Attempt, returned: Returned, ending: Ending) -> tuple[Outco
 
 
 def _summary(kind: str, message: str) -> str:
-    """TensorFlow puts a page of frames in front of the cause of a graph's error."""
+    """Return an exception as one line, without the frames that TensorFlow puts in a graph's error."""
     lines = [line for line in message.splitlines() if line.strip()]
     if "Graph execution error" in message:
         noise = (" ", "\t", "Graph execution error", "Detected at node", "Hint:", "<stack traces")
@@ -148,8 +148,8 @@ def _summary(kind: str, message: str) -> str:
     return one_line(f"{kind}: {' '.join(lines)}" if lines else kind, 500)
 
 
-def _unannounced(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str]:
-    """The process ended without a word of its own."""
+def _without_result(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str]:
+    """Classify a process that ended without writing a result, from its signal, status and log."""
     number = ending.signal or (_FROM_A_SHELL.get(ending.exit_code or 0) if settings.command else None)
     if ending.oom_kills and (number == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL):
         return Outcome.HOST_OOM, "the kernel killed it for lack of memory (SIGKILL)"

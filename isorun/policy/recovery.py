@@ -1,4 +1,4 @@
-"""What to do after an attempt that did not succeed: every rule, in the order in which it applies."""
+"""Decides whether and how to retry an attempt that did not succeed. The first rule that applies wins."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ _BAD_CACHE = re.compile(
 _MAX_DELAY = 120.0
 # Seconds for the processes of a failed attempt to go.
 _PROCESSES_END = 0.2
-# One repeat proves little: padding can cancel a cut, and activations can crowd out a fixed buffer.
+# The batch size is ruled out only after the same allocation has failed at this many sizes. Two prove little,
+# since padding can hide a smaller batch, and a large batch can leave no memory for a fixed buffer.
 _SAME_ALLOCATIONS = 3
-# Outsiders that come back after every wait must not keep a job from ever ending.
+# How often a job waits for other programs to free its GPU. Without a limit it might never end.
 _MAX_WAITS = 5
 
 
@@ -71,7 +72,7 @@ def _advanced(history: list[Attempt]) -> bool:
 
 
 def _leaks_regardless(history: list[Attempt]) -> bool:
-    """Each further halving would train for longer, and die at the same epoch."""
+    """Return whether the job leaks, and got no further with a smaller batch."""
     if len(history) < 2:
         return False
     before, last = history[-2:]
@@ -87,7 +88,7 @@ def _leaks_regardless(history: list[Attempt]) -> bool:
 
 
 def _more_gpu_memory(history: list[Attempt], terms: Terms) -> Retry | None:
-    """What leaves the experiment as it is comes before a smaller batch."""
+    """Try more GPU memory before a smaller batch, since that leaves the experiment unchanged."""
     last = history[-1]
     waits = sum(attempt.outcome is Outcome.DEVICE_OOM and bool(attempt.crowded_by) for attempt in history)
     if last.crowded_by and waits <= _MAX_WAITS:
@@ -112,7 +113,7 @@ def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retr
         return retry
     if _advanced(history):
         return Retry(terms, "it had advanced, so it carries on from its checkpoint")
-    # Company does not count against a job's own cap, or on a card that it had to itself.
+    # Running alone cannot help if the job exceeded --max-memory or already had a whole GPU.
     if last.had_company and not (last.over_cap or on_gpu or terms.alone):
         return Retry(replace(terms, alone=True), "it runs again, alone")
     more = "Raise --max-memory" if last.over_cap else "Give it more memory"

@@ -1,4 +1,4 @@
-"""Which waiting job starts, and which running job gives way. It takes facts and the time, and commands."""
+"""Decides which waiting job starts, and which running job is stopped to free memory. It does no I/O."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from isorun.core.records import Capacity, JobKey
-from isorun.policy.memory_admission import Admission
+from isorun.policy.memory_admission import MemoryAdmission
 
 _ROUNDING = 1e-9
 
@@ -42,10 +42,10 @@ class _Running:
 
 
 class Scheduler:
-    """First come, first served: nothing passes a job that waits for room, so none starves."""
+    """Starts jobs in order. None overtakes a job that waits for capacity, so a big job cannot starve."""
 
     def __init__(self, total_memory: int | None = None) -> None:
-        self._admission = Admission(total_memory)
+        self._admission = MemoryAdmission(total_memory)
         self._ready: deque[Request] = deque()
         self._delayed: list[tuple[float, int, Request]] = []
         self._running: dict[JobKey, _Running] = {}
@@ -55,7 +55,7 @@ class Scheduler:
         self._ready_share = 0.0
         self._evicting: JobKey | None = None
         # After an eviction: how many may run until a job finishes.
-        self._ceiling: int | None = None
+        self._max_running: int | None = None
         # After a limit on processes was reached: how many may run from then on.
         self._most: int | None = None
         self.short_of_memory = False
@@ -69,8 +69,8 @@ class Scheduler:
     def next_due(self) -> float | None:
         return self._delayed[0][0] if self._delayed else None
 
-    def has_room(self, share: float, capacity: Capacity) -> bool:
-        """Whether one more job could start now. Plans propose no earlier, so they know all they can."""
+    def has_capacity(self, share: float, capacity: Capacity) -> bool:
+        """Return whether one more job could start now. Only then is a plan asked for its next job."""
         taken = len(self._running) + len(self._ready)
         return (capacity.slots is None or taken < capacity.slots) and (
             self._running_share + self._ready_share + share <= 1 + _ROUNDING
@@ -97,14 +97,14 @@ class Scheduler:
         self._admission.used(job, memory)
 
     def ended(self, job: JobKey, peak: int | None, finished: bool) -> bool:
-        """Free the job's room. Whether it ever ran beside another."""
+        """Free the job's capacity, and return whether it ever ran beside another job."""
         running = self._running.pop(job)
         self._running_share = self._running_share - running.request.share if self._running else 0.0
         self._admission.ended(job, peak, finished)
         if job == self._evicting:
             self._evicting = None
-        elif finished and self._ceiling is not None:
-            self._ceiling += 1
+        elif finished and self._max_running is not None:
+            self._max_running += 1
         return running.joined_others or running.serial != self._starts
 
     def limit_to_running(self) -> None:
@@ -114,14 +114,14 @@ class Scheduler:
     def step(
         self, capacity: Capacity, now: float, reserve: Callable[[JobKey], bool] = lambda _: True
     ) -> list[Start | Evict]:
-        """`reserve` is asked last, for the job's devices. A job for which it says yes starts."""
+        """Return what to start or stop now. `reserve` claims a job's devices, and is called last."""
         while self._delayed and self._delayed[0][0] <= now:
             self.submit(heapq.heappop(self._delayed)[2]._replace(not_before=0.0))
         if self._evicting:
             return []
         if len(self._running) > 1 and self._admission.under_pressure(capacity):
             self._evicting = next(reversed(self._running))
-            self._ceiling = len(self._running) - 1
+            self._max_running = len(self._running) - 1
             return [Evict(self._evicting)]
         commands: list[Start | Evict] = []
         while self._ready and self._fits(self._ready[0], capacity) and reserve(self._ready[0].job):
@@ -146,6 +146,6 @@ class Scheduler:
             return False
         if self._running_share + request.share > 1 + _ROUNDING:
             return False
-        at_ceiling = self._ceiling is not None and len(self._running) >= self._ceiling
-        self.short_of_memory = at_ceiling or not self._admission.fits(request.job, capacity)
+        at_max = self._max_running is not None and len(self._running) >= self._max_running
+        self.short_of_memory = at_max or not self._admission.fits(request.job, capacity)
         return not self.short_of_memory

@@ -1,4 +1,4 @@
-"""Groups a run's failures and warnings, so that each distinct cause is told once."""
+"""Groups a run's failures and warnings, so that each distinct cause is shown once."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from isorun.core.records import Attempt, JobKey, Status
 from isorun.results.result import JobResult, RunResult
 
-# Warnings whose numbers say what was run, so that one job's cannot stand for another's.
+# These warnings are grouped only if their numbers are equal too, as those say what was run.
 _EXACT = {"batch_backoff", "batch_changed", "mixed_batch_sizes", "unused_parameter", "changed_input"}
 
 
@@ -25,7 +25,7 @@ class Case(NamedTuple):
         return JobKey("", self.trial, self.job.fold).label
 
 
-def _kind(text: str | None) -> str:
+def _without_numbers(text: str | None) -> str:
     """Messages that differ only in their numbers have one cause."""
     return re.sub(r"0x[0-9a-f]+|\d+(?:\.\d+)?", "#", text or "")
 
@@ -40,7 +40,7 @@ def cases(result: RunResult) -> list[Case]:
 
 
 def is_final(case: Case) -> bool:
-    """Whether the attempt's failure is where its job now stands."""
+    """Return whether this failure was the job's last attempt, and no retry is waiting."""
     last = case.attempt is case.job.attempts[-1]
     return last and (case.job.status is Status.FAILED or case.attempt.disk_full)
 
@@ -48,7 +48,9 @@ def is_final(case: Case) -> bool:
 def by_cause(found: Iterable[Case]) -> list[list[Case]]:
     causes: dict[tuple[str, str], list[Case]] = {}
     for case in found:
-        causes.setdefault((str(case.attempt.outcome), _kind(case.attempt.message)), []).append(case)
+        causes.setdefault((str(case.attempt.outcome), _without_numbers(case.attempt.message)), []).append(
+            case
+        )
     return list(causes.values())
 
 
@@ -63,6 +65,6 @@ def warnings(result: RunResult) -> list[tuple[str, list[str]]]:
     for case in cases(result):
         for warning in case.attempt.warnings:
             kind, message = warning["kind"], warning["message"]
-            key = (kind, message if kind in _EXACT else _kind(message))
+            key = (kind, message if kind in _EXACT else _without_numbers(message))
             found.setdefault(key, (message, {}))[1][case.label] = None
     return [(message, list(labels)) for message, labels in found.values()]

@@ -1,4 +1,4 @@
-"""`RunResult`: a run as it stood when it was read."""
+"""Reads a stored run into `RunResult`, `TrialResult` and `JobResult`, which are snapshots."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _finite(value: float) -> float | None:
 
 
 class JobResult:
-    """One fold of a trial."""
+    """One fold of a trial: its `status`, its final `metrics`, and each of its `attempts`."""
 
     def __init__(self, folder: RunFolder, trial: int, record: JobRecord, repeat: int = 0) -> None:
         self._folder, self._trial = folder, trial
@@ -48,7 +48,7 @@ class JobResult:
 
     @property
     def dir(self) -> Path:
-        """What the worker knew as `job.dir`."""
+        """The folder with the job's model and other output: the worker's `job.dir`."""
         return Path(self._folder.job(self._trial, self.fold))
 
     @property
@@ -57,7 +57,7 @@ class JobResult:
         return self.attempts[-1].epoch if self.attempts else None
 
     def log(self, attempt: int | None = None) -> Path:
-        """The output of that attempt, or of the last."""
+        """Return the path of an attempt's log, by default the last attempt's."""
         return Path(self._folder.log(self._trial, self.fold, attempt or len(self.attempts)))
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class JobResult:
 
 
 class TrialResult:
-    """One set of parameters."""
+    """One set of parameters: its `params`, its `jobs` (one for each fold), and their `metrics`."""
 
     def __init__(self, folder: RunFolder, record: TrialRecord, settings: Settings | None = None) -> None:
         self._record, self._settings = record, settings or Settings()
@@ -210,7 +210,7 @@ class RunResult:
 
 
 def read(folder: RunFolder, trials: Callable[[Ledger], list[TrialRecord]] = Ledger.trials) -> RunResult:
-    """Never blocks the run's writer, and never writes."""
+    """Read a run, even while it goes on. This writes nothing, and never blocks the run."""
     alive = lock.is_held(folder.lock)
     with Ledger(folder.ledger) as ledger:
         if (header := ledger.header()) is None:
@@ -224,7 +224,7 @@ def read(folder: RunFolder, trials: Callable[[Ledger], list[TrialRecord]] = Ledg
 
 
 def _mark_interrupted(records: list[TrialRecord]) -> None:
-    """The run's process died before it could say so."""
+    """Show running jobs as interrupted, for a run whose process died before it could record that."""
     for trial in records:
         trial.status = Status.PENDING if trial.status is Status.RUNNING else trial.status
         for job in trial.jobs:
@@ -237,7 +237,7 @@ def _finished(trial: TrialRecord) -> Iterator[Attempt]:
 
 
 def _sizes_in_turn(job: JobRecord) -> list[int]:
-    """The batch sizes behind the job's model: its last attempt's, after those of the checkpoints."""
+    """Return the batch sizes that the job's model was trained at, in order, across its checkpoints."""
     sizes: list[int | None] = []
     for attempt in job.attempts:
         if any(warning["kind"] == "checkpoint_ignored" for warning in attempt.warnings):
@@ -250,7 +250,7 @@ def _sizes_in_turn(job: JobRecord) -> list[int]:
 
 
 def _add_warnings(records: list[TrialRecord]) -> None:
-    """The warnings that only a view of several jobs can give."""
+    """Add the warnings that come from comparing attempts or jobs, such as a parameter that none read."""
     used = {
         name
         for trial in records

@@ -9,7 +9,7 @@ from isorun.core.protocol import Ending, Spec
 from isorun.core.records import FINAL, JobKey, Report
 from isorun.errors import UsageError
 from isorun.launch.base import Reported, Started
-from isorun.policy.leaks import Growth
+from isorun.policy.leaks import LeakDetector
 from isorun.policy.recovery import Retry
 from isorun.store import fingerprints
 from isorun.supervisor import specs
@@ -25,7 +25,7 @@ class RunningAttempt:
         self.job = self.trial.job(key.fold)
         self.attempt = run.begin(self.trial, self.job)
         self._limit = run.settings.max_memory or run.settings.total_memory or memory_limit
-        self._growth = Growth()
+        self._growth = LeakDetector()
         self._told_of_growth = False
         self._memory: list[list[float]] = []
         self._check_inputs()

@@ -141,7 +141,7 @@ class Supervisor:
         runs = self._active()
         while runs:
             run = min(runs, key=lambda candidate: self._turns[candidate.key])
-            if not self._scheduler.has_room(run.share, capacity):
+            if not self._scheduler.has_capacity(run.share, capacity):
                 return
             if run.halted or (proposal := run.plan.propose()) is None:
                 runs.remove(run)

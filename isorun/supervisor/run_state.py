@@ -29,7 +29,7 @@ from isorun.core.records import (
 from isorun.errors import BusyError, UsageError
 from isorun.plans.base import Plan
 from isorun.policy import outcomes, ranking, recovery
-from isorun.policy.failure_limit import Breaker
+from isorun.policy.failure_limit import FailureLimit
 from isorun.store import files, fingerprints
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
@@ -71,7 +71,7 @@ class RunState:
         # Trials that may have ended since the last commit.
         self._changed_trials: set[int] = set()
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
-        self._failure_limit = Breaker(self.settings.max_failures, proven)
+        self._failure_limit = FailureLimit(self.settings.max_failures, proven)
         shares_folder = (
             self.settings.command and self.settings.backend.shares_files and not self.settings.link
         )

@@ -1,4 +1,4 @@
-"""Growth, admission, the pace of checkpoints, and the container's limits."""
+"""LeakDetector, admission, the pace of checkpoints, and the container's limits."""
 
 import random
 
@@ -7,15 +7,15 @@ import pytest
 from isorun.core.records import Capacity, JobKey
 from isorun.diagnose.probe_plan import next_size
 from isorun.job.keras.checkpoint_interval import Pace
-from isorun.policy.leaks import Growth
-from isorun.policy.memory_admission import Admission
+from isorun.policy.leaks import LeakDetector
+from isorun.policy.memory_admission import MemoryAdmission
 from isorun.system.cgroup import Cgroup
 
 MIB = 1 << 20
 
 
 def grown(sizes):
-    growth = Growth()
+    growth = LeakDetector()
     for epoch, size in enumerate(sizes):
         growth.add(epoch, int(size * MIB))
     return growth
@@ -65,7 +65,7 @@ def job(trial, fold=0):
 
 
 def admission_after(*endings, budget=None):
-    admission = Admission(budget)
+    admission = MemoryAdmission(budget)
     for key, peak, finished in endings:
         admission.started(key)
         admission.ended(key, peak, finished)

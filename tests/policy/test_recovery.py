@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from isorun.core.records import Attempt, Outcome, Terms
 from isorun.core.settings import Settings
-from isorun.policy.failure_limit import Breaker
+from isorun.policy.failure_limit import FailureLimit
 from isorun.policy.recovery import GiveUp, decide
 
 
@@ -83,25 +83,25 @@ def test_recovery_always_ends_and_respects_the_least_batch(script, requested, le
     assert all(least <= size < requested for _, size in terms if size)
 
 
-def failures_until_stop(breaker, outcome, trial=lambda n: n, trials=1000, **facts):
+def failures_until_stop(limit, outcome, trial=lambda n: n, trials=1000, **facts):
     attempt = Attempt(1, outcome=outcome, **facts)
-    return next((n + 1 for n in range(100) if breaker.failed(trial(n), attempt, trials)), None)
+    return next((n + 1 for n in range(100) if limit.failed(trial(n), attempt, trials)), None)
 
 
 def test_a_general_fault_stops_a_run_after_a_few_jobs():
-    assert failures_until_stop(Breaker(None, False), "exception") == 6
-    assert failures_until_stop(Breaker(None, False), "exception", fatal=True) == 3
-    assert failures_until_stop(Breaker(None, True), "exception") == 12
-    assert failures_until_stop(Breaker(None, False), "exception", lambda _: 0, trials=1) == 6
-    assert failures_until_stop(Breaker(2, True), "diverged") == 2
+    assert failures_until_stop(FailureLimit(None, False), "exception") == 6
+    assert failures_until_stop(FailureLimit(None, False), "exception", fatal=True) == 3
+    assert failures_until_stop(FailureLimit(None, True), "exception") == 12
+    assert failures_until_stop(FailureLimit(None, False), "exception", lambda _: 0, trials=1) == 6
+    assert failures_until_stop(FailureLimit(2, True), "diverged") == 2
 
 
 def test_what_is_no_general_fault():
-    assert failures_until_stop(Breaker(None, False), "host_oom") is None
-    assert failures_until_stop(Breaker(2, False), "device_oom") is None
-    assert failures_until_stop(Breaker(None, True), "diverged") is None
-    assert failures_until_stop(Breaker(None, False), "exception", lambda _: 0) is None
-    assert failures_until_stop(Breaker(0, False), "exception") is None
+    assert failures_until_stop(FailureLimit(None, False), "host_oom") is None
+    assert failures_until_stop(FailureLimit(2, False), "device_oom") is None
+    assert failures_until_stop(FailureLimit(None, True), "diverged") is None
+    assert failures_until_stop(FailureLimit(None, False), "exception", lambda _: 0) is None
+    assert failures_until_stop(FailureLimit(0, False), "exception") is None
 
 
 def test_a_leak_with_no_checkpoint_is_not_halved_to_the_end():
@@ -112,8 +112,8 @@ def test_a_leak_with_no_checkpoint_is_not_halved_to_the_end():
 
 @pytest.mark.parametrize("proven", [True, False])
 def test_pruned_jobs_end_a_streak_of_failures_once_a_job_has_succeeded(proven):
-    breaker, reasons = Breaker(None, proven), []
+    limit, reasons = FailureLimit(None, proven), []
     for trial in range(30):
-        reasons.append(breaker.failed(trial, Attempt(1, outcome="exception"), 100))
-        breaker.pruned()
+        reasons.append(limit.failed(trial, Attempt(1, outcome="exception"), 100))
+        limit.pruned()
     assert any(reasons) != proven

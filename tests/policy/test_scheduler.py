@@ -28,7 +28,7 @@ def test_capacity_holds_each_attempt_ends_once_and_every_run_ends(jobs, slots, c
     starts, ends, finished = Counter(), Counter(), []
     for now in range(1, 5000):
         capacity = Capacity(slots, 10 * GIB - sum(running.values()), 10 * GIB)
-        while unproposed and scheduler.has_room(requests[unproposed[0]].share, capacity):
+        while unproposed and scheduler.has_capacity(requests[unproposed[0]].share, capacity):
             scheduler.submit(requests[unproposed.pop(0)])
         for command in scheduler.step(capacity, now):
             if isinstance(command, Start):
