@@ -18,7 +18,7 @@ from typing import Any
 from isorun.pickling import dump
 from isorun.system.modules import PRELOADABLE, import_folder, is_library, module_file
 
-_NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy"}
+_NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy", "hp": "keras"}
 # These import their parts only on request. The others are whole once their top level is imported.
 _IN_PARTS = frozenset({"scipy", "sklearn", "PIL"})
 

@@ -17,7 +17,12 @@ from isorun.errors import UsageError
 QUIET = threading.RLock()
 _MAX_SOURCE = 16 << 20
 # What `Job` imports when a worker calls these methods.
-_NEEDED_BY_JOB = {b"split": "sklearn.model_selection", b"save_oof": "numpy", b"cache": "numpy"}
+_NEEDED_BY_JOB = {
+    b"split": "sklearn.model_selection",
+    b"save_oof": "numpy",
+    b"cache": "numpy",
+    b"hp": "keras",
+}
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
