@@ -73,8 +73,8 @@ class RunOptions(MachineOptions, total=False):
 
 class SearchOptions(RunOptions, total=False):
     trials: int | None
-    sampler: Literal["tpe", "random", "grid", "qmc"] | None
-    pruner: Literal["folds", "median", "hyperband", "none"] | None
+    sampler: Literal["auto", "gp", "tpe", "random", "grid", "qmc"] | None
+    pruner: Literal["auto", "folds", "forecast", "median", "hyperband", "none"] | None
     from_run: str | None
     try_params: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 

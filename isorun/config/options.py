@@ -180,15 +180,17 @@ _DATA = _INPUT.also_for("resume", "probe")
 _REPEATS = _SPLIT._replace(verbs=_STARTING)
 _LINK = _INPUT.also_for("probe")
 _RETRIABLE = one_of("exception", "crash", "timeout", "no_result", "diverged")
-_SAMPLERS = one_of("tpe", "random", "grid", "qmc")
-_PRUNERS = one_of("folds", "median", "hyperband", "none")
+_SAMPLERS = one_of("auto", "gp", "tpe", "random", "grid", "qmc")
+_PRUNERS = one_of("auto", "folds", "forecast", "median", "hyperband", "none")
 _DEVICES = one_of("auto", "cpu", "gpu", "tpu")
 
 # In the order of --help.
 _TABLE = [
     Option("trials", whole(1, MAX_JOBS), "N", "How many trials in all.", _SEARCH),
-    Option("sampler", _SAMPLERS, "NAME", "tpe (default), random, grid or qmc.", _SEARCH),
-    Option("pruner", _PRUNERS, "NAME", "folds (default with --folds), median, hyperband or none.", _SEARCH),
+    Option("sampler", _SAMPLERS, "NAME", "auto (default), gp, tpe, random, grid or qmc.", _SEARCH),
+    Option(
+        "pruner", _PRUNERS, "NAME", "auto (default), folds, forecast, median, hyperband or none.", _SEARCH
+    ),
     Option("from_run", text, "NAME", "Start with the best configurations of that run.", _SEARCH_START),
     Option(
         "try_params",

@@ -10,6 +10,7 @@ from typing import Any
 
 from isorun.config import params, workers
 from isorun.config.options import MAX_JOBS, OPTIONS, SEARCH_ONLY, absolute, parse_options, text
+from isorun.config.search_choices import tried_first
 from isorun.config.space import Range, Space
 from isorun.config.toml import read_toml
 from isorun.core.settings import Settings
@@ -140,6 +141,12 @@ def _check_search(settings: Settings, space: Space) -> None:
         )
     if settings.pruner == "folds" and settings.jobs_per_trial == 1:
         raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")
+    if settings.pruner in ("forecast", "median", "hyperband") and settings.more_objectives:
+        raise UsageError(
+            f"--pruner {settings.pruner} follows one objective, and would stop trials that belong on the "
+            "front. Choose auto, folds or none, or turn the other objectives into --require."
+        )
+    tried_first(settings, space)
     if settings.sampler != "grid":
         return
     for name, dimension in space.dimensions.items():

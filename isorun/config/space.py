@@ -34,6 +34,13 @@ class Choice:
     def positions(self) -> dict[str, int]:
         return {identity(value): position for position, value in enumerate(self.values)}
 
+    @property
+    def middle(self) -> Any:
+        """The median of a list of numbers, or the first of any other list."""
+        if all(type(value) in (int, float) for value in self.values):
+            return sorted(self.values)[len(self.values) // 2]
+        return self.values[0]
+
     def holds(self, value: Any) -> bool:
         return identity(value) in self.positions
 
@@ -56,6 +63,10 @@ class Range:
         if self.step:
             span = self.high - self.low
             self.count = 1 + (span // self.step if self.whole else int(span / self.step + 1e-9))
+
+    @property
+    def middle(self) -> Any:
+        return self.at(0.5)
 
     def holds(self, value: Any) -> bool:
         if type(value) not in ((int,) if self.whole else (int, float)) or not self.low <= value <= self.high:

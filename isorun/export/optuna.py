@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from isorun.config.space import Choice, Range, Space, identity
 from isorun.core.records import FINAL, Status, TrialRecord
 from isorun.errors import UsageError
-from isorun.plans.search.samplers import quiet_optuna, range_distribution
+from isorun.plans.search.samplers.tpe import quiet_optuna, range_distribution
 from isorun.policy import ranking
 from isorun.policy.ranking import Objective
 from isorun.results.result import RunResult

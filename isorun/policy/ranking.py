@@ -95,14 +95,15 @@ class Objectives(NamedTuple):
         """
         return [trial for trial in self._by_losses(trials) if not self.unmet(trial)] if self.all else []
 
+    def shortfall(self, trial: TrialRecord) -> float:
+        """By how much a complete trial misses the requirements in all, as fractions of their limits."""
+        total = sum(r.excess(mean_of(trial, r.metric)) / (abs(r.limit) or 1) for r in self.unmet(trial))
+        return math.inf if math.isnan(total) else total
+
     def near_misses(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
-        """The trials that have scores but miss a requirement, nearest first, relative to the limits."""
-
-        def shortfall(trial: TrialRecord) -> float:
-            total = sum(r.excess(mean_of(trial, r.metric)) / (abs(r.limit) or 1) for r in self.unmet(trial))
-            return math.inf if math.isnan(total) else total
-
-        return sorted(filter(self.unmet, self._by_losses(trials)), key=shortfall) if self.requirements else []
+        """The trials that have scores but miss a requirement, nearest first."""
+        scored = self._by_losses(trials) if self.requirements else []
+        return sorted(filter(self.unmet, scored), key=self.shortfall)
 
     def best(self, trials: list[TrialRecord]) -> TrialRecord | None:
         return next(iter(self.ranked(trials)), None)

@@ -161,6 +161,12 @@ class RunResult:
             return False
         return all(trial.status is Status.SUCCEEDED for trial in self.trials)
 
+    @property
+    def sampler(self) -> str | None:
+        """The sampler of a search, as chosen by the user or by `auto`."""
+        settings = self._header.settings
+        return (settings.sampler or "tpe") if settings.mode == "search" else None
+
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self.trials):
             raise UsageError(
@@ -199,6 +205,7 @@ class RunResult:
             "notes": self.notes,
             "refit": self.refit,
             "ensemble": self.ensemble,
+            "sampler": self.sampler,
             "objective": self.objective and self.objective._asdict(),
             "objectives": [objective._asdict() for objective in self.objectives.all],
             "requirements": [requirement.text for requirement in self.objectives.requirements],

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from isorun.config import code_space, source_scan
+from isorun.config import code_space, search_choices, source_scan
 from isorun.config import request as requests
 from isorun.config.request import RunRequest
 from isorun.core import function_file
@@ -66,6 +66,7 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     name, changes = request.name or "", []
     settings = code_space.detect(stored_data.located(stored_function.located(settings, request), request))
     requests.check(settings)
+    settings = search_choices.with_defaults(settings, stored.settings if stored else None)
     settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
     # A refit or a warm start takes its values from a result, where dicts have their own keys again.
     settings = replace(settings, params=to_stored(settings.params), points=to_stored(settings.points))

@@ -12,7 +12,7 @@ from isorun.core.records import Params
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.policy import ranking
-from isorun.results.result import read
+from isorun.results.result import TrialResult, read
 from isorun.store.folders import Store
 
 _MAX_STARTS = 5
@@ -31,11 +31,24 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
         ]
     if not best:
         raise UsageError(f"--from {other.name}: that run has no best trial yet. Resume it, or name another.")
-    if not any(name in trial.params for trial in best for name in space.varied):
+    shared = any(name in trial.params for trial in best for name in space.varied)
+    if not shared and not settings.space_in_code:
         raise UsageError(f"--from {other.name}: that run has none of the searched parameters. Name another.")
     chance = random.Random(settings.seed)
     count = min(_MAX_STARTS, max(1, trial_count(settings) // 2))
-    return replace(settings, points=[_fitted(trial.params, space, chance) for trial in best[:count]])
+    points = [
+        {
+            **(_suggested(trial, space) if settings.space_in_code else {}),
+            **_fitted(trial.params, space, chance),
+        }
+        for trial in best[:count]
+    ]
+    return replace(settings, points=points)
+
+
+def _suggested(trial: TrialResult, space: Space) -> Params:
+    """The values that the other run's code asked for, which this worker's code may ask for too."""
+    return {name: trial.params[name] for name in trial._record.distributions if name not in space.dimensions}
 
 
 def _fitted(params: Params, space: Space, chance: random.Random) -> Params:

@@ -10,98 +10,19 @@ from statistics import median
 
 import optuna
 import pytest
+from search_bench import Bench
 
-from isorun.config import params
-from isorun.config.space import identity
-from isorun.core.records import FINAL, Attempt, JobRecord, Outcome, Report, Status, TrialRecord
-from isorun.core.settings import Settings
-from isorun.plans.search.plan import SearchPlan
-from isorun.plans.search.samplers import quiet_optuna
-from isorun.policy import ranking
+from isorun.core.records import Status
+from isorun.plans.search.samplers.tpe import quiet_optuna
 
 HARDNESS = [0.0, 3.0, -2.0, 1.0, 5.0]
-
-
-class Bench:
-    """A plan context, and a supervisor whose jobs end in the order in which they began."""
-
-    def __init__(self, space, **options):
-        stored = params.from_varied(space, "space")
-        self.settings = Settings(mode="search", params=stored, minimize="loss", **options)
-        self.trials, self.notes, self.reports, self.started = [], [], [], []
-        self.kinds = {}
-        self.idle_turns = self.most_open = 0
-
-    def add_trial(self, values):
-        jobs = list(map(JobRecord, self.settings.fold_numbers))
-        self.trials.append(TrialRecord(len(self.trials), values, jobs=jobs))
-        return self.trials[-1]
-
-    def close_trial(self, number, status, reason, kind=None):
-        self.trials[number].status, self.trials[number].reason = status, reason
-        for job in self.trials[number].jobs:
-            job.status = Status.PRUNED if job.status is Status.PENDING else job.status
-
-    def say(self, text, kind=None):
-        self.notes.append(text)
-        self.kinds[text] = kind
-
-    warn = say
-
-    def retract(self, kind):
-        self.notes = [note for note in self.notes if self.kinds[note] is not kind]
-
-    def past_reports(self):
-        return iter(self.reports)
-
-    def run(self, loss, slots=1, steps=0, **changes):
-        self.settings = Settings(**vars(self.settings) | changes)
-        plan, running = SearchPlan(self), []
-        while running or plan.jobs_left():
-            while len(running) < slots and (proposal := plan.propose()):
-                job = (trial := self.trials[proposal[0]]).job(proposal[1])
-                assert job.status is Status.PENDING
-                job.status = Status.RUNNING
-                running.append((trial, job))
-                self.started.append(proposal)
-            self.idle_turns += len(running) < slots and plan.jobs_left() > 0
-            self.most_open = max(self.most_open, sum(trial.status not in FINAL for trial in self.trials))
-            assert running or not plan.jobs_left()
-            if running:
-                self.finish(plan, *running.pop(0), loss, steps)
-        return self
-
-    def finish(self, plan, trial, job, loss, steps):
-        value = loss(trial.params, job.fold or 0)
-        for step in range(steps):
-            if trial.status not in FINAL:
-                job.metrics = {"loss": value + 10 / (step + 1)}
-                self.reports.append(Report(trial.number, job.fold, 1, step, job.metrics, 0))
-                plan.reported(trial, job.fold, step, job.metrics)
-        if value is None:
-            job.status, job.attempts = Status.FAILED, [Attempt(1, outcome=Outcome.HOST_OOM)]
-        elif trial.status in FINAL:
-            job.status = Status.PRUNED
-        else:
-            job.status, job.metrics, job.attempts = Status.SUCCEEDED, {"loss": value}, [Attempt(1)]
-            if all(other.status is Status.SUCCEEDED for other in trial.jobs):
-                trial.status = Status.SUCCEEDED
-        plan.ended(trial, job)
-
-    @property
-    def best(self):
-        return ranking.best(self.settings, self.trials)
-
-    @property
-    def distinct(self):
-        return len({identity(trial.params) for trial in self.trials})
 
 
 def bowl(values, fold):
     return (values["x"] - 0.3) ** 2 + HARDNESS[fold] + random.Random(f"{values}{fold}").gauss(0, 0.002)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "grid"])
+@pytest.mark.parametrize("sampler", ["gp", "tpe", "random", "qmc", "grid"])
 def test_a_finite_space_is_used_up_without_a_repeat_across_resumes(sampler):
     space = {"x": "int:1..3", "kind": ["a", 1, True], "y": {"values": [[1], [2]], "when": {"kind": "a"}}}
     bench = Bench(space, sampler=sampler, folds=2)
@@ -137,8 +58,9 @@ def test_tpe_learns_from_the_ledger_and_thirty_trials_are_the_default():
 
 
 @pytest.mark.parametrize("bad", [None, math.nan, -math.inf])
-def test_the_sampler_avoids_a_region_that_fails_and_no_such_trial_wins(bad):
-    bench = Bench({"x": "0..1"}, folds=2, trials=40)
+@pytest.mark.parametrize("sampler", ["tpe", "gp"])
+def test_the_sampler_avoids_a_region_that_fails_and_no_such_trial_wins(bad, sampler):
+    bench = Bench({"x": "0..1"}, folds=2, trials=40, sampler=sampler)
     bench.run(lambda values, fold: bad if values["x"] > 0.4 else abs(values["x"] - 0.2))
     assert sum(trial.params["x"] > 0.4 for trial in bench.trials[20:]) <= 5
     assert bench.best.params["x"] <= 0.4

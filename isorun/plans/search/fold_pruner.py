@@ -25,9 +25,11 @@ class FoldScores:
         self._losses: dict[int, Losses] = {}
         self._complete: dict[int, Losses] = {}
         self._noise: float | None = None
+        # Each trial that has led, in turn.
+        self._leaders: list[int] = []
         self.leader: int | None = None
 
-    def record(self, trial: TrialRecord) -> None:
+    def record(self, trial: TrialRecord, may_lead: bool) -> None:
         losses = {
             job.fold or 0: loss
             for job in trial.jobs
@@ -35,27 +37,37 @@ class FoldScores:
         }
         self._losses[trial.number] = losses
         self._noise = None
-        if trial.status is Status.SUCCEEDED and len(losses) == self._folds:
+        if may_lead:
             self._complete[trial.number] = losses
             if self.leader is None or sum(losses.values()) < sum(self._losses[self.leader].values()):
                 self.leader = trial.number
+                self._leaders.append(trial.number)
 
-    def gaps(self, number: int) -> list[float]:
-        """How far it trails the leader, on each fold that it has finished."""
+    def gaps(self, number: int, rival: int | None = None) -> list[float]:
+        """How far a trial trails the leader, or `rival`, on each fold that it has finished."""
         if self.leader is None:
             return []
-        lead = self._losses[self.leader]
+        lead = self._losses[self.leader if rival is None else rival]
         return [loss - lead[fold] for fold, loss in self._losses.get(number, {}).items()]
 
-    def estimate(self, number: int) -> float | None:
-        """Its mean loss over all folds, if it went on as it began."""
-        if self.leader is None or not (gaps := self.gaps(number)):
-            return None
-        return _mean(list(self._losses[self.leader].values())) + _mean(gaps)
+    def estimate(self, number: int) -> float:
+        """A trial's mean loss over all folds, if it went on as it began. NaN if it finished none.
 
-    def hopeless(self, number: int) -> bool:
-        """Whether it trails by more than its remaining folds are likely to make up."""
-        gaps = self.gaps(number)
+        It is measured from the leader of its own time, so that a resumed search gets the same figure.
+        """
+        rival = next((leader for leader in reversed(self._leaders) if leader < number), self.leader)
+        if rival is None or not (gaps := self.gaps(number, rival)):
+            return math.nan
+        return _mean(list(self._losses[rival].values())) + _mean(gaps)
+
+    def hardness(self, fold: int) -> float:
+        """How much higher the leader's loss is on this fold than on average."""
+        lead = {} if self.leader is None else self._losses[self.leader]
+        return lead[fold] - _mean(list(lead.values())) if lead else 0.0
+
+    def hopeless(self, number: int, rival: int | None = None) -> bool:
+        """Whether a trial trails by more than its remaining folds are likely to make up."""
+        gaps = self.gaps(number, rival)
         if not 0 < len(gaps) < self._folds or (gap := _mean(gaps)) <= 0:
             return False
         if self._noise is None:

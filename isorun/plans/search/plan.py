@@ -10,18 +10,19 @@ from statistics import median
 from typing import Any
 
 from isorun.config.request import DEFAULT_TRIALS, trial_count
+from isorun.config.search_choices import tried_first
 from isorun.config.space import Space, dimension_of
 from isorun.core.notes import NoteKind
 from isorun.core.protocol import Spec
 from isorun.core.questions import Question, Suggest
-from isorun.core.records import FINAL, JobRecord, Metrics, Status, TrialRecord
+from isorun.core.records import FINAL, JobRecord, Metrics, Params, Status, TrialRecord
 from isorun.core.text import plural
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep, is_cut_short
 from isorun.plans.missing_metrics import MetricCheck
 from isorun.plans.search.code_space import CodeSpace
 from isorun.plans.search.pruning import Pruner
-from isorun.plans.search.samplers import sampler_for
+from isorun.plans.search.samplers.choice import sampler_for
 from isorun.policy import ranking
 
 # A trial that is not behind after this many folds may run the rest in parallel.
@@ -48,14 +49,14 @@ class SearchPlan(Plan):
         elif settings.sampler == "grid" and not settings.trials:
             self._wanted = self._possible
         self._planned = min(self._wanted, self._possible)
-        self._sampler = sampler_for(settings, self._space, run.trials, self._wanted)
+        self._pruner = Pruner(run)
+        self._sampler = sampler_for(settings, self._space, run.trials, self._wanted, self._pruner)
         self._code_space = CodeSpace(self._space, run.trials)
         if settings.space_in_code:
             self._sampler.may_repeat = self._code_space.may_repeat
         # Whether no new trial is possible until a running one asks a question or ends.
         self._awaits_trials = False
-        self._starts = deque(filter(self._space.holds, settings.points or []))
-        self._pruner = Pruner(run)
+        self._starts = self._starting_points()
         self.prunes = self._pruner.uses_reports
         self._keep, self._metric_check = Keep(run), MetricCheck(run)
         # The folds of each open trial that are yet to be proposed.
@@ -70,6 +71,26 @@ class SearchPlan(Plan):
         run.retract(NoteKind.SPACE_USED_UP)
         run.retract(NoteKind.OUT_OF_TIME)
         self._settle()
+
+    def _starting_points(self) -> deque[Params]:
+        """The configurations of --try, then those of --from."""
+        settings = self._run.settings
+        inherited = [
+            params
+            for params in settings.points or []
+            if self._space.holds(self._declared(params) if settings.space_in_code else params)
+        ]
+        return deque([*tried_first(settings, self._space), *inherited])
+
+    def _declared(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if name in self._space.dimensions}
+
+    def _is_new(self, start: Params) -> bool:
+        """A start may leave parameters to the worker's code, so any trial with its values has covered it."""
+        for trial in self._run.trials if self._run.settings.space_in_code else ():
+            if all(name in trial.params and trial.params[name] == value for name, value in start.items()):
+                return False
+        return self._sampler.claim(self._declared(start)) or self._run.settings.space_in_code
 
     def propose(self) -> tuple[int, int | None] | None:
         """Older trials go first, so that the sampler gets their results early.
@@ -110,7 +131,7 @@ class SearchPlan(Plan):
             if not self._open:
                 self._end_in_time()
             return None
-        while self._starts and not self._sampler.claim(self._starts[0]):
+        while self._starts and not self._is_new(self._starts[0]):
             self._starts.popleft()
         params = self._starts.popleft() if self._starts else self._sampler.ask(number)
         if params is None and run.settings.space_in_code and self._open:
@@ -211,7 +232,7 @@ class SearchPlan(Plan):
                 self._open[number].clear()
             if ranking.is_over(trial):
                 del self._open[number]
-                self._sampler.tell(trial, *self._pruner.outlook(trial))
+                self._sampler.tell(trial)
                 self._keep.ended(trial)
         trials = self._run.trials
         if not self._open and len(trials) >= self._possible and not any(map(is_cut_short, trials)):
@@ -226,7 +247,7 @@ class SearchPlan(Plan):
         unfinished = [trial for trial in trials if trial.status not in FINAL]
         if not unfinished and len(self._run.trials) >= self._planned:
             return
-        if self._pruner.scores is None or self._pruner.scores.leader is None:
+        if not any(map(self._pruner.objectives.losses, self._run.trials)):
             self._run.halt(f"{self._budget} ran out before any trial was complete", interrupt=True)
             return
         for trial in unfinished:

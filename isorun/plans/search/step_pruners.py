@@ -27,12 +27,16 @@ class LearningCurves:
         best = next(reversed(curve.values()), math.inf)
         curve[step] = min(best, loss) if math.isfinite(loss) else best
 
-    def finish(self, trial: int, fold: int | None) -> bool:
-        """Take a succeeded job as a yardstick. Whether it reported anything."""
-        if curve := self._curves[fold].get(trial):
-            self._finished[fold].append(curve)
-            self._longest = max(self._longest, len(curve))
-        return bool(curve)
+    def of(self, trial: int, fold: int | None) -> dict[float, float]:
+        return self._curves[fold].get(trial, {})
+
+    def forget(self, trial: int, fold: int | None) -> None:
+        self._curves[fold].pop(trial, None)
+
+    def finish(self, trial: int, fold: int | None) -> None:
+        """Compare later jobs with this one, which has succeeded."""
+        self._finished[fold].append(curve := self._curves[fold][trial])
+        self._longest = max(self._longest, len(curve))
 
     def below_median(self, trial: int, fold: int | None, step: float) -> bool:
         own = self._curves[fold][trial]

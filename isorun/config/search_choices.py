@@ -1,0 +1,68 @@
+"""What a search decides before its first trial: the sampler behind `auto`, and the values of `--try`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from isorun.config.options import suggestion
+from isorun.config.space import Choice, Dimension, Space, identity
+from isorun.core.records import Params
+from isorun.core.settings import Settings
+from isorun.errors import UsageError
+
+# Beyond these, TPE finds as good or better values than the Gaussian process.
+GP_MAX_PARAMETERS = 30
+GP_MAX_TRIALS = 500
+
+
+def with_defaults(settings: Settings, stored: Settings | None) -> Settings:
+    """Name the sampler that `auto` stands for, so that the run records it and a resume keeps it."""
+    if settings.mode != "search":
+        return settings
+    if settings.sampler in (None, "auto"):
+        # Runs from before `auto` stored no name, and used TPE.
+        settings = replace(settings, sampler=(stored.sampler or "tpe") if stored else _automatic(settings))
+    return settings if stored else replace(settings, pruner=settings.pruner or "auto")
+
+
+def _automatic(settings: Settings) -> str:
+    wide = len(Space(settings.params).varied) > GP_MAX_PARAMETERS
+    return "tpe" if wide or (settings.trials or 0) > GP_MAX_TRIALS else "gp"
+
+
+def tried_first(settings: Settings, space: Space) -> list[Params]:
+    """The configurations of `--try`, with the middle of the range or list for what they leave out."""
+    return [_completed(values, space, settings.space_in_code) for values in settings.try_params]
+
+
+def _completed(values: Params, space: Space, space_in_code: bool) -> Params:
+    start = f"--try {identity(values)[:200]}"
+    in_code = {name: value for name, value in values.items() if name not in space.dimensions}
+    for name in () if space_in_code else in_code:
+        raise UsageError(f"{start}: {name[:60]} is no parameter. {suggestion(name, space.dimensions)}")
+    given = {name: _member(space.dimensions[name], values[name]) for name in values.keys() - in_code}
+    for name in (name for name in sorted(given) if not space.dimensions[name].holds(given[name])):
+        raise UsageError(f"{start}: that {name} is outside the space. Change it, or widen the parameter.")
+
+    def choose(name: str, dimension: Dimension) -> Any:
+        if name in given:
+            return given[name]
+        needed = (value for other in sorted(given) for value in space.dimensions[other].when.get(name, ()))
+        return next(filter(dimension.holds, needed), dimension.middle)
+
+    params = space.build(choose)
+    for name in sorted(given.keys() - params.keys()):
+        when = identity(space.dimensions[name].when)[:200]
+        raise UsageError(f"{start}: {name} applies only when {when}. Leave it out, or change that value.")
+    return params | in_code
+
+
+def _member(dimension: Dimension, value: Any) -> Any:
+    """JSON does not always tell 1 from 1.0, so a number takes the type that the space gives it."""
+    if type(value) not in (int, float):
+        return value
+    if not isinstance(dimension, Choice):
+        return nearest if (nearest := dimension.nearest(value)) == value else value
+    equal = (each for each in dimension.values if type(each) in (int, float) and each == value)
+    return value if dimension.holds(value) else next(equal, value)
