@@ -11,6 +11,7 @@ from isorun.config import source_scan
 from isorun.config.space import Space
 from isorun.core import function_file
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 
 _SUGGESTS = re.compile(rb"\.suggest_(?:int|float|categorical)\b|(?<!self)\.hp\b")
 _ONLY_WITHOUT_RANGES = re.compile(rb"\bjob\.tuning\b")
@@ -25,8 +26,8 @@ def detect(settings: Settings) -> Settings:
         with suppress(OSError):
             texts.append(Path(path).read_bytes())
     found = any(map(_SUGGESTS.search, texts))
-    if settings.worker.startswith(function_file.PREFIX):
-        found |= function_file.read_label(settings.worker.removeprefix(function_file.PREFIX)).suggests
+    if (worker := WorkerRef.parse(settings.worker)).is_pickle:
+        found |= function_file.read_label(worker.target).suggests
     if Space(settings.params).varied and any(map(_ONLY_WITHOUT_RANGES.search, texts)):
         found = False
     return replace(settings, space_in_code=found)

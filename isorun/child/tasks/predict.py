@@ -28,7 +28,7 @@ def load_worker(spec: Spec) -> ModuleType:
     sys.dont_write_bytecode = True
     if spec.worker and WorkerRef.parse(spec.worker).is_pickle:
         module = ModuleType("worker")
-        vars(module)["predict"] = loading.load_function(spec.worker)
+        vars(module)["predict"] = loading.load_function(spec)
         return module
     return loading.load_module(spec)
 
