@@ -61,6 +61,8 @@ class Spec:
     repeat: int = 0
     # Whether to train on all rows and, if so, for how many epochs in all and in each Keras fit.
     refit: bool = False
+    # `job.previous`.
+    previous: str | None = None
     epochs: int | None = None
     fit_epochs: list[int] = field(default_factory=list)
     attempt: int = 1

@@ -38,6 +38,8 @@ class Settings:
     seed: int = 0
     data: str | None = None
     watch: list[str] = field(default_factory=list)
+    # Under `retrain`: the live version's folder, from which a job may start warm.
+    previous: str | None = None
     # For a refit: the `run` and `trial` that it repeats, their `folds`, `epochs`, `objective` and `estimate`.
     refit: dict[str, Any] | None = None
     # For an ensemble: the document that `isorun ensemble --json` prints.

@@ -171,6 +171,14 @@ class Job:
         return self._split.fit, self._split.validation.copy()
 
     @property
+    def previous(self) -> Path | None:
+        """Under `isorun retrain`, the live version's folder for this fold, to start warm from. Else None.
+
+        Only read from it: it is the model in production.
+        """
+        return Path(self._spec.previous) if self._spec.previous else None
+
+    @property
     def refit(self) -> bool:
         """Whether this is `isorun refit`, where `split` gives every row for training."""
         self._asked_if_refit = True

@@ -38,6 +38,12 @@ class MemoryAdmission:
             # The trial may have backed off since, and then needs less than its failed attempts did.
             self._trial_floors.pop(job[:2], None)
 
+    def forget(self, run: str) -> None:
+        self._run_peaks.pop(run, None)
+        for peaks in (self._trial_peaks, self._trial_floors):
+            for key in [key for key in peaks if key[0] == run]:
+                del peaks[key]
+
     def fits(self, job: JobKey, capacity: Capacity) -> bool:
         """Return whether the job fits once the running jobs have reached their expected peaks."""
         free = self._free_memory(capacity)

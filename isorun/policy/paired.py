@@ -43,12 +43,12 @@ def difference(first: Sequence[float], second: Sequence[float], folds: int | Non
 
 
 @cache
-def critical_t(freedom: int) -> float:
+def critical_t(freedom: int, confidence: float = CONFIDENCE) -> float:
     """Return Student's two-sided critical value. Importing SciPy for it would slow `isorun show` down."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
-        low, high = (angle, high) if _within(angle, freedom) < CONFIDENCE else (low, angle)
+        low, high = (angle, high) if _within(angle, freedom) < confidence else (low, angle)
     return math.sqrt(freedom) * math.tan(low)
 
 

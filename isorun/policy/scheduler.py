@@ -69,6 +69,14 @@ class Scheduler:
     def next_due(self) -> float | None:
         return self._delayed[0][0] if self._delayed else None
 
+    def has_jobs_of(self, run: str) -> bool:
+        waiting = (*self._ready, *(entry[2] for entry in self._delayed))
+        return any(job.run == run for job in (*self._running, *(request.job for request in waiting)))
+
+    def forget(self, run: str) -> None:
+        """Drop what was learnt about a run that has ended."""
+        self._admission.forget(run)
+
     def has_capacity(self, share: float, capacity: Capacity) -> bool:
         """Return whether one more job could start now. Only then is a plan asked for its next job."""
         taken = len(self._running) + len(self._ready)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -173,14 +173,26 @@ def _open_state(
 
 
 def supervise(
-    runs: list[RunState], observer: Observer, interrupts: Interrupts, templates: Templates | None = None
+    runs: list[RunState],
+    observer: Observer,
+    interrupts: Interrupts,
+    templates: Templates | None = None,
+    refill: Callable[[list[RunResult]], list[RunState]] | None = None,
 ) -> list[RunResult]:
-    """Carry open runs out, side by side."""
+    """Carry open runs out, side by side, and return their results.
+
+    With `refill`, each result goes there instead as soon as its run ends, and the runs that it returns join
+    the others. That needs the local backend.
+    """
     with closing(backend.launcher_for(runs, templates, lambda: interrupts.count)) as launcher:
-        Supervisor(runs, launcher, observer, interrupts).run()
-    for run in runs:
-        failed = any(trial.status is Status.FAILED for trial in run.trials)
-        if run.header.status is RunStatus.COMPLETE and not failed:
-            files.remove(run.folder.cache)
-            files.remove(run.folder.all_checkpoints)
-    return [RunResult(run.folder, run.header, run.trials) for run in runs]
+        supervisor = Supervisor(runs, launcher, observer, interrupts)
+        left = supervisor.run((lambda ended: refill(list(map(_result, ended)))) if refill else None)
+    return list(map(_result, left))
+
+
+def _result(run: RunState) -> RunResult:
+    failed = any(trial.status is Status.FAILED for trial in run.trials)
+    if run.header.status is RunStatus.COMPLETE and not failed:
+        files.remove(run.folder.cache)
+        files.remove(run.folder.all_checkpoints)
+    return RunResult(run.folder, run.header, run.trials)

@@ -34,10 +34,20 @@ _ADVICE = "--gpu-memory SIZE makes do with what is free, and --device cpu does w
 class Placer:
     def __init__(self, runs: list[RunState], launcher: Launcher) -> None:
         self._launcher = launcher
-        self._runs = {run.key: run for run in runs}
+        self._runs: dict[str, RunState] = {}
         self._inventories: dict[str, Inventory] = {}
         self._shares: dict[str, shares.Shares] = {}
         self._launcher_assigns = any(run.settings.backend.assigns_devices for run in runs)
+        self._allocator: Allocator | None = None
+        self._grants: dict[JobKey, Grant] = {}
+        self._leases: dict[str, Lease] = {}
+        self._waiter: JobKey | None = None
+        self._still_asked = False
+        self._waiting_since = self._retry_at = self._tell_at = self._sampled_at = 0.0
+        self.add(runs)
+
+    def add(self, runs: list[RunState]) -> None:
+        self._runs |= {run.key: run for run in runs}
         for run in [] if self._launcher_assigns else runs:
             found = inventory.take(shares.kind_asked_for(run.settings), run.settings.tpu)
             if found.devices:
@@ -49,12 +59,13 @@ class Placer:
                     f"{found.why_missing}, so jobs are given no GPU. "
                     "See `isorun doctor`, or give --device cpu."
                 )
-        self._allocator = Allocator() if self._inventories else None
-        self._grants: dict[JobKey, Grant] = {}
-        self._leases: dict[str, Lease] = {}
-        self._waiter: JobKey | None = None
-        self._still_asked = False
-        self._waiting_since = self._retry_at = self._tell_at = self._sampled_at = 0.0
+        if self._inventories and self._allocator is None:
+            self._allocator = Allocator()
+
+    def remove(self, run: RunState) -> None:
+        """Forget a run whose jobs have all ended."""
+        for known in (self._runs, self._inventories, self._shares):
+            known.pop(run.key, None)
 
     def reserve(self, job: JobKey) -> bool:
         """Try to reserve the job's devices. On True the scheduler starts it, and `ended` is called later."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ from isorun.supervisor.run_state import RunState
 
 _LONGEST_WAIT = 1.0
 
+Refill = Callable[[list[RunState]], list[RunState]]
+
 
 class Supervisor:
     """Drives one or more runs, which share the launcher and one scheduler, until all have ended."""
@@ -41,20 +44,44 @@ class Supervisor:
         # Answers that wait for the next commit, by attempt. Other threads may add to them.
         self._answers: deque[tuple[str, Any]] = deque()
         self._interrupts_seen = 0
+        # The jobs of the runs that have been handed to `refill`.
+        self._done_earlier = 0
         self._told_of_memory = False
 
-    def run(self) -> None:
+    def run(self, refill: Refill | None = None) -> list[RunState]:
+        """Return the runs that `refill` was not given. It gets each run as it ends, and may return more."""
         self._interrupts.wake = self._launcher.wake
         with closing(self._placer):
-            self._drive()
+            self._drive(refill)
         for run in self._runs.values():
-            run.reopen_lost_jobs()
-            run.set_status(self._final_status(run))
-            self._commit(run, last=True)
+            self._end(run)
+        return list(self._runs.values())
 
-    def _drive(self) -> None:
+    def _end(self, run: RunState) -> None:
+        run.reopen_lost_jobs()
+        run.set_status(self._final_status(run))
+        self._commit(run, last=True)
+
+    def _replace_ended(self, refill: Refill) -> bool:
+        """Return whether any run had ended."""
+        idle = (run for run in self._runs.values() if not self._scheduler.has_jobs_of(run.key))
+        ended = [run for run in idle if run.halted or not (run.plan.jobs_left() or run.plan.open_ended)]
+        for run in ended:
+            self._end(run)
+            self._placer.remove(run)
+            self._scheduler.forget(run.key)
+            self._done_earlier += run.done
+            del self._runs[run.key], self._turns[run.key]
+        if ended:
+            self._placer.add(added := refill(ended))
+            self._runs |= {run.key: run for run in added}
+        return bool(ended)
+
+    def _drive(self, refill: Refill | None) -> None:
         while True:
             self._turn()
+            if refill and not self._interrupts_seen and self._replace_ended(refill):
+                continue
             if not self._scheduler.load and not any(
                 run.plan.jobs_left() or run.plan.open_ended for run in self._active()
             ):
@@ -176,7 +203,7 @@ class Supervisor:
 
     def _tell_progress(self) -> None:
         runs = self._runs.values()
-        done = sum(run.done for run in runs)
+        done = self._done_earlier + sum(run.done for run in runs)
         self._observer.progress(done, done + self._scheduler.load + sum(b.plan.jobs_left() for b in runs))
         if self._scheduler.short_of_memory and not self._told_of_memory:
             self._told_of_memory = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from isorun.config.source_scan import Sources
@@ -45,6 +46,7 @@ def build(
         folds=folds,
         repeat=settings.repeat_of(job.fold),
         refit=bool(refit),
+        previous=_previous(settings, job),
         epochs=refit.get("epochs"),
         fit_epochs=refit.get("fit_epochs", []),
         attempt=attempt.number,
@@ -67,3 +69,11 @@ def build(
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )
+
+
+def _previous(settings: Settings, job: JobRecord) -> str | None:
+    """The live version's folder for this fold or, if it has other folds or none, its first."""
+    if not (settings.previous and settings.backend.shares_files):
+        return None
+    folders = (os.path.join(settings.previous, name) for name in (f"fold-{job.fold}", "model", "fold-0"))
+    return next(filter(os.path.isdir, folders), None)

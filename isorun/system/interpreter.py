@@ -15,3 +15,9 @@ def python_command(module: str, *arguments: object) -> list[str]:
     """
     code = f"import sys; sys.path.append({_ROOT!r}); from {module} import main; sys.path.pop(); main()"
     return [sys.executable, "-u", "-P", "-c", code, *map(str, arguments)]
+
+
+def complete_path() -> str:
+    """Cron's PATH lacks the virtual environment, where a command or a hook expects to find python."""
+    folders, ours = (os.environ.get("PATH") or os.defpath).split(os.pathsep), os.path.dirname(sys.executable)
+    return os.pathsep.join(folders if ours in folders else [ours, *folders])

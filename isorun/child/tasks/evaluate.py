@@ -1,7 +1,8 @@
 """The task "evaluate": as "predict", and then the last child checks and scores the predictions.
 
-With the parameter `finished_path`, it only scores the finished predictions in that file. With `sound`,
-predictions that have a flaw are not scored.
+With the parameter `finished_path`, it only scores the finished predictions in that file. With `other_path`
+too, it returns the `metric` once for each block of rows, with that block's predictions taken from the other
+file. With `sound`, predictions that have a flaw are not scored.
 """
 
 from __future__ import annotations
@@ -12,20 +13,26 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from isorun.child.tasks import predict
 from isorun.core.protocol import Spec
 from isorun.job.job import Job
+from isorun.job.metrics import from_return_value
 from isorun.predictions import checks
 from isorun.predictions import format as predictions
 from isorun.predictions.format import Predictions
 
 FINDINGS_FILE = "findings.json"
+_BLOCKS = 20
 
 
 def run(spec: Spec, job: Job) -> Any:
     if not spec.params.get("last"):
         return predict.run(spec, job)
     worker = predict.load_worker(spec)
+    if "other_path" in spec.params:
+        return _scores_by_block(worker, spec, job)
     if "finished_path" in spec.params:
         return _scores(worker, spec, job, Predictions.load(spec.params["finished_path"]))
     parts = predict.fold_predictions(worker, spec, job)
@@ -37,7 +44,7 @@ def run(spec: Spec, job: Job) -> Any:
         form = finished.form
         if spec.params.get("sound") and (found := checks.flaw(finished.columns())):
             flaw = f"its final predictions {found}"
-    (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form}))
+    (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form, "rows": parts[0].rows}))
     return {} if flaw else _scores(worker, spec, job, finished)
 
 
@@ -47,6 +54,19 @@ def _flaw(parts: list[Predictions]) -> str | None:
         if flaw := checks.flaw(part.columns()):
             return f"fold {fold}'s predictions {flaw}" if len(parts) > 1 else f"its predictions {flaw}"
     return None
+
+
+def _scores_by_block(worker: ModuleType, spec: Spec, job: Job) -> dict[str, float]:
+    """Paired errors for any metric and any kind of data, since only the predictions are divided."""
+    ours, theirs = (Predictions.load(spec.params[key]) for key in ("finished_path", "other_path"))
+    scores = {}
+    for number, rows in enumerate(np.array_split(np.arange(ours.rows), min(_BLOCKS, ours.rows))):
+        start, end = rows[0], rows[-1] + 1
+        pairs = zip(ours.arrays, theirs.arrays, strict=True)
+        mixed = ours._replace(arrays=[np.concatenate([a[:start], b[start:end], a[end:]]) for a, b in pairs])
+        metrics = from_return_value(_scores(worker, spec, job, mixed), job._channel.warn) or {}
+        scores[f"block {number}"] = metrics[spec.params["metric"]]
+    return scores
 
 
 def _scores(worker: ModuleType, spec: Spec, job: Job, finished: Predictions) -> Any:
