@@ -33,6 +33,8 @@ def call(
         sent = send.call(function, args, kwargs, scratch)
         # A new process draws new random numbers, where a job repeats those of its fold.
         given = {**_NO_RETRIES, **sent.settings, "cwd": os.getcwd(), "seed": int.from_bytes(os.urandom(4))}
+        # Beside a framework this import is small, and would keep the call from sharing a run's template.
+        given["preload"] = given["preload"] or ["isorun.child.tasks.call"]
         with Echo() as echo, runs.open_run(RunRequest(given, "call", str(scratch)), echo) as run:
             result = session.supervise(run, echo)
         value: _Value = _reply(result, inspect.name_of(function), sent.originals)

@@ -19,6 +19,9 @@ RETURNED_FILE = "returned.json"
 RESULT_FILE = "result.json"
 OOF_FILE = "oof.npz"
 
+# Function calls are never resumed, so nothing of theirs waits for the disk.
+CALL_TASKS = ("call", "pooled_call")
+
 MAX_LINE = 32 << 20
 MAX_METRICS = 500
 MAX_LOG = 64 << 20

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import mmap
 import os
@@ -18,7 +19,7 @@ from isorun.core import function_file
 from isorun.core.settings import Settings
 from isorun.isolation.array_files import MIN_BYTES, ArrayFile, ArrayFiles
 from isorun.isolation.preload import Preloads
-from isorun.pickling import load, send
+from isorun.pickling import dump, load, send
 from isorun.pickling.remote import AnswerPickler, CallerObjects
 
 
@@ -57,6 +58,8 @@ class Payloads:
         self._folder = folder
         self._arrays, self._preloads = ArrayFiles(folder), Preloads(settings)
         self._numbers = itertools.count()
+        # Searching the import path takes longer than pickling a small call, so the answers are kept.
+        self._importable = functools.cache(dump.importable)
         self._lock = threading.RLock()
 
     def write(self, task: Task) -> Payload:
@@ -71,7 +74,9 @@ class Payloads:
             return data.nbytes < MIN_BYTES
 
         def pickler(file: BinaryIO) -> AnswerPickler:
-            return _Pickler(file, objects, buffer_callback=keep_inside)
+            made = _Pickler(file, objects, buffer_callback=keep_inside)
+            made._importable = self._importable
+            return made
 
         with self._lock:
             self._arrays.next_call()

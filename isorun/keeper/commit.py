@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from isorun.child.tasks import command
-from isorun.core.protocol import RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
+from isorun.core.protocol import CALL_TASKS, RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
 from isorun.keeper import script_scores
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.scrape_metrics import Scraper
@@ -64,6 +64,9 @@ def commit(
     if ending.stack:
         log.write(b"\n" + ending.stack.encode())
     try:
+        if spec.task in CALL_TASKS:
+            (folder / RESULT_FILE).write_text(json.dumps(ending.to_dict()))
+            return
         if returned:
             atomic.sync_tree(spec.dir)
             atomic.sync(os.path.dirname(spec.dir))

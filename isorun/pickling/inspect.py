@@ -104,6 +104,7 @@ def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:
     return names + (["isorun.job.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
 
 
+@functools.lru_cache(maxsize=256)
 def _is_installed(path: str) -> bool:
     homes = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     return any(Path(path).is_relative_to(home) for home in homes)

@@ -15,6 +15,7 @@ from isorun.config.request import RunRequest
 from isorun.core import function_file
 from isorun.core.observer import Observer, Observers
 from isorun.core.param_values import to_stored
+from isorun.core.protocol import CALL_TASKS
 from isorun.core.records import RunStatus, Status
 from isorun.core.settings import Settings
 from isorun.core.text import plural
@@ -120,6 +121,8 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
             checked = check(request, stored)
+        if checked.header.settings.task in CALL_TASKS:
+            ledger.skip_disk_waits()
         stored_function.keep(folder, checked.header, checked.sources)
         stored_data.keep(folder, checked.header)
         run = _open_state(folder, ledger, checked, request, observer)

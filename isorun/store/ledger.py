@@ -243,6 +243,11 @@ class LedgerWriter(Ledger):
             for statement in _SCHEMA:
                 self._write(statement)
 
+    def skip_disk_waits(self) -> None:
+        """Commits still survive a kill of this process, but no longer a crash of the machine."""
+        with database.explained(self._path):
+            self._db.execute("PRAGMA synchronous = OFF")
+
     def _write(self, statement: str, *values: Any, delay: float = 0.0) -> None:
         self._unwritten.append((statement, values))
         due = time.monotonic() + delay
