@@ -1,0 +1,84 @@
+"""`pytest --ray`: the tests of real processes run unchanged, with every job on two real Ray nodes.
+
+Inputs, results and checkpoints travel as on any cluster. The tests watch their jobs through files in the
+project's folder and through its variables, so here the nodes share those two with the driver.
+"""
+
+import json
+import os
+from contextlib import closing, contextmanager
+
+import harness
+from nodes import Cluster
+
+# In each Python of a project: a run that names no backend gets the cluster.
+_DRIVER = """
+import importlib.util, json, os, sys
+
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        if name != "isorun.runs.backend":
+            return None
+        sys.meta_path.remove(self)
+        spec = importlib.util.find_spec(name)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), patch(module))
+        return spec
+
+def patch(backend):
+    from dataclasses import replace
+    fit = backend.fit
+
+    def fit_to_the_cluster(settings):
+        if settings.ray or settings.probe or settings.task == "call":
+            return fit(settings)
+        with open({variables!r}, "w") as file:
+            json.dump(dict(os.environ), file)
+        return fit(replace(settings, ray={address!r}))
+
+    backend.fit = fit_to_the_cluster
+
+sys.meta_path.insert(0, Finder())
+"""
+# In each Ray worker on a node.
+_NODE = """
+if any("default_worker" in word for word in sys.orig_argv):
+    import dataclasses, json, re
+    from isorun.launch import local, templates
+
+    start, environment = local.LocalLauncher.start, templates.child_environment
+
+    def start_in_the_project(self, spec, *rest):
+        start(self, dataclasses.replace(spec, cwd=re.sub(r".*/isorun-node-[^/]*", "", spec.cwd)), *rest)
+
+    def with_the_projects_variables(spec):
+        with open({variables!r}) as file:
+            return {{name: value for name, value in json.load(file).items() if "RAY" not in name}} | environment(spec)
+
+    local.LocalLauncher.start, templates.child_environment = start_in_the_project, with_the_projects_variables
+"""
+# Tests, or whole files, that are about this machine and not about the contract. Each has the reason.
+LOCAL_ONLY = {
+    "tests/devices/": "Ray assigns the devices",
+    "tests/launch/": "has a cluster of its own",
+    "tests/platforms/": "is about this machine's libraries",
+    "tests/system/test_batch_schedulers.py": "is about this machine's limits",
+    "tests/child/test_templates.py": "puts stand-in libraries on this machine",
+    "tests/child/test_devices.py": "needs this machine's stand-in GPUs",
+}
+
+
+@contextmanager
+def two_nodes():
+    """Until the block ends, every `Project` uses the cluster. Yields a file that each run there rewrites."""
+    with closing(Cluster(hidden="/nothing/is/hidden")) as cluster:
+        variables = cluster.path / "variables.json"
+        variables.write_text(json.dumps({}))
+        for name in ("head", "second"):
+            cluster.add(name, startup=_NODE.format(variables=str(variables)))
+        (cluster.path / "driver").mkdir()
+        script = _DRIVER.format(variables=str(variables), address=cluster.address)
+        (cluster.path / "driver/sitecustomize.py").write_text(script)
+        path = os.pathsep.join(filter(None, [str(cluster.path / "driver"), os.environ.get("PYTHONPATH")]))
+        harness.SHARED_VARIABLES.update(cluster.variables, PYTHONPATH=path)
+        yield variables
