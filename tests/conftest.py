@@ -1,5 +1,7 @@
 import signal
+from contextlib import nullcontext
 
+import on_ray
 import pytest
 from harness import Project
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,23 @@ settings.load_profile("seeded")
 
 # A suite that a script starts in the background inherits an ignored SIGINT, and so would all that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--ray", action="store_true", help="run every job on two real Ray nodes")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("--ray") else ():
+        for part, reason in on_ray.LOCAL_ONLY.items():
+            if part in item.nodeid:
+                item.add_marker(pytest.mark.skip(f"not on Ray: {reason}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ray_nodes(request):
+    with on_ray.two_nodes() if request.config.getoption("--ray") else nullcontext():
+        yield
 
 
 @pytest.fixture

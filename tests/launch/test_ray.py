@@ -367,6 +367,41 @@ def test_a_wrong_address_token_or_device_is_refused(driver, cluster):
     driver.env["RAY_AUTH_TOKEN"] = "0" * 64
     message = driver.refused(*line, cluster.address)
     assert "do not agree on a token" in message and "0" * 64 not in message
+    assert not (driver.path / "isorun-runs").exists()
+
+
+def test_a_worker_and_its_modules_on_pythonpath_reach_the_nodes(driver, cluster):
+    driver.write("src/forecast/__init__.py", "")
+    driver.write("src/forecast/train.py", "import scale\ndef train(job): return 7 * scale.FACTOR")
+    driver.write("lib/scale.py", "FACTOR = 6")
+    driver.env["PYTHONPATH"] = f"src:{driver.path / 'lib'}"
+    [job] = jobs_of(driver.json("run", "forecast.train:train", "--ray", cluster.address))
+    assert job["metrics"] == {"value": 42}
+
+
+def test_a_full_disk_leaves_out_its_node_and_the_last_one_stops_the_run(driver, cluster):
+    driver.write(
+        "train.py",
+        """
+        import os, board
+
+        def train(job):
+            (board.board / os.environ["NODE"]).touch()
+            board.wait_until("head"), board.wait_until("second")
+            if job.params["full"] in (os.environ["NODE"], "all"):
+                with open("/dev/full", "w") as file:
+                    file.write("weights")
+        """,
+    )
+    line = ["run", "train.py", "--folds", 8, "--retries", 0, "--ray", cluster.address]
+    done = driver.isorun(*line, "-p", "full=second", "--json")
+    jobs = jobs_of(strict_json(done.stdout))
+    assert {job["status"] for job in jobs} == {"succeeded"}
+    assert sum(len(job["attempts"]) - 1 for job in jobs) in (1, 2)
+    assert done.stderr.count("a node is left out. The disk of the node") == 1
+    message = driver.refused(*line, "-p", "full=all", "--name", "x", code=1)
+    assert "every node that could run a job is left out. The disk of the node" in message
+    assert {job["status"] for job in jobs_of(driver.json("show", "x", code=None))} == {"pending"}
 
 
 def test_a_search_outlives_a_node_and_uses_one_that_joins(driver, cluster):

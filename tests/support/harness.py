@@ -14,6 +14,8 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-P", "-m", "isorun"]
+# What every project's environment gets: see on_ray.py.
+SHARED_VARIABLES = {}
 
 
 def wait_for(condition, seconds=120):
@@ -51,7 +53,7 @@ class Project:
         self.path = path
         self.mark = uuid.uuid4().hex
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ISORUN_")}
-        self.env["TEST_MARK"] = self.mark
+        self.env |= {**SHARED_VARIABLES, "TEST_MARK": self.mark}
 
     def write(self, name, text):
         path = self.path / name

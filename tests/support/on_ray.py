@@ -30,7 +30,7 @@ def patch(backend):
     fit = backend.fit
 
     def fit_to_the_cluster(settings):
-        if settings.ray or settings.probe or settings.task == "call":
+        if settings.ray or settings.task == "call" or sys.argv[1:2] == ["probe"]:
             return fit(settings)
         with open({variables!r}, "w") as file:
             json.dump(dict(os.environ), file)
@@ -53,7 +53,8 @@ if any("default_worker" in word for word in sys.orig_argv):
 
     def with_the_projects_variables(spec):
         with open({variables!r}) as file:
-            return {{name: value for name, value in json.load(file).items() if "RAY" not in name}} | environment(spec)
+            theirs = {{name: value for name, value in json.load(file).items() if "RAY" not in name}}
+        return theirs | environment(spec)
 
     local.LocalLauncher.start, templates.child_environment = start_in_the_project, with_the_projects_variables
 """
@@ -70,7 +71,7 @@ LOCAL_ONLY = {
 
 @contextmanager
 def two_nodes():
-    """Until the block ends, every `Project` uses the cluster. Yields a file that each run there rewrites."""
+    """Until the block ends, every `Project` uses the cluster."""
     with closing(Cluster(hidden="/nothing/is/hidden")) as cluster:
         variables = cluster.path / "variables.json"
         variables.write_text(json.dumps({}))
@@ -81,4 +82,4 @@ def two_nodes():
         (cluster.path / "driver/sitecustomize.py").write_text(script)
         path = os.pathsep.join(filter(None, [str(cluster.path / "driver"), os.environ.get("PYTHONPATH")]))
         harness.SHARED_VARIABLES.update(cluster.variables, PYTHONPATH=path)
-        yield variables
+        yield
