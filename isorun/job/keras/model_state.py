@@ -65,7 +65,7 @@ class ModelState:
             "build": _build_config(self._model),
             "trainable": [bool(variable.trainable) for variable in own.values()],
             "trains": {
-                name: [positions.get(id(variable)) for variable in optimizer._trainable_variables]
+                name: [positions.get(id(variable)) for variable in _trained_by(optimizer)]
                 for name, optimizer in built.items()
             },
             "optimizers": {
@@ -135,9 +135,9 @@ def _adapt(optimizer: Any, saved: dict[str, Any], first_rate: float | None) -> N
     """After a back-off the worker may accumulate gradients, or scale its learning rate."""
     if (steps := _accumulation(optimizer)) != saved["accumulation"]:
         # Keras counts batches, and divides by the accumulation steps to get updates.
-        updates = int(optimizer._iterations.numpy()) // saved["accumulation"]
-        optimizer._iterations.assign(updates * steps)
-        for accumulator in getattr(optimizer, "_accumulated_gradients", ()):
+        batches = optimizer._iterations if hasattr(optimizer, "_iterations") else optimizer.iterations
+        batches.assign(int(batches.numpy()) // saved["accumulation"] * steps)
+        for accumulator in _accumulators(optimizer):
             accumulator.assign(np.zeros(accumulator.shape, accumulator.dtype))
     rate = _rate(optimizer)
     if first_rate and rate and saved["first_rate"] and first_rate != saved["first_rate"]:
@@ -154,19 +154,29 @@ def _learns(name: str, variable: Any) -> bool:
     return name.startswith("model/") and bool(variable.trainable)
 
 
+def _trained_by(optimizer: Any) -> list[Any]:
+    """Up to Keras 3.10, a LossScaleOptimizer leaves this list to the optimizer that it wraps."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    return list(optimizer._trainable_variables) or (_trained_by(inner) if inner else [])
+
+
+def _accumulators(optimizer: Any) -> list[Any]:
+    return list(optimizer._accumulated_gradients) if _accumulation(optimizer) > 1 else []
+
+
 def _accumulation(optimizer: Any) -> int:
     return int(optimizer.gradient_accumulation_steps or 1)
 
 
 def _rate(optimizer: Any) -> float | None:
     """The learning rate, unless it follows a schedule."""
-    rate: Any = getattr(optimizer, "_learning_rate", None)
+    rate: Any = optimizer._learning_rate
     return float(rate.numpy()) if hasattr(rate, "assign") else None
 
 
 def _own_variables(name: str, optimizer: Any, accumulators: bool) -> dict[str, Any]:
     """Accumulators are numbered apart, so that the others keep their names with and without them."""
-    buffers = list(getattr(optimizer, "_accumulated_gradients", ()))
+    buffers = _accumulators(optimizer)
     apart = set(map(id, buffers))
     others = [variable for variable in optimizer._variables if id(variable) not in apart]
     groups = {"state": others, "accumulator": buffers if accumulators else []}
