@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from isorun.core.notes import as_warning
 from isorun.core.observer import Observer
-from isorun.core.records import Attempt, JobKey, JobRecord, Outcome
+from isorun.core.records import Attempt, JobKey, JobRecord, Outcome, Status, TrialRecord
 from isorun.core.text import format_metrics, plain
 from isorun.core.units import format_duration, format_size
 
@@ -88,6 +88,12 @@ class LineDisplay(Observer):
             "green" if good else "dim" if attempt.outcome in (Outcome.PRUNED, Outcome.INTERRUPTED) else "red"
         )
         self._lines.append(Line(self.label(job), f"{text}: {detail}" if detail else text, style))
+
+    def trial_ended(self, run: str, trial: TrialRecord) -> None:
+        # Folds that never start have no line of their own, so say why the trial stops.
+        if trial.status is Status.PRUNED and trial.reason and len(trial.jobs) > 1:
+            label = self.label(JobKey(run, trial.number, None))
+            self._lines.append(Line(label, f"pruned: {plain(trial.reason)}", "dim"))
 
     def show(self, lines: list[Line]) -> None:
         """Write new lines. The display's thread calls this about ten times a second."""

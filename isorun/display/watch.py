@@ -9,6 +9,7 @@ from isorun.core.observer import Observer
 from isorun.core.records import FINAL, JobKey, RunStatus
 from isorun.core.text import format_params, plain
 from isorun.errors import UsageError
+from isorun.policy.ranking import is_over
 from isorun.results.follow import RunFollower, planned_jobs
 from isorun.results.leaderboard import spread
 from isorun.results.result import RunResult
@@ -62,6 +63,7 @@ class _Events:
             for attempt in job.attempts
             if attempt.outcome
         }
+        self._ended_trials = {record.number for record in result._records if is_over(record)}
         self._tails: dict[tuple[JobKey, int], Tail] = {}
         self._last_report = 0
         self._best: int | None = None
@@ -72,6 +74,9 @@ class _Events:
         for number in sorted(follower.changed):
             if self._trial in (None, number):
                 self._starts_and_ends(result, number)
+                if is_over(record := result._records[number]) and number not in self._ended_trials:
+                    self._ended_trials.add(number)
+                    self._observer.trial_ended(str(result.dir), record)
         running = {key.trial for key, _ in self._tails}
         with Ledger(result._folder.ledger) as ledger:
             for report in ledger.reports(running, self._last_report, follower.cursor.report):

@@ -8,7 +8,6 @@ from typing import Any
 
 from isorun.core.records import Status
 from isorun.core.text import one_line
-from isorun.errors import IsorunError
 from isorun.export.html.table import EMPTY, Cell, Column, table_data
 from isorun.export.html.view import kind_of
 from isorun.results.follow import idle_stamp, planned_jobs
@@ -36,7 +35,7 @@ def context(watched: WatchedStore) -> dict[str, Any]:
     for name in watched.store.names():
         try:
             rows.append(_cached_row(watched, name))
-        except (IsorunError, OSError) as error:
+        except Exception as error:  # However one run is damaged, the others must be listed.
             # A run that is only starting has no header yet.
             if idle_stamp(RunFolder(watched.store.path / name)) is not None:
                 problems.append((name, one_line(str(error), 600)))

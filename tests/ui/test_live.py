@@ -57,7 +57,7 @@ def test_news_arrives_and_the_readers_choices_stay(browser, project, release):
         wait_for(lambda: (browser.trace("curves", "trial 1") or {}).get("y") == [9])
         browser.js("Plotly.relayout('curves', {'xaxis.range': [0, 5]}).then(() => 0)")
         browser.js("document.querySelector('#row-3 button').focus({preventScroll: true})")
-        place = "Math.round(byId('trial').getBoundingClientRect().top)"
+        place = "byId('trial').getBoundingClientRect().top | 0"
         before = browser.js(place)
 
         release("step-1")

@@ -115,7 +115,7 @@ class Mirror:
         for job in (job for job in trial.jobs if job.attempts):
             label = JobKey("", trial.number, job.fold).label
             self._send_job(result, trial, job, self._remote(label, label, remote, _start(job.attempts)))
-        scores = _scores(trial) if trial.status is Status.SUCCEEDED else {}
+        scores = _scores(result, trial) if trial.status is Status.SUCCEEDED else {}
         self._send_status(result, remote, trial.status, _at(scores, 0), trial.reason, _end(attempts))
 
     def _send_job(self, result: RunResult, trial: TrialResult, job: JobResult, remote: _Remote) -> None:
@@ -127,7 +127,7 @@ class Mirror:
             batch = points[start : start + _BATCH_POINTS]
             self._log(remote, batch, {"isorun.points": str(sent + start + len(batch))})
         reports.unsent = []
-        final = job.metrics if job.status is Status.SUCCEEDED else {}
+        final = job.metrics if job.status is Status.SUCCEEDED and not result.refit else {}
         # A curve's last point need not be the score, as when the best weights are restored.
         scores = {f"final/{name}": value for name, value in final.items()}
         scores |= {name: value for name, value in final.items() if name not in reports.names}
@@ -138,7 +138,7 @@ class Mirror:
         if (best := result.best) and root.tags.get("isorun.best_trial") != str(best.number):
             step = sum(trial.status in FINAL for trial in result.trials)
             tags = {"isorun.best_trial": str(best.number), "isorun.best_params": _text(best.params)}
-            self._log(root, _at(_scores(best), step), tags)
+            self._log(root, _at(_scores(result, best), step), tags)
         ended = "FINISHED" if result.ok else "KILLED" if result.status is RunStatus.INTERRUPTED else "FAILED"
         tags = {"isorun.status": result.status.value, "isorun.folder": plain(str(result.dir))}
         self._log(root, [], tags)
@@ -210,7 +210,9 @@ class Mirror:
         remote.tags.update(tags)
 
 
-def _scores(trial: TrialResult) -> Metrics:
+def _scores(result: RunResult, trial: TrialResult) -> Metrics:
+    if result.refit:
+        return {f"estimate/{name}": summary.mean for name, summary in trial.metrics.items()}
     scores = {}
     for name, summary in trial.metrics.items():
         scores |= {name: summary.mean, f"final/{name}": summary.mean}

@@ -2,6 +2,7 @@
 
 const POLL = 400;
 const IDLE_POLL = 1000;
+const SLOW = 1500;
 const CHART_REST = 1000;
 const TIMEOUT = 30_000;
 let version = null;
@@ -121,11 +122,15 @@ async function update() {
 }
 
 async function follow() {
-  for (;;) {
+  for (let took = 0; ; ) {
     const live = !byId("problem").textContent && document.querySelector("h1 .running");
-    await new Promise((resume) => setTimeout(resume, live ? POLL : IDLE_POLL));
+    // A server that is slow to answer, as on a network disk, is asked less often.
+    const pause = took > SLOW ? Math.min(took, 10_000) : live ? POLL : IDLE_POLL;
+    await new Promise((resume) => setTimeout(resume, pause));
     if (document.hidden) continue;
+    const began = performance.now();
     await update().catch(console.error);
+    took = performance.now() - began;
     updateCharts();
   }
 }

@@ -144,7 +144,6 @@ async function plot(id, traces, layout, { buttons = false, zoom = id, unit = 1 }
     chart,
     drawn,
     {
-      autosize: true,
       margin: { l: 44, r: 10, t: 10, b: 30 },
       font: { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("muted") },
       paper_bgcolor: colour("card"),
@@ -170,7 +169,22 @@ async function plot(id, traces, layout, { buttons = false, zoom = id, unit = 1 }
     },
   );
   if (fresh) listenTo(chart);
+  // On the live page a chart's box changes size as panels and slots appear.
+  const picture = chart.querySelector(".main-svg");
+  const [width, height] = ["width", "height"].map((side) => picture.getAttribute(side));
+  if (Math.abs(width - chart.clientWidth) + Math.abs(height - chart.clientHeight) > 2) await Plotly.Plots.resize(chart);
 }
+
+// Paper is narrower than the screen, and there is no time to redraw, so the charts are scaled.
+function scaleCharts(on) {
+  for (const picture of document.querySelectorAll(".main-svg")) {
+    if (on) picture.setAttribute("viewBox", `0 0 ${picture.getAttribute("width")} ${picture.getAttribute("height")}`);
+    else picture.removeAttribute("viewBox");
+  }
+}
+
+addEventListener("beforeprint", () => scaleCharts(true));
+addEventListener("afterprint", () => scaleCharts(false));
 
 const titled = (text) => ({ text: plain(clipped(text, 30)), font: { size: 12 }, standoff: 8 });
 
