@@ -399,7 +399,7 @@ def test_a_full_disk_leaves_out_its_node_and_the_last_one_stops_the_run(driver, 
     assert {job["status"] for job in jobs} == {"succeeded"}
     assert sum(len(job["attempts"]) - 1 for job in jobs) in (1, 2)
     assert done.stderr.count("a node is left out. The disk of the node") == 1
-    message = driver.refused(*line, "-p", "full=all", "--name", "x", code=1)
+    message = driver.isorun(*line, "-p", "full=all", "--name", "x", code=1).stderr
     assert "every node that could run a job is left out. The disk of the node" in message
     assert {job["status"] for job in jobs_of(driver.json("show", "x", code=None))} == {"pending"}
 
