@@ -125,6 +125,13 @@ def evaluates_itself(job):
 
 
 @style
+def evaluates_a_model_that_it_saves_by_hand(job):
+    model = fit(network(), keeping(job, "best.keras")).model
+    type(model).save.__wrapped__(model, job.dir / "model.keras")
+    return {"val_loss": model.evaluate(*VAL, verbose=0)[0]}
+
+
+@style
 def best_checkpoint_alone(job):
     return fit(network(), keeping(job), *job.callbacks())
 
@@ -192,6 +199,11 @@ def moving_average(job):
 
 
 @style
+def best_moving_average(job):
+    return fit(network(use_ema=True, ema_momentum=0.5), callbacks.SwapEMAWeights(True), keeping(job))
+
+
+@style
 def validates_every_other_epoch(job):
     return saved(job, fit(network(), validation_freq=2))
 
@@ -246,7 +258,7 @@ def changed_after_the_fit(job):
 
 @style
 def returns_an_unsaved_minimum(job):
-    return {"val_loss": min(saved(job, fit(network())).history["val_loss"])}
+    return {"val_loss": np.min(saved(job, fit(network())).history["val_loss"])}
 
 
 def main():

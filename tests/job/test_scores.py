@@ -19,6 +19,8 @@ QUICK = {
     "fine_tuned": (2, None),
 }
 OTHERS = {
+    "evaluates_a_model_that_it_saves_by_hand": (2, None),
+    "best_moving_average": (3, "scored_epoch"),
     "refitted_without_validation": (2, "earlier_score"),
     "moving_average": (5, None),
     "best_weights_loaded_back": (2, None),

@@ -31,6 +31,8 @@ class _Running:
     fit: Fit
     # The arguments with which `fit` calls `evaluate`, if it validates.
     validation: dict[str, Any] = field(default_factory=dict)
+    # The weights that this epoch validated. SwapEMAWeights puts others in place for just that time.
+    validated: set[str] = field(default_factory=set)
 
 
 class FitHooks:
@@ -50,13 +52,15 @@ class FitHooks:
         _wrap(callbacks.CallbackList, "on_epoch_end", functools.partial(self._epoch_end, callbacks.History))
         _wrap(callbacks.CallbackList, "on_train_end", self._train_end)
         _wrap(callbacks.CallbackList, "on_test_begin", self._measure)
+        _wrap(callbacks.CallbackList, "on_test_end", self._test_end)
         _wrap(callbacks.CallbackList, "on_predict_begin", self._measure)
         _wrap(callbacks.ModelCheckpoint, "on_epoch_end", self._checkpoint)
         _wrap(keras.Model, "evaluate", self._evaluate)
         for name in ("load_weights", "set_weights"):
             _wrap(keras.Model, name, self._load)
-        for name in ("save", "save_weights", "export"):
+        for name in ("save", "save_weights", "export", "__reduce__"):
             _wrap(keras.Model, name, self._save)
+        _wrap(getattr(sys.modules.get("tensorflow"), "saved_model", None), "save", self._save)
         prefix = f"{keras.__name__}."
         for name in [name for name in sys.modules if name.startswith(prefix) and ".src." not in name]:
             if name.endswith((".saving", ".models")):
@@ -64,10 +68,9 @@ class FitHooks:
                     _wrap(sys.modules[name], function, self._save)
 
     def _train_begin(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
-        if (model := callbacks.model) is not None:
-            with suppress(TypeError):  # A training loop may pass any object as its model.
-                fit = self._last_fit[model] = self._log.begin(self._last_fit.get(model))
-                self._running[callbacks] = _Running(fit)
+        if hasattr(model := callbacks.model, "fit"):  # A custom training loop may pass no model.
+            fit = self._last_fit[model] = self._log.begin(self._last_fit.get(model))
+            self._running[callbacks] = _Running(fit)
         return call()
 
     def _epoch_end(
@@ -76,7 +79,8 @@ class FitHooks:
         if (running := self._running.get(callbacks)) is None:
             return call()
         # Checksummed before the callbacks run, since one of them may restore other weights.
-        record = self._log.add_epoch(running.fit, int(epoch) + 1, self._sample(callbacks.model))
+        weights, running.validated = running.validated or self._sample(callbacks.model), set()
+        record = self._log.add_epoch(running.fit, int(epoch) + 1, weights)
         history: Any = next((each for each in callbacks.callbacks if isinstance(each, history_class)), None)
         lengths = {name: len(values) for name, values in history.history.items()} if history else {}
         result = call()
@@ -87,6 +91,11 @@ class FitHooks:
         record.logs = {str(name): value for name, value in (logs or {}).items()}
         self._log.find_aliases(running.fit, record.logs)
         return result
+
+    def _test_end(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
+        if running := self._running.get(callbacks):
+            running.validated = self._sample(callbacks.model)
+        return call()
 
     def _train_end(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
         result = call()
@@ -140,7 +149,7 @@ class FitHooks:
         self, call: Callable[[], Any], model: Any = None, filepath: Any = None, *_: Any, **__: Any
     ) -> Any:
         result = call()
-        if not self._log.fits:
+        if not (self._log.fits and hasattr(model, "fit")):
             return result
         fit = self._last_fit.get(model)
         # A reloaded copy of a trained model, or a model that wraps one, is recognised by its weights alone.
@@ -148,7 +157,7 @@ class FitHooks:
             self._recognise(model, fit) if fit and fit.epochs else self._log.with_weights(self._all(model))
         )
         if epoch:
-            path = os.fsdecode(filepath) if isinstance(filepath, str | bytes | os.PathLike) else "a stream"
+            path = os.fsdecode(filepath) if isinstance(filepath, str | bytes | os.PathLike) else "a pickle"
             self._log.add_saved(path, epoch, self._log.fits[-1].running, self._saving_best)
         return result
 

@@ -30,6 +30,8 @@ class ScoredEpoch:
     position: int | None
     trained: int
     was_saved: bool
+    # Whether the model in memory was left with these weights.
+    is_held: bool
     measured_after_fit: bool
     # A warning, if the job left more than one model that the user could mean.
     doubt: str | None
@@ -121,6 +123,7 @@ def summarise(log: FitLog, epoch: Epoch, doubt: str | None, reported: bool = Fal
         fit_epochs=[each.number if each else 0 for each in kept[:_MAX_LISTED_FITS]],
         position=trained.index(epoch) if epoch in trained else None,
         trained=len(trained),
+        is_held=epoch is next(log.epochs(), None),
         was_saved=bool(log.saved),
         measured_after_fit=log.measured_after_fit,
         doubt=doubt,

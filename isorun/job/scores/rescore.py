@@ -72,6 +72,8 @@ def correct_copies(
         source = traced.get(name) or _lookalike(name, value, scored, name in objectives or name == "value")
         if source not in scored.metrics or _rounds_to(scored.metrics[source], value):
             continue
+        if name not in traced and scored.measured_after_fit and not scored.is_held:
+            continue  # The job has evaluated the final weights, and chosen them over those that it saved.
         right = scored.metrics[source]
         certain = name in traced or not scored.measured_after_fit or "loss" in source
         facts = f"{name} is the last epoch's {format_number(value)}, but the model is that of {scored.label}"

@@ -60,13 +60,25 @@ def _origins(entries: Mapping[Any, Any], log: FitLog) -> Origins:
     for name, value in entries.items():
         wanted.setdefault(id(value), []).append(str(name))
     origins: Origins = {}
+    # NumPy makes new objects, as in `np.min(history["val_loss"])`, so those can only be compared. An
+    # accuracy that the worker measured on other rows could be equal by chance, but a loss could not.
+    equal: Origins = {}
+    compared = {
+        name: metrics.number(value)
+        for name, value in entries.items()
+        if str(name).startswith("val_") and ("loss" in name or not log.measured_after_fit)
+    }
     for epoch in (epoch for fit in log.fits for epoch in fit.epochs):
         for source, value in epoch.logs.items():
+            if compared.get(source) is not None and compared[source] == metrics.number(value):
+                equal[source] = epoch, source
             for name in wanted.get(id(value), ()):
                 # Small whole numbers and constants are shared objects, which prove nothing by themselves.
                 if name == source or (isinstance(value, float) and name not in epoch.logs):
                     origins[name] = epoch, source
-    return origins
+    if log.measured_after_fit:
+        equal = {name: found for name, found in equal.items() if found[0] is not found[0].fit.held}
+    return equal | origins
 
 
 def _picked_file(origins: Origins, chosen: Epoch, log: FitLog) -> Epoch | None:
