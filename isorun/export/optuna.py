@@ -78,21 +78,23 @@ def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, d
 
 
 def _frozen(
-    trial: TrialRecord, objective: Objective, parameters: dict[str, _Parameter], steps: dict[int, float]
+    trial: TrialRecord,
+    objectives: ranking.Objectives,
+    parameters: dict[str, _Parameter],
+    steps: dict[int, float],
 ) -> FrozenTrial:
-    value = ranking.score(trial, objective)
+    has_score = objectives.losses(trial) is not None
+    # Optuna counts a constraint as met at 0 or less.
+    missed = [float(each in objectives.unmet(trial)) for each in objectives.requirements]
     state = TrialState.PRUNED if trial.status is Status.PRUNED else TrialState.FAIL
     summaries = ranking.summarise(trial).items()
     facts: dict[str, Any] = {f"{name}_mean": s.mean for name, s in summaries}
     facts |= {f"{name}_std": s.std for name, s in summaries}
     facts = {name: number for name, number in facts.items() if math.isfinite(number)}
     frozen = optuna.create_trial(
-        state=TrialState.COMPLETE
-        if value is not None
-        else state
-        if trial.status in FINAL
-        else TrialState.RUNNING,
-        value=value,
+        state=TrialState.COMPLETE if has_score else state if trial.status in FINAL else TrialState.RUNNING,
+        values=[ranking.mean_of(trial, each.metric) for each in objectives.all] if has_score else None,
+        system_attrs={"constraints": missed} if missed else {},
         params={name: parameters[name].shown(given) for name, given in trial.params.items()},
         distributions={name: parameters[name].distribution for name in trial.params},
         intermediate_values=steps,
@@ -116,12 +118,15 @@ def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = No
             "Give it one: `isorun resume` takes --maximize and --minimize."
         )
     with quiet_optuna():
-        direction = StudyDirection.MAXIMIZE if objective.maximize else StudyDirection.MINIMIZE
-        study = optuna.create_study(storage=storage, study_name=result.name, direction=direction)
-        study.set_metric_names([objective.metric])
+        objectives = result.objectives
+        directions = [
+            StudyDirection.MAXIMIZE if each.maximize else StudyDirection.MINIMIZE for each in objectives.all
+        ]
+        study = optuna.create_study(storage=storage, study_name=result.name, directions=directions)
+        study.set_metric_names([each.metric for each in objectives.all])
         parameters, steps = _parameters(result), _intermediate_values(result, objective)
         for trial in result._records:
-            study.add_trial(_frozen(trial, objective, parameters, steps.get(trial.number, {})))
+            study.add_trial(_frozen(trial, objectives, parameters, steps.get(trial.number, {})))
     return study
 
 

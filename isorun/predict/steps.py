@@ -12,6 +12,7 @@ from isorun.core.observer import Observer, Observers
 from isorun.core.records import JobKey, Params, Status
 from isorun.core.text import one_line
 from isorun.predict.plan import ScoringPlan
+from isorun.results.leaderboard import unmet_note
 from isorun.results.result import RunResult
 from isorun.runs.open import open_run
 from isorun.store.folders import RunFolder
@@ -64,7 +65,8 @@ def trouble(result: RunResult, with_log: bool = True) -> str | None:
         outcome = "" if last.outcome == "exception" else f"{last.outcome}: "
         log = f" (log: {job.log()})" if with_log else ""
         return outcome + one_line(last.message or "", 600).rstrip(".") + log
-    return result.reason or "no trial finished with a score to rank it by"
+    unmet = "".join(unmet_note(result)).rstrip(".")
+    return result.reason or unmet or "no trial finished with a score to rank it by"
 
 
 class _Step(JobKey):

@@ -211,6 +211,11 @@ def unmet_note(result: RunResult) -> list[str]:
     """Say so if no trial meets the requirements, and name the nearest."""
     if not (trial := result.nearest):
         return []
+    seen = ranking.metrics_seen(result._records)
+    for name in (name for name in result.objectives.metrics if name not in seen):
+        problem = f"No job returned {name}, which is required. Metrics seen: {', '.join(sorted(seen)[:20])}."
+        # A run that stopped for this has said so already.
+        return [] if result.reason else [plain(problem)]
     wanted = " and ".join(each.text for each in result.objectives.requirements)
     values = {
         each.metric: formatter(trial, each.metric)(ranking.mean_of(trial._record, each.metric))

@@ -55,7 +55,7 @@ def search(seed: int, pruner: list[str], options: argparse.Namespace) -> Figures
         command = [sys.executable, "-m", "isorun", "search", __file__, "--json", "--quiet", "--store", store]
         command += [f"--param={parameter}" for parameter in SPACE]
         command += [f"--folds={FOLDS}", f"--trials={options.trials}", f"--jobs={options.jobs}", "--threads=1"]
-        command += [f"--seed={seed}", "--maximize=val_accuracy", *pruner]
+        command += [f"--seed={seed}", "--sampler=tpe", "--maximize=val_accuracy", *pruner]
         run = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     score = run["trials"][run["best"]]["metrics"]["val_accuracy"]
     started = sum(bool(job["attempts"]) for trial in run["trials"] for job in trial["jobs"])

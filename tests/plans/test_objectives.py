@@ -3,6 +3,8 @@
 import pytest
 from harness import jobs_of
 
+import isorun
+
 WORKER = """
 def train(job):
     size = job.params["size"]
@@ -23,6 +25,8 @@ def test_the_front_and_the_best_follow_the_objectives_and_requirements_of_each_c
     assert (run["best"], run["front"]) == (3, [3, 1, 0])
     assert [job["metrics"]["model_size"] for job in jobs_of(run)] == [1024, 2048, 3072, 4096]
     assert [trial["discarded"] for trial in run["trials"]] == [False, False, True, False]
+    study = isorun.load("r", store=project.path / "isorun-runs").to_study()
+    assert {trial.number for trial in study.best_trials} == {0, 1, 3}
     shown = project.isorun("show", "r").stdout
     assert shown.count(" front ") == 4 and "4 KiB" in shown
     run = project.json(
@@ -32,6 +36,8 @@ def test_the_front_and_the_best_follow_the_objectives_and_requirements_of_each_c
     assert all(job["metrics"]["seconds"] == job["attempts"][0]["seconds"] for job in jobs_of(run))
     run = project.json("resume", "r", "--maximize", "accuracy", "--require", "latency_ms<=5")
     assert (run["best"], run["front"], run["nearest"]) == (1, [1], None)
+    assert isorun.load("r", store=project.path / "isorun-runs").to_study().best_trial.number == 1
+    assert "No job returned lag" in project.isorun("resume", "r", "--require", "lag<=1", code=1).stdout
     done = project.isorun("resume", "r", "--require", "latency_ms<=1", "--quiet", code=1)
     assert "No trial meets latency_ms<=1. The nearest is trial 0, with latency_ms 2" in done.stderr
 

@@ -16,8 +16,8 @@ from isorun.plans.search.samplers.gaussian_process import Array, GaussianProcess
 _LEADERS = 5
 _MAX_FRONT = 20
 _DRAWS = 16
-# Fitting takes cubic time, so a long search is modelled on its best, its latest and a sample of the rest.
-_BEST, _LATEST, _OTHERS = 50, 25, 25
+# Fitting takes cubic time, so a model sees at most this many trials, and fewer if there are several models.
+_MAX_TRIALS, _MAX_TRIALS_OF_SEVERAL = 100, 70
 
 
 class Acquisition:
@@ -33,14 +33,15 @@ class Acquisition:
         self._leaders = order[:_LEADERS]
         # The positions of the trials whose neighbourhoods are worth a close look.
         self.promising = front if len(objectives.all) > 1 and front else self._leaders
-        used = _subset(len(trials), list(dict.fromkeys([*front, *order])))
+        most = _MAX_TRIALS if len(objectives.metrics) == 1 else _MAX_TRIALS_OF_SEVERAL
+        used = _subset(len(trials), list(dict.fromkeys([*front, *order])), most)
         self._models = []
         for objective in objectives.all:
             losses = self._losses(objective)
             scores, errors = normal_scores(Estimates(losses.means[used], losses.errors[used]))
             self._models.append(GaussianProcess(x[used], scores, errors**2, categorical))
         self._limits = [
-            limit for each in objectives.requirements if (limit := self._limit(each, x, used, categorical))
+            pair for each in objectives.requirements if (pair := self._limit(each, x, used, categorical))
         ]
         if (failed := np.array([trials[index].status is Status.FAILED for index in used])).any():
             # Not failing, as by running out of memory, is one more limit to stay within.
@@ -116,8 +117,8 @@ def _spread(size: int, count: int) -> list[int]:
     return [int(position) for position in np.linspace(0, size - 1, min(size, count)).round()]
 
 
-def _subset(size: int, best_first: list[int]) -> Array:
-    chosen = {*best_first[:_BEST], *range(max(0, size - _LATEST), size)}
+def _subset(size: int, best_first: list[int], most: int) -> Array:
+    """Up to `most` positions: half the best, a quarter the latest, and a sample of the rest."""
+    chosen = {*best_first[: most // 2], *range(max(0, size - most // 4), size)}
     rest = [position for position in range(size) if position not in chosen]
-    spare = _BEST + _LATEST + _OTHERS - len(chosen)
-    return np.array(sorted([*chosen, *(rest[index] for index in _spread(len(rest), spare))]))
+    return np.array(sorted([*chosen, *(rest[index] for index in _spread(len(rest), most - len(chosen)))]))
