@@ -43,7 +43,9 @@ def read(attempt: Attempt, folder: Path, name: str, originals: Sequence[Any]) ->
 
 
 def describe_failure(attempt: Attempt, name: str) -> str:
-    cause = f": {as_keywords(attempt.message)}" if attempt.message else ""
+    # Only the messages about a limit name an option. The others may quote the user's own output.
+    hit_limit = attempt.outcome is Outcome.TIMEOUT or attempt.over_cap
+    cause = f": {as_keywords(attempt.message) if hit_limit else attempt.message}" if attempt.message else ""
     return f"The child process for {name} failed ({attempt.outcome}){cause}."
 
 

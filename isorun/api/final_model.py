@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from isorun.api import session
-from isorun.api.keywords import MachineOptions, PathLike, in_python_terms
+from isorun.api.keywords import MachineOptions, PathLike
 from isorun.api.result import Result
 from isorun.config.options import names_for, parse_options, suggestion
 from isorun.config.request import RunRequest
+from isorun.core.spelling import in_python_terms
 from isorun.display import embedded
 from isorun.errors import UsageError
 from isorun.results.result import RunResult

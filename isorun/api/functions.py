@@ -10,10 +10,11 @@ from typing import Any, Unpack
 import isorun
 from isorun.api import memory_data, session
 from isorun.api.arguments import as_text
-from isorun.api.keywords import PathLike, RunOptions, SearchOptions, in_python_terms
+from isorun.api.keywords import PathLike, RunOptions, SearchOptions
 from isorun.api.result import Result
 from isorun.config.options import parse_options
 from isorun.config.request import RunRequest, gather
+from isorun.core.spelling import in_python_terms
 from isorun.display import embedded
 from isorun.errors import IsorunError, UsageError
 from isorun.pickling import inspect, send

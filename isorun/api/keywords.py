@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from isorun.config.options import OPTIONS
-from isorun.errors import IsorunError
+from isorun.core import spelling
 
 PathLike = str | os.PathLike[str]
 # A path, a pandas DataFrame or an array.
@@ -79,33 +78,9 @@ class SearchOptions(RunOptions, total=False):
     try_params: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
-_SPELLINGS = {
-    **{option.flag: option.name + ("" if option.metavar else "=True") for option in OPTIONS.values()},
-    "--name": "name",
-    "--store": "store",
-    "--trial": "trial",
-    **{f"--{name}": name for name in ("metric", "seeds", "epochs", "columns", "include")},
-    "--max-members": "max_members",
-    "--train-missing": "train_missing=True",
-    "--vote": "vote=True",
-    "--worker": "worker",
-    "--allow-changes": "allow_changes=True",
-    "--retry-failed": "retry_failed=True",
-    "`isorun search`": "isorun.search",
-}
-_FLAG = re.compile(rf"(?<![^\s(])(?:{'|'.join(_SPELLINGS)})(?![\w-])")
+_FLAG = re.compile(rf"(?<![^\s(])(?:{'|'.join(option.flag for option in OPTIONS.values())})(?![\w-])")
 
 
 def as_keywords(message: str) -> str:
-    """Reword a message for Python callers: `--max-memory` becomes `max_memory`."""
-    return _FLAG.sub(lambda flag: _SPELLINGS[flag[0]], message)
-
-
-@contextmanager
-def in_python_terms() -> Iterator[None]:
-    """Reword isorun's errors with `as_keywords`."""
-    try:
-        yield
-    except IsorunError as error:
-        error.args = (as_keywords(str(error)),)
-        raise
+    """Name options as keywords in a note of the supervisor's, which holds none of the user's own text."""
+    return _FLAG.sub(lambda flag: spelling.keyword(flag[0]), message)

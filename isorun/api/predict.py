@@ -9,8 +9,9 @@ from typing import Any, Unpack
 
 from isorun.api import memory_data, session
 from isorun.api.arguments import as_text, check_keywords
-from isorun.api.keywords import Data, MachineOptions, PathLike, in_python_terms
+from isorun.api.keywords import Data, MachineOptions, PathLike
 from isorun.config.options import absolute, parse_options
+from isorun.core.spelling import in_python_terms
 from isorun.display import embedded
 from isorun.errors import UsageError
 from isorun.pickling import send

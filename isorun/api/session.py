@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextvars
 import os
 import shutil
 import tempfile
@@ -60,7 +61,9 @@ def interruptibly(task: Callable[[Interrupts], _Value]) -> _Value:
         finally:
             over.set()
 
-    thread = threading.Thread(target=work, name="isorun-supervisor", daemon=True)
+    thread = threading.Thread(
+        target=contextvars.copy_context().run, args=[work], name="isorun-supervisor", daemon=True
+    )
     started = False
     while not over.is_set():
         try:

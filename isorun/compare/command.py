@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from isorun.compare import text
 from isorun.compare.unpaired import unpaired_difference
 from isorun.config.options import suggestion
+from isorun.core import spelling
 from isorun.ensemble import metrics, table
 from isorun.errors import UsageError
 from isorun.policy import paired
@@ -42,7 +43,8 @@ def compare(references: Sequence[str], store: str | None = None, metric: str | N
     for entry, own in zip(entries, scores, strict=True):
         if not all(map(math.isfinite, own)):
             raise UsageError(
-                f"{entry.name} has no finite {name} on one of its folds. Choose another --metric."
+                f"{entry.name} has no finite {name} on one of its folds. Choose another "
+                f"{spelling.option('--metric')}."
             )
     scored = list(zip(entries, scores, strict=True))
     return {
@@ -96,7 +98,7 @@ def _scores(entries: list[Entry], asked: str | None) -> tuple[str, bool | None, 
     for entry in (entry for entry, key in zip(entries, keys, strict=True) if key is None):
         seen = entry.source.trial.metrics
         hint = suggestion(name or "", seen) if seen else "Return metrics from the worker."
-        about = f"{entry.name} has no metric {name[:60]!r}." if name else "Say which --metric to compare."
+        about = f"{entry.name} has no metric {name[:60]!r}." if name else "Name the metric to compare."
         raise UsageError(f"{about} {hint} Others can be computed after job.save_oof(predictions, y=y[val]).")
     assert name
     directions = [each.maximize for r in results for each in r.objectives.all if each.metric in keys]

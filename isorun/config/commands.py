@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from isorun.config.options import suggestion
 from isorun.config.space import Space
-from isorun.core import placeholders
+from isorun.core import placeholders, spelling
 from isorun.core.scripts import is_script
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -25,18 +25,23 @@ _MAX_CHOICES = 500
 def check(settings: Settings) -> None:
     if not settings.command:
         if settings.metric_regex or settings.link:
-            raise UsageError("--metric-regex and --link are for a command after --, not for a worker.")
+            raise UsageError(
+                f"{spelling.option('--metric-regex')} and {spelling.option('--link')} are for a command, not "
+                "for a worker."
+            )
         return
     _check_placeholders(settings, placeholders.names_in(settings.command))
     first = settings.command[0]
     if settings.backend.shares_files and not placeholders.names_in([first]) and _program(settings) is None:
-        hint = f"Put its interpreter first: -- python {first}" if first.endswith(".py") else "Check its name."
+        fixed = spelling.either(f"-- python {first}", f"command={['python', first]}")
+        hint = f"Put its interpreter first: {fixed}" if first.endswith(".py") else "Check its name."
         raise UsageError(f"{first} is not a program that can be run. No shell is used. {hint}")
     for pattern in settings.metric_regex:
         compiled = re.compile(pattern)
         if not compiled.groupindex and compiled.groups not in (1, 2):
             raise UsageError(
-                f"--metric-regex {pattern} must capture the number, as in 'AUC is (?P<auc>[0-9.]+)'."
+                f"{spelling.option('--metric-regex')} {pattern} must capture the number, as in 'AUC is "
+                "(?P<auc>[0-9.]+)'."
             )
 
 
@@ -47,9 +52,10 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
         )
     known = {*placeholders.BUILT_IN, *settings.params}
     for name in sorted(used - known):
+        define = spelling.either(f"add -p {name}=VALUE", "add it to params")
         raise UsageError(
             f"The command has the unknown placeholder {{{name}}}. {suggestion(name, known)} "
-            f"To define it add -p {name}=VALUE; for literal braces write {{{{{name}}}}}."
+            f"To define it {define}; for literal braces write {{{{{name}}}}}."
         )
     for name in sorted(settings.params.keys() - used):
         raise UsageError(
@@ -60,7 +66,8 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
     folds = (settings.refit or {}).get("folds", settings.folds)
     if folds and "fold" not in used:
         raise UsageError(
-            "With --folds the command must use {fold}, or every fold would train the same model."
+            f"With {spelling.option('--folds')} the command must use {{fold}}, or every fold would train the "
+            "same model."
         )
     if (settings.repeats or 1) > 1 and not {"repeat", "seed"} & (used - settings.params.keys()):
         raise UsageError(
@@ -68,7 +75,7 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
         )
     for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
         if name in used - settings.params.keys() and (folds if option == "folds" else settings.data) is None:
-            raise UsageError(f"The command uses {{{name}}}, which needs --{option}.")
+            raise UsageError(f"The command uses {{{name}}}, which needs {spelling.option('--' + option)}.")
 
 
 def _check_switches(settings: Settings) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from isorun.core import spelling
 from isorun.core.objectives import Requirement
 from isorun.core.units import parse_duration, parse_size
 from isorun.core.uris import absolute_uri
@@ -282,7 +283,7 @@ def count_of(value: Any, flag: str, highest: int) -> int | None:
     try:
         return None if value is None else whole(1, highest)(value)
     except ValueError as error:
-        raise UsageError(f"{flag} cannot be {reprlib.repr(value)}: {error}.") from None
+        raise UsageError(f"{spelling.option(flag)} cannot be {reprlib.repr(value)}: {error}.") from None
 
 
 def absolute(path: str, base: str) -> str:
@@ -291,7 +292,7 @@ def absolute(path: str, base: str) -> str:
 
 def option_name(key: str) -> str:
     """The name in the table for a TOML key or a Python keyword."""
-    renamed = (name for name, spelling in _KEYS.items() if key in (spelling, f"{spelling}_"))
+    renamed = (name for name, word in _KEYS.items() if key in (word, f"{word}_"))
     return next(renamed, key.replace("-", "_"))
 
 
@@ -309,7 +310,7 @@ def parse_options(values: Mapping[str, Any], base: str, source: str | None = Non
             raise UsageError(f"{where} {key[:60]!r}. {suggestion(name, known)}")
         if value is not None:
             option = OPTIONS[name]
-            label = f"{source}: {key}" if source else option.flag
+            label = f"{source}: {key}" if source else spelling.either(option.flag, key)
             items = value if option.many and isinstance(value, list | tuple) else [value]
             checked = [_parse(option, item, base, label) for item in items]
             parsed[name] = checked if option.many else checked[0]
@@ -323,7 +324,10 @@ def _with_objectives(parsed: dict[str, Any]) -> dict[str, Any]:
     if not pairs:
         return rest
     for metric in (metric for metric, key in pairs if key == "minimize" and (metric, "maximize") in pairs):
-        raise UsageError(f"--maximize and --minimize both name {metric}. Keep one.")
+        raise UsageError(
+            f"{spelling.option('--maximize')} and {spelling.option('--minimize')} both name {metric}. Keep "
+            "one."
+        )
     (metric, key), *more = dict.fromkeys(pairs)
     rest |= {"maximize": None, "minimize": None, key: metric}
     return rest | {"more_objectives": [[metric, key == "maximize"] for metric, key in more]}

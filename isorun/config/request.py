@@ -13,6 +13,7 @@ from isorun.config.options import MAX_JOBS, OPTIONS, SEARCH_ONLY, absolute, pars
 from isorun.config.search_choices import tried_first
 from isorun.config.space import Range, Space
 from isorun.config.toml import read_toml
+from isorun.core import spelling
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
@@ -110,49 +111,63 @@ def job_count(settings: Settings) -> int:
 def check(settings: Settings) -> None:
     """Refuse options that do not go together."""
     if bool(settings.worker) == bool(settings.command):
-        raise UsageError("Give either a worker, such as train.py or tabular, or a command after --.")
+        command = spelling.either("a command after --", "command=[...]")
+        raise UsageError(f"Give either a worker, such as train.py or tabular, or {command}.")
     if not os.path.isdir(settings.cwd):
         raise UsageError(
-            f"The run's folder {settings.cwd} is gone. Repeat its command, with --name, instead."
+            f"The run's folder {settings.cwd} is gone. Repeat its command, with {spelling.option('--name')}, "
+            "instead."
         )
     space = Space(settings.params)
     (_check_search if settings.mode == "search" else _check_grid)(settings, space)
     if job_count(settings) > MAX_JOBS:
         raise UsageError(
-            f"That is too many jobs: the limit is {MAX_JOBS:,}. "
-            "Use fewer values, folds or trials, or sample a big grid with `isorun search`."
+            f"That is too many jobs: the limit is {MAX_JOBS:,}. Use fewer values, folds or trials, or sample "
+            f"a big grid with {spelling.verb('search')}."
         )
 
 
 def _check_grid(settings: Settings, space: Space) -> None:
     for name, dimension in space.dimensions.items():
         if isinstance(dimension, Range):
-            raise UsageError(f"The parameter {name} is a range. Use `isorun search`, or list values: a,b,c.")
+            raise UsageError(
+                f"The parameter {name} is a range. Use {spelling.verb('search')}, or list values: "
+                f"{spelling.either('a,b,c', '[a, b, c]')}."
+            )
     if any(getattr(settings, name) for name in SEARCH_ONLY):
-        *flags, last = (OPTIONS[name].flag for name in SEARCH_ONLY)
-        raise UsageError(f"{', '.join(flags)} and {last} belong to `isorun search`, not to a grid.")
+        *flags, last = (spelling.option(OPTIONS[name].flag) for name in SEARCH_ONLY)
+        raise UsageError(f"{', '.join(flags)} and {last} belong to {spelling.verb('search')}, not to a grid.")
 
 
 def _check_search(settings: Settings, space: Space) -> None:
     if not space.varied and not settings.space_in_code:
+        example = spelling.either("-p lr=log:1e-4..1e-1 or -p units=32,64", 'space={"units": [32, 64]}')
         raise UsageError(
-            "There is nothing to search. Give a range or several values, as in -p lr=log:1e-4..1e-1 "
-            "or -p units=32,64, call job.suggest_float in the worker, or use `isorun run`."
+            f"There is nothing to search. Give a range or several values, as in {example}, call "
+            f"job.suggest_float in the worker, or use {spelling.verb('run')}."
         )
     if settings.pruner == "folds" and settings.jobs_per_trial == 1:
-        raise UsageError("--pruner folds compares folds. Add --folds, or choose median, hyperband or none.")
+        raise UsageError(
+            f"{spelling.option('--pruner folds')} compares folds. Add {spelling.option('--folds')}, or "
+            "choose median, hyperband or none."
+        )
     if settings.pruner in ("forecast", "median", "hyperband") and settings.more_objectives:
         raise UsageError(
-            f"--pruner {settings.pruner} follows one objective, and would stop trials that belong on the "
-            "front. Choose auto, folds or none, or turn the other objectives into --require."
+            f"{spelling.option('--pruner')} {settings.pruner} follows one objective, and would stop trials "
+            "that belong on the front. Choose auto, folds or none, or turn the other objectives into "
+            f"{spelling.option('--require')}."
         )
     tried_first(settings, space)
     if settings.sampler != "grid":
         return
     for name, dimension in space.dimensions.items():
         if dimension.count == math.inf:
-            raise UsageError(f"--sampler grid cannot list the range of {name}. Give its values: a,b,c.")
+            raise UsageError(
+                f"{spelling.option('--sampler grid')} cannot list the range of {name}. Give its values: "
+                "a,b,c."
+            )
     if space.size(MAX_JOBS + 1) > MAX_JOBS:
         raise UsageError(
-            f"The grid has more than {MAX_JOBS:,} points. Use fewer values, or --sampler random or qmc."
+            f"The grid has more than {MAX_JOBS:,} points. Use fewer values, or "
+            f"{spelling.option('--sampler random')} or qmc."
         )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from isorun.config.options import absolute, count_of
+from isorun.core import spelling
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.records import Status
 from isorun.core.settings import Settings
@@ -85,8 +86,8 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     )
     if before and not (repeated or request.overwrite):
         raise UsageError(
-            f"The ensemble {folder.name} exists, with other members or another metric. "
-            "Choose another --name, or add --overwrite."
+            f"The ensemble {folder.name} exists, with other members or another metric. Choose another "
+            f"{spelling.option('--name')}, or add {spelling.option('--overwrite')}."
         )
     sources = [each.source for each, _ in chosen]
     if (
@@ -164,8 +165,8 @@ def _select(table: Table, request: EnsembleRequest) -> tuple[Metric, Selection]:
     )
     if not math.isfinite(selection.blend.score + selection.best_score):
         raise UsageError(
-            f"{metric.name} is undefined on one of the folds, as AUC is for rows of one class. "
-            "Choose another --metric."
+            f"{metric.name} is undefined on one of the folds, as AUC is for rows of one class. Choose "
+            f"another {spelling.option('--metric')}."
         )
     return metric, selection
 

@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from isorun.core import spelling
 from isorun.core.notes import Note
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, RunStatus, Status, TrialRecord
@@ -57,7 +58,9 @@ def existing(folder: RunFolder) -> RunResult | None:
         return None
     if folder.ledger.exists() and (result := read(folder)).ensemble:
         return result
-    raise UsageError(f"{folder.path} exists and is not an ensemble. Choose another --name.")
+    raise UsageError(
+        f"{folder.path} exists and is not an ensemble. Choose another {spelling.option('--name')}."
+    )
 
 
 def write(

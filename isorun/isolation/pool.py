@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from isorun.api import session
-from isorun.api.keywords import as_keywords, in_python_terms
+from isorun.api.keywords import as_keywords
 from isorun.config.options import OPERATING, parse_options, suggestion, text
 from isorun.config.request import RunRequest
 from isorun.core.records import Outcome
 from isorun.core.settings import Settings
+from isorun.core.spelling import in_python_terms
 from isorun.errors import CallError, UsageError
 from isorun.isolation.calls import Call, Inbox
 from isorun.isolation.output import PoolOutput, tell

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from isorun.config.options import suggestion
+from isorun.core import spelling
 from isorun.errors import IsorunError, UsageError
 
 if TYPE_CHECKING:
@@ -28,10 +29,11 @@ def parse(value: str | Sequence[str] | Mapping[str, str]) -> Wanted:
         wanted = [(name.strip(), (source if equals else name).strip()) for name, equals, source in items]
     if not wanted or not all(name and source for name, source in wanted):
         raise UsageError(
-            "--columns takes names, or NEW=OLD to rename one, as in --columns id,churn=prob_yes."
+            f"{spelling.option('--columns')} takes names, or NEW=OLD to rename one, as in "
+            f"{spelling.option('--columns')} id,churn=prob_yes."
         )
     if len({name for name, _ in wanted}) < len(wanted):
-        raise UsageError("--columns names one column twice. Rename one, as in NEW=OLD.")
+        raise UsageError(f"{spelling.option('--columns')} names one column twice. Rename one, as in NEW=OLD.")
     return wanted
 
 
@@ -47,7 +49,7 @@ def _from_input(predicted: Columns, names: list[str], data: str, params: Mapping
     from isorun_workers.tabular_lib.frames import TableError, find_column, read_cells
 
     own = [name for name, _ in predicted]
-    unknown = f"--columns: the predictions have no column {names[0][:60]!r}"
+    unknown = f"{spelling.option('--columns')}: the predictions have no column {names[0][:60]!r}"
     try:
         if os.path.isdir(data):
             raise UsageError(f"{unknown}. {suggestion(names[0], own)}")
@@ -57,8 +59,9 @@ def _from_input(predicted: Columns, names: list[str], data: str, params: Mapping
     spellings = {name: find_column(cells, name) for name in names}
     for name in (name for name in names if spellings[name] is None):
         raise UsageError(
-            f"--columns: neither the predictions nor {data} have a column {name[:60]!r}. "
-            f"The predictions have: {', '.join(own)[:300]}. {suggestion(name, [*own, *cells.columns[:50]])}"
+            f"{spelling.option('--columns')}: neither the predictions nor {data} have a column "
+            f"{name[:60]!r}. The predictions have: {', '.join(own)[:300]}. "
+            f"{suggestion(name, [*own, *cells.columns[:50]])}"
         )
     if len(cells) != len(predicted[0][1]):
         raise IsorunError(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from isorun.config import functions, source_scan, workers
 from isorun.config.publishing import read_publishing
+from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
@@ -36,7 +37,9 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     cwd = os.getcwd()
     if folder := _published(name, Store(store)):
         if trial is not None:
-            raise UsageError(f"{name} is a published model, which has no trials. Leave --trial out.")
+            raise UsageError(
+                f"{name} is a published model, which has no trials. Leave {spelling.option('--trial')} out."
+            )
         model = published.open_model(folder, cwd)
     elif (result := read(Store(store).existing(name))).ensemble:
         finished_trial(result, trial)
@@ -64,10 +67,14 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
     if model.worker is None or reference.is_pickle:
         raise UsageError(
             f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
-            "Give --worker a file that defines predict(model_dir, data), or in Python that function itself."
+            f"Give {spelling.option('--worker')} a file that defines predict(model_dir, data), or in Python "
+            "that function itself."
         )
     if reference.is_file and not os.path.exists(reference.target):
-        raise UsageError(f"The worker of {name}, {reference.target}, is gone. Give its new path as --worker.")
+        raise UsageError(
+            f"The worker of {name}, {reference.target}, is gone. Give its new path as "
+            f"{spelling.option('--worker')}."
+        )
     return model
 
 
@@ -89,14 +96,14 @@ def _published(name: str, store: Store) -> Path | None:
     if path.suffix.lower() == ".toml":
         live = read_publishing(str(path)).live
         if not live.exists():
-            raise UsageError(f"Nothing is published at {live} yet. Run `isorun retrain` first.")
+            raise UsageError(f"Nothing is published at {live} yet. Run {spelling.verb('retrain')} first.")
         return live
     if os.path.exists(path / published.MANIFEST_FILE):
         return path
     if os.sep in name:
         raise UsageError(
-            f"{name} is no published model, as it has no {published.MANIFEST_FILE}. "
-            "For a run, give its name, with --store for its folder."
+            f"{name} is no published model, as it has no {published.MANIFEST_FILE}. For a run, give its "
+            f"name, with {spelling.option('--store')} for its folder."
         )
     return None
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isorun.core import spelling
 from isorun.errors import StoreError, WorkerError
 from isorun.predictions.format import FORMAT, Columns, Predictions, plain_array
 from isorun.system import atomic
@@ -48,7 +49,9 @@ class OutOfFold(NamedTuple):
                 total, signature = int(stored["total"]), str(stored["signature"])
                 return cls(stored["rows"], Predictions.from_npz(stored), ids, y, total, signature)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            raise StoreError(f"{path} is damaged. Train again under another --name.") from None
+            raise StoreError(
+                f"{path} is damaged. Train again under another {spelling.option('--name')}."
+            ) from None
 
 
 def save(path: Path, value: Any, ids: Any, rows: Any, total: int | None, split: Any, y: Any = None) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from isorun.config.options import absolute
+from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.errors import UsageError
 from isorun.publish import stage
@@ -53,14 +54,20 @@ def publish(
 
 def _check_destination(folder: Path, overwrite: bool) -> None:
     if folder.is_symlink():
-        raise UsageError(f"{folder} is a link, such as `isorun retrain` manages. Name another folder.")
+        raise UsageError(
+            f"{folder} is a link, such as {spelling.verb('retrain')} manages. Name another folder."
+        )
     if not folder.exists() or (folder.is_dir() and not os.listdir(folder)):
         return
     manifest = published.read_manifest(folder) if (folder / published.MANIFEST_FILE).is_file() else {}
     if "run" not in manifest:
-        raise UsageError(f"{folder} exists, and `isorun publish` did not write it. Name a new folder.")
+        raise UsageError(
+            f"{folder} exists, and {spelling.verb('publish')} did not write it. Name a new folder."
+        )
     if not overwrite:
-        raise UsageError(f"{folder} holds a published model. Name another folder, or add --overwrite.")
+        raise UsageError(
+            f"{folder} holds a published model. Name another folder, or add {spelling.option('--overwrite')}."
+        )
 
 
 def _stage(
@@ -69,7 +76,8 @@ def _stage(
     if source.result.ensemble:
         if worker or include:
             raise UsageError(
-                "An ensemble holds its members' code. Give --worker and --include to `isorun ensemble`."
+                f"An ensemble holds its members' code. Give {spelling.option('--worker')} and "
+                f"{spelling.option('--include')} to {spelling.verb('ensemble')}."
             )
         return stage.stage_ensemble(source.result, draft)
     include = [absolute(path, os.getcwd()) for path in include]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from isorun.config import functions, source_scan, workers
+from isorun.core import spelling
 from isorun.core.input_roles import imported_modules
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
@@ -95,13 +96,14 @@ def check_ensemble(result: RunResult, own_code: bool = True) -> None:
     assert result.ensemble
     if missing := result.ensemble["missing"]:
         raise UsageError(
-            f"{result.name} lacks the models of {', '.join(missing)}, which had been deleted. "
-            "Repeat its `isorun ensemble` with --train-missing."
+            f"{result.name} lacks the models of {', '.join(missing)}, which had been deleted. Repeat its "
+            f"{spelling.verb('ensemble')} with {spelling.option('--train-missing')}."
         )
     if own_code and (lacking := result.ensemble["without_predict"]):
         raise UsageError(
             f"{result.name} has no function predict(model_dir, data) for {', '.join(lacking)}. Define it in "
-            "the worker, or in a file that you give as --worker, and repeat its `isorun ensemble`."
+            f"the worker, or in a file that you give as {spelling.option('--worker')}, and repeat its "
+            f"{spelling.verb('ensemble')}."
         )
 
 
@@ -109,6 +111,8 @@ def check_included(include: Sequence[str], workers: Sequence[Code | None]) -> No
     """Refuse a path that `code_of` could not place beside any of these workers."""
     for path in include:
         if not os.path.exists(path):
-            raise UsageError(f"--include: {path} does not exist. Check the path.")
+            raise UsageError(f"{spelling.option('--include')}: {path} does not exist. Check the path.")
         if not any(code and path in code.files.values() for code in workers):
-            raise UsageError(f"--include: {path} is not inside a worker's folder. Move it there.")
+            raise UsageError(
+                f"{spelling.option('--include')}: {path} is not inside a worker's folder. Move it there."
+            )

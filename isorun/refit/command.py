@@ -9,7 +9,7 @@ from typing import Any
 
 from isorun.config.options import MAX_REPEATS, count_of
 from isorun.config.request import RunRequest
-from isorun.core import placeholders
+from isorun.core import placeholders, spelling
 from isorun.errors import UsageError
 from isorun.refit.length import Length, best_length
 from isorun.results.chosen_trial import complete_trial
@@ -66,7 +66,10 @@ def conclude(request: RefitRequest, results: list[RunResult]) -> RunResult:
 def _source(request: RefitRequest) -> tuple[RunTrial, str]:
     [(result, number)] = resolve([request.source], Store(request.store))
     if number is not None and request.trial not in (None, number):
-        raise UsageError(f"{request.source} and --trial {request.trial} name different trials. Give one.")
+        raise UsageError(
+            f"{request.source} and {spelling.option('--trial')} {request.trial} name different trials. Give "
+            "one."
+        )
     if origin := result.refit:
         raise UsageError(f"{result.name} is a refit already. To train another, refit {origin['run']}.")
     number = request.trial if number is None else number
@@ -82,7 +85,7 @@ def _run_request(source: RunTrial, name: str, request: RefitRequest) -> RunReque
             "which is true when it should train on all of them, and run it again."
         )
     if not request.allow_changes:
-        one_trial.refuse_changes(source, "Restore that, or add --allow-changes.")
+        one_trial.refuse_changes(source, f"Restore that, or add {spelling.option('--allow-changes')}.")
     length = best_length(source)
     if epochs := count_of(request.epochs, "--epochs", 10**9):
         length = Length(epochs, [*length.fit_epochs[:-1], epochs] if length.fit_epochs else [])

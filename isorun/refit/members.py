@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from isorun.core import spelling
 from isorun.ensemble import folder as storage
 from isorun.errors import UsageError
 from isorun.publish import stage
@@ -17,7 +18,10 @@ def check_name(ensemble: RunResult, name: str) -> None:
     """Only an earlier refit of the same ensemble may be replaced."""
     before = storage.existing(Store(ensemble.dir.parent).folder(name))
     if before and (before.refit or {}).get("run") != ensemble.name:
-        raise UsageError(f"The run {name} exists, and is no refit of {ensemble.name}. Choose another --name.")
+        raise UsageError(
+            f"The run {name} exists, and is no refit of {ensemble.name}. Choose another "
+            f"{spelling.option('--name')}."
+        )
 
 
 def assemble(ensemble: RunResult, results: list[RunResult], name: str, origin: dict[str, Any]) -> RunResult:

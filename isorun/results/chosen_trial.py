@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from isorun.core import spelling
 from isorun.core.records import Status
 from isorun.errors import UsageError
 
@@ -16,8 +17,8 @@ def finished_trial(result: RunResult, number: int | None) -> TrialResult:
     trial = complete_trial(result, number)
     if not has_models(trial):
         raise UsageError(
-            f"Trial {trial.number} of {result.name} no longer has its files. "
-            "Choose another --trial, or train it again."
+            f"Trial {trial.number} of {result.name} no longer has its files. Choose another "
+            f"{spelling.option('--trial')}, or train it again."
         )
     return trial
 
@@ -33,13 +34,15 @@ def complete_trial(result: RunResult, number: int | None) -> TrialResult:
     trial = result.best if number is None else result.trial(number)
     if trial is None:
         if any(trial.status is Status.SUCCEEDED for trial in result.trials):
-            raise UsageError(f"No metric ranks the trials of {result.name}. Choose one with --trial N.")
+            raise UsageError(
+                f"No metric ranks the trials of {result.name}. Choose one with {spelling.option('--trial')}."
+            )
         raise UsageError(f"No trial of {result.name} has succeeded. See `isorun show`, and resume the run.")
     about = f"Trial {trial.number} of {result.name}"
     if trial.status is not Status.SUCCEEDED:
         done = sum(job.status is Status.SUCCEEDED for job in trial.jobs)
         raise UsageError(
             f"{about} is {trial.status}: {done} of its {len(trial.jobs)} jobs succeeded, and all are needed. "
-            "Resume the run, or choose another --trial."
+            f"Resume the run, or choose another {spelling.option('--trial')}."
         )
     return trial

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isorun.core import spelling
 from isorun.core.records import Status
 from isorun.errors import UsageError
 from isorun.predictions import write as writer
@@ -87,8 +88,8 @@ def _check_same_data(result: RunResult, jobs: list[JobResult]) -> None:
     saw_change = {data in job.attempts[-1].changed_inputs for job in jobs if job.status is Status.SUCCEEDED}
     if len(saw_change) > 1:
         raise UsageError(
-            f"{data} changed between the folds of {result.name}, so their rows are not the same rows. "
-            "Train again under another --name."
+            f"{data} changed between the folds of {result.name}, so their rows are not the same rows. Train "
+            f"again under another {spelling.option('--name')}."
         )
 
 

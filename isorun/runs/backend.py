@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
+from isorun.core import spelling
 from isorun.core.backend import LOCAL_BACKEND, Backend
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -54,5 +55,5 @@ def launcher_for(
     """Start the launcher that these runs share. Connecting to a cluster ends early if `interrupted()`."""
     backend, *others = {run.settings.backend for run in runs} or {LOCAL_BACKEND}
     if others:
-        raise UsageError("Runs cannot share a command if their --ray differs.")
+        raise UsageError(f"Runs cannot share a command if their {spelling.option('--ray')} differs.")
     return _implementation(backend).launcher_for(runs, templates, interrupted)

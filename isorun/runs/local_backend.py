@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from isorun.config.request import job_count
+from isorun.core import spelling
 from isorun.core.records import Terms
 from isorun.core.settings import Settings
 from isorun.core.text import plural
@@ -45,25 +46,32 @@ def _check_devices(settings: Settings) -> None:
     if kind not in ("gpu", "tpu"):
         return
     if settings.device == "auto" and settings.tpu and (settings.gpus or settings.gpu_memory):
-        raise UsageError("--tpu does not go with --gpus or --gpu-memory. Drop one, or choose with --device.")
+        raise UsageError(
+            f"{spelling.option('--tpu')} does not go with {spelling.option('--gpus')} or "
+            f"{spelling.option('--gpu-memory')}. Drop one, or choose with {spelling.option('--device')}."
+        )
     found, count = inventory.take(kind, settings.tpu), settings.gpus or 1
     if not found.devices:
-        remote = "name a remote one with --tpu, " if kind == "tpu" else ""
+        remote = f"name a remote one with {spelling.option('--tpu')}, " if kind == "tpu" else ""
         raise UsageError(
-            f"A {kind.upper()} was asked for, but {found.why_missing}. "
-            f"See `isorun doctor`, {remote}or give --device cpu."
+            f"A {kind.upper()} was asked for, but {found.why_missing}. See `isorun doctor`, {remote}or give "
+            f"{spelling.option('--device cpu')}."
         )
     if kind == "gpu" and count > len(found.devices):
         raise UsageError(
-            f"--gpus {count} is more than the {plural(len(found.devices), 'GPU')} here. Lower it."
+            f"{spelling.option('--gpus')} {count} is more than the {plural(len(found.devices), 'GPU')} here. "
+            "Lower it."
         )
     if kind == "gpu" and count > 1 and any(device.id.startswith("MIG-") for device in found.devices):
-        raise UsageError("A process can use only one MIG instance. Drop --gpus, or hide the instances.")
+        raise UsageError(
+            f"A process can use only one MIG instance. Drop {spelling.option('--gpus')}, or hide the "
+            "instances."
+        )
     largest = shares.largest_share(found.devices, count)
     if isinstance(settings.gpu_memory, int) and largest and settings.gpu_memory > largest:
         raise UsageError(
-            f"--gpu-memory {format_size(settings.gpu_memory)} is more than the {format_size(largest)} "
-            "that a GPU here has. Lower it, or drop it to give each job a whole GPU."
+            f"{spelling.option('--gpu-memory')} {format_size(settings.gpu_memory)} is more than the "
+            f"{format_size(largest)} that a GPU here has. Lower it, or drop it to give each job a whole GPU."
         )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from isorun.config import code_space, search_choices, source_scan
 from isorun.config import request as requests
 from isorun.config.request import RunRequest
-from isorun.core import function_file
+from isorun.core import function_file, spelling
 from isorun.core.observer import Observer, Observers
 from isorun.core.param_values import to_stored
 from isorun.core.protocol import CALL_TASKS
@@ -62,7 +62,10 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
             f"The run {request.name} is an ensemble, which has no jobs to run. Name another run."
         )
     if stored and "mode" in request.given and stored.settings.refit != request.given.get("refit"):
-        raise UsageError(f"The run {request.name} exists, and is another experiment. Choose another --name.")
+        raise UsageError(
+            f"The run {request.name} exists, and is another experiment. Choose another "
+            f"{spelling.option('--name')}."
+        )
     settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
     name, changes = request.name or "", []
     settings = code_space.detect(stored_data.located(stored_function.located(settings, request), request))

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+from isorun.core import spelling
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.devices.inventory import LOCAL_TPU
@@ -31,7 +32,10 @@ _ADDRESS = re.compile(r"(\[[\da-fA-F:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::
 def fit(settings: Settings) -> Settings:
     """Default to one thread for each job, since the nodes' sizes are not known and may change."""
     if importlib.util.find_spec("ray") is None:
-        raise UsageError('--ray needs Ray. Install it from a clone of isorun with: pip install ".[ray]"')
+        raise UsageError(
+            f"{spelling.option('--ray')} needs Ray. Install it from a clone of isorun with: pip install "
+            '".[ray]"'
+        )
     return replace(settings, ray=_checked(settings.ray or ""), threads=settings.threads or 1)
 
 
@@ -41,12 +45,12 @@ def _checked(address: str) -> str:
         return address
     if "://" in address:
         raise UsageError(
-            "--ray takes the head's HOST:PORT (6379 by default), not a Ray Client or dashboard URL. "
-            "Run isorun on one of the cluster's nodes, for example through `ray job submit`."
+            f"{spelling.option('--ray')} takes the head's HOST:PORT (6379 by default), not a Ray Client or "
+            "dashboard URL. Run isorun on one of the cluster's nodes, for example through `ray job submit`."
         )
     match = _ADDRESS.fullmatch(address)
     if not match or not 0 < (port := int(match[2] or _DEFAULT_PORT)) < 65536:
-        raise UsageError("--ray takes the head's HOST:PORT, or auto, local or off.")
+        raise UsageError(f"{spelling.option('--ray')} takes the head's HOST:PORT, or auto, local or off.")
     return f"{match[1]}:{port}"
 
 

@@ -7,7 +7,7 @@ import json
 from isorun.config.options import OnResume, names_where
 from isorun.config.request import RunRequest, overlay
 from isorun.config.space import Space
-from isorun.core import function_file
+from isorun.core import function_file, spelling
 from isorun.core.input_roles import is_code
 from isorun.core.notes import NoteKind
 from isorun.core.records import Fingerprint
@@ -34,7 +34,8 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
     for key in _FIXED:
         if (before := getattr(stored, key)) != (after := getattr(wanted, key)):
             raise ChangedInputsError(
-                f"The run {name} has {key} {before}, and cannot carry on with {after}. Choose another --name."
+                f"The run {name} has {key} {before}, and cannot carry on with {after}. Choose another "
+                f"{spelling.option('--name')}."
             )
     changed = [
         key
@@ -73,8 +74,9 @@ def check_inputs(
 def _refuse_unless(allowed: bool, name: str, changed: list[str]) -> None:
     if changed and not allowed:
         raise ChangedInputsError(
-            f"Changed since the run {name} began: {', '.join(changed[:10])}. Choose another --name to start "
-            "afresh, or add --allow-changes to keep its finished folds and carry on."
+            f"Changed since the run {name} began: {', '.join(changed[:10])}. Choose another "
+            f"{spelling.option('--name')} to start afresh, or add {spelling.option('--allow-changes')} to "
+            "keep its finished folds and carry on."
         )
 
 

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import replace
 
 from isorun.config.request import RunRequest
-from isorun.core import data_file
+from isorun.core import data_file, spelling
 from isorun.core.settings import Settings
 from isorun.errors import StoreError
 from isorun.store import fingerprints
@@ -34,8 +34,8 @@ def keep(folder: RunFolder, header: Header) -> None:
             shutil.copyfile(source, draft)
     except OSError as error:
         raise StoreError(
-            f"Cannot save the data in {folder.path}: {error.strerror}. Free some space, "
-            "or choose another --store."
+            f"Cannot save the data in {folder.path}: {error.strerror}. Free some space, or choose another "
+            f"{spelling.option('--store')}."
         ) from None
     header.settings = replace(settings, data=place)
     for role, known in header.fingerprints.items():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from isorun.config.request import RunRequest
 from isorun.config.source_scan import Sources
-from isorun.core import function_file
+from isorun.core import function_file, spelling
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
@@ -34,8 +34,8 @@ def keep(folder: RunFolder, header: Header, sources: Sources) -> None:
                 shutil.copy(worker.target, draft)
         except OSError as error:
             raise StoreError(
-                f"Cannot save the function in {folder.path}: {error.strerror}. Free some space, "
-                "or choose another --store."
+                f"Cannot save the function in {folder.path}: {error.strerror}. Free some space, or choose "
+                f"another {spelling.option('--store')}."
             ) from None
     sources.worker = _worker_in(folder)
     header.settings = replace(header.settings, worker=sources.worker)

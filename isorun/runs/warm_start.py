@@ -8,6 +8,7 @@ from typing import Any
 
 from isorun.config.request import trial_count
 from isorun.config.space import Dimension, Range, Space
+from isorun.core import spelling
 from isorun.core.records import Params
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -30,10 +31,16 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
             other.trials[trial.number] for trial in ranking.objectives_of(settings, ()).ranked(other._records)
         ]
     if not best:
-        raise UsageError(f"--from {other.name}: that run has no best trial yet. Resume it, or name another.")
+        raise UsageError(
+            f"{spelling.option('--from')} {other.name}: that run has no best trial yet. Resume it, or name "
+            "another."
+        )
     shared = any(name in trial.params for trial in best for name in space.varied)
     if not shared and not settings.space_in_code:
-        raise UsageError(f"--from {other.name}: that run has none of the searched parameters. Name another.")
+        raise UsageError(
+            f"{spelling.option('--from')} {other.name}: that run has none of the searched parameters. Name "
+            "another."
+        )
     chance = random.Random(settings.seed)
     count = min(_MAX_STARTS, max(1, trial_count(settings) // 2))
     points = [

@@ -9,6 +9,7 @@ import time
 from itertools import count
 from pathlib import Path
 
+from isorun.core import spelling
 from isorun.core.protocol import LOG_FILE
 from isorun.errors import UsageError
 
@@ -89,7 +90,10 @@ class Store:
         folder = self.folder(name)
         if not os.path.exists(folder.ledger):
             close = difflib.get_close_matches(name, self.names(), n=1)
-            hint = f"Did you mean {close[0]}?" if close else "See `isorun list`, or give --store."
+            look = spelling.either(
+                "See `isorun list`, or give --store.", "See isorun.list_runs(), or give store."
+            )
+            hint = f"Did you mean {close[0]}?" if close else look
             raise UsageError(f"There is no run named {name} in {self.path}. {hint}")
         return folder
 
@@ -99,7 +103,10 @@ class Store:
         self._make(folder.path, exist_ok=True)
         entries = os.listdir(folder.path)
         if entries and LOCK_FILE not in entries and LEDGER_FILE not in entries:
-            raise UsageError(f"{folder.path} exists and is not a run. Choose another --name or --store.")
+            raise UsageError(
+                f"{folder.path} exists and is not a run. Choose another {spelling.option('--name')} or "
+                f"{spelling.option('--store')}."
+            )
         return folder
 
     def create_named_after(self, stem: str) -> RunFolder:
@@ -115,6 +122,7 @@ class Store:
             if isinstance(error, FileExistsError) and path.is_dir():
                 return False
             raise UsageError(
-                f"Cannot create {path}: {error.strerror}. Give --store a folder that you can write to."
+                f"Cannot create {path}: {error.strerror}. Give {spelling.option('--store')} a folder that "
+                "you can write to."
             ) from None
         return True

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from isorun.core import spelling
 from isorun.core.notes import Note, NoteKind
 from isorun.core.records import (
     Attempt,
@@ -110,8 +111,8 @@ class Ledger:
         # Looked at first: a live run commits its ledger before it makes this folder.
         has_jobs = (path.parent / ATTEMPTS_FOLDER).exists()
         lost = StoreError(
-            f"{path} is empty or missing, although jobs have run there. {database.RESTORE} "
-            "To start afresh, choose another --name."
+            f"{path} is empty or missing, although jobs have run there. {database.RESTORE} To start afresh, "
+            f"choose another {spelling.option('--name')}."
         )
         # SQLite would delete the write-ahead log of an empty file.
         if has_jobs and not (path.exists() and path.stat().st_size):
