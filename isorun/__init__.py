@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from isorun.api.listing import list_runs
     from isorun.api.predict import predict
     from isorun.api.result import Result
+    from isorun.api.retraining import accept, models, pin, promote, retrain, rollback
     from isorun.api.ui import ui
     from isorun.isolation.executor import Executor
     from isorun.isolation.functions import isolate, joblib_backend
@@ -45,6 +46,7 @@ __all__ = [
     "TrialResult",
     "UsageError",
     "WorkerError",
+    "accept",
     "call",
     "compare",
     "ensemble",
@@ -52,10 +54,15 @@ __all__ = [
     "joblib_backend",
     "list_runs",
     "load",
+    "models",
+    "pin",
     "predict",
+    "promote",
     "publish",
     "refit",
     "resume",
+    "retrain",
+    "rollback",
     "run",
     "search",
     "ui",
@@ -72,6 +79,7 @@ _HOMES = {
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
     **dict.fromkeys(("load", "resume", "run", "search"), "isorun.api.functions"),
     "predict": "isorun.api.predict",
+    **dict.fromkeys(("accept", "models", "pin", "promote", "retrain", "rollback"), "isorun.api.retraining"),
     "list_runs": "isorun.api.listing",
     "ui": "isorun.api.ui",
 }

@@ -17,17 +17,27 @@ def register(app: typer.Typer) -> None:
 
 
 def init(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="tabular or image.", show_default=False)],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="tabular, image or nightly.", show_default=False)
+    ],
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to put it.")] = Path(),
 ) -> None:
-    """Copy a built-in worker here, to edit."""
+    """Copy a built-in worker, or a commented file for nightly retraining, to edit."""
     from isorun.config import source_scan, workers
 
-    worker = workers.built_in_file(name)
-    copies = {
-        folder / relative: Path(path)
-        for relative, path in source_scan.scan(str(worker), str(worker.parent)).files.items()
-    }
+    if name == "nightly":
+        start = Path(__file__).parents[1] / "retrain/assets/nightly.toml"
+        files, usage = (
+            {start.name: str(start)},
+            "Edit it, and then check it with: isorun retrain {} --dry-run",
+        )
+    else:
+        start = workers.built_in_file(name)
+        files, usage = (
+            source_scan.scan(str(start), str(start.parent)).files,
+            "Run it with: isorun run {} --folds 5",
+        )
+    copies = {folder / relative: Path(path) for relative, path in files.items()}
     for copy, source in copies.items():
         if copy.exists() and (copy.is_dir() or copy.read_bytes() != source.read_bytes()):
             raise UsageError(
@@ -38,4 +48,4 @@ def init(
         copy.write_bytes(source.read_bytes())
     for entry in dict.fromkeys(copy.relative_to(folder).parts[0] for copy in copies):
         print(plain(f"Wrote {folder / entry}"))
-    print(plain(f"Run it with: isorun run {shlex.quote(str(folder / worker.name))} --folds 5"))
+    print(plain(usage.format(shlex.quote(str(folder / start.name)))))

@@ -1,36 +1,34 @@
-"""The verbs of scheduled retraining: retrain, models, promote and rollback."""
+"""The verb that cron calls: retrain."""
 
 from __future__ import annotations
 
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from isorun.cli import flags
+from isorun.cli import flags, models
 from isorun.cli.flags import with_options
 from isorun.errors import UsageError
 
 if TYPE_CHECKING:
-    from isorun.retrain.command import RetrainRequest
+    from isorun.retrain.command import Outcome, RetrainRequest
     from isorun.retrain.task import ModelTask
 
-_File = Annotated[str, typer.Argument(metavar="FILE", help="The model's TOML file.", show_default=False)]
 _Files = Annotated[
     list[str], typer.Argument(metavar="FILE...", help="A TOML file for each model.", show_default=False)
 ]
 _Schedule = Annotated[
-    str | None, typer.Option("--schedule", metavar="WHEN", help="For --print-cron. Default: '0 2 * * *'.")
+    str | None, typer.Option("--schedule", metavar="WHEN", help="For --print-cron. Default: '17 4 * * *'.")
 ]
-# The worst comes first, and wins.
-_EXITS = {"failed": 1, "busy": 75, "rejected": 3, "held": 3}
 
 
 def register(app: typer.Typer) -> None:
-    for verb in (retrain, models, promote, rollback):
-        app.command()(verb)
+    app.command()(retrain)
+    models.register(app)
 
 
 @with_options("retrain")
@@ -52,64 +50,75 @@ def retrain(
     dry_run: flags.DryRun = False,
     **keywords: Any,
 ) -> None:
-    """Train each model whose inputs have changed, and publish it if it passes its gate."""
+    """Train each model whose inputs have changed, and publish it if it passes its checks and its gate."""
     from isorun.config.options import parse_options
-    from isorun.retrain.command import RetrainRequest, begin
+    from isorun.retrain import command
 
-    request = RetrainRequest(files, parse_options(keywords, os.getcwd()), store, force)
+    request = command.RetrainRequest(files, parse_options(keywords, os.getcwd()), store, force)
     if schedule is not None and not print_cron:
         raise UsageError("--schedule only shapes the line of --print-cron. Add that, and give it to cron.")
     if print_cron:
-        _print_cron(request, keywords, "0 2 * * *" if schedule is None else schedule)
+        _print_cron(request, keywords, schedule)
         return
     if dry_run:
         _preview(request, json)
         return
     _complete_path()
-    with ExitStack() as locks:
-        tasks = begin(request, locks)
-        due = [task for task in tasks if task.entry is None]
-        interrupted = _train(due, quiet) if due else None
-    from isorun.retrain.status import export
-
-    for task in tasks:
-        if task.publishing and task.entry and task.entry.decision != "busy":
-            task.entry.warnings += filter(None, [export(task.publishing, {task.name: task.entry})])
-    _report(tasks, json, quiet)
-    decisions = {task.to_dict()["decision"] for task in tasks}
-    worst = next((code for decision, code in _EXITS.items() if decision in decisions), 0)
-    raise typer.Exit(interrupted or (2 if all(task.refused for task in tasks) else worst))
+    signalled: list[int] = []
+    outcome = command.retrain(request, lambda tasks: signalled.extend(_train(tasks, quiet)))
+    _report(outcome, json, quiet)
+    raise typer.Exit(signalled[0] if signalled and outcome.interrupted else outcome.exit_code)
 
 
 def _complete_path() -> None:
-    """Cron's PATH lacks the virtual environment, where a command or a hook expects to find python."""
-    folders, ours = (os.environ.get("PATH") or os.defpath).split(os.pathsep), os.path.dirname(sys.executable)
-    if ours not in folders:
-        os.environ["PATH"] = os.pathsep.join([ours, *folders])
+    """Cron's PATH lacks the virtual environment, where a command expects to find python."""
+    from isorun.system.interpreter import complete_path
+
+    os.environ["PATH"] = complete_path()
 
 
-def _train(tasks: list[ModelTask], quiet: bool) -> int | None:
-    """The exit code, if a signal cut it short."""
+def _train(tasks: Iterator[ModelTask], quiet: bool) -> list[int]:
+    """Return the exit code of the signal that cut it short, if one did."""
     from isorun.display import choice
+    from isorun.launch.templates import Templates
     from isorun.retrain.pipeline import train_and_decide
     from isorun.supervisor.interrupts import Interrupts
 
-    with choice.for_terminal(quiet, named=True) as observer, Interrupts().from_signals() as interrupts:
-        finished = train_and_decide(tasks, observer, interrupts)
-    return None if finished else interrupts.exit_code
+    with (
+        choice.for_terminal(quiet, named=True) as observer,
+        Interrupts().from_signals() as interrupts,
+        closing(Templates()) as templates,
+    ):
+        train_and_decide(tasks, observer, interrupts, templates)
+    return [interrupts.exit_code] if interrupts.count else []
 
 
-def _report(tasks: list[ModelTask], json: bool, quiet: bool) -> None:
-    from isorun.retrain.text import decision
+def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
+    """With --quiet or --json, only what needs a person is printed, and on standard error."""
+    from isorun.retrain import text
+    from isorun.retrain.command import EXIT_CODES, summary
 
     if json:
-        flags.print_json({"models": [task.to_dict() for task in tasks]})
-    for task in tasks:
+        flags.print_json(outcome.to_dict())
+    fleets = [fleet.task for fleet in outcome.fleets]
+    for task in outcome.tasks:
         model = task.to_dict()
-        lines = decision(model, task.minor_warnings if quiet else ())
+        lines = text.decision(model, task.minor_warnings if quiet else (), task not in fleets)
+        is_news = model["decision"] in EXIT_CODES or len(lines) > 1
         if not (json or quiet or model["decision"] in ("failed", "busy")):
+            if is_news or model["member"] is None or model["decision"] != "unchanged":
+                print("\n".join(lines))
+        elif is_news:
+            print("\n".join(lines), file=sys.stderr)
+    for fleet in (fleet for fleet in outcome.fleets if fleet.members):
+        found = summary(fleet)
+        lines = text.fleet(found, not fleet.is_first)
+        is_news = (
+            (fleet.new and not fleet.is_first) or found["warnings"] or EXIT_CODES.keys() & found["decisions"]
+        )
+        if not (json or quiet):
             print("\n".join(lines))
-        elif model["decision"] in _EXITS or len(lines) > 1:
+        elif is_news:
             print("\n".join(lines), file=sys.stderr)
 
 
@@ -121,14 +130,16 @@ def _preview(request: RetrainRequest, json: bool) -> None:
     if json:
         flags.print_json({"models": plans})
     else:
-        print("\n".join(line for plan in plans for line in intention(plan)))
+        for number, plan in enumerate(plans):
+            # The members of a fleet differ only in their data.
+            print("\n".join(intention(plan, plan["member"] is None or number == len(plans) - 1)))
 
 
-def _print_cron(request: RetrainRequest, keywords: dict[str, Any], schedule: str) -> None:
+def _print_cron(request: RetrainRequest, keywords: dict[str, Any], schedule: str | None) -> None:
     from isorun.config.options import OPTIONS, absolute
     from isorun.config.toml import read_toml
     from isorun.retrain.command import preview
-    from isorun.retrain.cron import cron_line
+    from isorun.retrain.cron import DEFAULT_SCHEDULE, cron_line, meets_clock_change
 
     preview(request)
     script = os.path.abspath(sys.argv[0])
@@ -142,64 +153,6 @@ def _print_cron(request: RetrainRequest, keywords: dict[str, Any], schedule: str
     for name, given in keywords.items():
         for value in filter(None, given if isinstance(given, list) else [given]):
             command += [OPTIONS[name].flag] if value is True else [OPTIONS[name].flag, value]
-    print(cron_line(schedule, command))
-
-
-def models(
-    files: _Files,
-    everything: Annotated[bool, typer.Option("--all", help="List every decision.")] = False,
-    json: flags.JsonFlag = False,
-) -> None:
-    """Show each model's live version, and its decisions with their reasons."""
-    from isorun.config.publishing import read_publishing
-    from isorun.retrain.rollback import describe
-    from isorun.retrain.text import history
-
-    found = [describe(read_publishing(file)) for file in files]
-    if json:
-        flags.print_json({"models": found})
-    else:
-        print("\n\n".join("\n".join(history(model, everything)) for model in found))
-
-
-def promote(
-    file: _File,
-    version: Annotated[
-        int | None, typer.Argument(metavar="VERSION", help="A kept version. Default: the held candidate.")
-    ] = None,
-    json: flags.JsonFlag = False,
-    quiet: flags.Quiet = False,
-) -> None:
-    """Publish the held candidate, and end the hold that a rollback began."""
-    _by_hand("promote", file, version, json, quiet)
-
-
-def rollback(
-    file: _File,
-    to: Annotated[int | None, typer.Option("--to", metavar="VERSION", help="This kept version.")] = None,
-    json: flags.JsonFlag = False,
-    quiet: flags.Quiet = False,
-) -> None:
-    """Return to the previous version, and hold later candidates until promote."""
-    _by_hand("rollback", file, to, json, quiet)
-
-
-def _by_hand(verb: str, file: str, version: int | None, json: bool, quiet: bool) -> None:
-    from isorun.config.publishing import read_publishing
-    from isorun.retrain import publish
-    from isorun.retrain import rollback as manual
-    from isorun.retrain.text import decision
-
-    _complete_path()
-    publishing = read_publishing(file)
-    from isorun.retrain.status import export
-
-    entry = getattr(manual, verb)(publishing, version)
-    entry.warnings += filter(None, [export(publishing, {})])
-    model = publish.document(publishing, entry)
-    if json:
-        flags.print_json({"models": [model]})
-    if not (json or quiet):
-        print("\n".join(decision(model)))
-    elif model["warnings"]:
-        print("\n".join(decision(model)), file=sys.stderr)
+    print(cron_line(DEFAULT_SCHEDULE if schedule is None else schedule, command))
+    if schedule and meets_clock_change(schedule):
+        print("Warning: daylight saving skips or repeats an hour between 00:00 and 04:00.", file=sys.stderr)

@@ -94,7 +94,10 @@ def _published(name: str, store: Store) -> Path | None:
     if name in store.names():
         return None
     if path.suffix.lower() == ".toml":
-        live = read_publishing(str(path)).live
+        publishing = read_publishing(str(path))
+        live = publishing.live
+        if publishing.is_fleet:
+            raise UsageError(f"{name} has a model for each member of a fleet. Name one, as {live / 'VALUE'}.")
         if not live.exists():
             raise UsageError(f"Nothing is published at {live} yet. Run {spelling.verb('retrain')} first.")
         return live

@@ -1,237 +1,209 @@
-"""Copies a trained model into a draft version, scores that draft, and records the gate's decision."""
+"""One model's way from changed inputs to a decision: check, train, score, judge and record."""
 
 from __future__ import annotations
 
-import json
-import math
-import re
-import time
-from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from isorun.config.options import OPERATING
-from isorun.core.input_roles import imported_modules
-from isorun.core.protocol import OOF_FILE
-from isorun.core.records import Params
-from isorun.errors import StoreError
+from isorun.core.observer import Observer
+from isorun.core.text import plural
+from isorun.errors import IsorunError, UsageError
 from isorun.predict import steps
 from isorun.results.result import RunResult
-from isorun.retrain import changes, overlap
-from isorun.retrain import gate as gates
-from isorun.retrain.gate import Score, Verdict
+from isorun.retrain import changes, data_check, draft
+from isorun.retrain.checks.run import Profile
+from isorun.retrain.draft import GATED_FOLDER
+from isorun.retrain.gate import rules
+from isorun.retrain.gate.rules import Score
+from isorun.retrain.gate.scoring import Scorer
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import explain, warning_into
-from isorun.retrain.task import ModelTask
-from isorun.store import files, fingerprints, published
-from isorun.store.folders import RunFolder
+from isorun.retrain.publish import warning_into
+from isorun.retrain.review import Review
+from isorun.retrain.steps import Steps
+from isorun.retrain.task import ModelTask, data_folder
+from isorun.retrain.training import Trainer
+from isorun.store import fingerprints, published
 from isorun.store.published import Model
-from isorun.store.published_code import copy_code
-from isorun.supervisor.run_state import RunState
 
-# Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
-_SERIOUS_OVERLAP = 0.05
-_EMPTY = "training saved no file, so the version holds no model; save it in job.dir, or a command's {dir}"
+if TYPE_CHECKING:
+    from isorun.retrain.gate.holdout import Cut
+
+_STORED = (Decision.PROMOTED, Decision.HELD)
 
 
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
+def retrain_model(task: ModelTask, observer: Observer) -> Steps[None]:
+    """Ends with `task.entry` set."""
+    assert task.publisher and task.inputs
+    publisher, inputs = task.publisher, task.inputs
+    before = data_check.reference(publisher)
+    report = data_check.examine(inputs, before)
+    since = data_check.data_time(inputs, publisher, report.profile)
+    if failures := [*report.failures, *data_check.too_old(inputs, publisher, since)]:
+        task.entry = data_check.hold(publisher, failures, report.profile if report.failures else None)
+        return
+    if report.warning and inputs.config.checks.enabled:
+        task.warnings.append(report.warning)
+        task.minor_warnings += [report.warning] if before and not before["unit"] else []
+    cut = _cut(task)
+    if not task.entry:
+        observer.note(f"Training {task.name}: {task.cause}.")
+        yield from Candidate(task, report.profile, since, cut, observer).run()
+
+
+def _cut(task: ModelTask) -> Cut | None:
+    """The rolling holdout. A new member of a fleet waits until it has rows enough."""
+    assert task.publisher and task.inputs
+    config, data = task.inputs.config, task.inputs.settings.data
+    if not (config.gate and config.gate.time and data):
+        return None
+    from isorun.retrain.gate.holdout import cut
+
+    found = cut(data, config.gate, config.table_params, data_folder(config.store, task.publisher.publishing))
+    if config.fleet and not task.publisher.baseline and found.train_rows < config.fleet.min_rows:
+        has = f"{plural(found.train_rows, 'row')} before its holdout, of {config.fleet.min_rows} needed"
+        task.entry, task.waiting = Entry(Decision.UNCHANGED, f"it waits for more data: it has {has}"), True
+    elif not found.train_rows:
+        raise UsageError(f"gate.last = {config.gate.last!r} leaves no row of {data} to train on. Shorten it.")
+    return found
 
 
 class Candidate:
-    def __init__(self, task: ModelTask, trained: RunResult) -> None:
+    def __init__(
+        self, task: ModelTask, profile: Profile, data_time: float | None, cut: Cut | None, observer: Observer
+    ) -> None:
         assert task.publisher and task.inputs
-        self.task, self._publisher, self._inputs = task, task.publisher, task.inputs
-        self._trained, self._gate, self._draft = trained, task.inputs.gate, task.publisher.versions.draft
-        self._manifest: dict[str, Any] = {}
-        self._baseline = task.publisher.baseline
-        self._live_problem: str | None = None
-        # The ended scoring runs, by folder.
-        self.results: dict[str, RunResult] = {}
+        self._task, self._publisher, self._inputs = task, task.publisher, task.inputs
+        self._profile, self._data_time, self._cut, self._observer = profile, data_time, cut, observer
+        self._config, self._gate = task.inputs.config, task.inputs.config.gate
+        self._trainer = Trainer(task.inputs, task.publisher, observer)
+        self._draft, self._baseline = task.publisher.versions.draft, task.publisher.baseline
+        self._live_manifest = task.publisher.baseline_manifest()
+        self._staged: draft.Manifest = {}
 
-    def stage(self) -> bool:
-        """Assemble the version's folder. Return False if training failed or an input changed."""
-        trained = self._trained
-        if self._refuse_changed():
-            return False
-        if not trained.ok or trained.best is None:
-            if self._inputs.settings.mode == "search":
-                # A resumed search would have no trials left, so the next start begins a new one.
-                self._publisher.history.pending = None
-                self._publisher.save()
-            unranked = "no trial has a finite score to rank it by; check maximize or minimize"
-            self.task.fail(f"training failed: {steps.trouble(trained) or unranked}", str(trained.dir))
-            return False
-        jobs = {job.fold: job.dir for job in trained.best.jobs}
-        models = published.copy_models(self._draft, jobs, self._inputs.settings.link)
-        self._inputs = inputs = self._inputs.with_modules_of(trained._header.fingerprints)
-        imported = imported_modules(inputs.prints)
-        copy_code(self._draft / published.WORKER_FOLDER, inputs.code, imported, inputs.sources.module)
-        file = self._inputs.settings.worker and next(iter(self._inputs.sources.files))
-        worker = file and {"file": file, "module": inputs.sources.module}
-        self._manifest = {"models": models, "worker": worker}
-        return True
+    def run(self) -> Steps[None]:
+        data = self._cut.train if self._cut else self._inputs.settings.data
+        trained = yield from self._trainer.train(data, self._previous(self._compared_folder()))
+        if self._refuse_changed(trained) or not self._succeeded(trained):
+            return
+        self._inputs = self._inputs.with_modules_of(trained._header.fingerprints)
+        final = chosen = trained if self._config.ensemble is None else self._trainer.blend(trained)
+        refits = self._config.refit is not None
+        if refits and not self._cut:
+            # A holdout file is no part of the data, so the gate can score the very model that is published.
+            final = yield from self._trainer.refit(chosen, self._previous(self._live_folder()))
+        self._staged = draft.stage(self._draft, final, self._inputs)
+        holdout = self._cut.holdout if self._cut else self._gate and self._gate.holdout
+        scorer = Scorer(self._gate, holdout, trained, self._observer) if self._gate and holdout else None
+        review = Review(self._task, self._inputs, self._profile, trained, self._model())
+        ours = Score({})
+        if scorer:
+            ours = yield from self._score(scorer, review)
+        else:
+            review.judge_without_gate()
+        if self._refuse_changed(trained, *(scorer.results.values() if scorer else ())):
+            return
+        if ours.failed:
+            self._task.fail(f"the candidate could not be scored: {ours.trouble}", str(trained.dir))
+            return
+        entry = review.conclude(scorer, self._live_has_seen_holdout())
+        if refits and scorer and self._cut and entry.decision in _STORED:
+            final = yield from self._refit_after_gate(chosen, scorer, entry)
+            if self._refuse_changed(trained):
+                return
+        self._trainer.remember_search(trained, chosen, entry.decision is not Decision.REJECTED)
+        self._commit(entry, ours, final)
 
-    def _refuse_changed(self) -> bool:
-        """A job may have seen a change that has since been undone, so its warnings count too."""
-        found, trained = self._inputs, self._trained
-        started = trained._header.fingerprints
+    def _live_folder(self) -> Path | None:
+        return self._publisher.versions.version(self._baseline) if self._baseline else None
+
+    def _compared_folder(self) -> Path | None:
+        """A live model that was refitted has seen the holdout, so the one that its gate scored stands in."""
+        live = self._live_folder()
+        return live / GATED_FOLDER if live and self._cut and self._live_manifest.get("gated") else live
+
+    def _previous(self, folder: Path | None) -> str | None:
+        return str(folder) if folder and not self._live_manifest.get("ensemble") else None
+
+    def _live_has_seen_holdout(self) -> bool:
+        """As when gate.time is new in the file, or gate.last has grown."""
+        if not (self._cut and self._baseline):
+            return False
+        until = self._live_manifest.get("holdout_after")
+        until = self._live_manifest.get("profile", {}).get("newest") if until is None else until
+        return until is None or until > self._cut.after
+
+    def _model(self) -> Model:
+        return published.model_of(self._draft, self._staged, self._publisher.publishing.base)
+
+    def _succeeded(self, trained: RunResult) -> bool:
+        if trained.ok and trained.best:
+            return True
+        if self._trainer.searches:
+            # A resumed search would have no trials left, so the next start begins a new one.
+            self._publisher.history.pending = None
+            self._publisher.save()
+        unranked = "no trial has a finite score to rank it by; check maximize or minimize"
+        self._task.fail(f"training failed: {steps.trouble(trained) or unranked}", str(trained.dir))
+        return False
+
+    def _refuse_changed(self, trained: RunResult, *scored: RunResult) -> bool:
+        """A job may have seen a change that has since been undone, so what the jobs noticed counts too."""
+        found = self._inputs
+        started = {
+            role: known
+            for role, known in trained._header.fingerprints.items()
+            if role != "data" or not self._cut
+        }
         changed = changes.changed_since(found)
         changed += fingerprints.differences(
             {role: found.prints.get(role) or started[role] for role in started}, started
         )
-        seen = [
-            warning["message"]
-            for result in (trained, *filter(None, map(self._result, ("candidate", "live", "rescored"))))
-            for trial in result.trials
-            for job in trial.jobs
-            for attempt in job.attempts
-            for warning in attempt.warnings
-            if warning["kind"] == "changed_input"
-        ]
-        changed += [k.path for k in found.prints.values() if any(m.startswith(f"{k.path} ") for m in seen)]
+        jobs = (job for result in (trained, *scored) for trial in result.trials for job in trial.jobs)
+        noticed = {path for job in jobs for attempt in job.attempts for path in attempt.changed_inputs}
+        changed += [known.path for known in found.prints.values() if known.path in noticed]
         if changed:
             self._publisher.history.pending = None
             which = changes.listed(list(dict.fromkeys(changed)), self._publisher.publishing.base)
             reason = f"{which} changed during training; the next start trains again"
-            self.task.entry = self._publisher.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
+            self._task.entry = self._publisher.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
         return bool(changed)
 
-    def _folder(self, role: str) -> RunFolder:
-        stem = re.sub(r"-\d{8}-\d{6}(-\d+)?$", "", self._trained.name)
-        return RunFolder(self._trained.dir / "gate" / f"{stem}-{role}")
-
-    def _result(self, role: str) -> RunResult | None:
-        return self.results.get(str(self._folder(role).path))
-
-    def _model(self, live: bool) -> Model:
-        base = self._publisher.publishing.base
-        if live and self._baseline:
-            return published.open_model(self._publisher.versions.version(self._baseline), base)
-        return published.model_of(self._draft, self._manifest, base)
-
-    def _open(
-        self, role: str, model: Model, points: list[Params], labels: steps.Labels, stack: ExitStack
-    ) -> RunState:
+    def _score(self, scorer: Scorer, review: Review) -> Steps[Score]:
         assert self._gate
-        # With the training's thread count, the template that imported the frameworks serves here too.
-        settings = vars(self._trained._header.settings)
-        options = {name: settings[name] for name in OPERATING}
-        options |= {"task": "evaluate", "data": self._gate.holdout}
-        return stack.enter_context(steps.open_scoring(model, points, self._folder(role), options, labels))
-
-    def open_scoring(self, labels: steps.Labels, stack: ExitStack) -> list[RunState]:
-        """The candidate and the live model on the holdout, each with its own copy of the worker."""
-        if not self._gate:
-            return []
-        files.remove(self._folder("live").path.parent)
-        model = self._model(live=False)
-        points = steps.steps(model, self._folder("candidate"), sound=True)
-        runs = [self._open("candidate", model, points, labels, stack)]
-        if self._baseline:
-            try:
-                model = self._model(live=True)
-                if model.worker is None:
-                    raise StoreError("it was trained by a command, and has no worker")
-                points = steps.steps(model, self._folder("live"))
-                runs.append(self._open("live", model, points, labels, stack))
-            except Exception as error:
-                self._live_problem = explain(error)
-        return runs
-
-    def open_rescoring(self, labels: steps.Labels, stack: ExitStack) -> list[RunState]:
-        """An edit may have changed what the metric means, so today's `evaluate` scores both if it can."""
-        ours, theirs = self._result("candidate"), self._result("live")
-        if not (ours and ours.ok and theirs and theirs.ok) or self._same_code():
-            return []
-        if _findings(ours)["form"] != _findings(theirs)["form"]:
-            return []
-        finished = str(steps.output(theirs, steps.PREDICTIONS_FILE))
-        point = {"model_path": self._model(live=True).folders[0], "last": True, "finished_path": finished}
-        return [self._open("rescored", self._model(live=False), [point], labels, stack)]
-
-    def _same_code(self) -> bool:
-        assert self._baseline
-        folders = (self._draft, self._publisher.versions.version(self._baseline))
-        return len({fingerprints.fingerprint(str(f / published.WORKER_FOLDER)).digest for f in folders}) == 1
-
-    def _live_score(self) -> Score | None:
-        if not self._baseline:
-            return None
-        rescored = self._result("rescored")
-        if (result := rescored if rescored and rescored.ok else self._result("live")) is None:
-            return Score({}, self._live_problem)
-        return Score(result.trials[-1].jobs[0].metrics, steps.trouble(result))
-
-    def decide(self) -> None:
-        if self._refuse_changed():
-            return
-        ours, scored = Score({}), self._result("candidate")
-        theirs = self._live_score() if self._gate else None
-        if self._gate and scored:
-            if trouble := steps.trouble(scored):
-                self.task.fail(f"the candidate could not be scored: {trouble}", str(self._trained.dir))
-                return
-            ours = Score(scored.trials[-1].jobs[0].metrics, _findings(scored)["flaw"])
-            verdict = gates.judge(self._gate, ours, theirs, self._baseline)
+        if live := self._compared_folder():
+            ours, theirs = yield from scorer.compare(self._model(), live)
         else:
-            verdict = self._judge_ungated()
-        empty = verdict.decision != "rejected" and not published.holds_files(self._model(live=False))
-        if empty and self._baseline and (self._gate or published.holds_files(self._model(live=True))):
-            # Both versions may have read one file from elsewhere, which is always a tie.
-            verdict, empty = Verdict("rejected", _EMPTY), False
-        if verdict.decision == "promoted" and self._publisher.history.on_hold:
-            verdict = Verdict("held", f"{verdict.reason}, but a rollback holds new versions")
-        entry = Entry(Decision(verdict.decision), verdict.reason, self._publisher.next_version)
-        entry.run, entry.warnings = str(self._trained.dir), [_EMPTY] * empty
-        if self._gate:
-            entry.metric, entry.score = self._gate.metric, _finite(ours.metrics.get(self._gate.metric))
-            entry.live_score = _finite(theirs.metrics.get(self._gate.metric)) if theirs else None
-            self._warn_of_overlap(entry)
-        if scored:
-            self._warn_of_averaging(entry, scored)
-        self._commit(entry, ours.metrics)
+            ours, theirs = (yield from scorer.score("candidate", self._model())), None
+        review.judge(ours, theirs, [])
+        if review.needs_noise():
+            review.judge(ours, theirs, (yield from scorer.contributions(ours, self._config.table_params)))
+        return ours
 
-    def _judge_ungated(self) -> Verdict:
-        assert self._trained.best
-        best, flaw = self._trained.best, None
-        for job in (job for job in best.jobs if (job.dir / OOF_FILE).exists()):
-            from isorun.predictions import checks
-            from isorun.results.oof import read_fold
+    def _refit_after_gate(self, chosen: RunResult, scorer: Scorer, entry: Entry) -> Steps[RunResult]:
+        """Replace the draft by a model of all rows. The gated one stays inside, for the next comparison."""
+        assert self._gate
+        final = yield from self._trainer.refit(chosen, self._previous(self._live_folder()))
+        published.write_manifest(self._draft, self._staged)
+        os.rename(self._draft, gated := self._draft.with_name(f"{self._draft.name}-{GATED_FOLDER}"))
+        self._staged = draft.stage(self._draft, final, self._inputs) | {"gated": GATED_FOLDER}
+        os.rename(gated, self._draft / GATED_FOLDER)
+        # It has seen the holdout, so a good score proves nothing. A bad one still shows that it is broken.
+        score = yield from scorer.score("refit", self._model())
+        if score.failed:
+            raise IsorunError(f"the refitted model could not be scored: {score.trouble}")
+        if problem := rules.refit_problem(self._gate, score, entry.score):
+            entry.decision, entry.reason = Decision.REJECTED, f"after the refit on all rows, {problem}"
+        return final
 
-            if len((fold := read_fold(job)).rows) > 1 and (found := checks.flaw(fold.columns)):
-                flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
-        return gates.judge_ungated({name: summary.mean for name, summary in best.metrics.items()}, flaw)
-
-    def _warn_of_averaging(self, entry: Entry, scored: RunResult) -> None:
-        """Floats that happen to be whole may well be amounts, so they are not worth a mail."""
-        for warning in scored.trials[-1].jobs[0].attempts[-1].warnings:
-            if warning["kind"].startswith("averaged_"):
-                entry.warnings.append(warning["message"])
-                self.task.minor_warnings += (
-                    entry.warnings[-1:] if warning["kind"] == "averaged_floats" else []
-                )
-
-    def _warn_of_overlap(self, entry: Entry) -> None:
-        data = self._inputs.settings.data
-        if not (self._gate and data) or self._gate.allow_overlap:
-            return
-        given = self._inputs.settings.params
-        # A worker with a `target` is taken for `tabular`, or a copy of it.
-        params = {name: v[0] for name, v in given.items() if isinstance(v, list)} if "target" in given else {}
-        shared, total, unit = overlap.count(self._gate.holdout, data, params, entry.warnings.append)
-        if shared:
-            entry.warnings.append(
-                f"{shared:,} of {total:,} holdout {unit} also appear in the training data, which flatters "
-                "the candidate; remove them, or set gate.allow_overlap"
-            )
-            self.task.minor_warnings += entry.warnings[-1:] if shared < _SERIOUS_OVERLAP * total else []
-
-    def _commit(self, entry: Entry, scores: Mapping[str, float]) -> None:
+    def _commit(self, entry: Entry, score: Score, final: RunResult) -> None:
         assert entry.version
-        publisher, known = self._publisher, self._publisher.history
-        if entry.decision is not Decision.REJECTED:
-            published.write_manifest(self._draft, self._full_manifest(entry, scores))
+        publisher, known, inputs = self._publisher, self._publisher.history, self._inputs
+        entry.warnings += self._task.warnings
+        if entry.decision in _STORED:
+            facts = {"name": self._task.name, "parent": self._baseline, "profile": self._profile}
+            facts["holdout_after"] = self._cut.after if self._cut else None
+            draft.write_manifest(self._draft, facts | self._staged, entry, score.metrics, final, inputs)
             publisher.versions.commit_draft(entry.version)
         else:
             # A kill may have left a folder of this number, which must not pass for a version.
@@ -239,37 +211,10 @@ class Candidate:
                 publisher.versions.remove(entry.version)
         if entry.decision is Decision.HELD:
             known.held = entry.version
-        if entry.decision is Decision.PROMOTED:
+        if entry.decision is Decision.KEPT:
+            known.profile, known.accepted_change = self._profile, False
+        if entry.decision in (Decision.PROMOTED, Decision.KEPT):
             publisher.succeeded()
-        known.inputs, known.settings, known.pending = self._inputs.prints, self._inputs.experiment, None
-        self.task.entry = publisher.record(entry)
-
-    def _full_manifest(self, entry: Entry, scores: Mapping[str, float]) -> dict[str, Any]:
-        assert self._trained.best
-        best, settings, prints = self._trained.best.to_dict(), self._inputs.settings, self._inputs.prints
-        gate = self._gate and {
-            "metric": entry.metric,
-            "score": entry.score,
-            "metrics": {name: _finite(value) for name, value in scores.items()},
-        }
-        return {
-            "name": self.task.name,
-            "version": entry.version,
-            "time": entry.time,
-            "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.time)),
-            **self._manifest,
-            "command": settings.command,
-            "params": best["params"],
-            "folds": settings.folds,
-            "seed": settings.seed,
-            "data_sha256": prints["data"].digest if "data" in prints else None,
-            "inputs": {role: {"path": known.path, "sha256": known.digest} for role, known in prints.items()},
-            "metrics": best["metrics"],
-            "gate": gate,
-            "versions": published.library_versions(),
-        }
-
-
-def _findings(result: RunResult) -> dict[str, Any]:
-    findings: dict[str, Any] = json.loads(steps.output(result, steps.FINDINGS_FILE).read_bytes())
-    return findings
+        known.inputs, known.settings, known.pending = inputs.prints, inputs.experiment, None
+        known.data_time, known.checks_hash, known.failed_profile = self._data_time, inputs.checks_hash, None
+        self._task.entry = publisher.record(entry)

@@ -9,37 +9,35 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from isorun.config import functions, source_scan
+from isorun.config import commands, functions, source_scan
 from isorun.config.options import names_where
-from isorun.core.input_roles import is_code
+from isorun.core.input_roles import imported_modules, is_code
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
-from isorun.retrain.config import Gate, RetrainConfig
+from isorun.retrain.config import RetrainConfig
 from isorun.retrain.history import Decision
 from isorun.retrain.publish import Publisher
 from isorun.runs.inputs import fingerprint_inputs
 from isorun.store import fingerprints
 
 # Changes to these settings are no reason to train. Inputs are compared by content, so a project may move.
-_IGNORED = {"worker", "cwd", *names_where(lambda traits: traits.is_input or not traits.retrains)}
+_IGNORED = {"worker", "cwd", "previous", *names_where(lambda traits: traits.is_input or not traits.retrains)}
 _MAX_LISTED = 5
+_PAST = {Decision.KEPT: "found no better than the live one"}
+_GATE_ROLES = ("holdout", "gate command")
 
 
 class Inputs(NamedTuple):
     settings: Settings
-    gate: Gate | None
-    store: str
+    config: RetrainConfig
     sources: source_scan.Sources
     # What is published as the worker, by its path in the worker's folder.
     code: dict[str, str]
     prints: dict[str, Fingerprint]
     # The settings whose change is a reason to train again.
     experiment: dict[str, Any]
-    # The run that the parameters are taken from.
-    params_from: str | None
-    neighbours: str | None = None
 
     def with_modules_of(self, trained: Mapping[str, Fingerprint]) -> Inputs:
         """Add the user's modules that only training revealed, and drop those that it no longer loads."""
@@ -48,29 +46,56 @@ class Inputs(NamedTuple):
         return self._replace(prints={role: known for role, known in trained.items() if is_code(role)} | kept)
 
     @property
+    def checks_hash(self) -> str:
+        gate = self.config.gate
+        return hashlib.sha256(repr((self.config.checks, gate and gate.allow_overlap)).encode()).hexdigest()[
+            :16
+        ]
+
+    @property
     def training_hash(self) -> str:
         """A hash of what training depends on. An unfinished run is resumed only if this is unchanged."""
-        digests = {role: known.digest for role, known in self.prints.items() if role != "holdout"}
+        digests = {role: known.digest for role, known in self.prints.items() if role not in _GATE_ROLES}
         text = json.dumps([digests, {**self.experiment, "gate": None}], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def detect(config: RetrainConfig, publisher: Publisher, force: bool) -> tuple[Inputs, str | None]:
-    """Return the current inputs, and the reason to train (None if nothing has changed)."""
+class Detector:
+    """Finds the inputs of a file's models. A fleet's members share their code, which is read only once."""
+
+    def __init__(self, force: bool) -> None:
+        self._force = force
+        # By the user's modules that only training revealed, which may differ between members.
+        self._shared: dict[tuple[str, ...], Inputs] = {}
+
+    def detect(self, config: RetrainConfig, publisher: Publisher) -> tuple[Inputs, str | None]:
+        """Return the current inputs, and the reason to train (None if nothing has changed)."""
+        known = publisher.history.inputs
+        if shared := self._shared.get(key := tuple(sorted(imported_modules(known)))):
+            own = fingerprints.fingerprint_all(_own_paths(config), known)
+            settings = replace(shared.settings, data=config.settings.data)
+            found = shared._replace(settings=settings, config=config, prints=shared.prints | own)
+        else:
+            found = self._shared[key] = _inputs(config, publisher)
+        return found, _reason_to_train(found, publisher, self._force)
+
+
+def _own_paths(config: RetrainConfig) -> dict[str, str]:
+    paths = {"data": config.settings.data, "holdout": config.gate and config.gate.holdout}
+    return {role: path for role, path in paths.items() if path}
+
+
+def _inputs(config: RetrainConfig, publisher: Publisher) -> Inputs:
     settings = _with_best_params(config) if config.params_from else config.settings
-    found = _inputs(config, settings, publisher)
-    return found, _reason_to_train(found, publisher, force)
-
-
-def _inputs(config: RetrainConfig, settings: Settings, publisher: Publisher) -> Inputs:
     found = source_scan.inspect(settings)
     included = _included(publisher, found.root or settings.cwd)
-    paths = {f"include {name}": path for name, path in included.items()}
-    paths |= {"holdout": config.gate.holdout} if config.gate else {}
+    paths = {f"include {name}": path for name, path in included.items()} | _own_paths(config)
+    command = config.gate and config.gate.command
+    if command and (script := commands.script_of(Settings(command=command, cwd=settings.cwd))):
+        paths["gate command"] = script
     prints = fingerprint_inputs(settings, found, publisher.history.inputs, paths)
     code = found.files | found.vendored | included
-    experiment = _experiment(settings, config.gate)
-    return Inputs(settings, config.gate, config.store, found, code, prints, experiment, config.params_from)
+    return Inputs(settings, config, found, code, prints, _experiment(settings, config))
 
 
 def _with_best_params(config: RetrainConfig) -> Settings:
@@ -92,7 +117,7 @@ def _included(publisher: Publisher, root: str) -> dict[str, str]:
     return named
 
 
-def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
+def _experiment(settings: Settings, config: RetrainConfig) -> dict[str, Any]:
     """Defaults are left out, so that a setting that a later isorun adds is no change."""
     usual = vars(Settings())
     kept = {
@@ -100,13 +125,20 @@ def _experiment(settings: Settings, gate: Gate | None) -> dict[str, Any]:
     }
     if (worker := WorkerRef.parse(settings.worker)).is_file or worker.is_module:
         kept["function"] = worker.function
-    if gate:
+    if gate := config.gate:
         kept["gate"] = [gate.metric, gate.maximize, gate.limit, gate.min_improvement]
-    return kept
+        if gate.tolerance is not None or gate.command:
+            kept["gate"] += [gate.tolerance, gate.command, gate.metric_regex]
+        if gate.time:
+            kept["gate.last"] = [gate.time, gate.last]
+    return kept | {
+        name: v for name, v in (("refit", config.refit), ("ensemble", config.ensemble)) if v is not None
+    }
 
 
 def check_functions(inputs: Inputs) -> None:
-    for name in ("predict", "evaluate") if inputs.gate else ():
+    gate = inputs.config.gate
+    for name in ("predict", "evaluate") if gate and not gate.command else ():
         functions.require(inputs.sources, name, "the gate")
 
 
@@ -129,6 +161,9 @@ def _reason_to_train(inputs: Inputs, publisher: Publisher, force: bool) -> str |
     ]
     if changed:
         return f"{listed(changed, publisher.publishing.base)} changed"
+    held_by_check = any(entry.checks and entry.version for entry in known.unresolved())
+    if held_by_check and known.checks_hash != inputs.checks_hash:
+        return "the settings of the checks changed"
     if publisher.live is None and known.lineage and _last_judged(publisher) is Decision.PROMOTED:
         return "the live model is gone"
     return "--force was given" if force else None
@@ -144,8 +179,17 @@ def reason_to_skip(publisher: Publisher) -> str:
     blind = "" if sees_data else "; new data is noticed only if data or watch names it"
     for entry in reversed(publisher.history.entries):
         if entry.run and entry.version:
-            return f"nothing has changed since version {entry.version} was {entry.decision}{blind}"
+            what = _PAST.get(entry.decision, entry.decision)
+            return f"nothing has changed since version {entry.version} was {what}{blind}"
     return f"nothing has changed{blind}"
+
+
+def only_data_changed(inputs: Inputs, publisher: Publisher) -> bool:
+    """Whether the code and the settings are those of the last verdict."""
+    known, data = publisher.history, ("data", "holdout")
+    before, now = ({r: p for r, p in each.items() if r not in data} for each in (known.inputs, inputs.prints))
+    same_settings = known.settings == json.loads(json.dumps(inputs.experiment))
+    return same_settings and not fingerprints.differences(before, now)
 
 
 def changed_since(inputs: Inputs) -> list[str]:

@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
-from isorun.config.options import absolute
 from isorun.config.publishing import Publishing, name_of, read_publishing
 from isorun.errors import UsageError
-from isorun.retrain import changes
-from isorun.retrain.config import read_config
+from isorun.retrain import changes, data_check, mlflow, start, status
+from isorun.retrain.changes import Detector
+from isorun.retrain.config import RetrainConfig, read_config
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import Publisher, locked
+from isorun.retrain.publish import Publisher
+from isorun.retrain.start import FleetTask, RetrainRequest
 from isorun.retrain.task import ModelTask
-from isorun.retrain.versions import VersionFolder
+
+__all__ = ["Outcome", "RetrainRequest", "preview", "retrain"]
+
+# The worst comes first, and wins.
+EXIT_CODES = {"failed": 1, "busy": 75, "rejected": 3, "held": 3}
 
 
-class RetrainRequest(NamedTuple):
-    files: list[str]
-    # Parsed options that win over every file's.
-    flags: Mapping[str, Any]
-    store: str | None = None
-    force: bool = False
+class Outcome:
+    """What one command decided."""
+
+    def __init__(self, tasks: list[ModelTask], fleets: list[FleetTask], interrupted: bool) -> None:
+        self.tasks, self.fleets, self.interrupted = tasks, fleets, interrupted
 
     @property
-    def paths(self) -> list[str]:
-        return list(dict.fromkeys(absolute(file, "") for file in self.files))
+    def exit_code(self) -> int:
+        if all(task.refused for task in self.tasks):
+            return 2
+        decisions = {task.entry.decision for task in self.tasks if task.entry}
+        return next((code for decision, code in EXIT_CODES.items() if decision in decisions), 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"models": [task.to_dict() for task in self.tasks], "fleets": list(map(summary, self.fleets))}
+
+
+def summary(fleet: FleetTask) -> dict[str, Any]:
+    return {
+        "name": fleet.task.name,
+        "file": fleet.task.file,
+        "decisions": dict(Counter(task.entry.decision.value for task in fleet.members if task.entry)),
+        "new": fleet.new,
+        "vanished": fleet.state.vanished,
+        "waiting": fleet.state.waiting,
+        "warnings": fleet.task.warnings,
+    }
 
 
 def _check_unique_outputs(publishing: Publishing, taken: dict[object, str]) -> None:
@@ -36,83 +61,114 @@ def _check_unique_outputs(publishing: Publishing, taken: dict[object, str]) -> N
             raise UsageError(f"{other} and {publishing.file} both write {output}. Give each its own path.")
 
 
-def begin(request: RetrainRequest, locks: ExitStack) -> list[ModelTask]:
-    """Lock each model and look for changes. A task that has no entry afterwards must train."""
+def retrain(request: RetrainRequest, train: Callable[[Iterator[ModelTask]], None]) -> Outcome:
+    """`train` is called at most once, with the models that need it, and gives each its entry."""
     tasks = [ModelTask(path, name_of(path)) for path in request.paths]
+    fleets: dict[ModelTask, FleetTask] = {}
+    exported: list[ModelTask] = []
     taken: dict[object, str] = {}
+    with ExitStack() as locks:
+        for task in tasks:
+            locks.callback(task.close)
+            with task.catching_errors():
+                task.publishing = publishing = read_publishing(task.file)
+                task.name = publishing.name
+                _check_unique_outputs(publishing, taken)
+                exported.append(task)
+                if publishing.is_fleet:
+                    fleets[task] = FleetTask(task, publishing, request)
+                    fleets[task].start()
+                else:
+                    start.start_model(task, publishing, request)
+            if task.entry:
+                task.close()
+        single = [task for task in tasks if not task.entry and task not in fleets]
+        due = chain(single, *(fleet.due() for fleet in fleets.values()))
+        if first := next(due, None):
+            train(chain([first], due))
+        for fleet in fleets.values():
+            fleet.finish()
+            for member in fleet.members:
+                member.close()
+    everyone = []
+    interrupted = any(not task.entry for task in single) or not all(
+        fleet.is_over for fleet in fleets.values()
+    )
     for task in tasks:
-        own = locks.enter_context(ExitStack())
-        with task.catching_errors():
-            task.publishing = read_publishing(task.file)
-            task.name = task.publishing.name
-            _check_unique_outputs(task.publishing, taken)
-            _begin(task, task.publishing, request, own)
-        if task.entry:
-            # It can be rolled back while the others train.
-            own.close()
-            task.publisher = None
-    return tasks
+        own = _ended(task, fleets.get(task))
+        everyone += own
+        if task in exported and task.publishing and not (task.entry and task.entry.decision is Decision.BUSY):
+            warning = status.export(task.publishing, {each.name: each.entry for each in own if each.entry})
+            (task.entry.warnings if task.entry else task.warnings).extend(filter(None, [warning]))
+    return Outcome(everyone, list(fleets.values()), interrupted)
 
 
-def _begin(task: ModelTask, publishing: Publishing, request: RetrainRequest, locks: ExitStack) -> None:
-    if not VersionFolder(publishing.live).folder.exists():
-        # A file that was never right leaves nothing behind.
-        read_config(publishing, request.flags, request.store)
-    task.publisher = publisher = locks.enter_context(locked(publishing))
-    publisher.started()
-    config = read_config(publishing, request.flags, request.store)
-    task.inputs, task.cause = changes.detect(config, publisher, request.force)
-    if task.cause:
-        changes.check_functions(task.inputs)
-        publisher.versions.check_links()
-        if _starts_afresh(publisher, request):
-            publisher.history.pending = None
-        return
-    if publisher.recovered and publisher.recovered.run and publisher.recovered.version:
-        # The process that decided this died before it could say so.
-        task.entry = publisher.recovered
-        return
-    task.entry = Entry(Decision.UNCHANGED, changes.reason_to_skip(publisher), live=publisher.live)
-    if publisher.live is None and (last := publisher.baseline):
-        task.entry.warnings.append(
-            f"{publishing.live} is gone; `isorun promote` with version {last} puts it back"
-        )
-    # With their new times, large files that were only touched are not read again.
-    publisher.history.inputs = task.inputs.prints
-    publisher.succeeded()
-    publisher.save()
-
-
-def _starts_afresh(publisher: Publisher, request: RetrainRequest) -> bool:
-    """After a failure, --force distrusts the folds that had finished."""
-    return request.force and any(e.decision is Decision.FAILED for e in publisher.history.entries[-1:])
+def _ended(task: ModelTask, fleet: FleetTask | None) -> list[ModelTask]:
+    """The tasks to report for a file. Those that a signal cut short fail, which no history records."""
+    own = [*fleet.members, *([task] if task.entry or not fleet.is_over else [])] if fleet else [task]
+    for each in (each for each in own if each.entry is None):
+        reason = "it was interrupted; the same command resumes it"
+        each.entry = Entry(Decision.FAILED, reason, live=each.live_version())
+    return own
 
 
 def preview(request: RetrainRequest) -> list[dict[str, Any]]:
-    """What each model would do, and why. Takes no lock, and writes nothing."""
+    """What each model would do, and why. It takes no lock, runs no `prepare`, and leaves no file."""
     plans = []
     taken: dict[object, str] = {}
     for path in request.paths:
         publishing = read_publishing(path)
         _check_unique_outputs(publishing, taken)
-        publisher = Publisher(publishing)
-        config = read_config(publishing, request.flags, request.store)
-        found, cause = changes.detect(config, publisher, request.force)
-        changes.check_functions(found)
-        resumes = publisher.history.pending == found.training_hash and not _starts_afresh(publisher, request)
-        plans.append(
-            {
-                "name": publishing.name,
-                "action": ("resume" if resumes else "train") if cause else "skip",
-                "reason": cause or changes.reason_to_skip(publisher),
-                "live": publisher.live,
-                "on_hold": publisher.history.on_hold,
-                "path": str(publishing.live),
-                "worker": found.settings.worker or found.settings.command,
-                "data": found.settings.data,
-                "folds": found.settings.folds,
-                "params": found.settings.params,
-                "gate": found.gate and found.gate._asdict(),
-            }
-        )
+        mlflow.require(publishing)
+        config = read_config(publishing, request.flags, request.store, before_prepare=True)
+        detector = Detector(request.force)
+        with tempfile.TemporaryDirectory(prefix="isorun-fleet-") as scratch:
+            try:
+                read_config(publishing, request.flags, request.store)
+                members = start.find_members(publishing, config, scratch) if config.fleet else None
+            except UsageError as error:
+                if not config.prepare:
+                    raise
+                plans.append(_plan(publishing, config, "prepare", f"its inputs are not ready: {error}"))
+                continue
+            for model in map(publishing.for_member, sorted(members.data)) if members else [publishing]:
+                own = start.member_config(model, config, members) if members else config
+                plans.append(_preview(model, own, detector, request.force))
+                if config.fleet and config.fleet.by:
+                    # The member's own files are temporary here.
+                    plans[-1] |= {"data": config.settings.data, "gate": config.gate and config.gate._asdict()}
     return plans
+
+
+def _preview(
+    publishing: Publishing, config: RetrainConfig, detector: Detector, force: bool
+) -> dict[str, Any]:
+    publisher = Publisher(publishing)
+    found, cause = detector.detect(config, publisher)
+    changes.check_functions(found)
+    resumes = publisher.history.pending == found.training_hash and not start.starts_afresh(publisher, force)
+    action = ("resume" if resumes else "train") if cause else "skip"
+    reason = cause or changes.reason_to_skip(publisher)
+    if cause and (failures := data_check.examine(found, data_check.reference(publisher)).failures):
+        action, reason = "hold", "; ".join(failure.message for failure in failures)
+    plan = _plan(publishing, config._replace(settings=found.settings), action, reason)
+    return plan | {"live": publisher.live, "on_hold": publisher.history.on_hold}
+
+
+def _plan(publishing: Publishing, config: RetrainConfig, action: str, reason: str) -> dict[str, Any]:
+    settings = config.settings
+    return {
+        "name": publishing.name,
+        "member": publishing.member,
+        "action": action,
+        "reason": reason.rstrip("."),
+        "live": None,
+        "on_hold": False,
+        "path": str(publishing.live),
+        "prepare": config.prepare,
+        "worker": settings.worker or settings.command,
+        "data": settings.data,
+        "folds": settings.folds,
+        "params": settings.params,
+        "gate": config.gate and config.gate._asdict(),
+    }

@@ -7,6 +7,8 @@ import shlex
 
 from isorun.errors import UsageError
 
+# Wherever clocks change for daylight saving, they have done so by 04:00.
+DEFAULT_SCHEDULE = "17 4 * * *"
 # Debian's cron refuses a longer command.
 MAX_COMMAND = 998
 _WORDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually", "@reboot")
@@ -22,6 +24,12 @@ def _is_field(text: str, low: int, high: int, names: str) -> bool:
         if not all(low <= int(number) <= high for number in re.findall("[0-9]+", part.partition("/")[0])):
             return False
     return True
+
+
+def meets_clock_change(schedule: str) -> bool:
+    """Whether a valid schedule names an hour that daylight saving skips or repeats somewhere."""
+    fields = schedule.split()
+    return len(fields) == 5 and fields[1].isdecimal() and int(fields[1]) < 4
 
 
 def cron_line(schedule: str, command: list[str]) -> str:

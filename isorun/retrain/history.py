@@ -103,9 +103,14 @@ class History:
     failed_profile: dict[str, Any] | None = None
     # Whether a change of the data has been accepted that no version has been trained on yet.
     accepted_change: bool = False
-    # When the data is from, and the value of that at which `accept` excused its age.
+    # A hash of the settings of the checks at the last verdict.
+    checks_hash: str | None = None
+    # When the data is from: that of the last verdict, that which was too old, and that which was accepted.
     data_time: float | None = None
+    stale_data_time: float | None = None
     accepted_data_time: float | None = None
+
+    warned_of_unseen_rows: bool = False
 
     # For `[search] every`: when the last search ran, a hash of its settings, and the trials to train again.
     search_time: float | None = None

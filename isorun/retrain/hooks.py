@@ -7,7 +7,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,18 +14,13 @@ from typing import Any
 
 from isorun.core.text import one_line
 from isorun.core.units import format_duration
+from isorun.system.interpreter import complete_path
 
 _TAIL = 300
 # Reads the command's process id and then a second line. If its input ends first, isorun has died, and it
 # kills its own process group and any that the command has made for itself, as `timeout` does.
 _SCRIPT = "trap '' HUP INT TERM; read pid; read line || { kill -s KILL -- -${pid:-$$}; kill -s KILL 0; }"
 _WATCHDOG = ["/bin/sh", "-c", _SCRIPT]
-
-
-def complete_path() -> str:
-    """Cron's PATH lacks the virtual environment, where a command or a hook expects to find python."""
-    folders, ours = (os.environ.get("PATH") or os.defpath).split(os.pathsep), os.path.dirname(sys.executable)
-    return os.pathsep.join(folders if ours in folders else [ours, *folders])
 
 
 @contextmanager

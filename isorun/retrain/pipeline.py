@@ -1,144 +1,104 @@
-"""Trains the models that need it side by side, then scores them side by side, and decides on each."""
+"""Takes the models that need training through their stages, several at a time and on shared slots."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
 
-from isorun.config.request import RunRequest
-from isorun.core.backend import LOCAL_BACKEND, Backend
+from isorun.core.backend import LOCAL_BACKEND
 from isorun.core.observer import Observer
-from isorun.errors import ChangedInputsError, StoreError
 from isorun.launch.templates import Templates
-from isorun.predict import steps
 from isorun.results.result import RunResult
-from isorun.retrain import changes, status
-from isorun.retrain.candidate import Candidate
-from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import Publisher, explain
+from isorun.retrain.candidate import retrain_model
+from isorun.retrain.publish import explain
+from isorun.retrain.steps import Steps
 from isorun.retrain.task import ModelTask
-from isorun.runs.open import open_run, supervise
-from isorun.store import files
-from isorun.store.folders import RunFolder, Store
+from isorun.runs.open import supervise
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
-from isorun.system import lock
+from isorun.system.host import Host
 
-_RUNS_KEPT = 2
+# How many models are open at once on a cluster, whose size is not known beforehand.
+_REMOTE_MODELS = 64
 
 
-class Pipeline:
-    """Trains and scores the models that share one launcher."""
+@dataclass(eq=False)
+class _OpenModel:
+    task: ModelTask
+    steps: Steps[None]
+    # The runs that it waits for, by key, and the result of each that has ended.
+    results: dict[str, RunResult | None] = field(default_factory=dict)
 
-    def __init__(self, observer: Observer, interrupts: Interrupts, templates: Templates) -> None:
-        self._observer, self._interrupts, self._templates = observer, interrupts, templates
-        self._labels = steps.Labels(observer)
 
-    def run(self, tasks: list[ModelTask]) -> None:
-        with ExitStack() as stack:
-            candidates = self._train(tasks, stack)
-            self._score(candidates, Candidate.open_scoring, stack)
-            self._score(candidates, Candidate.open_rescoring, stack)
-            for candidate in candidates:
-                if self._undecided(candidate.task):
-                    with candidate.task.catching_errors():
-                        candidate.decide()
-                    candidate.task.refused = False
+class _Pipeline:
+    """Only a few models are open at a time, so that memory and open files do not grow with a fleet."""
 
-    def _undecided(self, task: ModelTask) -> bool:
-        return task.entry is None and not self._interrupts.count
+    def __init__(self, tasks: Iterator[ModelTask], observer: Observer, interrupts: Interrupts) -> None:
+        self._tasks, self._observer, self._interrupts = tasks, observer, interrupts
+        self._open: list[_OpenModel] = []
+        self._limit = 1
 
-    def _train(self, tasks: list[ModelTask], stack: ExitStack) -> list[Candidate]:
-        runs = []
-        for task in filter(self._undecided, tasks):
-            with task.catching_errors():
-                self._observer.note(f"Training {task.name}: {task.cause}.")
-                runs.append((task, self._open_training(task, stack)))
-        results = self._supervise(runs, self._observer)
-        candidates = []
-        for task, run in runs:
-            if self._undecided(task):
-                with task.catching_errors():
-                    candidate = Candidate(task, results[run.key])
-                    if candidate.stage():
-                        candidates.append(candidate)
-            task.refused = False
-        return candidates
-
-    def _open_training(self, task: ModelTask, stack: ExitStack) -> RunState:
-        assert task.inputs and task.publisher
-        found, known = task.inputs, task.publisher.history
-        # The thread count is the run's own, unless it is asked for.
-        given = {name: value for name, value in vars(found.settings).items() if value or name != "threads"}
-        name = os.path.basename(known.runs[-1]) if known.pending == found.training_hash else None
-        if name and Store(found.store).folder(name).ledger.exists():
-            request = RunRequest(given, name, found.store, retry_failed=found.settings.mode == "run")
-            try:
-                return stack.enter_context(open_run(request, self._observer))
-            except (ChangedInputsError, StoreError) as error:
-                self._observer.note(f"Starting afresh, since {name} cannot be resumed: {explain(error)}")
-        folder = _new_run(task.publisher, found)
-        return stack.enter_context(open_run(RunRequest(given, folder.name, found.store), self._observer))
-
-    def _score(
-        self,
-        candidates: list[Candidate],
-        opener: Callable[[Candidate, steps.Labels, ExitStack], list[RunState]],
-        stack: ExitStack,
-    ) -> None:
-        runs: list[tuple[ModelTask, RunState]] = []
-        for candidate in candidates:
-            if self._undecided(candidate.task):
-                with candidate.task.catching_errors():
-                    runs += [(candidate.task, run) for run in opener(candidate, self._labels, stack)]
-                candidate.task.refused = False
-        results = self._supervise(runs, self._labels)
-        for candidate in candidates:
-            candidate.results |= results
-
-    def _supervise(self, runs: list[tuple[ModelTask, RunState]], observer: Observer) -> dict[str, RunResult]:
-        runs = [(task, run) for task, run in runs if self._undecided(task)]
-        if not runs:
-            return {}
+    def run(self, templates: Templates, is_local: bool) -> None:
+        self._limit = 2 * Host().cores() if is_local else _REMOTE_MODELS
         try:
-            results = supervise([run for _, run in runs], observer, self._interrupts, self._templates)
-        except Exception as error:
-            for task, _ in runs:
-                if task.entry is None:
-                    task.fail(explain(error))
-            return {}
-        return {str(result.dir): result for result in results}
+            runs = self._advance([])
+            while runs and not self._interrupts.count:
+                # A cluster's launcher must know its runs when it starts, so each stage gets a new one.
+                refill = self._advance if is_local else None
+                try:
+                    ended = supervise(runs, self._observer, self._interrupts, templates, refill)
+                except Exception as error:
+                    self._close_all(explain(error))
+                    ended = []
+                runs = self._advance(ended)
+        finally:
+            self._close_all(None)
+
+    def _advance(self, ended: list[RunResult]) -> list[RunState]:
+        """Hand these results to their models, open further models, and return the runs that are new."""
+        runs: list[RunState] = []
+        by_key = {str(result.dir): result for result in ended}
+        for model in list(self._open):
+            model.results |= {key: by_key[key] for key in model.results.keys() & by_key.keys()}
+            if all(model.results.values()) and not self._interrupts.count:
+                runs += self._resume(model)
+        while len(self._open) < self._limit and not self._interrupts.count:
+            if (task := next(self._tasks, None)) is None:
+                break
+            self._limit = max(self._limit, 2 * ((task.inputs and task.inputs.settings.jobs) or 1))
+            self._open.append(model := _OpenModel(task, retrain_model(task, self._observer)))
+            runs += self._resume(model)
+        return runs
+
+    def _resume(self, model: _OpenModel) -> list[RunState]:
+        results = [result for result in model.results.values() if result]
+        runs: list[RunState] = []
+        with model.task.catching_errors(), suppress(StopIteration):
+            runs = model.steps.send(results) if results else next(model.steps)
+        # Once something has trained, an error is no longer a mistake in the file.
+        model.task.refused &= not results
+        model.results = dict.fromkeys(run.key for run in runs)
+        if not runs:
+            self._open.remove(model)
+            model.task.close()
+        return runs
+
+    def _close_all(self, error: str | None) -> None:
+        while self._open:
+            model = self._open.pop()
+            model.steps.close()
+            if error:
+                model.task.fail(error)
+            model.task.close()
 
 
-def _new_run(publisher: Publisher, found: changes.Inputs) -> RunFolder:
-    """Recorded before it starts, so that the next start can resume it. Older runs are deleted."""
-    known = publisher.history
-    folder = Store(found.store).create_named_after(known.name)
-    earlier = [RunFolder(Path(path)) for path in known.runs if path != str(folder.path)]
-    needed = found.params_from and Store(found.store).existing(found.params_from).path
-    for old in earlier[: 1 - _RUNS_KEPT]:
-        # A copy of a project lists the original's runs, which are not its own to remove.
-        if old.path.parent == folder.path.parent and old.path != needed and not lock.is_held(old.lock):
-            files.remove(old.path)
-    known.runs = [str(run.path) for run in (*earlier[1 - _RUNS_KEPT :], folder)]
-    known.pending = found.training_hash
-    status.mark_run(folder, publisher.publishing.file)
-    publisher.save()
-    return folder
-
-
-def train_and_decide(tasks: list[ModelTask], observer: Observer, interrupts: Interrupts) -> bool:
-    """Give each task its entry. Return False if some were interrupted; the history omits those."""
-    places: dict[Backend, list[ModelTask]] = {}
-    for task in tasks:
-        places.setdefault(task.inputs.settings.backend if task.inputs else LOCAL_BACKEND, []).append(task)
-    with closing(Templates()) as templates:
-        for group in places.values():
-            Pipeline(observer, interrupts, templates).run(group)
-    cut_short = [task for task in tasks if task.entry is None]
-    for task in cut_short:
-        live = task.publisher.live if task.publisher else None
-        task.entry = Entry(Decision.FAILED, "it was interrupted; the same command resumes it", live=live)
-    return not cut_short
+def train_and_decide(
+    tasks: Iterable[ModelTask], observer: Observer, interrupts: Interrupts, templates: Templates
+) -> None:
+    """Give each task its entry, and close it. After an interruption, some are left without an entry."""
+    for backend, group in groupby(tasks, lambda task: task.inputs and task.inputs.settings.backend):
+        _Pipeline(group, observer, interrupts).run(templates, backend == LOCAL_BACKEND)
+        if interrupts.count:
+            break

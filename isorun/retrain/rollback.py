@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from isorun.config.options import suggestion
 from isorun.config.publishing import Publishing
 from isorun.errors import StoreError, UsageError
-from isorun.retrain import alarms, fleet_state, status
+from isorun.retrain import alarms, status
+from isorun.retrain.fleet import state as fleet_state
 from isorun.retrain.history import Decision, Entry
-from isorun.retrain.publish import Publisher, locked
+from isorun.retrain.publish import Publisher, document, locked
 from isorun.retrain.versions import VersionFolder
 from isorun.system.lock import Lock
 
@@ -152,7 +154,7 @@ def _accept(publisher: Publisher, kinds: list[str]) -> Entry:
         if known.failed_profile:
             known.profile, known.accepted_change = known.failed_profile, True
             reasons[0] = f"the next start trains on this data, though {entries[0].reason}"
-        known.accepted_data_time = known.data_time
+        known.accepted_data_time = known.stale_data_time
     known.failed_profile, known.hook_error, known.hooks_done = None, None, []
     return publisher.record(Entry(Decision.ACCEPTED, "; ".join(reasons)))
 
@@ -168,3 +170,16 @@ def _accept_vanished(publishing: Publishing, member: str | None) -> list[tuple[P
         fleet_state.save(publishing, state)
     reason = "it has left the fleet; its folders stay until you delete them"
     return [(m, Entry(Decision.ACCEPTED, reason, live=VersionFolder(m.live).live_version())) for m in gone]
+
+
+def carry_out(
+    verb: str, publishing: Publishing, member: str | None, version: int | None = None
+) -> list[dict[str, Any]]:
+    """Do "accept", "promote" or "rollback", update the Prometheus file, and return the decisions."""
+    if verb == "accept":
+        done = accept(publishing, member)
+    else:
+        model = chosen(publishing, member)
+        done = [(model, (promote if verb == "promote" else rollback)(model, version))]
+    done[0][1].warnings += filter(None, [status.export(publishing, {})])
+    return [document(model, entry) for model, entry in done]

@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from isorun.config.publishing import Publishing, name_of, read_publishing
-from isorun.errors import IsorunError
-from isorun.retrain import alarms, fleet_state
+from isorun.errors import IsorunError, UsageError
+from isorun.retrain import alarms
 from isorun.retrain.alarms import Alarm
 from isorun.retrain.checks.settings import read_checks
-from isorun.retrain.fleet_state import FleetState
+from isorun.retrain.fleet import state as fleet_state
+from isorun.retrain.fleet.state import FleetState
 from isorun.retrain.history import Entry
 from isorun.retrain.publish import Publisher, explain
 from isorun.store.folders import RunFolder, Store
@@ -154,6 +155,22 @@ def export(publishing: Publishing, latest: dict[str, Entry]) -> str | None:
     except OSError as error:
         return f"the Prometheus file could not be written: {explain(error)}"
     return None
+
+
+def overview(files: list[str], member: str | None = None, store: str | None = None) -> Status:
+    """The models of these files or, with none, of the store. Damage is an alarm, and raises nothing."""
+    if not files and not (files := files_in(Store(store))):
+        raise UsageError(
+            f"No model has been retrained in {Store(store).path}. Name a TOML file, or give --store."
+        )
+    found = Status([], [])
+    for publishing in map(read_publishing, files):
+        own = of_file(publishing)
+        found.fleets.extend(own.fleets)
+        found.models.extend(model for model in own.models if member in (None, model["member"]))
+    if member is not None and not found.models:
+        raise UsageError(f"No fleet here has a member {member[:60]!r}. Leave --member out to list them.")
+    return found
 
 
 def mark_run(folder: RunFolder, file: str) -> None:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from isorun.config.source_scan import Sources
 from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.store import fingerprints
-from isorun.store.ledger import Header
 from isorun.system import modules
+
+if TYPE_CHECKING:
+    from isorun.store.ledger import Header
 
 
 def fingerprint_inputs(

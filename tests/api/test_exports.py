@@ -39,6 +39,12 @@ _FUNCTIONS = {
     "publish": "source folder trial worker include overwrite store quiet",
     "isolate": "search options",
     "joblib_backend": "options",
+    "retrain": "file more_files force dry_run store quiet options",
+    "models": "files member store",
+    "accept": "file member",
+    "promote": "file version member",
+    "rollback": "file to member",
+    "pin": "file version member remove",
 }
 
 

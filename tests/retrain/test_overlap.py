@@ -5,7 +5,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from isorun.retrain import overlap
+from isorun.retrain.gate import overlap
 
 FRAME = pd.DataFrame(
     {

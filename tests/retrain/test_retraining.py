@@ -192,7 +192,7 @@ def test_the_live_model_is_scored_now_and_by_the_same_measure(project):
 
 
 def test_a_live_model_that_cannot_read_the_holdout_holds_the_candidate(project):
-    set_up(project)
+    set_up(project, "[checks]\nenabled = false")
     retrain(project)
     for name in ("train.csv", "holdout.csv"):
         project.write(name, rows(200, len(name), (1, 1, 1, 1)))
@@ -323,7 +323,7 @@ def test_the_cron_line_runs(project):
     project.write(f"{folder}/train.py", "def train(job):\n    (job.dir / 'model').touch()")
     project.write(f"{folder}/nightly.toml", 'worker = "train.py"')
     printed = project.isorun("retrain", f"{folder}/nightly.toml", "--print-cron", "--jobs", 1).stdout
-    assert printed.startswith("0 2 * * * /") and printed.endswith(" --quiet --jobs 1\n")
+    assert printed.startswith("17 4 * * * /") and printed.endswith(" --quiet --jobs 1\n")
     assert printed.count("%") == printed.count("\\%") == 1
     assert sorted(path.name for path in (project.path / folder).iterdir()) == ["nightly.toml", "train.py"]
     line = printed.split(" ", 5)[5].replace("\\%", "%")

@@ -10,11 +10,12 @@ from nightly import GATE, configure, set_up
 
 from isorun.config.publishing import read_publishing
 from isorun.errors import UsageError
-from isorun.retrain import overlap, rollback
+from isorun.retrain import rollback
 from isorun.retrain.command import RetrainRequest, preview
-from isorun.retrain.config import Gate
 from isorun.retrain.cron import cron_line
-from isorun.retrain.gate import Score, judge
+from isorun.retrain.gate import overlap
+from isorun.retrain.gate.rules import Score, judge
+from isorun.retrain.gate.settings import Gate
 from isorun.retrain.history import Decision, Entry
 from isorun.retrain.publish import locked
 from isorun.store import published

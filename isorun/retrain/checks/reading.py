@@ -78,10 +78,14 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
     """`known` gives the kinds that the columns had before, which they keep unless most cells disagree."""
     values = open_table(path, [name for name in (checks.time, checks.target) if name], params)
     table = values.table
-    ignored = {table.find(name) for name in checks.ignore}
+    dropped = params.get("drop") or []
+    ignored = {
+        table.find(str(name))
+        for name in (*checks.ignore, *([dropped] if isinstance(dropped, str) else dropped))
+    }
     columns = {name: _column(values, name, known.get(name)) for name in table.columns if name not in ignored}
-    time = table.find(checks.time) if checks.time else _time_column(columns)
-    target = table.find(checks.target) if checks.target else None
+    time = table.find(str(named)) if (named := checks.time or params.get("time")) else _time_column(columns)
+    target = table.find(str(checks.target or params.get("target") or "target"))
     if not known:
         # Once there is a profile, a column that has gone is a failed check, and no fault of the file.
         for key, given, found in (("time", checks.time, time), ("target", checks.target, target)):

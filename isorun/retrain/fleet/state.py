@@ -36,6 +36,10 @@ def _path(publishing: Publishing) -> Path:
     return VersionFolder(publishing.live).folder / "fleet.json"
 
 
+def exists(publishing: Publishing) -> bool:
+    return _path(publishing).exists()
+
+
 def load(publishing: Publishing) -> FleetState:
     if not os.path.lexists(path := _path(publishing)):
         return FleetState(publishing.name)

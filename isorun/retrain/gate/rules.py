@@ -1,18 +1,25 @@
-"""Decides whether a candidate may replace the live model."""
+"""The gate's verdict, from scores alone."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from statistics import stdev
+from typing import NamedTuple
 
 from isorun.core.records import Metrics
 from isorun.core.text import format_number, one_line
-
-if TYPE_CHECKING:
-    from isorun.retrain.config import Gate
+from isorun.policy.paired import critical_t
+from isorun.retrain.gate.settings import AUTO, Gate
 
 # So that 0.9 is 0.1 better than 0.8, and a sum taken in another order is still a tie.
 _ROUNDING = 1e-9
+# Two trainings on the same data differ by about this share of the score, which no holdout shows as noise.
+_TRAINING_NOISE = 0.05
+# Two-sided, so that noise alone rejects one candidate in a thousand.
+_CONFIDENCE = 0.998
+# A refit whose error is this many times the gated model's has gone wrong.
+_BROKEN_REFIT = 3
 
 
 class Score(NamedTuple):
@@ -20,15 +27,27 @@ class Score(NamedTuple):
 
     metrics: Metrics
     trouble: str | None = None
+    # Whether the scoring itself failed, as against finding a flaw.
+    failed: bool = False
 
 
 class Verdict(NamedTuple):
-    # "promoted", "rejected" or "held"
+    # "promoted", "kept", "rejected" or "held"
     decision: str
     reason: str
+    # Whether it was the comparison with the live model that the candidate lost.
+    lost: bool = False
+    tolerance: float | None = None
 
 
-def judge(gate: Gate, candidate: Score, live: Score | None, live_version: int | None) -> Verdict:
+def judge(
+    gate: Gate,
+    candidate: Score,
+    live: Score | None,
+    live_version: int | None,
+    contributions: Sequence[float] = (),
+) -> Verdict:
+    """`contributions` are what each block of the holdout adds to the difference between the two scores."""
     if trouble := _problem(gate, candidate):
         return Verdict("rejected", trouble)
     value, sign = candidate.metrics[gate.metric], 1 if gate.maximize else -1
@@ -45,9 +64,70 @@ def judge(gate: Gate, candidate: Score, live: Score | None, live_version: int | 
     compared = f"{gate.metric} {ours} against {theirs} for version {live_version}"
     if _at_least(sign * value, sign * live.metrics[gate.metric] + gate.min_improvement):
         return Verdict("promoted", compared)
-    if gate.min_improvement:
-        return Verdict("rejected", f"{compared} misses min_improvement {gate.min_improvement:g}")
-    return Verdict("rejected", f"{compared} is worse")
+    missed = f"misses min_improvement {gate.min_improvement:g}" if gate.min_improvement else "is worse"
+    if gate.tolerance is None:
+        return Verdict("rejected", f"{compared} {missed}", True)
+    allowed = tolerance(gate, live.metrics[gate.metric], contributions)
+    if _at_least(sign * value, sign * live.metrics[gate.metric] - allowed):
+        within = f"{missed}, but within the tolerance of {format_number(allowed)}"
+        return Verdict("kept", f"{compared} {within}", True, allowed)
+    return Verdict(
+        "rejected",
+        f"{compared} is worse by more than the tolerance of {format_number(allowed)}",
+        True,
+        allowed,
+    )
+
+
+def tolerance(gate: Gate, live: float, contributions: Sequence[float]) -> float:
+    """How much worse than `live` a candidate may score without an alarm."""
+    if gate.tolerance != AUTO:
+        given = gate.tolerance or 0.0
+        return abs(live) * float(given[:-1]) / 100 if isinstance(given, str) else given
+    parts = [part for part in contributions if math.isfinite(part)]
+    noise = (
+        critical_t(len(parts) - 1, _CONFIDENCE) * stdev(parts) * math.sqrt(len(parts))
+        if len(parts) > 1
+        else 0.0
+    )
+    error = _error(gate, live)
+    if error and not gate.maximize:
+        # However few rows the holdout has, twice the error is worth an alarm.
+        noise = min(noise, error)
+    return max(noise, _TRAINING_NOISE * (abs(live) if error is None else error))
+
+
+def _error(gate: Gate, score: float) -> float | None:
+    """A score's distance from perfect, if that can be told: from 0, or from 1 for one such as accuracy."""
+    error = 1 - score if gate.maximize else score
+    return error if error >= 0 else None
+
+
+def too_good(gate: Gate, score: float, earlier: Sequence[float], rows: int, max_gain: float) -> str | None:
+    """Why a score cannot be believed: its error is a fraction of the least that any recent model had."""
+    errors = [_error(gate, each) for each in (score, *earlier)]
+    ours, *theirs = (error for error in errors if error is not None) if None not in errors else [0.0]
+    if not theirs or rows < 10:
+        return None
+    # The mistakes of a classifier are counted, and so can fall faster, and by luck.
+    if (2 * (ours + 1 / rows) if gate.maximize else ours) * max_gain >= min(theirs):
+        return None
+    best = format_number((max if gate.maximize else min)(earlier))
+    return (
+        f"{gate.metric} {format_number(score)} is too good to be true, as the best recent score is {best}; "
+        "look for a column that gives the target away"
+    )
+
+
+def refit_problem(gate: Gate, refit: Score, gated: float | None) -> str | None:
+    """What is wrong with a model that was trained on the holdout too, and so should score well on it."""
+    verdict = judge(gate, refit, None, None)
+    if verdict.decision == "rejected":
+        return verdict.reason
+    ours, before = _error(gate, refit.metrics[gate.metric]), None if gated is None else _error(gate, gated)
+    if ours and before and ours > _BROKEN_REFIT * before + (0.1 if gate.maximize else 0):
+        return "{} went from {} to {}".format(gate.metric, *_pair(gated or 0, refit.metrics[gate.metric]))
+    return None
 
 
 def judge_ungated(metrics: Metrics, flaw: str | None) -> Verdict:

@@ -1,0 +1,1 @@
+"""Decides whether a candidate may replace the live model."""
