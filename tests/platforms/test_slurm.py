@@ -83,7 +83,7 @@ def test_the_ray_script_runs_on_one_node(cluster, project):
         "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
     }
     # Ray's own limits are too short for a busy machine.
-    project.env |= {"RAY_agent_register_timeout_ms": "180000", "RAY_raylet_start_wait_time_s": "180"}
+    project.env |= {"RAY_agent_register_timeout_ms": "180000"}
     project.env |= {"RAY_enable_worker_prestart": "0"}
     number = submit(cluster, project, "ray.sbatch", "--nodes=1", "--cpus-per-task=2", "--mem=4G")
     wait_for(lambda: cluster.job(number)["JobState"] in ("COMPLETED", "FAILED"), 600)
