@@ -19,8 +19,6 @@ from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
 from isorun.system import modules
 
-QUIET = imports.QUIET
-
 
 @dataclass
 class Sources:

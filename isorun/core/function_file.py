@@ -14,7 +14,6 @@ from typing import BinaryIO
 from isorun.core.records import Fingerprint, known_fields
 from isorun.errors import UsageError
 
-PREFIX = "pickle:"
 FILE = "function.pickle"
 FORMAT = 1
 # The outputs of `isorun.call`. They go in the attempt's folder, to spare flushing a huge value to disk.

@@ -1,4 +1,4 @@
-"""Opens runs and carries them out."""
+"""Creates or resumes runs, and supervises them until they end."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def stored_header(request: RunRequest) -> Header | None:
 
 
 def check(request: RunRequest, stored: Header | None) -> Checked:
-    """All that can be refused before anything is written."""
+    """Make every check that can refuse the request. Nothing is written."""
     if stored is None and "mode" not in request.given:
         raise UsageError(f"The run {request.name} has not recorded anything yet. Repeat its command.")
     if stored and stored.settings.ensemble:

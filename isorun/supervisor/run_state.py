@@ -168,7 +168,7 @@ class RunState:
         attempt = job.attempts[-1]
         outcomes.judge(attempt, ending, self.settings)
         retry = None
-        if ending.returned and not self.settings.ray:
+        if ending.returned and self.settings.backend.shares_files:
             self._add_modules(ending.returned.modules)
         if attempt.outcome is Outcome.SUCCEEDED:
             self._succeeded_here.add((trial.number, job.fold))

@@ -14,7 +14,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from isorun.config.source_scan import QUIET
+from isorun.config.scan.imports import QUIET
 from isorun.config.space import Choice, Dimension, Range, Space, dimension_of, identity
 from isorun.core.records import Params, Status, TrialRecord
 from isorun.core.settings import Settings
