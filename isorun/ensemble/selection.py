@@ -15,10 +15,10 @@ from isorun.ensemble.metrics import Metric
 # Each round adds one candidate, which may be a member already. Weights are shares of the rounds.
 _ROUNDS = 30
 _PATIENCE = 8
-# In a large table a round scores, besides the members, only the candidates that lower the squared error most.
-_LEAST_SHORTLIST = 8
+# In a large table a round scores only the candidates that would lower the squared error most, the best
+# single one, and the last pick.
+_LEAST_SHORTLIST = 5
 _VALUES_A_ROUND = 1_000_000
-_BEST_SINGLES = 3
 # A run without folds has one set of validation rows, which is cut into this many parts.
 _PARTS = 5
 _VALUES_AT_ONCE = 4_000_000
@@ -97,7 +97,7 @@ class _Selector:
         products = sum(map(self._error_products, parts))
         y = np.concatenate([self._y[part] for part in parts])
         loss = metrics.search_loss(self._metric, y, self._values.shape[2])
-        singles = self.ranking(parts)[:_BEST_SINGLES].tolist()
+        first = int(self.ranking(parts)[0])
         total = np.zeros((len(y), self._values.shape[2]), self._values.dtype)
         shortlist = max(_LEAST_SHORTLIST, _VALUES_A_ROUND // total.size)
         picks: list[int] = []
@@ -107,11 +107,11 @@ class _Selector:
             # Each candidate's squared error, if it were added, without a pass over the rows.
             errors = (counts @ products @ counts + 2 * products @ counts + products.diagonal()) / size**2
             if not picks:
-                options = singles[:1]
+                options = [first]
             elif len(set(picks)) >= self._max_members:
                 options = picks
             else:
-                options = [*picks, *singles, *np.argsort(errors, kind="stable")[:shortlist].tolist()]
+                options = [first, picks[-1], *np.argsort(errors, kind="stable")[:shortlist].tolist()]
             scored = [
                 (self._loss_with(loss, total, n, parts, size) if loss else errors[n], errors[n], n)
                 for n in dict.fromkeys(options)

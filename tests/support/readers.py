@@ -4,7 +4,7 @@ import re
 
 import gpus
 from PIL import Image
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
 
 LOAD_AND_BUILD = """
 import keras
@@ -38,6 +38,8 @@ def prepare(project, page):
             project.write("nightly.toml", NIGHTLY)
         case "tabular.md":
             tables(project, "penguins.csv", "species")
+        case "ensembles.md":
+            competition(project)
         case "image.md":
             photos(project)
         case "accelerators.md":
@@ -54,6 +56,14 @@ def tables(project, name, target):
     table[1::2].to_csv(project.path / name, index=False)
     table[::2].to_csv(project.path / "holdout.csv", index=False)
     table[:5].drop(columns=target).to_csv(project.path / "new.csv", index=False)
+
+
+def competition(project):
+    table = load_breast_cancer(as_frame=True).frame.rename(columns={"target": "diagnosis"}).rename_axis("id")
+    table["diagnosis"] = table["diagnosis"].map({0: "malignant", 1: "benign"})
+    table[1::2].to_csv(project.path / "train.csv")
+    table[::2].drop(columns="diagnosis").to_csv(project.path / "test.csv")
+    return table[::2]
 
 
 def photos(project):
