@@ -6,7 +6,7 @@ import pytest
 
 from isorun.core.records import Capacity, JobKey
 from isorun.diagnose.probe_plan import next_size
-from isorun.job.keras.checkpoint_interval import Pace
+from isorun.job.keras.checkpoint_interval import CheckpointInterval
 from isorun.policy.leaks import LeakDetector
 from isorun.policy.memory_admission import MemoryAdmission
 from isorun.system.cgroup import Cgroup
@@ -96,7 +96,12 @@ def test_an_oversized_trial_holds_back_only_itself_and_only_until_it_fits():
 
 
 def saves(epochs, seconds, cost, memory=lambda _: 500, cap=None):
-    pace, now, saved, extent = Pace(0, 300 * MIB, cap and cap * MIB), 0, [], (int(cost * 200e6), 0)
+    pace, now, saved, extent = (
+        CheckpointInterval(0, 300 * MIB, cap and cap * MIB),
+        0,
+        [],
+        (int(cost * 200e6), 0),
+    )
     for epoch in range(epochs):
         now += seconds
         if pace.due(now, memory(epoch) * MIB, *extent):

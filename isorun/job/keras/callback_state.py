@@ -1,4 +1,4 @@
-"""The state of Keras's own callbacks in the same fit, without which a resumed fit would end otherwise."""
+"""Saves the state of EarlyStopping and Keras's other callbacks, so that a resumed fit ends the same way."""
 
 from __future__ import annotations
 
@@ -24,18 +24,18 @@ _FIELDS = {
 }
 
 
-def place_after_companions(callback: Any, container: Any) -> list[Any]:
-    """Move `callback` behind them in a CallbackList, so that it sees what they made of each epoch."""
+def move_after_others(callback: Any, container: Any) -> list[Any]:
+    """Return the callbacks whose state is saved, and move `callback` after them to see their updates."""
     callbacks = list(container.callbacks)
-    companions = [other for other in callbacks if isinstance(other, tuple(_FIELDS))]
-    if companions and callback in callbacks[: callbacks.index(companions[-1])]:
+    others = [other for other in callbacks if isinstance(other, tuple(_FIELDS))]
+    if others and callback in callbacks[: callbacks.index(others[-1])]:
         callbacks.remove(callback)
-        callbacks.insert(callbacks.index(companions[-1]) + 1, callback)
+        callbacks.insert(callbacks.index(others[-1]) + 1, callback)
         container.callbacks = callbacks
-    return companions
+    return others
 
 
-class Companions:
+class OtherCallbacks:
     def __init__(self, callbacks: list[Any], job_dir: Path) -> None:
         # CSVLoggers come last, so that the others have the names that older checkpoints gave them.
         ordered = sorted(callbacks, key=lambda each: isinstance(each, keras.callbacks.CSVLogger))

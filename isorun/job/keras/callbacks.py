@@ -17,8 +17,8 @@ import numpy as np
 
 from isorun.errors import WorkerError
 from isorun.job.early_endings import Diverged
-from isorun.job.keras.callback_state import Companions, place_after_companions
-from isorun.job.keras.checkpoint import Checkpoint, NoCheckpoint, Position, Series
+from isorun.job.keras.callback_state import OtherCallbacks, move_after_others
+from isorun.job.keras.checkpoint import Checkpoint, FitProgress, JobCheckpoints, NoCheckpoint
 from isorun.job.keras.model_state import ModelState
 from isorun.job.metrics import number
 
@@ -31,13 +31,13 @@ _MAX_LOGGED_VALUES = 1000
 _PROBED_BATCHES = 3
 # How many calls may lie between a CallbackList and a callback's `set_model`.
 _MAX_WRAPPERS = 4
-_series: weakref.WeakKeyDictionary[Job, Series] = weakref.WeakKeyDictionary()
+_shared: weakref.WeakKeyDictionary[Job, JobCheckpoints] = weakref.WeakKeyDictionary()
 
 
 def callbacks_for(job: Job) -> list[Any]:
     if job._spec.probe:
-        return [Shortener(job)]
-    return [Recorder(job), *([Pulse(job)] if job._spec.stall_timeout else [])]
+        return [ProbeCallback(job)]
+    return [Recorder(job), *([Heartbeat(job)] if job._spec.stall_timeout else [])]
 
 
 class _Callback(keras.callbacks.Callback):
@@ -56,14 +56,14 @@ class Recorder(_Callback):
         super().__init__()
         self._job = job
         # None if the list of the fit's callbacks was not found.
-        self._companions: list[Any] | None = None
+        self._other_callbacks: list[Any] | None = None
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         # Keras tells a callback nothing of the others, so their list is taken from the caller.
         for frame, _ in islice(traceback.walk_stack(sys._getframe(1)), _MAX_WRAPPERS):
             if isinstance(caller := frame.f_locals.get("self"), keras.callbacks.CallbackList):
-                self._companions = place_after_companions(self, caller)
+                self._other_callbacks = move_after_others(self, caller)
                 break
 
     def _open_checkpoint(self) -> Checkpoint:
@@ -71,83 +71,85 @@ class Recorder(_Callback):
         if (legacy := sys.modules.get("tf_keras")) and isinstance(self.model, legacy.Model):
             warn("checkpoint_skipped", "tf_keras models get no checkpoints, so a retried job starts over")
             return NoCheckpoint()
-        if self._companions is None:
+        if self._other_callbacks is None:
             message = "job.callbacks() cannot find the fit's other callbacks, so their state is not saved"
             warn("checkpoint_skipped", message)
-        return Checkpoint(self._series, ModelState(self.model), self._others)
+        return Checkpoint(self._shared, ModelState(self.model), self._others)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         job = self._job
-        if job not in _series:
-            _series[job] = Series(Path(job._spec.checkpoint_dir), job._spec.max_memory, job._channel.warn)
-        self._series = _series[job]
-        self._others = Companions(self._companions or [], job.dir)
+        if job not in _shared:
+            _shared[job] = JobCheckpoints(
+                Path(job._spec.checkpoint_dir), job._spec.max_memory, job._channel.warn
+            )
+        self._shared = _shared[job]
+        self._others = OtherCallbacks(self._other_callbacks or [], job.dir)
         self._checkpoint = self._open_checkpoint()
         # None under `Job.local`, where fits are not watched.
         self._fit = job._fits.fits[-1] if job._fits.fits else None
         self._latest: Logs | None = None
-        self._position = self._checkpoint.restore() or Position()
-        self._saved = self._mark()
-        self._resuming = bool(self._position.epochs)
+        self._progress = self._checkpoint.restore() or FitProgress()
+        self._saved = self._progress_key()
+        self._resuming = bool(self._progress.epochs)
         if self._resuming:
             if self._fit:
                 by_number = dict(
-                    zip((n + 1 for n in self._position.epochs), self._position.logs, strict=True)
+                    zip((n + 1 for n in self._progress.epochs), self._progress.logs, strict=True)
                 )
-                job._fits.resume(self._fit, by_number, self._position.scoring, str(job.dir))
-            done = self._position.epochs[-1] + 1
-            self.model._initial_epoch = max(done, self.params["epochs"]) if self._position.stopped else done
+                job._fits.resume(self._fit, by_number, self._progress.scoring, str(job.dir))
+            done = self._progress.epochs[-1] + 1
+            self.model._initial_epoch = max(done, self.params["epochs"]) if self._progress.stopped else done
             print(f"isorun: resumed from the checkpoint after epoch {done}", file=sys.stderr)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        if self._resuming and (self._position.stopped or epoch != self._position.epochs[-1] + 1):
+        if self._resuming and (self._progress.stopped or epoch != self._progress.epochs[-1] + 1):
             # Resuming rests on the private `_initial_epoch`. Without it, trained weights would train again.
             self._checkpoint.remove()
             raise WorkerError(
-                f"The checkpoint is from after epoch {self._position.epochs[-1] + 1}, but training went on "
+                f"The checkpoint is from after epoch {self._progress.epochs[-1] + 1}, but training went on "
                 f"with epoch {epoch + 1}: this fit cannot be resumed on Keras {keras.__version__}. "
                 "The checkpoint is deleted, so resume with --retry-failed to train the job from the start."
             )
-        self._settle()
-        if not self._position.epochs:
-            self._position.offset = max(0, self._series.next_step - epoch)
+        self._catch_up()
+        if not self._progress.epochs:
+            self._progress.offset = max(0, self._shared.next_step - epoch)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self._latest = {} if logs is None else logs
-        self._position.epochs.append(epoch)
-        self._position.logs.append(_storable(self._latest))
-        self._position.stopped = bool(self.model.stop_training)
+        self._progress.epochs.append(epoch)
+        self._progress.logs.append(_storable(self._latest))
+        self._progress.stopped = bool(self.model.stop_training)
         self._report()
         if self._checkpoint.due():
             self._save()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        self._settle()
+        self._catch_up()
         self._others.finish()
-        if not self._position.epochs:
+        if not self._progress.epochs:
             return
         if self._latest is None:
-            # Nothing was left to train. The last report stands in for what a worker does not return.
+            # Nothing was left to train. Report again, in case the worker returns no metrics.
             self._report()
             return
-        self._position.stopped = bool(self.model.stop_training)
-        if self._mark() != self._saved and (self._checkpoint.exists or self._checkpoint.due()):
+        self._progress.stopped = bool(self.model.stop_training)
+        if self._progress_key() != self._saved and (self._checkpoint.exists or self._checkpoint.due()):
             self._save()
 
-    def _settle(self) -> None:
-        """What has to wait until the other callbacks have had their turn."""
+    def _catch_up(self) -> None:
+        """Store what later callbacks added to the logs and, after a resume, refill the History."""
         if self._latest is not None:
-            self._position.logs[-1] = _storable(self._latest)
+            self._progress.logs[-1] = _storable(self._latest)
         if self._resuming:
             self._resuming = False
             self.model._initial_epoch = None
             if history := getattr(self.model, "history", None):
-                for epoch, logs in zip(self._position.epochs, self._position.logs, strict=True):
+                for epoch, logs in zip(self._progress.epochs, self._progress.logs, strict=True):
                     history.on_epoch_end(epoch, logs)
 
     def _report(self) -> None:
-        logs, step = self._position.logs[-1], self._position.epochs[-1] + self._position.offset
-        self._series.next_step = step + 1
+        logs, step = self._progress.logs[-1], self._progress.epochs[-1] + self._progress.offset
+        self._shared.next_step = step + 1
         scalars = {name: value for name, value in logs.items() if isinstance(value, float)}
         aliases = self._job._fits.find_aliases(self._fit, scalars) if self._fit else {}
         scalars |= {alias: scalars[name] for alias, name in aliases.items() if name in scalars}
@@ -158,13 +160,13 @@ class Recorder(_Callback):
 
     def _save(self) -> None:
         if self._fit:
-            self._position.scoring = self._job._fits.describe(self._fit, str(self._job.dir))
-        self._checkpoint.save(self._position)
-        self._saved = self._mark()
+            self._progress.scoring = self._job._fits.describe(self._fit, str(self._job.dir))
+        self._checkpoint.save(self._progress)
+        self._saved = self._progress_key()
 
-    def _mark(self) -> tuple[Any, ...]:
-        position = self._position
-        return len(position.epochs), position.stopped, [list(logs) for logs in position.logs[-1:]]
+    def _progress_key(self) -> tuple[Any, ...]:
+        progress = self._progress
+        return len(progress.epochs), progress.stopped, [list(logs) for logs in progress.logs[-1:]]
 
 
 def _storable(logs: Logs) -> Logs:
@@ -180,8 +182,8 @@ def _storable(logs: Logs) -> Logs:
     return stored
 
 
-class Pulse(_Callback):
-    """Tells --stall-timeout that batches still pass, so that a long and silent epoch is no stall."""
+class Heartbeat(_Callback):
+    """Signals between batches, so that --stall-timeout does not end a long and silent epoch."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -197,7 +199,7 @@ class Pulse(_Callback):
     on_test_batch_begin = on_predict_batch_begin = on_train_batch_begin
 
 
-class Shortener(_Callback):
+class ProbeCallback(_Callback):
     """Under `isorun probe`: ends each fit after a few batches, so that the rest of the worker runs too."""
 
     def __init__(self, job: Job) -> None:

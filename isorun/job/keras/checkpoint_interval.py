@@ -1,4 +1,4 @@
-"""When a checkpoint is worth its time."""
+"""Decides after which epochs a checkpoint is saved."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ _BYTES_PER_SECOND = 200e6
 _SECONDS_PER_ARRAY = 1e-4
 
 
-class Pace:
-    """Keeps saves to 5% of a job's time, except where growing memory says that it may soon die."""
+class CheckpointInterval:
+    """Keeps saves to 5% of a job's time, but saves anyway if growing memory may soon end the job."""
 
     def __init__(self, now: float, memory: int, cap: int | None) -> None:
         self._began, self._cap = now, cap
@@ -32,7 +32,7 @@ class Pace:
         self._memory_at_save = self._warm_memory = memory
 
     def _grown(self, memory: int) -> bool:
-        """Both rules are geometric, so even a steady leak forces few saves."""
+        """Return whether memory has grown by a set fraction. Even a steady leak thus forces few saves."""
         if self._warm_memory is None:
             self._warm_memory = memory
         if self._cap and memory - self._memory_at_save > max(0, self._cap - self._memory_at_save) / 4:
