@@ -7,6 +7,7 @@ from typing import Any
 
 from isorun.config.options import suggestion
 from isorun.config.space import Choice, Dimension, Space, identity
+from isorun.core import spelling
 from isorun.core.records import Params
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -37,7 +38,7 @@ def tried_first(settings: Settings, space: Space) -> list[Params]:
 
 
 def _completed(values: Params, space: Space, space_in_code: bool) -> Params:
-    start = f"--try {identity(values)[:200]}"
+    start = f"{spelling.option('--try')} {identity(values)[:200]}"
     in_code = {name: value for name, value in values.items() if name not in space.dimensions}
     for name in () if space_in_code else in_code:
         raise UsageError(f"{start}: {name[:60]} is no parameter. {suggestion(name, space.dimensions)}")

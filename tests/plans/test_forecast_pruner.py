@@ -44,3 +44,11 @@ def test_a_late_drop_such_as_fine_tuning_is_expected_of_others_too():
         return 1.0 if epoch < 30 else 0.3
 
     assert stopped_at(lambda epoch: tuned(epoch) - 0.01, tuned) is None
+
+
+def test_a_job_gets_more_time_where_trainings_differ_in_length():
+    forecasts, curve = Forecasts(), {epoch: 1 - epoch / 100 for epoch in range(8)}
+    forecasts.finish(0, None, dict.fromkeys(range(EPOCHS), 0.5), 0.5)
+    assert forecasts.hopeless(None, curve)
+    forecasts.finish(1, None, dict.fromkeys(range(EPOCHS // 2), 0.6), 0.6)
+    assert not forecasts.hopeless(None, curve)

@@ -45,7 +45,9 @@ class Forecasts:
         length = self._length(fold)
         if not max(_MIN_REPORTS, _START * length) <= len(curve) <= _END * length:
             return False
-        gains, own = self._gains(fold, curve), _own_gain(curve, length, hopeful=True)
+        # Where trainings differ in length, as when the epochs are searched, this one may be the longest yet.
+        varies = any(len(other) < length for _, _, other in self._best[fold])
+        gains, own = self._gains(fold, curve), _own_gain(curve, length * (1 + varies), hopeful=True)
         if not gains or not math.isfinite(own):
             return False
         return next(reversed(curve.values())) - max(*gains, own) > self.leader(fold)[0]
