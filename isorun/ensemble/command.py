@@ -24,7 +24,7 @@ from isorun.ensemble.table import Candidate, Table, load
 from isorun.errors import IsorunError, UsageError
 from isorun.predictions.format import Predictions
 from isorun.publish import stage
-from isorun.results.chosen_trial import complete_trial, has_models
+from isorun.results.chosen_trial import complete_trial, has_models, outdated
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
@@ -79,25 +79,16 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         "best_member": _named(best),
         "candidates": len(table.candidates),
     }
-    repeated = (
-        before
-        and before.ensemble
-        and all(before.ensemble[key] == document[key] for key in ("metric", "members"))
-    )
+    stored = (before and before.ensemble) or {}
+    repeated = all(stored.get(key) == document[key] for key in ("metric", "members"))
     if before and not (repeated or request.overwrite):
         raise UsageError(
             f"The ensemble {folder.name} exists, with other members or another metric. Choose another "
             f"{spelling.option('--name')}, or add {spelling.option('--overwrite')}."
         )
     sources = [each.source for each, _ in chosen]
-    if (
-        repeated
-        and before
-        and before.ensemble
-        and not before.ensemble["missing"]
-        and not all(has_models(s.trial) for s in sources)
-    ):
-        return before
+    if before and repeated and not stored["missing"] and not all(has_models(s.trial) for s in sources):
+        return before  # It holds the only copies of some models.
     models = _with_models(sources, train)
     members = [_member(table, *pair, model, request) for pair, model in zip(chosen, models, strict=True)]
     stage.check_included(request.include, [member.code for member in members])
@@ -105,8 +96,9 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     document["without_predict"] = [
         m.plan["name"] for m in members if m.source and not (m.code and m.code.predicts)
     ]
-    # The blend takes the first member's layout, and one that names its classes makes the best.
-    members.sort(key=lambda member: not _names_classes(member.plan["classes"]))
+    # The blend takes the first member's layout, and one with named columns makes the best.
+    named = {each.source.name for each, _ in chosen if each.named}
+    members.sort(key=lambda member: member.plan["name"] not in named)
     first = trials[0].result._header.settings
     settings = Settings(
         task="ensemble",
@@ -175,10 +167,6 @@ def _named(source: RunTrial) -> dict[str, Any]:
     return {"run": source.result.name, "trial": source.trial.number}
 
 
-def _names_classes(classes: list[str]) -> bool:
-    return not all(map(str.isdecimal, classes))
-
-
 def _with_models(sources: list[RunTrial], train: Train | None) -> list[RunTrial | None]:
     """For each trial, the one that has its models: itself, a repetition of it, or None."""
     gone = [source for source in sources if not has_models(source.trial)]
@@ -236,8 +224,11 @@ def _warnings(table: Table, members: list[storage.Member]) -> list[Note]:
     if missing := [member.plan["name"] for member in members if not member.source]:
         texts.append(
             f"the models of {', '.join(missing)} were deleted, so this ensemble cannot predict yet. "
-            "To train them again, repeat `isorun ensemble` with --train-missing."
+            f"To train them again, repeat {spelling.verb('ensemble')} with "
+            f"{spelling.option('--train-missing')}."
         )
+    if source := next((member.source for member in members if member.source), None):
+        texts += outdated("this ensemble", source.trial)
     if table.broken:
         texts.append(
             f"left out, as some of their predictions are not finite: {', '.join(table.broken[:20])}."

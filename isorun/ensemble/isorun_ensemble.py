@@ -158,8 +158,8 @@ def _rebuilt(like: Any, columns: Columns) -> Any:
 
 def _mean_over_folds(worker: Any, folds: list[Path], data: Path) -> Any:
     """Numbers that differ between folds are averaged. Other columns are the first fold's."""
-    first = worker.predict(folds[0], data)
-    tables = [_columns(first), *(_columns(worker.predict(fold, data)) for fold in folds[1:])]
+    first, *others = (_index_as_column(worker.predict(fold, data)) for fold in folds)
+    tables = [_columns(first), *map(_columns, others)]
     if len({(len(table[0][1]), *(name for name, _ in table)) for table in tables}) > 1:
         raise MemberError("its folds predict different rows or columns")
     columns = []
@@ -173,6 +173,15 @@ def _mean_over_folds(worker: Any, folds: list[Path], data: Path) -> Any:
             (name, np.mean([part for _, part in parts], axis=0, dtype=float) if averaged else values)
         )
     return _rebuilt(first, columns)
+
+
+def _index_as_column(value: Any) -> Any:
+    named = (
+        hasattr(value, "iloc")
+        and hasattr(value, "columns")
+        and value.index.name not in (None, *value.columns)
+    )
+    return value.reset_index() if named else value
 
 
 def _ids(columns: Columns) -> dict[str, list[str]]:
@@ -196,6 +205,18 @@ def _prediction(folder: Path, member: dict[str, Any], data: Path) -> tuple[Any, 
         finished = worker.finish(_rebuilt(mean, [(n, v.copy()) for n, v in _columns(mean)]), folds[0])
         after = _outputs_if_any(finished, member)
         if before is None or (after is not None and not np.array_equal(before, after, equal_nan=True)):
+            if (
+                hasattr(finished, "iloc")
+                and hasattr(finished, "columns")
+                and after is not None
+                and not member["classes"]
+            ):
+                # What `finish` derived from this member's own amounts would not hold for the blend.
+                columns, given = _columns(finished), dict(_columns(mean))
+                found = output_positions(columns, [], member["width"])
+                finished = finished.iloc[
+                    :, [n for n, (name, _) in enumerate(columns) if n in found or name in given]
+                ]
             return finished, None
     return mean, lambda blend: worker.finish(blend, folds[0])
 

@@ -29,6 +29,8 @@ class Candidate(NamedTuple):
     order: list[int]
     # False if it predicts hard labels, 0 or 1.
     probabilities: bool
+    # Whether its columns have names of the worker's choice, as a DataFrame's do.
+    named: bool
 
 
 @dataclass
@@ -150,8 +152,10 @@ def _add(table: Table, source: RunTrial, columns: Columns, own: Targets, order: 
         table.broken.append(source.name)
         return
     table.values[len(table.candidates)] = values[:, order[-own.width :]]
-    first = blending.output_positions(columns, own.classes, own.width)[0]
-    table.candidates.append(Candidate(source, own.classes, order, columns[first][1].dtype.kind == "f"))
+    name, first = columns[blending.output_positions(columns, own.classes, own.width)[0]]
+    table.candidates.append(
+        Candidate(source, own.classes, order, first.dtype.kind == "f", not name.startswith("prediction"))
+    )
 
 
 def _is_one_score(y: Any, columns: Columns) -> bool:

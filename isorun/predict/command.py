@@ -19,8 +19,8 @@ from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
 from isorun.predict import columns, steps
 from isorun.publish import stage
-from isorun.results.chosen_trial import finished_trial
-from isorun.results.result import JobResult, read
+from isorun.results.chosen_trial import finished_trial, outdated
+from isorun.results.result import read
 from isorun.runs.one_trial import edited_code
 from isorun.runs.open import supervise
 from isorun.store import published
@@ -58,7 +58,7 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
             edited_code(result),
             params=chosen.params,
         )
-        model = model._replace(warnings=_outdated(name, chosen.jobs))
+        model = model._replace(warnings=outdated(name, chosen))
     if worker is not None:
         model = ensembles.as_weighted_folds(model) if ensembles.is_ensemble(model) else model
         worker = worker if WorkerRef.parse(worker).is_pickle else workers.normalise(worker, cwd)
@@ -76,17 +76,6 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
             f"{spelling.option('--worker')}."
         )
     return model
-
-
-def _outdated(name: str, jobs: list[JobResult]) -> tuple[str, ...]:
-    """The folds of an ordered split each train on a different stretch of the past."""
-    unseen = [job.attempts[-1].newest_rows_unseen for job in jobs if job.attempts]
-    if len(unseen) < 2 or not any(unseen):
-        return ()
-    return (
-        f"{name} averages the folds of an ordered split, which never trained on the newest {min(unseen):,} "
-        f"to {max(unseen):,} rows. For one model that is trained on all rows, use `isorun refit`.",
-    )
 
 
 def _published(name: str, store: Store) -> Path | None:

@@ -13,7 +13,7 @@ from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.errors import UsageError
 from isorun.publish import stage
-from isorun.results.chosen_trial import finished_trial
+from isorun.results.chosen_trial import finished_trial, outdated
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.store import files, published
 from isorun.store.folders import Store
@@ -85,6 +85,8 @@ def _stage(
     stage.check_included(include, [code])
     for path in code.edited if code else ():
         observer.warn(f"{path} changed after training, and must still prepare its input as it did.")
+    for warning in outdated(source.result.name, source.trial):
+        observer.warn(warning)
     if not (code and code.predicts):
         observer.warn("the folder has no function predict(model_dir, data). Define it, or give --worker.")
     return stage.stage_trial(source, draft, code)

@@ -23,6 +23,17 @@ def finished_trial(result: RunResult, number: int | None) -> TrialResult:
     return trial
 
 
+def outdated(name: str, trial: TrialResult) -> tuple[str, ...]:
+    """A warning if the trial's folds come from an ordered split, and so each saw only part of the past."""
+    unseen = [job.attempts[-1].newest_rows_unseen for job in trial.jobs if job.attempts]
+    if len(unseen) < 2 or not any(unseen):
+        return ()
+    return (
+        f"{name} averages the folds of an ordered split, which never trained on the newest {min(unseen):,} "
+        f"to {max(unseen):,} rows. For one model that is trained on all rows, use `isorun refit`.",
+    )
+
+
 def has_models(trial: TrialResult) -> bool:
     return not trial.discarded and all(job.dir.is_dir() for job in trial.jobs)
 

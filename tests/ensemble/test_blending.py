@@ -34,6 +34,12 @@ def test_amounts_are_blended_in_the_units_that_finish_gives(tmp_path):
     assert blend(tmp_path, [logs, predicts("[3.0, 50.0]")]).tolist() == [[2], [75]]
 
 
+def test_what_finish_derived_from_one_members_amounts_is_left_out(tmp_path):
+    frame = "__import__('pandas').DataFrame({'id': [7, 8], 'y': [0.0, 1.0]}).set_index('id')"
+    logs = predicts(frame, "p.assign(y=10 ** p.y, big=p.y > 0)")
+    assert blend(tmp_path, [logs, predicts("[99.0, 0.0]")]).to_dict("list") == {"id": [7, 8], "y": [50, 5]}
+
+
 def test_probabilities_are_blended_before_finish_picks_a_label(tmp_path):
     labels = predicts("np.array([[0.6, 0.4], [0.9, 0.1]])", "p.argmax(axis=1)")
     logits = predicts("np.array([9.0, 0.0])", "1 / (1 + np.exp(-p))")
