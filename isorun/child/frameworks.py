@@ -23,7 +23,10 @@ _JAX_BRIDGE = "jax._src.xla_bridge"
 _JAX_FRACTION, _NEW_JAX_FRACTION = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 # JAX stops at 75% by default, which could make a whole GPU smaller than a share of one.
 _WHOLE_GPU = "0.95"
-_KERAS_IMPORTS_ON_USE: dict[str, tuple[str, ...]] = {}
+_KERAS_IMPORTS_ON_USE = {
+    "jax": ("jax.experimental.multihost_utils", "jaxlib.mlir.dialects.mhlo"),
+    "torch": ("keras.src.backend.torch.optimizers.torch_adam",),
+}
 _JAX_KINDS = {"gpu": "gpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}
 
 

@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import random
 import sys
+import traceback
 from typing import Any
 
 import numpy as np
+
+
+def _data_adapter() -> Any:
+    """Return the data adapter of the `fit` that is calling, or None in a hand-written loop.
+
+    Recent versions of Keras shuffle arrays by the adapter's count of epochs, and not by a global generator.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "fit" and "epoch_iterator" in frame.f_locals:
+            return getattr(frame.f_locals["epoch_iterator"], "data_adapter", None)
+    return None
 
 
 def capture() -> dict[str, Any]:
@@ -22,10 +34,14 @@ def capture() -> dict[str, Any]:
     if torch := sys.modules.get("torch"):
         gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         states["torch"] = [state.numpy().tobytes().hex() for state in (torch.get_rng_state(), *gpus)]
+    if type(epoch := getattr(_data_adapter(), "_epoch", None)) is int:
+        states["data_epoch"] = epoch
     return states
 
 
 def restore(states: dict[str, Any]) -> None:
+    if "data_epoch" in states and (adapter := _data_adapter()) is not None:
+        adapter._epoch = states["data_epoch"]
     if "python" in states:
         version, numbers, spare = states["python"]
         random.setstate((version, tuple(numbers), spare))
