@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import pandas as pd
-import tensorflow as tf
 
 if TYPE_CHECKING or __package__:
     from .image_lib import backbones, batches, labels, prediction, shared, splits
@@ -60,6 +59,8 @@ def train(job: Job) -> dict[str, float]:
         model.compile(optimizer, loss="sparse_categorical_crossentropy")
     if not job.fold:
         shared.say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
+    epochs = job.epochs(settings.epochs)
+    training, tell_epoch = batches.for_training(dataset, fit, batch_size, settings, job.seed)
     validation = batches.for_validation(dataset, val, batch_size, settings)
 
     def validate(model: keras.Model) -> tuple[labels.Floats, dict[str, float]]:
@@ -69,12 +70,13 @@ def train(job: Job) -> dict[str, float]:
 
     # The rate follows the epoch, not the step, so it stays on course when a job resumes with another batch.
     def rate(epoch: int, _: float) -> float:
-        return settings.lr * (1 + math.cos(math.pi * epoch / settings.epochs)) / 2
+        return settings.lr * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
     model.fit(
-        batches.for_training(dataset, fit, batch_size, settings, job.seed),
-        epochs=settings.epochs,
+        training,
+        epochs=epochs,
         callbacks=[
+            tell_epoch,
             # Instead of validation_data: one graph then serves each epoch and the out-of-fold predictions.
             keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(validate(model)[1])),
             *job.callbacks(),
@@ -94,8 +96,10 @@ def train(job: Job) -> dict[str, float]:
     values, metrics = validate(model)
     frame = labels.labelled(pd.DataFrame(values, columns=labels.columns(classes)), classes)
     ids = [dataset.files[row] for row in val] if dataset.files else None
-    job.save_oof(frame, ids=ids, rows=val, total=len(dataset.y))
-    return metrics
+    job.save_oof(
+        frame, ids=ids, y=[classes[number] for number in dataset.y[val]], rows=val, total=len(dataset.y)
+    )
+    return {**metrics, "best_epochs": epochs}  # The last epoch is the one saved, so a refit trains as long.
 
 
 def predict(model_dir: shared.StrPath, data: shared.StrPath) -> pd.DataFrame:
@@ -116,9 +120,14 @@ def evaluate(
 
 
 def _precision(settings: Settings, strategy: Any) -> str:
-    """16 bits where they are faster: on a TPU, and on GPUs with tensor cores."""
+    """16 bits where they are faster: on a TPU, and with TensorFlow on GPUs that have tensor cores."""
     if settings.precision != "auto":
         return settings.precision
+    if keras.config.backend() != "tensorflow":
+        devices = keras.distribution.list_devices() if keras.config.backend() == "jax" else []
+        return "mixed_bfloat16" if any(name.startswith("tpu") for name in devices) else "float32"
+    import tensorflow as tf
+
     if isinstance(strategy, tf.distribute.TPUStrategy):
         return "mixed_bfloat16"
     gpus = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]

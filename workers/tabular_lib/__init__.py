@@ -1,1 +1,1 @@
-"""The parts of the tabular worker. Only `network` imports Keras."""
+"""The parts of the tabular worker. Only `network` and `layers` import Keras."""

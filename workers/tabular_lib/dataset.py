@@ -29,7 +29,7 @@ from .columns.values import Conventions, Values
 from .features import Column, Rows, read_column
 from .files.reader import from_arrow, read_table
 from .files.table import Table, TableError, name_key, quote
-from .leaks import column_warnings
+from .leaks import HARMLESS, column_warnings
 from .settings import Settings
 from .shared import listed
 from .target import Target
@@ -60,7 +60,8 @@ class Dataset:
     """How many columns a file without a header has."""
     account: str
     """How the file was read, for the user."""
-    warnings: list[str]
+    warnings: dict[str, str]
+    """Messages by their kind, about columns that may spoil the model."""
 
     @property
     def rows(self) -> Rows:
@@ -88,6 +89,10 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
     columns = _inputs(values, verdicts, settings.keep_case)
     groups = _groups(values, group, rows) if group else None
     times = _times(values, time, verdicts[time].kind, columns, rows) if time else None
+    account = describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time})
+    warnings = column_warnings(columns, verdicts, y, bool(target.classes), settled={time, *parts})
+    if HARMLESS in warnings:
+        account += f"\n  Warning: {warnings.pop(HARMLESS)}."
     given, used = settings.conventions, set(values.used.values())
     return Dataset(
         source=table.source,
@@ -105,8 +110,8 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
         delimiter=table.delimiter,
         encoding=settings.encoding or table.encoding,
         numbered_columns=len(table.columns) if "1" in table.columns and not settings.header else None,
-        account=describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time}),
-        warnings=list(column_warnings(columns, verdicts, y, bool(target.classes), skip={time, *parts})),
+        account=account,
+        warnings=warnings,
     )
 
 

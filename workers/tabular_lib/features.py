@@ -59,6 +59,13 @@ class Feature:
             name, kind, float(np.median(known)), float(known.mean()), scale, len(known) < len(rows), periods
         )
 
+    @property
+    def width(self) -> int:
+        """How many inputs `encode` gives."""
+        if self.kind in (CATEGORY, TEXT):
+            return max(len(self.levels), self.kind == TEXT)
+        return 1 + 2 * len(self.periods) + self.flag_missing
+
     def encode(self, column: Column, key: Callable[[str], str] = fold) -> Inputs:
         if isinstance(column, Labels):
             return self._words_present(column) if self.kind == TEXT else self._one_hot(column, key)
@@ -71,6 +78,16 @@ class Feature:
             parts += [np.sin(angle) * ~missing, np.cos(angle) * ~missing]
         return np.column_stack([*parts, missing] if self.flag_missing else parts).astype(np.float32)
 
+    def for_trees(self, column: Column) -> Inputs:
+        """A category as its number, and NaN for what is missing or unknown."""
+        if not isinstance(column, Labels):
+            parts = [column - self.fill, *(column % period for period in self.periods)]
+            return np.column_stack(parts).clip(-1e38, 1e38).astype(np.float32)
+        if self.kind == TEXT:
+            return self._words_present(column)
+        found = column.positions(self.levels, fold)
+        return np.where(found < 0, np.nan, found).astype(np.float32)[:, None]
+
     def _one_hot(self, labels: Labels, key: Callable[[str], str]) -> Inputs:
         found = labels.positions(self.levels, key)
         return np.asarray(found[:, None] == np.arange(len(self.levels)), dtype=np.float32)
@@ -81,6 +98,10 @@ class Feature:
         for row, text in enumerate(texts.names.to_pylist()):
             inputs[row, [index[word] for word in _words(text) if word in index]] = 1
         return inputs[texts.codes]
+
+
+def take(column: Column, rows: Rows) -> Column:
+    return Labels(column.codes[rows], column.names) if isinstance(column, Labels) else column[rows]
 
 
 def read_column(values: Values, name: str, kind: str, remedy: str) -> Column:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from .features import Column
 from .files.table import quote
 from .shared import listed
 
+HARMLESS = "identifier_unused"
+
+_MESSAGES = {
+    "target_leak": "the target can be told almost perfectly from this column alone: {}. If it is not known "
+    "at the time of a prediction, the scores are too good: leave it out with -p drop=NAME",
+    "identifier_used": "used as an input, though it gives each row its own number, as an identifier does: "
+    "{}. Leave it out with -p id=NAME or -p drop=NAME, or keep it with -p numeric=NAME",
+    HARMLESS: "only an identifier, and so not an input: {}. Confirm that with -p id=NAME or -p drop=NAME",
+}
 _SAMPLE = 3000
 _FEWEST_ROWS = 50
 # The share of the target's variation that a column may leave unexplained, and be suspect.
@@ -24,32 +34,23 @@ def column_warnings(
     verdicts: Mapping[str, Verdict],
     y: Floats,
     classes: bool,
-    skip: Collection[str | None],
-) -> Iterator[str]:
-    """`skip` holds the columns whose part the user has chosen: those may be identifiers."""
+    settled: Collection[str | None],
+) -> dict[str, str]:
+    """Messages by their kind. `settled` holds the columns whose part the user has chosen."""
     rows = np.flatnonzero(~np.isnan(y))
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
     truth = y[rows] if classes else np.searchsorted(np.sort(y[rows]), y[rows]).astype(float)
-    for name, column in columns.items():
-        keys = column.codes[rows].astype(float) if isinstance(column, Labels) else column[rows]
-        if verdicts[name].kind != TEXT and _gives_away(keys, truth, classes, isinstance(column, Labels)):
-            yield (
-                f"Column {quote(name)} alone predicts the target almost perfectly. If it will not be known "
-                "at the time of a prediction, the scores are too good: leave it out with -p drop=NAME."
-            )
-        elif verdicts[name].kind == NUMBER and name not in skip and _numbers_the_rows(column, keys):
-            yield (
-                f"Column {quote(name)} gives each row its own number, as an identifier does, and is used as "
-                "an input. Leave it out with -p id=NAME or -p drop=NAME, or confirm it with -p numeric=NAME."
-            )
-    unused = [
-        name for name, v in verdicts.items() if (v.kind == ID_LIKE or v == ROW_COUNT) and name not in skip
-    ]
-    if unused:
-        yield (
-            f"Not used as an input, being only an identifier: {listed(map(quote, unused))}. Confirm that "
-            "with -p id=NAME or -p drop=NAME, or use it with -p categorical=NAME or -p numeric=NAME."
-        )
+    found = defaultdict(list)
+    for name, verdict in verdicts.items():
+        if (column := columns.get(name)) is not None and verdict.kind != TEXT:
+            keys = column.codes[rows].astype(float) if isinstance(column, Labels) else column[rows]
+            if _gives_away(keys, truth, classes, isinstance(column, Labels)):
+                found["target_leak"].append(name)
+            elif verdict.kind == NUMBER and name not in settled and _numbers_the_rows(column, keys):
+                found["identifier_used"].append(name)
+        elif (verdict.kind == ID_LIKE or verdict == ROW_COUNT) and name not in settled:
+            found[HARMLESS].append(name)
+    return {kind: _MESSAGES[kind].format(listed(map(quote, names))) for kind, names in found.items()}
 
 
 def _gives_away(keys: Floats, truth: Floats, classes: bool, unordered: bool) -> bool:

@@ -13,6 +13,7 @@ from .columns.kinds import CATEGORY
 from .columns.labels import Labels, fold
 from .columns.values import Conventions, Values
 from .dataset import Dataset
+from .expansion import Expansion
 from .features import Column, Feature, Inputs, Rows, read_column
 from .files.reader import read_table
 from .files.table import Table, TableError, quote
@@ -35,10 +36,12 @@ class Preprocessing:
     encoding: str | None
     fold: int | None
     numbered_columns: int | None = None
+    model: str = "net"
+    expansion: Expansion | None = None
     version: int = VERSION
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: Rows, fold: int | None = None) -> Preprocessing:
+    def fit(cls, dataset: Dataset, rows: Rows, fold: int | None = None, model: str = "net") -> Preprocessing:
         features = [
             Feature.fit(name, dataset.verdicts[name].kind, column, rows)
             for name, column in dataset.columns.items()
@@ -52,6 +55,7 @@ class Preprocessing:
             dataset.encoding,
             fold,
             dataset.numbered_columns,
+            model,
         )
 
     @property
@@ -61,6 +65,10 @@ class Preprocessing:
 
     def encode(self, columns: Mapping[str, Column]) -> Inputs:
         return np.hstack([feature.encode(columns[feature.name], self.label_key) for feature in self.features])
+
+    def sources(self) -> list[int]:
+        """For each input that `encode` gives, the number of its feature."""
+        return [number for number, feature in enumerate(self.features) for _ in range(feature.width)]
 
     def save(self, folder: Path) -> None:
         text = json.dumps(asdict(self), indent=1, allow_nan=False)
@@ -76,6 +84,7 @@ class Preprocessing:
                 saved["target"] = Target(**saved["target"])
                 saved["features"] = [Feature(**feature) for feature in saved["features"]]
                 saved["conventions"] = Conventions(**saved["conventions"])
+                saved["expansion"] = saved.get("expansion") and Expansion(**saved["expansion"])
                 return cls(**saved)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise TableError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,9 @@ from .files.table import TableError
 from .shared import Parameters
 
 TASKS = ("classification", "regression")
+MODELS = ("net", "trees")
+
+_LARGE = (20_000, 200_000)  # Rows.
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Settings:
     @classmethod
     def read(cls, params: Mapping[str, Any]) -> Settings:
         given = Parameters(params, TableError)
+        if given.name("time") and given.name("group"):
+            raise TableError("Folds follow either -p time or -p group, and cannot follow both. Remove one.")
         return cls(
             target=given.name("target"),
             id=given.name("id"),
@@ -63,25 +69,80 @@ class Settings:
 
 @dataclass(frozen=True)
 class Network:
-    """The model's shape and how it is trained."""
+    """The shape of each member, and how they are trained."""
 
+    members: int
     width: int
     depth: int
+    activation: str
     dropout: float
+    bins: int
+    l1: float
+    l2: float
     lr: float
+    batch_size: int
     epochs: int
+    patience: int
+    """0 trains for all of `epochs`."""
+    plateau: int
+    """The epochs without progress after which the learning rate is halved."""
 
     @classmethod
-    def read(cls, params: Mapping[str, Any]) -> Network:
-        given = Parameters(params, TableError)
-        given.whole("batch_size", 32, 1, 10**9)  # Only checked: the job applies it, less any back-off.
+    def read(cls, params: Mapping[str, Any], rows: int = 1000) -> Network:
+        """The defaults follow the table's `rows`: a larger one gets wider, but fewer, members."""
+        given, size = Parameters(params, TableError), bisect(_LARGE, rows)
+        patience = (10, 8, 4)[size]
         return cls(
-            width=given.whole(given.spelling("width", "units"), 64, 1, 65_536),
+            members=given.whole("members", (8, 4, 2)[size], 1, 64),
+            width=given.whole(given.spelling("width", "units"), (48, 128, 192)[size], 1, 65_536),
             depth=given.whole("depth", 2, 0, 100),
-            dropout=given.fraction("dropout", 0.1),
-            lr=given.positive(given.spelling("lr", "learning_rate"), 0.003),
-            epochs=given.whole("epochs", 20, 1, 1_000_000),
+            activation=given.choice("activation", ("relu", "gelu")),
+            dropout=given.fraction("dropout", 0.0),
+            bins=given.whole("bins", 32, 0, 1024),
+            l1=given.positive("l1", 3, or_zero=True),
+            l2=given.positive("l2", 10, or_zero=True),
+            lr=given.positive(given.spelling("lr", "learning_rate"), (0.01, 0.005, 0.003)[size]),
+            batch_size=given.whole("batch_size", min(max(64, rows // 20), (256, 512, 1024)[size]), 1, 10**9),
+            epochs=given.whole("epochs", (150, 100, 30)[size], 1, 1_000_000),
+            patience=given.whole("patience", 0 if given.given("epochs") else patience, 0, 1_000_000),
+            plateau=(3, 2, 1)[size],
         )
+
+
+@dataclass(frozen=True)
+class Trees:
+    lr: float
+    leaves: int
+    min_leaf: int
+    column_share: float
+    row_share: float
+    leaf_l2: float
+    random_splits: bool
+    rounds: int
+    """0 leaves it to early stopping."""
+
+    @classmethod
+    def read(cls, params: Mapping[str, Any]) -> Trees:
+        given = Parameters(params, TableError)
+        shares = {
+            key: given.positive(key, usual) for key, usual in (("column_share", 0.6), ("row_share", 0.8))
+        }
+        for key, share in shares.items():
+            if share > 1:
+                raise given.wrong(key, "above 0 and at most 1")
+        return cls(
+            lr=given.positive(given.spelling("lr", "learning_rate"), 0.04),
+            leaves=given.whole("leaves", 31, 2, 131_072),
+            min_leaf=given.whole("min_leaf", 15, 1, 10**9),
+            leaf_l2=given.positive("leaf_l2", 1, or_zero=True),
+            random_splits=given.flag("random_splits", False),
+            rounds=given.whole("epochs", 100, 1, 1_000_000) if given.given("epochs") else 0,
+            **shares,
+        )
+
+
+def model_of(params: Mapping[str, Any]) -> str:
+    return Parameters(params, TableError).choice("model", MODELS)
 
 
 def _unless_auto(given: Parameters, key: str, choices: Sequence[str]) -> str | None:

@@ -17,20 +17,52 @@ if TYPE_CHECKING:
 def split(job: Job, dataset: Dataset) -> tuple[Rows, Rows]:
     """The file's row positions for training and for validation."""
     rows, folds = dataset.rows, job.folds or 5
+    if dataset.times is not None:
+        rows = rows[np.argsort(dataset.times[rows], kind="stable")]
+        times = dataset.times[rows]
+        _require(dataset, "different times", len(np.unique(times)), folds + 1)
+        fit, val = job.split(len(rows), groups=times, ordered=True)
+        return rows[fit], rows[val]
     groups = None if dataset.groups is None else dataset.groups[rows]
     stratify = dataset.y[rows].astype(int) if dataset.target.classes else None
-    limits = {"rows with a target": len(rows)}
+    _require(dataset, "rows with a target", len(rows), folds)
     if stratify is not None:
-        limits["rows in its largest class"] = int(np.bincount(stratify).max())
+        _require(dataset, "rows in its largest class", int(np.bincount(stratify).max()), folds)
     if groups is not None:
-        limits["groups"] = len(np.unique(groups))
-    for what, count in limits.items():
-        if count < folds:
-            raise TableError(
-                f"{dataset.source} has too few {what} ({count}) to be split into {folds} parts. "
-                "Add data, or lower --folds."
-            )
+        _require(dataset, "groups", len(np.unique(groups)), folds)
     fit, val = job.split(len(rows), stratify=stratify, groups=groups)
     if not len(val):
         raise TableError(f"The groups are too uneven to fill {folds} folds. Lower --folds.")
     return rows[fit], rows[val]
+
+
+def holdouts(dataset: Dataset, rows: Rows, count: int, seed: int) -> list[Rows]:
+    """Up to `count` parts of the training rows, as positions in `rows`, on which to stop early.
+
+    Stopping on the validation rows would flatter their score. A group stays whole, as does a time.
+    """
+    random = np.random.default_rng(seed)
+    together = dataset.groups if dataset.times is None else dataset.times
+    units = np.arange(len(rows))
+    if together is not None and len(np.unique(together[rows])) > 1:
+        units = np.unique(together[rows], return_inverse=True)[1]
+        order = random.permutation(units.max() + 1)
+    else:  # Dealt out in the order of the target, so that each part has its share of every class or range.
+        order = random.permutation(len(rows))
+        order = order[np.argsort(dataset.y[rows][order], kind="stable")]
+    if len(order) < 2:
+        raise TableError(
+            f"{dataset.source} leaves this fold one row to train on. Add data, or lower --folds."
+        )
+    count = min(count, len(order))
+    part_of_unit = np.empty(len(order), int)
+    part_of_unit[order] = np.arange(len(order)) % count
+    return [random.permutation(np.flatnonzero(part_of_unit[units] == part)) for part in range(count)]
+
+
+def _require(dataset: Dataset, what: str, count: int, parts: int) -> None:
+    if count < parts:
+        raise TableError(
+            f"{dataset.source} has too few {what} ({count}) to be split into {parts} parts. "
+            "Add data, or lower --folds."
+        )

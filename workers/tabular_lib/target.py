@@ -22,6 +22,7 @@ PREDICTED = "predicted_"
 MAX_CLASSES = 1000
 
 _MAX_WHOLE_CLASSES = 20
+_MAX_RANKED_CLASSES = 50  # Each class costs two sorts of the validation rows in every epoch.
 _REMEDY = "Correct or empty the cell, or train with -p task=classification if the values are classes."
 
 
@@ -163,7 +164,7 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
         y, likeliest, labels=labels, zero_division=0
     )
     scores = {"f1": f1[np.isin(labels, scored)].mean(), "balanced_accuracy": recall[support > 0].mean()}
-    if len(present) > 1 and np.isin(scored, present).all():
+    if 1 < len(present) <= _MAX_RANKED_CLASSES and np.isin(scored, present).all():
         for name, score in (
             ("auc", metrics.roc_auc_score),
             ("average_precision", metrics.average_precision_score),

@@ -1,5 +1,6 @@
 """What the built-in workers have in common."""
 
+from .batches import keras_batches
 from .classes import PROBABILITY, class_scores, with_likeliest
 from .messages import StrPath, counted, listed, say
 from .parameters import Parameters
@@ -10,6 +11,7 @@ __all__ = [
     "StrPath",
     "class_scores",
     "counted",
+    "keras_batches",
     "listed",
     "say",
     "with_likeliest",
