@@ -242,6 +242,10 @@ class Job:
         if pruned:
             raise Pruned(f"pruned at step {step}")
 
+    def warn(self, message: str, kind: str = "worker") -> None:
+        """Attach a warning to this job. The run's summary shows one of each `kind`, and JSON has all."""
+        self._channel.warn(str(kind)[:100], str(message))
+
     def callbacks(self) -> list[Any]:
         """Return Keras callbacks to put last in the list that you give to `model.fit`.
 
