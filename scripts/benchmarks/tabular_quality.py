@@ -115,9 +115,8 @@ def main() -> None:
         cells = [f"{name} ({len(table.train):,} rows): LightGBM {known['lightgbm']['loss']:.4g}"]
         for method, found in ratios.items():
             found.append(known[method]["loss"] / known["lightgbm"]["loss"])
-            cells.append(
-                f"{method} {found[-1]:.3f} ({known[method]['seconds']:.0f} s, CPU {known[method]['cpu']:.0f} s)"
-            )
+            times = "{seconds:.0f} s, CPU {cpu:.0f} s".format(**known[method])
+            cells.append(f"{method} {found[-1]:.3f} ({times})")
         print(" | ".join(cells), flush=True)
     for method, found in ratios.items():
         print(f"{method}: geometric mean {geometric_mean(found):.3f}, worst {max(found):.3f}")

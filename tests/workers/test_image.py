@@ -150,9 +150,10 @@ def test_each_epoch_sees_every_image_in_a_new_order_and_in_full_batches(image):
         return np.broadcast_to(rows[:, None, None, None], (len(rows), 8, 8, 3)).astype(np.uint8)
 
     dataset, settings = Dataset("", [], np.arange(30) % 3, read), image.Settings.read({"size": 8})
-    batches = image.batches.for_training(dataset, np.arange(5, 30), 8, settings, 0)
+    batches, tell_epoch = image.batches.for_training(dataset, np.arange(5, 30), 8, settings, 0)
     orders = []
-    for _ in range(2):
+    for epoch in range(2):
+        tell_epoch.on_epoch_begin(epoch, {})
         pixels, y = map(np.concatenate, zip(*batches.as_numpy_iterator(), strict=True))
         orders.append(pixels[:, 0, 0, 0].tolist())
         assert (len(y), set(orders[-1])) == (32, set(range(5, 30)))

@@ -113,7 +113,8 @@ def test_regression_reports_in_the_units_of_the_target(tabular, tmp_path):
     assert result["val_r2"] > 0.9
     assert 10 < result["val_mae"] <= result["val_rmse"] < 500
     assert len(epochs) == 10
-    assert epochs[-1] == {**result, "loss": epochs[-1]["loss"]}
+    assert result.pop("best_epochs") == 10
+    assert {name: epochs[-1][name] for name in result} == pytest.approx(result, rel=1e-4)
 
     finished = tabular.finish(tabular.predict(job.dir, data), job.dir)
     errors = finished["predicted_sales"] - frame["sales"]
