@@ -59,7 +59,7 @@ def trained(image, tmp_path_factory):
     (data / "green/00-cut.png").write_bytes((data / "green/00.png").read_bytes()[:200])
     params = {**SMALL, "precision": "mixed_float16", "unreadable": "skip", "flip": True, "shift": 0.2}
     job, epochs = isorun.Job.local(params=params, data=data, dir=folder / "model"), []
-    job.report = lambda step, **metrics: epochs.append(metrics)
+    job._report = lambda step, metrics, **_: epochs.append(metrics)
     return job, image.train(job), epochs
 
 

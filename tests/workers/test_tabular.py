@@ -108,7 +108,7 @@ def test_regression_reports_in_the_units_of_the_target(tabular, tmp_path):
     data = saved(frame, tmp_path / "train.csv")
     job = isorun.Job.local(params={"target": "sales", "epochs": 10}, data=data, dir=tmp_path / "job")
     epochs = []
-    job.report = lambda step, **metrics: epochs.append(metrics)
+    job._report = lambda step, metrics, **_: epochs.append(metrics)
     result = tabular.train(job)
     assert result["val_r2"] > 0.9
     assert 10 < result["val_mae"] <= result["val_rmse"] < 500
