@@ -145,7 +145,7 @@ def _path(path: PathLike | None) -> str | None:
 
 
 def _paths(paths: Sequence[PathLike]) -> list[str]:
-    return [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else list(map(os.fspath, paths))
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _trainer(quiet: bool) -> Train:

@@ -14,6 +14,7 @@ import os
 import shutil
 import socket
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,7 +111,7 @@ def _write_model(folder: Path, members: list[Member]) -> None:
 
 def _write_run(folder: RunFolder, settings: Settings, folds: list[Fold], notes: list[Note]) -> None:
     now = time.time()
-    with LedgerWriter(folder.ledger) as ledger:
+    with closing(LedgerWriter(folder.ledger)) as ledger:
         ledger.put_header(Header(settings, {}, RunStatus.COMPLETE, None, now, notes))
         ledger.put_trial(TrialRecord(0, {}, Status.SUCCEEDED))
         for number, fold in zip(settings.fold_numbers, folds, strict=True):

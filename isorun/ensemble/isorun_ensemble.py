@@ -278,6 +278,7 @@ def _evaluate(folder: Path, member: dict[str, Any], predictions: Any, data: Path
 
 def _main(request: Path, reply: Path) -> None:
     function, folder, member, arguments = pickle.loads(request.read_bytes())
+    outcome: tuple[str | None, Any]
     try:
         outcome = None, globals()[function](folder, member, *arguments)
     except Exception as error:

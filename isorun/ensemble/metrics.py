@@ -6,6 +6,7 @@ except that two classes share one column, the probability of the second.
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -107,7 +108,9 @@ def score(metric: Metric, y: Any, values: Any) -> float:
         if not metric.for_classes:
             if metric.name == "rmsle":
                 return (
-                    float(metrics.root_mean_squared_log_error(y, values.clip(0))) if y.min() >= 0 else np.nan
+                    float(metrics.root_mean_squared_log_error(y, values.clip(0)))
+                    if y.min() >= 0
+                    else math.nan
                 )
             name = {
                 "rmse": "root_mean_squared_error",
@@ -196,7 +199,7 @@ def _scored_classes(y: Any, width: int) -> list[tuple[int, int]]:
 
 def _over_classes(function: Callable[[Any, Any], float], y: Any, values: Any) -> float:
     scores = [function(y == label, values[:, n]) for n, label in _scored_classes(y, values.shape[1])]
-    return float(np.mean(scores)) if scores else np.nan
+    return float(np.mean(scores)) if scores else math.nan
 
 
 def _auc(positives: Any, negatives: Any) -> float:

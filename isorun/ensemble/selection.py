@@ -1,4 +1,4 @@
-"""Greedy selection with replacement (Caruana and others, 2004), and a score that it has not seen."""
+"""Greedy selection with replacement (Caruana's ensemble selection), and a score that it has not seen."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class _Selector:
         return np.argsort(sum(map(self._single_losses, parts)), kind="stable")
 
     def weights(self, parts: list[slice]) -> Weights:
-        products = sum(map(self._error_products, parts))
+        products: Any = sum(map(self._error_products, parts))
         y = np.concatenate([self._y[part] for part in parts])
         loss = metrics.search_loss(self._metric, y, self._values.shape[2])
         first = int(self.ranking(parts)[0])

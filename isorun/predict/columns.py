@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Wanted = list[tuple[str, str]]
 
 _TEXT_TABLES = (".csv", ".tsv")
+# The files whose rows `dropped_rows` counts.
+COUNTED = (*_TEXT_TABLES, ".parquet")
 
 
 def parse(value: str | Sequence[str] | Mapping[str, str]) -> Wanted:

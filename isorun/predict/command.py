@@ -145,6 +145,12 @@ def predict(
             f"{data} has {total:,} rows, and predict returned {predictions.rows:,}, so they do not line up "
             "by position. Return one row for each input row, or an id column."
         )
+    alike = len(predictions.arrays) > 1 and len({array.shape for array in predictions.arrays}) == 1
+    if predictions.kind in ("list", "tuple") and alike and not data.lower().endswith(columns.COUNTED):
+        observer.warn(
+            f"predict returned {len(predictions.arrays)} arrays of one shape, which were taken for a model's "
+            "outputs. If they are batches, concatenate them. If not, name them in a dict."
+        )
     return (
         columns.select(columns.in_input_order(table, data, reading), wanted, data, reading)
         if wanted

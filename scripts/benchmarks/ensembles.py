@@ -12,6 +12,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ def _store_trials(folder: Path, trials: int, rows: int, classes: int) -> None:
     y = noisy.argmax(axis=1) if classes > 2 else (noisy[:, 0] > 0).astype("int8") if classes else noisy[:, 0]
     parts = np.sort(rng.permutation(rows).reshape(_FOLDS, -1))
     run = Store(folder / "isorun-runs").create("tune")
-    with LedgerWriter(run.ledger) as ledger:
+    with closing(LedgerWriter(run.ledger)) as ledger:
         settings = Settings(command=["true"], folds=_FOLDS, cwd=str(folder))
         ledger.put_header(Header(settings, {}, RunStatus.COMPLETE, None, time.time(), []))
         for trial in range(trials):

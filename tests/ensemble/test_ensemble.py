@@ -170,6 +170,14 @@ def test_trials_that_do_not_match_are_named(project):
     assert not pair["paired"] and pair["why_not_paired"] == "their folds validated different rows"
 
 
+def test_out_of_fold_rows_survive_clean(project):
+    before = isorun.ensemble("nets", name="before").ensemble
+    assert len(project.json("clean", "nets")["runs"][0]["discarded"]) == 2
+    after = isorun.ensemble("nets", name="after", quiet=True)
+    assert after.ensemble["members"] == before["members"] and after.ensemble["missing"]
+    assert "train_missing=True" in after.notes[0]
+
+
 def test_a_blend_that_gains_nothing_gives_the_best_trial(project):
     from sklearn.metrics import roc_auc_score
 
@@ -184,6 +192,7 @@ def test_a_blend_that_gains_nothing_gives_the_best_trial(project):
     assert len(isorun.ensemble("nets", overwrite=True).ensemble["members"]) > 1
 
 
+@pytest.mark.slow
 def test_deleted_members_are_trained_again_and_an_ensemble_is_refitted(project):
     before = isorun.ensemble("nets:0", "nets:1", name="before").ensemble
     assert project.json("clean", "nets")["runs"][0]["discarded"]
@@ -206,7 +215,7 @@ def test_deleted_members_are_trained_again_and_an_ensemble_is_refitted(project):
     )
 
 
-@pytest.mark.parametrize("renames", [0, 1, 2])
+@pytest.mark.parametrize("renames", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2))])
 def test_a_kill_around_each_rename_loses_nothing(project, renames):
     before = isorun.ensemble("nets").ensemble
     dying = f"""

@@ -23,7 +23,7 @@ def test_independent_errors_are_weighted_by_their_precision():
     assert select(values, y, folds(len(y)), 1, METRICS["rmse"], max_members=1).blend.weights == {0: 1}
 
 
-@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize("repeats", [2, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_blend_of_noise_scores_as_noise(repeats):
     """A repeat has the same rows again, so weights from another repeat would have seen the answers."""
     scores, flattered = [], []

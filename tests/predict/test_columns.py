@@ -45,7 +45,7 @@ def test_dropped_rows_are_noticed_and_whole_numbers_can_vote(project):
 
         def predict(model_dir, data):
             label = 2 * (model_dir.name != "fold-0")
-            return [np.full((2, 1), label), np.ones((2, 2))]
+            return [np.full((2, 1), label), np.ones((2, 2 if data.suffix == ".csv" else 1))]
     """
     project.write("train.py", worker)
     project.write("two.csv", 'note\n"a\nb"\nc\n')
@@ -55,3 +55,4 @@ def test_dropped_rows_are_noticed_and_whole_numbers_can_vote(project):
     assert done.stdout == "output_0,output_1_0,output_1_1\n" + "2,1.0,1.0\n" * 2
     assert "Warning" not in done.stderr
     assert "has 3 rows, and predict returned 2" in project.isorun("predict", "r", "three.csv").stderr
+    assert "If they are batches" in project.isorun("predict", "r", "train.py").stderr

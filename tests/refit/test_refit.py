@@ -98,6 +98,7 @@ def test_a_refit_trains_on_all_rows_and_shows_only_the_estimate(project):
     assert warnings_of(jobs_of(document)[0]) == {"refit_ignored"}
 
 
+@pytest.mark.slow
 def test_a_command_is_refitted_only_if_it_can_be_told(project):
     script = "import sys; open('calls', 'a').write(' '.join(sys.argv[1:]) + '\\n'); print('val_loss: 1')"
     project.isorun("run", "--folds", 2, "--name", "a", "--", sys.executable, "-c", script, "{fold}")
