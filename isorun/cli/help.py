@@ -81,9 +81,7 @@ class GroupedVerbs(TyperGroup):
         width = max(map(len, VERBS))
         for title, verbs in GROUPS.items():
             with formatter.section(title):
-                formatter.write_dl(
-                    [(name.ljust(width), verbs[name].summary) for name in verbs if name in self.commands]
-                )
+                formatter.write_dl([(name.ljust(width), verb.summary) for name, verb in verbs.items()])
 
 
 def add_examples(app: typer.Typer) -> None:

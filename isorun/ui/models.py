@@ -30,7 +30,7 @@ _MODEL_COLUMNS = [
     Column("metric", "Metric", "text"),
     Column("score", "Score"),
     Column("fleet", "Fleet", "text"),
-    Column("alarm", "Alarm", "text"),
+    Column("alarm", "Alarm", "text prose"),
 ]
 _HISTORY_COLUMNS = [
     Column("number", "Number", hidden=True),

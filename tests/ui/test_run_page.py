@@ -110,16 +110,21 @@ def test_a_zoomed_log_axis_has_ticks_and_a_double_click_only_undoes_the_zoom(pag
     page.settle()
     assert page.js("byId('axis-0').layout.xaxis.type") == "log"
     assert len(page.texts("#axis-0 .xtick")) >= 2 and len(page.texts("#axis-0 .ytick")) >= 2
-    page.js("Plotly.relayout('progress', {'xaxis.range': [0, 3]}).then(() => 0)")
+    page.js("Plotly.relayout('progress', {'xaxis.range': [0, 5]}).then(() => 0)")
     page.settle()
-    place = page.centre_of("#progress .subplot.xy2 .point")
+    place = page.centre_of("#progress .subplot.xy .trace:nth-child(1) .point")
     page.mouse("mouseMoved", *place)
     wait_for(lambda: page.texts(".hovertext"))
-    # Sent from inside the page, since a busy machine could stretch two real clicks past a double-click.
+    # Sent from inside the page with its clock stopped, as a busy machine would stretch two real clicks apart.
     page.js(
-        f"""for (const detail of [1, 2]) for (const kind of ['mousedown', 'mouseup'])
-            document.elementFromPoint(...{place}).dispatchEvent(
-                new MouseEvent(kind, {{bubbles: true, detail, clientX: {place[0]}, clientY: {place[1]}}}))"""
+        f"""{{
+            const [clientX, clientY] = {place}, now = Date.now(), getTime = Date.prototype.getTime;
+            const target = document.querySelector('#progress .nsewdrag');
+            Date.prototype.getTime = () => now;
+            for (const detail of [1, 2]) for (const kind of ['mousedown', 'mouseup'])
+                target.dispatchEvent(new MouseEvent(kind, {{bubbles: true, detail, clientX, clientY}}));
+            Date.prototype.getTime = getTime;
+        }}"""
     )
     wait_for(lambda: not page.js("choices.get('zoom.progress')"), 20)
     page.js("new Promise((done) => setTimeout(done, DOUBLE_CLICK + 200))")

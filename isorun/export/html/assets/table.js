@@ -67,7 +67,7 @@ function cellElement([text, style = "", , link], column, id) {
     const box = { type: "checkbox", value: id, ariaLabel: `Compare ${id}` };
     cell.append(Object.assign(element("input"), box));
   } else {
-    const [main, spread] = column.style === "text" ? [text] : text.split(" ± ");
+    const [main, spread] = column.style.includes("text") ? [text] : text.split(" ± ");
     cell.append(main, ...(spread ? [element("small", ` ± ${spread}`)] : []));
   }
   return cell;
