@@ -16,6 +16,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from isorun.config.space import Choice, Range, Space, identity
+from isorun.core import spelling
 from isorun.core.records import FINAL, Status, TrialRecord
 from isorun.errors import UsageError
 from isorun.plans.search.samplers.tpe import quiet_optuna, range_distribution
@@ -114,8 +115,8 @@ def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = No
     """Build a study in which each trial has the same number as in the run."""
     if (objective := result.objective) is None:
         raise UsageError(
-            f"A study needs an objective, and {result.name} has none. "
-            "Give it one: `isorun resume` takes --maximize and --minimize."
+            f"A study needs an objective, and {result.name} has none. Give it one: {spelling.verb('resume')} "
+            f"takes {spelling.option('--maximize')} and {spelling.option('--minimize')}."
         )
     with quiet_optuna():
         objectives = result.objectives

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from isorun.config.publishing import Publishing, name_of, read_publishing
+from isorun.core import spelling
 from isorun.errors import IsorunError, UsageError
 from isorun.retrain import alarms
 from isorun.retrain.alarms import Alarm
@@ -161,7 +162,8 @@ def overview(files: list[str], member: str | None = None, store: str | None = No
     """The models of these files or, with none, of the store. Damage is an alarm, and raises nothing."""
     if not files and not (files := files_in(Store(store))):
         raise UsageError(
-            f"No model has been retrained in {Store(store).path}. Name a TOML file, or give --store."
+            f"No model has been retrained in {Store(store).path}. Name a TOML file, or give "
+            f"{spelling.option('--store')}."
         )
     found = Status([], [])
     for publishing in map(read_publishing, files):
@@ -169,7 +171,10 @@ def overview(files: list[str], member: str | None = None, store: str | None = No
         found.fleets.extend(own.fleets)
         found.models.extend(model for model in own.models if member in (None, model["member"]))
     if member is not None and not found.models:
-        raise UsageError(f"No fleet here has a member {member[:60]!r}. Leave --member out to list them.")
+        raise UsageError(
+            f"No fleet here has a member {member[:60]!r}. Leave {spelling.option('--member')} out to list "
+            "them."
+        )
     return found
 
 
