@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from isorun.api import session
 from isorun.api.keywords import PoolOptions
 from isorun.errors import UsageError
+from isorun.isolation import in_child
 from isorun.isolation.calls import Inbox
 from isorun.isolation.payloads import Task
 from isorun.isolation.pool import Pool, check_options
@@ -77,13 +78,22 @@ class Executor(concurrent.futures.Executor):
             scores = list(pool.map(fit, folds))
 
     `max_workers` is how many calls run at once; the default is what the cores, GPUs and memory allow.
+    `initializer(*initargs)` runs in each process, before its call.
     `options` are those of `isorun.run` that say how jobs run, such as `timeout`, `gpus` and `threads`.
 
     A future holds the function's value or its exception. If the process crashes, runs out of time or
     goes over `max_memory`, that one future holds a `CallError`, and the executor carries on.
     """
 
-    def __init__(self, max_workers: int | None = None, **options: Unpack[PoolOptions]) -> None:
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] = (),
+        **options: Unpack[PoolOptions],
+    ) -> None:
+        self._initializer, self._initargs = initializer, initargs
         if max_workers is not None:
             if max_workers <= 0:
                 raise ValueError("max_workers must be greater than 0")
@@ -104,7 +114,12 @@ class Executor(concurrent.futures.Executor):
         """
         if self._shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        return self._background.submit(Task(fn, args, kwargs, send.named_parts(fn, args, kwargs)))
+        named = send.named_parts(fn, args, kwargs)
+        if self._initializer is None:
+            return self._background.submit(Task(fn, args, kwargs, named))
+        named += [("initializer", self._initializer), ("initargs", self._initargs)]
+        parts = (self._initializer, self._initargs, fn, args, kwargs)
+        return self._background.submit(Task(in_child.initialize_and_call, parts, {}, named))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait stops the running ones."""

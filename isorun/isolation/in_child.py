@@ -1,4 +1,4 @@
-"""The functions that a child runs for `isorun.isolate`. They import nothing of the parent's."""
+"""The functions that a child runs for `isolate` and `Executor`. They import nothing of the parent's."""
 
 from __future__ import annotations
 
@@ -13,6 +13,17 @@ from isorun.pickling import inspect
 from isorun.pickling.remote import Connection, plain
 
 _MAX_COMPARED = 1000
+
+
+def initialize_and_call(
+    initializer: Callable[..., object],
+    initial: tuple[Any, ...],
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
+    initializer(*initial)
+    return function(*arguments, **keywords)
 
 
 def run_objective(objective: Callable[[Any], Any], trial: Any) -> Any:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from isorun.core.param_values import from_stored
 from isorun.core.questions import Suggest
 from isorun.errors import WorkerError
 from isorun.job.channel import Channel
@@ -101,8 +102,10 @@ class Suggestions:
                 self._channel.warn("suggested_twice", message)
         elif len(self._asked) >= MAX_PARAMETERS:
             raise WorkerError(f"A trial can have at most {MAX_PARAMETERS} parameters.")
+        elif name not in self._params and (inner := self._params.get(name, question)) is not question:
+            self._params[name] = inner  # A dotted name whose value was given inside a dict.
         elif self._channel.can_ask:
-            self._params[name] = self._channel.ask(question)
+            self._params.setdefault(name, from_stored(self._channel.ask(question)))
         elif name not in self._params and self._searching:
             raise WorkerError(
                 f"Only the job's own process can choose {name}. Suggest it before you start other processes."

@@ -29,6 +29,12 @@ def test_each_call_has_its_own_process_and_random_numbers():
         pool.submit(int)
 
 
+def test_an_initializer_runs_before_each_call():
+    seen = []
+    with isorun.Executor(2, initializer=lambda word: seen.append(word), initargs=("once",)) as pool:
+        assert list(pool.map(lambda _: seen, range(3))) == [["once"]] * 3
+
+
 def test_a_failure_fails_one_future_and_names_its_cause():
     class Mine(Exception):
         pass

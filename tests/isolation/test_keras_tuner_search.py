@@ -47,6 +47,11 @@ def test_a_tuner_holds_the_results_of_its_isolated_trials(project):
                     raise keras_tuner.errors.FailedTrialError("skip it")
                 return {"score": n + offset, "pid": os.getpid()}
 
+        job = isorun.Job.local({"units": 5})
+        assert build(job.hp).layers[0].units == 5
+        assert job.hp.Int("n", 2, 6, parent_name="units", parent_values=4) is None
+        assert job.params == job.hp.values == {"units": 5, "lr": 0.00547722557505}
+
         custom = Custom(objective=keras_tuner.Objective("score", "max"), project_name="custom")
         isorun.isolate(custom, jobs=2).search(10, rows=dataset)
         trials = {trial.hyperparameters["n"]: trial for trial in custom.oracle.trials.values()}
@@ -122,6 +127,7 @@ def test_hyperband_promotes_from_saved_weights_and_bayesian_search_repeats(proje
     )
 
 
+@pytest.mark.slow
 def test_job_hp_defines_a_conditional_space(project):
     project.write(
         "train.py",

@@ -27,6 +27,7 @@ def test_a_given_value_wins_and_takes_the_codes_type():
     assert job.suggest_categorical("text", ["16", "32"]) == "32"
     assert job.suggest_categorical("act", ["relu"]) == "elu"
     assert job._unread() == []
+    assert Job.local({"opt": {"lr": 0.25}}).suggest_float("opt.lr", 0, 1) == 0.25
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 def run(spec: Spec, job: Job) -> None:
     folder, channel, params = Path(spec.folder), job._channel, dict(job.params)
     copies: list[Any] = []
+    # So that n_jobs=-1 inside the call means the call's share of the cores.
+    os.environ.setdefault("LOKY_MAX_CPU_COUNT", str(spec.threads))
     try:
         # Before and after unpickling, which may build Keras objects and may be what imports Keras.
         process_state.set_keras_settings(params["keras"])
