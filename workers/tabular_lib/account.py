@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .columns.kinds import CATEGORY, Verdict
+from .columns.kinds import CATEGORY, NUMBER, Verdict
 from .columns.labels import Labels
 from .columns.numbers import Floats
 from .columns.values import Values
@@ -16,6 +16,7 @@ from .files.table import quote
 from .shared import counted, listed
 from .target import Target
 
+_RECENT_DAYS = (25_569, 51_136)  # 1970 to 2039, as a spreadsheet counts days.
 _CONVENTIONS = {"comma": "decimal comma", "dmy": "day first", "mdy": "month first"}
 
 
@@ -42,6 +43,11 @@ def describe(
     for kind, entries in kinds.items():
         lines += _wrapped(kind, entries)
     lines += dict.fromkeys(table.notes)
+    if doubtful := [quote(name) for name, column in columns.items() if _may_be_days(column, verdicts[name])]:
+        lines.append(
+            f"Read as numbers, though they could be a spreadsheet's dates: {listed(doubtful)}. "
+            "If they are, give -p datetime=NAME."
+        )
     if len(unlabelled := np.flatnonzero(np.isnan(y))):
         lines.append(
             f"Neither trained on nor validated, with no target: {counted(len(unlabelled), 'row')} "
@@ -61,6 +67,12 @@ def _details(values: Values, name: str, column: Column | None, verdicts: Mapping
         missing = np.count_nonzero(values.missing(name, quantity=not isinstance(column, Labels)))
         details += [verdicts[name].reason, f"{missing:,} missing" if missing else ""]
     return f" ({', '.join(filter(None, details))})" if any(details) else ""
+
+
+def _may_be_days(column: Column, verdict: Verdict) -> bool:
+    if isinstance(column, Labels) or verdict.kind != NUMBER:
+        return False
+    return bool(_RECENT_DAYS[0] <= np.fmin.reduce(column) and np.fmax.reduce(column) <= _RECENT_DAYS[1])
 
 
 def _wrapped(kind: str, entries: list[str]) -> list[str]:

@@ -68,6 +68,7 @@ def _unpack(packed: Bytes, text: Bytes) -> Dataset:
             is_text = pa.types.is_dictionary(array.type)
             value = Labels(array.indices.to_numpy(), array.dictionary) if is_text else array.to_numpy()
             facts["columns"][name.removeprefix("column ")] = value
+    facts["conventions"]["missing"] = tuple(facts["conventions"]["missing"])
     facts["target"], facts["conventions"] = Target(**facts["target"]), Conventions(**facts["conventions"])
     facts["verdicts"] = {name: Verdict(*verdict) for name, verdict in facts["verdicts"].items()}
     return Dataset(**facts)

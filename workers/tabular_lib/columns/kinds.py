@@ -94,6 +94,8 @@ def _varies(values: Values, name: str) -> bool:
 
 
 def _distinct(values: Values, name: str, rows: Mask) -> int:
+    if values.plain(name) and np.abs(numbers := values.any_reading(name)[rows]).max() < 2**53:
+        return 1 + int(np.count_nonzero(np.diff(np.sort(numbers))))  # Far quicker than hashing the text.
     return int(np.count_nonzero(np.bincount(values.distinct(name).codes[rows])))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -29,18 +30,22 @@ def parse_plain(column: pa.ChunkedArray, gaps: pa.Array, numeric_gaps: bool) -> 
 
     None means that `parse_numbers` must look at the column. `numeric_gaps`: a gap may look like a number.
     """
+    # A cast that fails still reads every cell, so the first few are tried alone.
+    words = set(gaps.to_pylist())
+    first = [cell for cell in column[:30].to_pylist() if cell]
+    numbers = [cell for cell in first if cell.lower() not in words]
     for way, mark in zip(DECIMALS, ".,", strict=True):
-        if _cast(pa.chunked_array([column[:50].combine_chunks()]), mark, gaps, True) is None:
-            continue  # A cast that fails still reads every cell.
-        if (values := _cast(column, mark, gaps, numeric_gaps)) is None:
+        if _cast_chunk(pa.array(numbers, pa.string()), mark) is None:
+            continue
+        if (values := _cast(column, mark, gaps, numeric_gaps or len(numbers) < len(first))) is None:
             continue
         marked = next((chunk for chunk in column.chunks if _holds(chunk, mark)), None)
         if marked is None:
             return dict.fromkeys(DECIMALS, values)
-        cells = marked.filter(pc.match_substring(marked, mark))[:200]
-        cells = cells.filter(pc.invert(pc.is_in(pc.utf8_lower(cells), gaps)))
         # One such as 0.5 shows that the mark does not separate thousands.
-        if not matching(cells, rf"^[-+]?[1-9]\d?\d?[{mark}]\d{{3}}$").all():
+        could_group = re.compile(rf"[-+]?[1-9]\d?\d?[{mark}]\d{{3}}").fullmatch
+        cells = numbers if any(mark in cell for cell in numbers) else _with(marked, mark)[:200].to_pylist()
+        if any(mark in cell and cell.lower() not in words and not could_group(cell) for cell in cells):
             return {way: values}
     return None
 
@@ -58,19 +63,16 @@ def parse_numbers(cells: pa.Array) -> dict[str, Floats]:
     return readings
 
 
-def _cast(column: pa.ChunkedArray, mark: str, gaps: pa.Array, has_gaps: bool) -> Floats | None:
-    values, start = np.empty(len(column)), 0
+def _cast(column: pa.ChunkedArray, mark: str, gaps: pa.Array, has_words: bool) -> Floats | None:
+    """Looking up words such as NA is slow, so it starts only once a cell that is not empty has failed."""
+    values, start = np.full(len(column), np.nan), 0
     for chunk in column.chunks:
-        part = None if has_gaps else _cast_chunk(chunk, mark)
-        if part is None:
-            has_gaps = True
-            is_gap = pc.is_in(pc.utf8_lower(chunk), gaps)
-            known = _cast_chunk(chunk.filter(pc.invert(is_gap)), mark)
-            if known is None:
+        known = np.asarray(pc.binary_length(chunk)) > 0
+        if has_words or (part := _cast_chunk(chunk if known.all() else chunk.filter(known), mark)) is None:
+            has_words, known = True, ~np.asarray(pc.is_in(pc.ascii_lower(chunk), gaps), bool)
+            if (part := _cast_chunk(chunk.filter(known), mark)) is None:
                 return None
-            part = np.full(len(chunk), np.nan)
-            part[~np.asarray(is_gap, bool)] = known
-        values[start : start + len(chunk)] = part
+        values[start : start + len(chunk)][slice(None) if len(part) == len(chunk) else known] = part
         start += len(chunk)
     return values
 
@@ -87,11 +89,14 @@ def _cast_chunk(cells: pa.Array, mark: str) -> Floats | None:
     return None
 
 
-def _holds(cells: pa.Array, character: str) -> bool:
-    return character.encode() in bytes(cells.buffers()[2] or b"") and bool(
-        pc.match_substring(cells[:50], character).true_count
-        or pc.match_substring(cells, character).true_count
+def _holds(cells: pa.Array, mark: str) -> bool:
+    return mark.encode() in bytes(cells.buffers()[2] or b"") and bool(
+        len(_with(cells[:30], mark) or _with(cells, mark))
     )
+
+
+def _with(cells: pa.Array, mark: str) -> pa.Array:
+    return cells.filter(pc.match_substring(cells, mark))
 
 
 def _undecorate(cells: pa.Array) -> pa.Array:

@@ -97,7 +97,9 @@ class Values:
         return labels if keep_case else labels.merged(spellings)
 
     def are_numbers(self, name: str) -> Mask:
-        return _readable(self._number_readings(name))
+        return (
+            ~self.missing(name, quantity=True) if self.plain(name) else _readable(self._number_readings(name))
+        )
 
     def any_reading(self, name: str) -> Floats:
         """The numbers, for a test of their range: 1.234 and 1,234 both count as near one."""

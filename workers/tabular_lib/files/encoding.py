@@ -9,6 +9,7 @@ UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "
 # Scripts that a few words tell apart. With cp1250 among them, Western "£5" and "España" are misread.
 _LEGACY = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
 _WORD = re.compile(rb"[@-~\x80-\xff]+")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|^[\x80-\xff]{2,}$|^([\x81-\x9f].){2}")  # The last: Shift-JIS.
 _WORD_BYTES = bytes(range(64, 127)) + bytes(range(128, 256))
 _SAMPLED_BYTES = 1 << 18
 _SAMPLED_WORDS = 300
@@ -20,7 +21,7 @@ def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
         return "utf-8"
     import chardet
 
-    candidates = UNICODE if given else UNICODE + _LEGACY
+    candidates = UNICODE if given else UNICODE + (_LEGACY[:1] if _is_latin(sample) else _LEGACY)
     found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
     return found["encoding"] or given or _LEGACY[0]
 
@@ -29,6 +30,12 @@ def holds_utf8(blocks: Iterable[bytes]) -> bool:
     """Whether half or more of the accented words are UTF-8, which any other encoding would garble."""
     words = [word.decode(errors="replace") for word in _sample(blocks).split() if not word.isascii()]
     return 2 * sum("\ufffd" not in word for word in words) >= len(words) > 0
+
+
+def _is_latin(sample: bytes) -> bool:
+    """Accents stand among ASCII letters. Offered cp1251 for such words, chardet misreads one in eight."""
+    words = sample.split()
+    return 2 * sum(not _OTHER_SCRIPT.search(word) for word in words) > len(words)
 
 
 def _sample(blocks: Iterable[bytes]) -> bytes:
@@ -45,5 +52,5 @@ def _sample(blocks: Iterable[bytes]) -> bytes:
             words.update((word, None) for word in _WORD.findall(whole) if not word.isascii())
             sampled += len(whole)
             if sampled >= _SAMPLED_BYTES or len(words) >= _SAMPLED_WORDS:
-                return b" ".join(list(words)[:_SAMPLED_WORDS]) + b" "
-    return b"".join(word + b" " for word in [*words, unfinished] if not word.isascii())
+                return b" ".join(list(words)[:_SAMPLED_WORDS])
+    return b" ".join(word for word in [*words, unfinished] if not word.isascii())

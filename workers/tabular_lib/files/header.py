@@ -34,9 +34,11 @@ def find_header(head: Sequence[Row], wanted: Sequence[str]) -> Header:
         return Header(0, 0.0, 0, 0)
     candidates = [index for index, count in enumerate(filled) if 2 * count > usual[len(usual) // 2]]
     first, *later = candidates
+    if keys <= set(map(name_key, head[first][1])):
+        later = []  # None can do better.
     # A row with a number, under one as full, is data even if it holds a wanted name as a value.
     candidates = [first, *(i for i in later if filled[i] > filled[first] or not _has_number(head[i][1]))]
-    matches = {i: len(keys.intersection(map(name_key, head[i][1]))) if keys else 0 for i in candidates}
+    matches = {i: len(keys.intersection(map(name_key, head[i][1]))) for i in candidates}
     best = max(candidates, key=matches.__getitem__)
     width = len(head[best][1])
     below = [len(head[index][1]) == width for index in range(best, len(head)) if filled[index]]

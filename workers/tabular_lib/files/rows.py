@@ -23,7 +23,18 @@ _CHUNK_CELLS = 200_000
 _ASCII_SPACES = "".join(filter(str.isascii, SPACES))
 # No-break spaces, and the full-width digits and signs of East Asian keyboards.
 _PLAIN_FORMS = str.maketrans("\xa0\u202f０１２３４５６７８９．－＋", "  0123456789.-+")
-_TOTAL = re.compile(r"(?i)^((grand |sub)?totals?|sum|summe|gesamt):?$")
+_TOTAL_WORDS = (
+    "total",
+    "totals",
+    "subtotal",
+    "subtotals",
+    "grand total",
+    "grand totals",
+    "sum",
+    "summe",
+    "gesamt",
+)
+_TOTALS = frozenset(word + end for word in _TOTAL_WORDS for end in ("", ":"))
 
 
 class TableBuilder:
@@ -93,7 +104,7 @@ class TableBuilder:
         open_rows = None  # Those with only empty cells so far.
         for column, name in zip(columns, self._names, strict=True):
             cells = column if open_rows is None else column.filter(open_rows)
-            totals = pc.unique(cells.filter(pc.match_substring_regex(cells, _TOTAL.pattern))).to_pylist()
+            totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(_TOTALS)))).to_pylist()
             repeat = self._has_header and name and pc.any(pc.equal(cells, name)).as_py()
             if repeat or not self._totals.issuperset(totals):
                 return False
@@ -108,7 +119,7 @@ class TableBuilder:
         for line, cells in rows:
             first = next(filter(None, (cell.strip(SPACES) for cell in cells)), "")
             # A word that comes again is a value of the data.
-            if is_total := bool(_TOTAL.match(first)) and first not in self._totals:
+            if is_total := first.lower() in _TOTALS and first not in self._totals:
                 self._totals.add(first)
             if not first:
                 self._remarks[_BLANK].append(line)

@@ -96,14 +96,17 @@ class _Lines:
 
 
 def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Table:
-    text = lines.block(1 << 14).lstrip("\ufeff")
+    text = lines.block(1 << 12).lstrip("\ufeff")
     if re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
         raise TableError(
             f"{lines.source} is not a CSV, Parquet or xlsx file. Save the table as one of those."
         )
     first = _split_lines(text)
-    first += islice(iter(partial(lines.block, 0), ""), max(0, 2 * HEAD_ROWS - len(first)))
-    delimiter = max(_DELIMITERS, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
+    first += islice(iter(partial(lines.block, 0), ""), max(0, HEAD_ROWS + 10 - len(first)))
+    # All the marks that do not occur read alike, so one stands for them.
+    absent = [mark for mark in _DELIMITERS if not any(mark in line for line in first)]
+    marks = [mark for mark in _DELIMITERS if mark not in absent[1:]]
+    delimiter = max(marks, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
     builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", header)
     while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 7))):
         columns = _split_plain(text, delimiter, builder.width)
