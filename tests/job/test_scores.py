@@ -156,6 +156,13 @@ def test_the_limit_on_metrics_never_drops_the_objective(project, what):
     assert [(job["metrics"]["goal"], len(job["metrics"])) for job in jobs] == [(7, 501)] * 2
 
 
+def test_a_grid_whose_objective_is_missing_stops_after_its_first_job_and_fails(project):
+    project.write("w.py", "def train(job):\n    return {'loss': 1}")
+    run = project.json("run", "w.py", "--folds", "5", "--jobs", "1", "--maximize", "val_nothing", code=1)
+    assert [job["status"] for job in jobs_of(run)] == ["succeeded", *["pending"] * 4]
+    assert "val_nothing" in run["reason"]
+
+
 def test_a_probe_variable_left_in_the_shell_does_not_reach_a_real_job(project):
     project.write("w.py", "import os\ndef train(job):\n    return {'probed': 'ISORUN_PROBE' in os.environ}")
     project.env["ISORUN_PROBE"] = "1"

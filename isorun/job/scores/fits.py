@@ -144,7 +144,7 @@ class FitLog:
         details = iter(description.get("epochs", ()))
         by_number = {}
         for count, logged in logs.items():
-            detail = next(details, {})
+            detail: dict[str, Any] = next(details, {})
             epoch = by_number[count] = self.add_epoch(fit, count, detail.get("weights", ()))
             epoch.logs = logged
             self.find_aliases(fit, logged)
