@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def suggest(job: Job, rows: int) -> None:
     """Add this trial's values to `job.params`. A parameter that the user gave stays as it is."""
-    if "model" not in job.params and find_spec("lightgbm"):
+    if find_spec("lightgbm"):
         job.suggest_categorical("model", MODELS, default=MODELS[0])
     if model_of(job.params) == "trees":
         _for_trees(job, Trees.read({}))

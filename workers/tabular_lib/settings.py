@@ -136,7 +136,7 @@ class Trees:
             min_leaf=given.whole("min_leaf", 15, 1, 10**9),
             leaf_l2=given.positive("leaf_l2", 1, or_zero=True),
             random_splits=given.flag("random_splits", False),
-            rounds=given.whole("epochs", 100, 1, 1_000_000) if given.given("epochs") else 0,
+            rounds=given.whole("rounds", 100, 1, 1_000_000) if given.given("rounds") else 0,
             **shares,
         )
 

@@ -71,7 +71,11 @@ class Target:
             )
         whole = all(label.removeprefix("-").isdecimal() for label in counts)
         classes = sorted(counts, key=lambda label: (float(label) if whole else label.casefold(), label))
-        return cls(name, classes, positive=_positive(classes, counts) if len(classes) == 2 else None)
+        return cls(
+            name,
+            classes,
+            positive=_positive(classes, [counts[c] for c in classes]) if len(classes) == 2 else None,
+        )
 
     @classmethod
     def of_frame(cls, predictions: pd.DataFrame) -> Target:
@@ -127,7 +131,10 @@ class Target:
         scores = class_scores(predictions, y)
         if math.isnan(scores["accuracy"]):
             return scores
-        return scores | _ranking_scores(predictions, y.astype(int), self.positive)
+        positive = self.positive
+        if positive is None and len(self.classes) == 2:
+            positive = _positive(self.classes, [int((y == label).sum()) for label in (0, 1)])
+        return scores | _ranking_scores(predictions, y.astype(int), positive)
 
     def validation_metrics(self, predictions: Floats, y: Floats) -> dict[str, float]:
         scores = self.scores(predictions, y)
@@ -155,10 +162,7 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
     from sklearn import metrics
 
     present, likeliest = np.unique(y), probabilities.argmax(axis=1)
-    if probabilities.shape[1] == 2:
-        scored = [1 if positive is None else positive]
-    else:
-        scored = present[present >= 0].tolist() or [0]
+    scored = [positive] if positive is not None else present[present >= 0].tolist() or [0]
     labels = np.union1d(present, scored)
     _, recall, f1, support = metrics.precision_recall_fscore_support(
         y, likeliest, labels=labels, zero_division=0
@@ -173,13 +177,15 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
     return {name: float(value) for name, value in scores.items()}
 
 
-def _positive(classes: Sequence[str], counts: dict[str, int]) -> int:
-    """The class that says yes, or else the rarer."""
+def _positive(classes: Sequence[str], counts: Sequence[int]) -> int:
+    """The class that says yes, or else the clearly rarer, or else the second."""
     names = [label.casefold() for label in classes]
     for no, yes in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")):
         if {no, yes} == set(names):
             return names.index(yes)
-    return 0 if counts[classes[0]] < counts[classes[1]] else 1
+    return (
+        0 if counts[0] < 0.4 * sum(counts) else 1
+    )  # With even classes, new rows must not change the choice.
 
 
 def _is_amount(values: Values, name: str) -> bool:

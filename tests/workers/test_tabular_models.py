@@ -1,0 +1,93 @@
+"""What each model learns from, and that its scores are those of the files that it saves."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from isorun_workers.tabular_lib.files.table import TableError
+
+import isorun
+
+
+@pytest.fixture(scope="module")
+def tabular():
+    from isorun_workers import tabular
+
+    return tabular
+
+
+def table(rows=600):
+    """A tenth of the rows are "yes", by a threshold and a category, with some noise."""
+    random = np.random.default_rng(0)
+    x, shop = random.normal(size=rows).round(3), random.choice(list("abc"), rows)
+    chance = np.where((x > 0.5) & (shop == "a"), 0.9, 0.002)
+    return pd.DataFrame({"x": x, "shop": shop, "target": np.where(random.random(rows) < chance, "yes", "no")})
+
+
+def train(tabular, frame, folder, **params):
+    folder.mkdir()
+    frame.to_csv(folder / "t.csv", index=False)
+    job = isorun.Job.local(params, folds=3, data=folder / "t.csv", dir=folder / "job")
+    return tabular.train(job), job.dir, np.load(job.dir / "oof.npz")["rows"]
+
+
+@pytest.mark.parametrize("params", [{"model": "trees"}, {"model": "net", "patience": 3}])
+def test_validation_rows_choose_nothing_and_score_the_saved_model(tabular, tmp_path, params):
+    frame = table()
+    metrics, folder, val = train(tabular, frame, tmp_path / "one", **params)
+    frame.iloc[val].to_csv(data := tmp_path / "val.csv", index=False)
+    predicted = tabular.finish(tabular.predict(folder, data), folder)
+    scores = tabular.evaluate(predicted, data, folder)
+    assert (scores["log_loss"], scores["auc"]) == pytest.approx((metrics["val_loss"], metrics["val_auc"]))
+    assert scores["auc"] > 0.85
+    assert predicted["prob_yes"].mean() == pytest.approx((frame["target"] == "yes").mean(), abs=0.03)
+
+    frame.loc[val, "x"] = -frame.loc[val, "x"]
+    spoilt, other, _ = train(tabular, frame, tmp_path / "other", **params)
+    assert spoilt["val_loss"] > 2 * metrics["val_loss"]
+    np.testing.assert_allclose(tabular.predict(other, data)["prob_yes"], predicted["prob_yes"], atol=1e-5)
+
+
+def test_trees_learn_amounts_in_time_order_and_several_classes(tabular, tmp_path):
+    frame = table().assign(day=np.datetime64("2024-01-01") + np.arange(600)[::-1] // 5)
+    amounts = frame.assign(target=np.exp(frame["x"] + 5))
+    options = {"model": "trees", "lr": 0.2}
+    metrics, _, val = train(tabular, amounts, tmp_path / "a", time="day", log_target=True, **options)
+    assert (metrics["val_rmsle"] < 0.3, sorted(val)) == (True, list(range(300, 450)))
+    classes = frame.assign(target=pd.cut(frame["x"], [-9, -1, 1, 9], labels=["low", "mid", "high"]))
+    assert train(tabular, classes, tmp_path / "b", **options)[0]["val_balanced_accuracy"] > 0.9
+
+
+def test_trees_without_lightgbm_say_how_to_install_it(tabular, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    with pytest.raises(TableError, match="pip install"):
+        train(tabular, table(), tmp_path / "a", model="trees")
+
+
+@pytest.mark.slow
+def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
+    table(300).assign(closed=lambda frame: frame["target"] + "!").to_csv(project.path / "t.csv", index=False)
+    options = [
+        "--data",
+        "t.csv",
+        "-p",
+        "epochs=4",
+        "--folds",
+        2,
+        "--trials",
+        3,
+        "--jobs",
+        1,
+        "--name",
+        "tune",
+    ]
+    done = project.isorun("search", "tabular", *options, "--try", '{"model": "trees"}')
+    assert "this column alone: 'closed'" in done.stdout + done.stderr
+    trials = project.json("show", "tune")["trials"]
+    nets = [trial["params"] for trial in trials if trial["params"]["model"] == "net"]
+    assert {"width": 48, "lr": 0.01, "l2": 10}.items() <= nets[0].items()
+    assert any("leaves" in trial["params"] for trial in trials)
+    project.isorun("ensemble", "tune", "--name", "blend")
+    project.isorun("refit", "blend", "--name", "final")
+    assert project.isorun("predict", "final", "t.csv").stdout.startswith("predicted_target,prob_no,prob_yes")
