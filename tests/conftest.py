@@ -21,9 +21,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     for item in items if config.getoption("--ray") else ():
-        for part, reason in on_ray.LOCAL_ONLY.items():
-            if part in item.nodeid:
-                item.add_marker(pytest.mark.skip(f"not on Ray: {reason}"))
+        if reason := on_ray.why_local_only(item):
+            item.add_marker(pytest.mark.skip(f"not on Ray: {reason}"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,6 +4,7 @@ Inputs, results and checkpoints travel as on any cluster. The tests watch their 
 project's folder and through its variables, so here the nodes share those two with the driver.
 """
 
+import inspect
 import json
 import os
 from contextlib import closing, contextmanager
@@ -59,7 +60,7 @@ if any("default_worker" in word for word in sys.orig_argv):
     local.LocalLauncher.start, templates.child_environment = start_in_the_project, with_the_projects_variables
 """
 # Tests, or whole files, that are about this machine and not about the contract. Each has the reason.
-LOCAL_ONLY = {
+_LOCAL_ONLY = {
     "tests/devices/": "Ray assigns the devices",
     "tests/launch/": "has a cluster of its own",
     "tests/platforms/": "is about this machine's libraries",
@@ -67,6 +68,13 @@ LOCAL_ONLY = {
     "tests/child/test_templates.py": "puts stand-in libraries on this machine",
     "tests/child/test_devices.py": "needs this machine's stand-in GPUs",
 }
+
+
+def why_local_only(test):
+    source = inspect.getsource(test.function)
+    if '"PYTHONPATH"' in source or "Machine(" in source:
+        return "sets its own PYTHONPATH, which would drop the redirection to the cluster"
+    return next((reason for part, reason in _LOCAL_ONLY.items() if part in test.nodeid), None)
 
 
 @contextmanager
