@@ -78,14 +78,16 @@ def finished_trials(method: Method, folder: Path, code: int, seed: int) -> list[
 def gains(name: str, options: argparse.Namespace, cache: Cache) -> Any:
     """The gain by seed, task and number of trainings. Before any trial has finished, it is 0."""
     method, codes = METHODS[name], list(task_codes(options.folder).values())[: options.tasks]
-    seeds = options.optuna_gp_seeds if name == "optuna-gp" else options.seeds
+    seeds = options.seeds
+    if name == "optuna-gp" and options.short_gp:
+        seeds, method = 1, method._replace(trainings=20)
     table = np.zeros((seeds, len(codes), method.trainings))
     for seed, index in np.ndindex(table.shape[:2]):
         code = codes[index]
         median = cache.get(f"median/{code}", partial(random_median, options.folder, code))
         # No two tasks share their first draws.
         search = partial(finished_trials, method, options.folder, code, 1000 * seed + code)
-        finished = cache.get(f"{name}/{code}/{seed}", search)
+        finished = cache.get(f"{name}/{method.trainings}/{code}/{seed}", search)
         for budget in range(method.trainings):
             scores = [accuracy for epochs, accuracy in finished if epochs <= (budget + 1) * EPOCHS]
             table[seed, index, budget] = max(scores, default=median) - median
@@ -123,7 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Compare searches on LCBench.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--optuna-gp-seeds", type=int, default=3, help="It is by far the slowest.")
+    parser.add_argument("--short-gp", action="store_true", help="Give the slow optuna-gp one seed of 20.")
     parser.add_argument("--tasks", type=int, help="Only the first N tasks.")
     parser.add_argument("--methods", default=",".join(METHODS), help="Default: %(default)s")
     parser.add_argument("--cache", type=Path, default=Path("lcbench.jsonl"))
