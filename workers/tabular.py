@@ -27,6 +27,7 @@ if TYPE_CHECKING or __package__:  # Imported as isorun_workers.tabular.
         splits,
         trees,
     )
+    from .tabular_lib.files.table import TableError
     from .tabular_lib.preprocessing import Preprocessing
 else:  # Loaded as a file, as a copy or a published model is.
     from tabular_lib import (
@@ -41,12 +42,13 @@ else:  # Loaded as a file, as a copy or a published model is.
         splits,
         trees,
     )
+    from tabular_lib.files.table import TableError
     from tabular_lib.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from isorun import Job
 
-TableError = settings.TableError
+__all__ = ["TableError", "build", "evaluate", "finish", "predict", "train"]
 
 
 def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> keras.Model:

@@ -68,7 +68,8 @@ def fit(
     batch_size = replicas * max(1, min(job.batch_size(settings.batch_size), len(fit_rows)) // replicas)
     steps = math.ceil(len(fit_rows) / batch_size)
     with strategy.scope():
-        model = _Trainer(*(build(sources, classes or 1, settings) for _ in range(2)), counts / counts.sum())
+        trained, averaged = (build(sources, classes or 1, settings) for _ in range(2))
+        model = _Trainer(trained, averaged, counts / counts.sum())
         accumulation = job.accumulation_steps
         optimizer = keras.optimizers.Adam(settings.lr, beta_2=0.99, gradient_accumulation_steps=accumulation)
         model.compile(optimizer, _loss(model, classes, settings, trains[fit_rows]))

@@ -239,5 +239,7 @@ def _readable(readings: dict[str, Floats]) -> Mask:
 
 def _first_difference(readings: dict[str, Floats]) -> int | None:
     one, other = readings.values()
-    rows = [] if one is other else np.flatnonzero((one != other) & ~np.isnan(one))
+    if one is other:
+        return None
+    rows = np.flatnonzero((one != other) & ~np.isnan(one))
     return int(rows[0]) if len(rows) else None
