@@ -15,7 +15,7 @@ from isorun.retrain.checks.run import Profile
 from isorun.retrain.checks.settings import Failure
 from isorun.retrain.draft import finite
 from isorun.retrain.gate import overlap, rules
-from isorun.retrain.gate.rules import Score, Verdict
+from isorun.retrain.gate.rules import Noise, Score, Verdict
 from isorun.retrain.gate.scoring import Scorer
 from isorun.retrain.gate.settings import AUTO
 from isorun.retrain.history import BAD, Decision, Entry
@@ -26,6 +26,7 @@ from isorun.store.published import Model
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
 _SERIOUS_OVERLAP = 0.05
 _RECENT = 10
+_NOISE_WINDOW = 30
 _FEW_ROWS = 30
 _EMPTY = "training saved no file, so the version holds no model; save it in job.dir, or a command's {dir}"
 
@@ -46,13 +47,23 @@ class Review:
     def judge(self, ours: Score, theirs: Score | None, contributions: Sequence[float]) -> None:
         assert self._gate
         metric, entry = self._gate.metric, self._entry
-        self._verdict = rules.judge(self._gate, ours, theirs, self._publisher.baseline, contributions)
+        noise = Noise(contributions, self._recent_scores(_NOISE_WINDOW))
+        self._verdict = rules.judge(self._gate, ours, theirs, self._publisher.baseline, noise)
         entry.metric, entry.score = metric, finite(ours.metrics.get(metric))
         entry.live_score = finite(theirs.metrics.get(metric)) if theirs else None
         if self._verdict.decision == "held" and self._publisher.history.accepted_change:
             self._verdict = Verdict(
                 "promoted", f"the change of the data was accepted: {self._verdict.reason}"
             )
+
+    def _recent_scores(self, count: int) -> list[tuple[float, float]]:
+        assert self._gate
+        return [
+            (each.score, each.live_score)
+            for each in self._publisher.history.entries[-count:]
+            if each.decision not in BAD and each.metric == self._gate.metric
+            if each.score is not None and each.live_score is not None
+        ]
 
     def needs_noise(self) -> bool:
         """Noise is measured only where it can change the verdict, since that takes another child."""

@@ -1,6 +1,6 @@
 """A seeded year of nightly retraining: what the checks and the gate catch, and their false alarms.
 
-Each night's export is written as CSV and goes through isorun's own reader, checks and gate rules. Only the
+The exports are written as CSV and go through isorun's own reader, checks and gate rules. Only the
 child processes are left out: the model, a ridge regression, is fitted in this process.
 
     python scripts/benchmarks/nightly_simulation.py                  20 models, 365 nights
@@ -15,16 +15,19 @@ import argparse
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from isorun.retrain.checks.run import Profile, Report, check
+from isorun.retrain.checks.reading import Data, read_table
+from isorun.retrain.checks.run import Profile, Report, check, compare
 from isorun.retrain.checks.settings import Checks
 from isorun.retrain.gate import rules
-from isorun.retrain.gate.rules import Score
+from isorun.retrain.gate.rules import Noise, Score
 from isorun.retrain.gate.settings import AUTO, Gate
 
 GATE = Gate(None, "mae", False, tolerance=AUTO, time="date", last="14d")
@@ -37,12 +40,12 @@ Frame = pd.DataFrame
 def shop(random: np.random.Generator, days: int, products: int) -> Frame:
     """Sales with growth, a yearly and a weekly season, a wandering level, peaks, price rises and gaps."""
     dates = pd.date_range("2022-01-01", periods=days) + pd.Timedelta(days=int(random.integers(365)))
-    day, season = np.arange(days), 2 * np.pi * dates.dayofyear.to_numpy() / 365
+    day, season = np.arange(days), 2 * np.pi * dates.day_of_year.to_numpy() / 365
     temperature = 11 - 10 * np.cos(season - 0.3) + random.normal(0, 3.5, days)
     level = random.uniform(-0.05, 0.45) * day / 365 + random.uniform(0.1, 0.35) * np.sin(
         season + random.uniform(0, 6)
     )
-    level += random.normal(0, 0.2, 7)[dates.weekday] + random.normal(0, 0.008, days).cumsum()
+    level += random.normal(0, 0.2, 7)[dates.day_of_week] + random.normal(0, 0.008, days).cumsum()
     level += np.log(2) * ((dates.month == 12) & (dates.day >= 21) & (dates.day <= 23))
     visitors = random.uniform(100, 900) * np.exp(level + random.normal(0, 0.15, days))
     parts = []
@@ -100,15 +103,26 @@ FAULTS: dict[str, tuple[Callable[[Frame, float], Frame], tuple[float, ...]]] = {
 }
 
 
-def checked(frame: Frame, before: Profile | None, path: Path, checks: Checks = CHECKS) -> Report:
+def checked(frame: Frame, before: Profile | None, path: Path) -> Report:
     frame.to_csv(path, index=False)
-    return check(str(path), before, checks, {})
+    return check(str(path), before, CHECKS, {})
+
+
+def read(frame: Frame, path: Path, checks: Checks) -> Data:
+    frame.to_csv(path, index=False)
+    return read_table(str(path), checks, {}, {})
+
+
+def head(data: Data, rows: int) -> Data:
+    """The first rows. Parsing each good night's export again would take most of the time."""
+    columns = {name: column._replace(values=column.values[:rows]) for name, column in data.columns.items()}
+    return data._replace(columns=columns, hashes=data.hashes[:rows])
 
 
 def features(frame: Frame) -> Any:
-    season = 2 * np.pi * frame.date.dt.dayofyear.to_numpy() / 365
+    season = 2 * np.pi * frame.date.dt.day_of_year.to_numpy() / 365
     columns = [frame["product"].to_numpy() == name for name in PRODUCTS]
-    columns += [frame.date.dt.weekday.to_numpy() == weekday for weekday in range(7)]
+    columns += [frame.date.dt.day_of_week.to_numpy() == weekday for weekday in range(7)]
     columns += [np.sin(season), np.cos(season), frame.promo, frame.temperature.fillna(11) / 10]
     return np.column_stack([*columns, np.log(frame.visitors.fillna(1).clip(lower=1))]).astype(float)
 
@@ -116,42 +130,51 @@ def features(frame: Frame) -> Any:
 class Model:
     """One model's state from night to night, decided as `isorun retrain` decides."""
 
-    def __init__(self, random: np.random.Generator, path: Path) -> None:
-        self.random, self.path = random, path
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
         self.profile: Profile | None = None
         self.live: Any = None
-        self.scores: list[float] = []
+        self.scores: list[tuple[float, float]] = []
         self.kept = 0
 
-    def night(self, export: Frame) -> tuple[str, str]:
-        """The decision, and its reason."""
-        report = checked(export, self.profile, self.path)
+    def night(self, report: Report, table: Callable[[], tuple[Any, Any, Any]]) -> tuple[str, str]:
+        """The decision, and its reason. `table` gives the inputs, the sales and the dates."""
         if report.failures:
             return "held", f"{report.failures[0].name}: {report.failures[0].message}"
-        x, y = features(export), export.sales.to_numpy()
-        is_holdout = (export.date > export.date.max() - pd.Timedelta(days=14)).to_numpy()
+        x, y, dates = table()
+        is_holdout = dates > dates.max() - np.timedelta64(14, "D")
         # Resampling stands for the randomness of a network's training.
         rows = self.random.choice(np.flatnonzero(~is_holdout), np.count_nonzero(~is_holdout))
-        weights = np.linalg.solve(x[rows].T @ x[rows] + 0.1 * np.eye(x.shape[1]), x[rows].T @ np.log(y[rows]))
-        errors = [
-            np.abs(np.exp(x[is_holdout] @ w) - y[is_holdout]) for w in (weights, self.live) if w is not None
-        ]
-        ours, theirs = Score({"mae": errors[0].mean()}), Score({"mae": errors[-1].mean()})
-        blocks = np.array_split((errors[-1] - errors[0]) / len(errors[0]), min(20, len(errors[0])))
-        verdict = rules.judge(GATE, ours, None if self.live is None else theirs, 1, [b.sum() for b in blocks])
+        sample = x[rows]
+        weights = np.linalg.solve(sample.T @ sample + 0.1 * np.eye(x.shape[1]), sample.T @ np.log(y[rows]))
+        if self.live is None:
+            self.live, self.profile = weights, report.profile
+            return "promoted", "the first model"
+        errors = [np.abs(np.exp(x[is_holdout] @ each) - y[is_holdout]) for each in (weights, self.live)]
+        ours, theirs, count = errors[0].mean(), errors[1].mean(), len(errors[0])
+        blocks = [part.sum() / count for part in np.array_split(errors[1] - errors[0], min(20, count))]
+        noise = Noise(blocks, self.scores[-30:])
+        verdict = rules.judge(GATE, Score({"mae": ours}), Score({"mae": theirs}), 1, noise)
         if verdict.decision == "rejected":
             return "rejected", f"gate: {verdict.reason}"
-        if verdict.decision == "promoted" and self.live is not None:
-            earlier = [theirs.metrics["mae"], *self.scores[-10:]]
-            if problem := rules.too_good(GATE, ours.metrics["mae"], earlier, len(errors[0]), CHECKS.max_gain):
-                return "held", f"score: {problem}"
+        earlier = [theirs, *(score for score, _ in self.scores[-10:])]
+        if problem := rules.too_good(GATE, ours, earlier, count, CHECKS.max_gain):
+            return "held", f"score: {problem}"
         self.kept = self.kept + 1 if verdict.decision == "kept" else 0
-        self.profile, self.scores = report.profile, [*self.scores, ours.metrics["mae"]]
+        self.profile, self.scores = report.profile, [*self.scores, (ours, theirs)]
         self.live = weights if verdict.decision == "promoted" or self.kept > GATE.max_kept else self.live
         if self.kept > GATE.max_kept:
             self.kept = 0
             return "held", "max_kept: the live model was kept too often"
         return verdict.decision, verdict.reason
+
+
+def arrays(frame: Frame) -> tuple[Any, Any, Any]:
+    return features(frame), frame.sales.to_numpy(), frame.date.to_numpy()
+
+
+def first_rows(whole: tuple[Any, Any, Any], count: int) -> tuple[Any, Any, Any]:
+    return whole[0][:count], whole[1][:count], whole[2][:count]
 
 
 def shops(models: int, nights: int, seed: int) -> Iterator[tuple[np.random.Generator, Frame]]:
@@ -160,29 +183,27 @@ def shops(models: int, nights: int, seed: int) -> Iterator[tuple[np.random.Gener
         yield random, shop(random, int(random.integers(120, 400)) + nights, (1, 3, 1, 6)[number % 4])
 
 
-def year(models: int, nights: int, seed: int, path: Path, fault_rate: float = FAULT_RATE) -> dict[str, Any]:
+def year(models: int, nights: int, seed: int, path: Path) -> dict[str, Any]:
     """A broken export is right again the next night. After a false alarm, a person accepts the data."""
     decisions, faults, missed, alarms = Counter[str](), Counter[str](), [], []
     for random, frame in shops(models, nights, seed):
-        model = Model(random, path)
-        for night, today in enumerate(frame.date.unique()[-nights - 1 :]):
-            export = frame[frame.date <= today]
-            if night and random.random() < fault_rate:
+        model, whole = Model(random), arrays(frame)
+        data = read(frame, path, CHECKS)
+        ends = np.searchsorted(whole[2], np.unique(whole[2])[-nights - 1 :], "right")
+        for night, end in enumerate(ends):
+            if night and random.random() < FAULT_RATE:
                 kind = list(FAULTS)[faults.total() % len(FAULTS)]
                 faults[kind] += 1
-                saved = dict(vars(model))
-                if (decision := model.night(FAULTS[kind][0](export, FAULTS[kind][1][0]))[0]) in (
-                    "promoted",
-                    "kept",
-                ):
-                    missed.append(f"{kind}: {decision}")
-                vars(model).update(saved)
+                broken = FAULTS[kind][0](frame[:end], FAULTS[kind][1][0])
+                decision, _ = copy(model).night(checked(broken, model.profile, path), partial(arrays, broken))
+                missed += [f"{kind}: {decision}"] if decision in ("promoted", "kept") else []
                 continue
-            decision, reason = model.night(export)
+            report = compare(head(data, end), model.profile, CHECKS)
+            decision, reason = model.night(report, partial(first_rows, whole, end))
             decisions[decision] += bool(night)
             if decision in ("held", "rejected"):
                 alarms.append(reason)
-                model.profile = checked(export, None, path).profile
+                model.profile = report.profile
     return {"decisions": decisions, "faults": faults, "missed": missed, "false_alarms": alarms}
 
 
@@ -206,9 +227,10 @@ def series(file: str, path: Path, first: int = 120) -> None:
     frame = pd.read_csv(file, dtype=str, keep_default_na=False)
     times, checks = frame.iloc[:, 0], Checks(time=frame.columns[0])
     ends = np.flatnonzero(np.r_[times.to_numpy()[1:] != times.to_numpy()[:-1], True]) + 1
-    before, alarms = checked(frame[: ends[first]], None, path, checks).profile, 0
+    data = read(frame, path, checks)
+    before, alarms = compare(head(data, ends[first]), None, checks).profile, 0
     for end in ends[first + 1 :]:
-        before, failures, _ = checked(frame[:end], before, path, checks)
+        before, failures, _ = compare(head(data, end), before, checks)
         alarms += bool(failures)
         for failure in failures:
             print(f"  {failure.message}")

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from isorun.retrain.checks.settings import Checks, Failure
+
+if TYPE_CHECKING:
+    from isorun.retrain.checks.reading import Data
 
 Profile = dict[str, Any]
 
@@ -47,11 +50,9 @@ def check(
     if not (is_folder or before or _may_be_table(path)):
         return Report(OPAQUE, [])
 
-    import numpy as np
     from isorun_workers.tabular_lib.files.table import TableError
 
-    from isorun.retrain.checks import batches, profile, reading, whole
-    from isorun.retrain.checks.newest import NewBatches
+    from isorun.retrain.checks import reading
 
     known = {name: column["kind"] for name, column in before["columns"].items()} if before else {}
     try:
@@ -66,6 +67,15 @@ def check(
                 OPAQUE, [Failure("columns", None, f"it can no longer be read: {error}".rstrip("."))]
             )
         return Report(OPAQUE, [], f"the data was not checked: {error}" if _suffix(path) in _TABLES else None)
+    return compare(data, before, checks)
+
+
+def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
+    import numpy as np
+
+    from isorun.retrain.checks import batches, profile, whole
+    from isorun.retrain.checks.newest import NewBatches
+
     with np.errstate(all="ignore"):
         now = profile.describe(data)
         if not before:

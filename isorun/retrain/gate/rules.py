@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import stdev
+from statistics import median, stdev
 from typing import NamedTuple
 
 from isorun.core.records import Metrics
@@ -14,8 +14,10 @@ from isorun.retrain.gate.settings import AUTO, Gate
 
 # So that 0.9 is 0.1 better than 0.8, and a sum taken in another order is still a tie.
 _ROUNDING = 1e-9
-# Two trainings on the same data differ by about this share of the score, which no holdout shows as noise.
+# Training is random too, which paired errors do not show. It is allowed this share of the error, or this
+# many times the usual gap between a candidate and the live model.
 _TRAINING_NOISE = 0.05
+_USUAL_GAPS = 4
 # Two-sided, so that noise alone rejects one candidate in a thousand.
 _CONFIDENCE = 0.998
 # A refit whose error is this many times the gated model's has gone wrong.
@@ -29,6 +31,15 @@ class Score(NamedTuple):
     trouble: str | None = None
     # Whether the scoring itself failed, as against finding a flaw.
     failed: bool = False
+
+
+class Noise(NamedTuple):
+    """The evidence for `tolerance = "auto"`."""
+
+    # What each block of the holdout adds to the difference between the two scores.
+    contributions: Sequence[float] = ()
+    # The scores of recent candidates that raised no alarm, each with that of the model that was live.
+    earlier: Sequence[tuple[float, float]] = ()
 
 
 class Verdict(NamedTuple):
@@ -45,9 +56,8 @@ def judge(
     candidate: Score,
     live: Score | None,
     live_version: int | None,
-    contributions: Sequence[float] = (),
+    noise: Noise | None = None,
 ) -> Verdict:
-    """`contributions` are what each block of the holdout adds to the difference between the two scores."""
     if trouble := _problem(gate, candidate):
         return Verdict("rejected", trouble)
     value, sign = candidate.metrics[gate.metric], 1 if gate.maximize else -1
@@ -67,7 +77,7 @@ def judge(
     missed = f"misses min_improvement {gate.min_improvement:g}" if gate.min_improvement else "is worse"
     if gate.tolerance is None:
         return Verdict("rejected", f"{compared} {missed}", True)
-    allowed = tolerance(gate, live.metrics[gate.metric], contributions)
+    allowed = tolerance(gate, live.metrics[gate.metric], noise or Noise())
     if _at_least(sign * value, sign * live.metrics[gate.metric] - allowed):
         within = f"{missed}, but within the tolerance of {format_number(allowed)}"
         return Verdict("kept", f"{compared} {within}", True, allowed)
@@ -79,22 +89,25 @@ def judge(
     )
 
 
-def tolerance(gate: Gate, live: float, contributions: Sequence[float]) -> float:
+def tolerance(gate: Gate, live: float, noise: Noise) -> float:
     """How much worse than `live` a candidate may score without an alarm."""
     if gate.tolerance != AUTO:
         given = gate.tolerance or 0.0
         return abs(live) * float(given[:-1]) / 100 if isinstance(given, str) else given
-    parts = [part for part in contributions if math.isfinite(part)]
-    noise = (
-        critical_t(len(parts) - 1, _CONFIDENCE) * stdev(parts) * math.sqrt(len(parts))
-        if len(parts) > 1
-        else 0.0
+    of_holdout = 0.0
+    if len(parts := [part for part in noise.contributions if math.isfinite(part)]) > 1:
+        of_holdout = critical_t(len(parts) - 1, _CONFIDENCE) * stdev(parts) * math.sqrt(len(parts))
+    gaps = [abs(ours - theirs) / size for ours, theirs in noise.earlier if (size := _size(gate, theirs))]
+    of_training = max(_TRAINING_NOISE, _USUAL_GAPS * median(gaps) if len(gaps) >= 3 else 0) * _size(
+        gate, live
     )
-    error = _error(gate, live)
-    if error and not gate.maximize:
-        # However few rows the holdout has, twice the error is worth an alarm.
-        noise = min(noise, error)
-    return max(noise, _TRAINING_NOISE * (abs(live) if error is None else error))
+    # However noisy the scores are, twice the error is worth an alarm.
+    return min(of_holdout + of_training, live if live > 0 and not gate.maximize else math.inf)
+
+
+def _size(gate: Gate, score: float) -> float:
+    error = _error(gate, score)
+    return abs(score) if error is None else error
 
 
 def _error(gate: Gate, score: float) -> float | None:
