@@ -77,6 +77,7 @@ def retrain(request: RetrainRequest, train: Callable[[Iterator[ModelTask]], None
                 exported.append(task)
                 if publishing.is_fleet:
                     fleets[task] = FleetTask(task, publishing, request)
+                    locks.callback(fleets[task].close)
                     fleets[task].start()
                 else:
                     start.start_model(task, publishing, request)
@@ -88,8 +89,6 @@ def retrain(request: RetrainRequest, train: Callable[[Iterator[ModelTask]], None
             train(chain([first], due))
         for fleet in fleets.values():
             fleet.finish()
-            for member in fleet.members:
-                member.close()
     everyone = []
     interrupted = any(not task.entry for task in single) or not all(
         fleet.is_over for fleet in fleets.values()

@@ -117,9 +117,9 @@ class History:
     search_hash: str | None = None
     search_best: list[dict[str, Any]] = field(default_factory=list)
 
-    # Why `on_promote` has yet to succeed for the live version, and those of its commands that have.
+    # Why `on_promote` has yet to succeed for the live version, and a hash of each command that has.
     hook_error: str | None = None
-    hooks_done: list[list[str]] = field(default_factory=list)
+    hooks_done: list[str] = field(default_factory=list)
     # Versions that MLflow does not have yet, what it was last told, and why it could not be reached.
     mlflow_waiting: list[int] = field(default_factory=list)
     mlflow_told: str | None = None

@@ -6,6 +6,7 @@ next takes the lock finishes them if the history says that they are unfinished.
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -152,15 +153,15 @@ class Publisher:
     def _run_on_promote(self, entry: Entry, warnings: list[str]) -> None:
         known, errors = self.history, []
         for command in self.publishing.hooks["on_promote"]:
-            if command in known.hooks_done:
+            # A command may hold a token, so it is not stored itself.
+            if (key := hashlib.sha256(ascii(command).encode()).hexdigest()[:16]) in known.hooks_done:
                 continue
             if error := _run_hook(self.publishing, "on_promote", command, entry):
                 errors.append(error)
             else:
-                known.hooks_done.append(command)
+                known.hooks_done.append(key)
         warnings += errors
         known.hook_error = f"{errors[0]}; each start tries it again" if errors else None
-        # A command may hold a token, so it is stored for no longer than it is needed.
         known.hooks_done = known.hooks_done if errors else []
 
     def _update_mlflow(self, warnings: list[str]) -> None:

@@ -207,6 +207,10 @@ class FleetTask:
             else:
                 yield task
 
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
+
     def finish(self) -> None:
         reached_all = len(self.members) == len(self.state.members) and all(
             each.entry for each in self.members

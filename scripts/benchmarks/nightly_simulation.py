@@ -222,12 +222,12 @@ def sizes(models: int, seed: int, path: Path) -> None:
         print(f"  {kind:30}" + "".join(f"  N={n:<5g} {caught[kind, n] / tried:4.0%}" for n in amounts))
 
 
-def series(file: str, path: Path, first: int = 120) -> None:
+def series(file: str, path: Path) -> None:
     """The first column is the date. Each later period is one night, and a held one is accepted."""
     frame = pd.read_csv(file, dtype=str, keep_default_na=False)
     times, checks = frame.iloc[:, 0], Checks(time=frame.columns[0])
     ends = np.flatnonzero(np.r_[times.to_numpy()[1:] != times.to_numpy()[:-1], True]) + 1
-    data = read(frame, path, checks)
+    data, first = read(frame, path, checks), min(120, len(ends) // 4)
     before, alarms = compare(head(data, ends[first]), None, checks).profile, 0
     for end in ends[first + 1 :]:
         before, failures, _ = compare(head(data, end), before, checks)
