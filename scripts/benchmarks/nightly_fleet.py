@@ -88,7 +88,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--quick", action="store_true")
-    for shops in (5, 20) if parser.parse_args().quick else (20, 200):
+    parser.add_argument("--models", type=int, nargs="+", default=[20, 200])
+    given = parser.parse_args()
+    for shops in (5, 20) if given.quick else given.models:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             (folder / "train.py").write_text(WORKER)
@@ -97,7 +99,7 @@ def main() -> None:
             first = night(folder, "promoted", watch=True)
             print(f"{shops} models of {DAYS} rows")
             print(f"  all trained: {first.seconds:.1f} s, {first.cpu:.1f} s of CPU")
-            print(f"  isorun's peak: {first.memory:.0f} MiB, {first.files} open files")
+            print(f"  isorun's peak: {first.memory:.0f} MiB, {first.files} open files", flush=True)
             report("one decision each", folder)
             lengthen_histories(folder)
             report(f"{DAYS} decisions each", folder)

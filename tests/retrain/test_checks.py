@@ -58,12 +58,20 @@ def test_two_months_of_four_shops(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "name", "words"),
     [
-        (lambda f: f.assign(weight=f.weight * 2.2), "scale", ["'weight'", "165.", "against 7"]),
+        (lambda f: f.assign(weight=f.weight * 2.2), "scale", ["'weight'", "163.8", "against 74.45"]),
         (lambda f: f.assign(weight=None), "missing", ["'weight'", "100%", "against 0%"]),
         (lambda f: f.assign(weight=f.plan), "columns", ["'weight'", "text", "was number"]),
         (lambda f: f[:300], "rows", ["300 rows", "against 600"]),
         (lambda f: f.assign(plan=f.plan.replace("pro", "basic")), "categories", ["'plan'", "against 3"]),
-        (lambda f: f.assign(plan=f.churn.map({"yes": "pro", "no": "plus"})), "leak", ["'churn'", "1.000"]),
+        (
+            lambda f: f.assign(
+                plan=f.plan.mask(f.churn == "yes", "pro").mask(
+                    f.churn == "no", f.plan.replace("pro", "basic")
+                )
+            ),
+            "leak",
+            ["'churn'", "1.000"],
+        ),
         (lambda f: pd.concat([f, f[-30:]]), "duplicates", ["30 rows", "against 0"]),
         (lambda f: pd.concat([f, people(25, 1).assign(weight=75_000)]), "scale", ["75,000", "601 to 625"]),
         (lambda f: pd.concat([people(25, 1).assign(weight=None), f[:-25]]), "missing", ["1 to 25", "100%"]),

@@ -134,7 +134,13 @@ def _numbers(
         return turnover + 2 * math.sqrt(1 / max(count, 1) + 1 / max(earlier_count, 1))
 
     emptied = ours["zeros"] == 1 and (1 - theirs["zeros"]) * earlier >= FEW_ROWS and turnover < 0.2
-    if emptied or abs(ours["zeros"] - theirs["zeros"]) > checks.max_shift + noise(len(known), earlier):
+    # Gaps that an export has filled with 0, in a column that never held one.
+    filled = not theirs["zeros"] and ours["zeros"] > checks.max_missing + turnover and earlier >= 5 * FEW_ROWS
+    if (
+        emptied
+        or filled
+        or abs(ours["zeros"] - theirs["zeros"]) > checks.max_shift + noise(len(known), earlier)
+    ):
         figures = f"{share(ours['zeros'])} of the rows, against {share(theirs['zeros'])} before"
         yield Failure("constant", name, f"{quoted(name)} is 0 in {figures}")
     if not (ours["quantiles"] and theirs["quantiles"]):
