@@ -8,7 +8,8 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from isorun.store import files as stored_files
+from isorun.store.folders import LEDGER_FILE
+from isorun.store.published import MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import modules
 
 _MAX_PACKAGE_DATA = 64 << 20
@@ -66,7 +67,8 @@ def copy_code(
         place, relative = _within(files, path), modules.relative_file(name, path)
         home = place.removesuffix(relative) if place and place.endswith(relative) else ""
         if not place:
-            places |= {os.path.join(os.path.dirname(relative), file.name): str(file) for file in _data(path)}
+            for file in _data(path, folder):
+                places.setdefault(os.path.join(os.path.dirname(relative), file.name), str(file))
         places.setdefault(home + relative, path)
         homes[name.partition(".")[0]] = home
     for place, source in places.items():
@@ -94,12 +96,31 @@ def _within(files: Mapping[str, str], path: str) -> str | None:
     return None
 
 
-def _data(path: str) -> Iterator[Path]:
+def _data(path: str, destination: Path) -> Iterator[Path]:
     """The files and folders beside a module that its source names, such as a vocabulary."""
     named = set(re.findall(rb"""["']/?(\w[\w.-]*)["'/]""", Path(path).read_bytes()))
     for entry in Path(path).parent.iterdir():
-        if os.fsencode(entry.name) in named and stored_files.size(entry) <= _MAX_PACKAGE_DATA:
+        if os.fsencode(entry.name) in named and _is_package_data(Path(os.path.realpath(entry)), destination):
             yield entry
+
+
+def _is_package_data(entry: Path, destination: Path) -> bool:
+    """A module of settings also names large inputs, the store and the published folder, which are not."""
+    if not entry.is_dir():
+        return entry.is_file() and entry.stat().st_size <= _MAX_PACKAGE_DATA
+    if destination.resolve().is_relative_to(entry):
+        return False
+    size = 0
+    for parent, folders, names in os.walk(entry, followlinks=True):
+        paths = [Path(parent, name) for name in names]
+        if LEDGER_FILE in names or (MANIFEST_FILE in names and WORKER_FOLDER in folders):
+            return False
+        # A broken link or a pipe cannot be copied. A loop of links ends in a broken one.
+        if not all(map(os.path.isfile, paths)):
+            return False
+        if (size := size + sum(path.stat().st_size for path in paths)) > _MAX_PACKAGE_DATA:
+            return False
+    return True
 
 
 def _pin(folder: Path, place: str, folders: dict[str, str]) -> None:
