@@ -15,23 +15,26 @@ from isorun.keeper.keras_output import KerasOutput
 METRICS_FILE = "metrics.json"
 _MAX_FILE = 16 << 20
 _MAX_SERIES = 2000
-_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|(?a:nan|inf))"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+|\.(?=e[-+]?\d|[,)\]]))?|\.\d+)(?:e[-+]?\d+)?|(?a:nan|inf))"
 _NAME = r"[^\W\d][\w./@-]{0,99}"
 _PAIR = re.compile(
     rf"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])({_NAME})['\"]?"
-    r" {0,40}(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))"
-    rf"(?:(?:np\.\w+|(?:tf\.)?tensor|array)\(|['\"](?=[-+]?\d*\.\d))?({_NUMBER})%?"
-    r"(?=$|[\s,;|)\]}'\"]|\.(?:\s|$))"
-    r"(?!,\d{3}\b)",
+    r"[ \t]{0,40}(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))"
+    r"(?:(?:np\.\w+|(?:tf\.)?tensor|array)\(|<tf\.Tensor: shape=\(\), dtype=\w+, numpy="
+    r"|['\"](?=[-+]?\d*\.\d))?"
+    # An array of one number counts as that number. A whole number before a comma and a digit is cut short.
+    rf"(?:\[(?=[^\s,]{{0,30}}\.[^\s,]{{0,30}}\]))?(?![-+]?\d+,\d)({_NUMBER})%?"
+    r"(?=$|[\s,;|()\]}>'\"!±]|\+/?-|\.+(?:\s|$))",
     re.I,
 )
 # A row of a table with two columns, as Lightning and Stable Baselines draw them.
 _TABLE_ROW = re.compile(rf"[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
-# What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s default.
+# What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s forms.
 _LOG_PREFIX = re.compile(
     r"(?:[IWEF]\d{4,8} \d\d:[\d:.]+ +\w+|\d{4}-\d\d-\d\d [\d:.]+ [IWEF]) \S+\.(\w+):\d+\] ?"
     r"|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]+:"
+    r"|\d{4}-\d\d-\d\d [\d:,]+-(?:[\w.]+-)?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)-"
 )
 _NATIVE_SOURCES = ("cc", "cpp", "h", "cu")
 _SCORE_NAME = re.compile(r"(?:^|[_/-])(?:val|loss|acc|accuracy|auc|f1|rmse|mae|mse|score)(?:$|[_/-])", re.I)

@@ -24,6 +24,13 @@ METRICS = st.dictionaries(NAMES, st.floats(allow_nan=False), min_size=1, max_siz
         ("val/loss:0.5", {"val/loss": 0.5}),
         ("on /device:GPU:0 at localhost:8080, train.py:12, 12:30:01, version: 2.22.0", {}),
         ("Total params: 1,234 (4 KB)", {}),
+        ("auc: 0,9", {}),
+        ("auc: 0.9±0.01, f1: 0.8+/-0.02, mae: 0.7(best)", {"auc": 0.9, "f1": 0.8, "mae": 0.7}),
+        ("auc: tensor(1.), lr: 1.e-05, loss=0.5,123", {"auc": 1, "lr": 1e-5, "loss": 0.5}),
+        ("auc\t: 0.9! f1: 0.8...", {"auc": 0.9, "f1": 0.8}),
+        ("auc: [0.9] f1: array([0.8]) per_class: [0.1 0.2] shape: [3]", {"auc": 0.9, "f1": 0.8}),
+        ("{'auc': <tf.Tensor: shape=(), dtype=float32, numpy=0.9>}", {"auc": 0.9}),
+        ("2026-01-01 12:00:00,123-root-INFO-auc: 0.9", {"auc": 0.9}),
         ("W0000 00:00:17.1 12 a.cc:1] size: 5", {}),
     ],
 )
