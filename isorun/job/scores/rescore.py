@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping
 
-from isorun.core.records import Metrics
+from isorun.core.records import USUAL_OBJECTIVES, Metrics
 from isorun.core.text import format_number
 from isorun.job.scores.choose_epoch import OWN_SCORES, ScoredEpoch
 
@@ -14,6 +14,18 @@ Warn = Callable[[str, str], None]
 # Keras logs these beside the metrics, but they say nothing about a model's quality.
 _NO_SCORES = {"learning_rate", "lr"}
 _MAX_NAMED = 5
+# What people make of a metric to suit an optimiser or a report: its negative, an error rate, per cent, RMSE.
+_CONVERSIONS: tuple[Callable[[float], float], ...] = (
+    lambda x: -x,
+    lambda x: 1 - x,
+    lambda x: 100 * x,
+    lambda x: math.sqrt(abs(x)),
+)
+
+
+def ranking_names(values: Collection[str], objectives: Collection[str]) -> Collection[str]:
+    """The metrics that will rank the trials: the run's objectives, or else the first usual one."""
+    return objectives or [name for name in USUAL_OBJECTIVES if name in values][:1]
 
 
 def rescore(
@@ -70,6 +82,8 @@ def correct_copies(
     corrections: Metrics = {}
     for name, value in values.items():
         source = traced.get(name) or _lookalike(name, value, scored, name in objectives or name == "value")
+        if not source and name in ("value", *objectives):
+            _announce_conversion(name, value, scored, warn)
         if source not in scored.metrics or _rounds_to(scored.metrics[source], value):
             continue
         if name not in traced and scored.measured_after_fit and not scored.is_held:
@@ -83,6 +97,23 @@ def correct_copies(
         elif name in (source, *objectives):
             warn("last_epoch_score", f"{facts}, which has {format_number(right)}. To score it, {OWN_SCORES}")
     return corrections
+
+
+def _announce_conversion(name: str, value: float, scored: ScoredEpoch, warn: Warn) -> None:
+    """Warn of a number such as `1 - history["val_accuracy"][-1]`, unless the job may have measured it."""
+    for source, last in scored.last_values.items():
+        measured = scored.measured_after_fit and not (scored.is_held and "loss" in source)
+        if measured or not source.startswith("val_") or source not in scored.metrics:
+            continue
+        for convert in _CONVERSIONS:
+            right = convert(scored.metrics[source])
+            if _rounds_to(convert(last), value) and not _rounds_to(right, value):
+                warn(
+                    "last_epoch_score",
+                    f"{name} is worked out from the last epoch's {source}, but the model is that of "
+                    f"{scored.label}, which gives {format_number(right)}. To score it, {OWN_SCORES}",
+                )
+                return
 
 
 def _lookalike(name: str, value: float, scored: ScoredEpoch, any_name: bool) -> str:

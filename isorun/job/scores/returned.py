@@ -11,7 +11,7 @@ from isorun.core.text import format_number
 from isorun.job import metrics
 from isorun.job.scores import choose_epoch
 from isorun.job.scores.fits import Epoch, FitLog
-from isorun.job.scores.rescore import Warn, correct_copies, rescore
+from isorun.job.scores.rescore import Warn, correct_copies, ranking_names, rescore
 
 # For each returned name whose value is an object from Keras's logs: that epoch, and its name there.
 Origins = dict[str, tuple[Epoch, str]]
@@ -35,6 +35,8 @@ def of_worker(value: Any, log: FitLog, objectives: Collection[str], warn: Warn) 
     is_history = metrics.history_of(value) is not None
     if not is_history and (picked := _picked_file(origins, epoch, log)):
         epoch, doubt = picked, None
+    if not is_history:
+        _correct_reports(log, epoch, values or {}, objectives, warn)
     scored = choose_epoch.summarise(log, epoch, doubt, reported=not is_history)
     returned = Returned("returned", epoch=scored.number, fit_epochs=scored.fit_epochs)
     # What the worker reported after its last fit is its own measurement, unless it reports after each fit.
@@ -49,10 +51,24 @@ def of_worker(value: Any, log: FitLog, objectives: Collection[str], warn: Warn) 
         wanted += [name for name in epoch.logs if name.startswith("val_")]
         values = rescore(values, origins, scored, wanted, warn)
     else:
-        values |= _corrections(values, origins, epoch, scored, objectives, log, warn)
+        values |= _corrections(values, origins, epoch, scored, ranking_names(values, objectives), log, warn)
         values = rescore(values, (), scored, wanted, warn)
     returned.metrics = values
     return returned
+
+
+def _correct_reports(
+    log: FitLog, epoch: Epoch, returned: Metrics, objectives: Collection[str], warn: Warn
+) -> None:
+    """Deal with the last epoch's numbers that a worker copied from a History into `job.report`."""
+    names = log.reported_after_fit - returned.keys()
+    if epoch is not log.fits[-1].held:
+        names -= epoch.reported.keys()  # The worker reports after each fit, so the epoch has its own.
+    late = {name: log.reported[name] for name in sorted(names) if not returned or name in objectives}
+    scored = choose_epoch.summarise(log, epoch, None)
+    corrections = correct_copies(late, {}, scored, ranking_names(log.reported, objectives), warn)
+    log.reported |= corrections
+    epoch.reported |= {name: value for name, value in corrections.items() if name in epoch.reported}
 
 
 def _origins(entries: Mapping[Any, Any], log: FitLog) -> Origins:
@@ -74,7 +90,7 @@ def _origins(entries: Mapping[Any, Any], log: FitLog) -> Origins:
                 equal[source] = epoch, source
             for name in wanted.get(id(value), ()):
                 # Small whole numbers and constants are shared objects, which prove nothing by themselves.
-                if name == source or (isinstance(value, float) and name not in epoch.logs):
+                if name == source or (isinstance(value, float) and epoch.logs.get(name) is not value):
                     origins[name] = epoch, source
     if log.measured_after_fit:
         equal = {name: found for name, found in equal.items() if found[0] is not found[0].fit.held}
