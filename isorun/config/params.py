@@ -29,6 +29,8 @@ _DECIMAL = r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1
 _RANGE = re.compile(rf"((?:(?:log|int):)*)({_DECIMAL})\.\.({_DECIMAL})")
 _WORDS = {"true": True, "false": False, "null": None}
 _RANGE_KEYS = {"low", "high", "log", "step"}
+# How other tools describe a parameter. Read as dotted names, these would leave it unsearched.
+_FOREIGN_KEYS = ({"min", "max"}, {"min_value", "max_value"}, {"lower", "upper"}, {"choices"}, {"value"})
 
 
 def _split_commas(text: str) -> list[str]:
@@ -252,7 +254,7 @@ def _described(table: Mapping[str, Any], for_command: bool) -> list[Any] | dict[
     else:
         raise ValueError(
             "its table takes values, or low and high with log or step, and perhaps when. "
-            "If the table is itself the value, put it in a list"
+            'If the table is itself the value, put it in a list; if the name has a dot, quote it: "clip.max"'
         )
     if "when" not in table:
         return found
@@ -270,6 +272,7 @@ def _dotted(table: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Itera
             isinstance(value, Mapping)
             and isinstance(name, str)
             and value.keys().isdisjoint(("values", "low", "high", "when"))
+            and not any(keys <= value.keys() for keys in _FOREIGN_KEYS)
             and all(isinstance(key, str) for key in value)
         )
         if is_group and value and depth < MAX_DEPTH:

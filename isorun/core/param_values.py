@@ -10,9 +10,10 @@ from typing import Any
 _PAIRS = "$pairs"
 _WORDS = {"True": True, "False": False, "None": None, "TRUE": True, "FALSE": False}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
-# A name such as 2024_01 is a number to Python too, so underscores count only between thousands.
+# A name such as 2024_01 is a number to Python too, so underscores count only in groups of three digits.
 _NUMBER = re.compile(
-    r"[+-]?(?:[1-9]\d{0,2}(?:_\d{3})+(?:\.\d*)?|(?:0|[1-9]\d*)\.(?:[eE][+-]?\d\d?)?|0x[\da-fA-F]{1,16})"
+    r"[+-]?(?:[1-9]\d{0,2}(?:_\d{3})+(?:\.[\d_]*)?|(?:0|[1-9]\d*)\.(?:[eE][+-]?\d\d?)?|0?\.\d{3}(?:_\d{1,3})+"
+    r"|0x[\da-fA-F]{1,16}|0b[01]{1,64}|0o[0-7]{1,21})"
 )
 
 

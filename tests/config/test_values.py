@@ -25,6 +25,7 @@ from isorun.errors import UsageError
         ("{0: 1, 1: 5}", [{0: 1, 1: 5}], ["{0: 1, 1: 5}"]),
         ("{'a': {1: None}}", [{"a": {1: None}}], ["{'a': {1: None}}"]),
         ("'a,b','1'", ["a,b", "1"], ["'a,b'", "'1'"]),
+        ("0.000_1,0b11,0o17", [1e-4, 3, 15], ["0.000_1", "0b11", "0o17"]),
         ("10_000,1.,0x10", [10000, 1.0, 16], ["10_000", "1.", "0x10"]),
         *(
             (",".join(texts), texts, texts)
@@ -79,6 +80,12 @@ def test_whole_number_keys_survive_the_store_and_a_resume(project):
         "0": 1,
         "1": 5,
     }
+
+
+@pytest.mark.parametrize("table", [{"min": 0.001, "max": 0.1}, {"choices": [1, 2]}, {"value": 3}])
+def test_another_tools_table_is_not_taken_for_dotted_names(table):
+    with pytest.raises(UsageError, match="lr is not valid: its table takes values, or low and high"):
+        params.from_varied({"lr": table}, "space")
 
 
 def test_dotted_keys(project):
