@@ -141,7 +141,8 @@ class Ledger:
 
     def _rows(self, query: str) -> Iterator[Any]:
         with database.explained(self._path):
-            yield from self._db.execute(query)
+            # Yielding from the cursor itself would close it when a reader gives up, after the file is closed.
+            yield from iter(self._db.execute(query).fetchone, None)
 
     def header(self) -> Header | None:
         """None if the run was killed before its first commit."""
@@ -157,7 +158,7 @@ class Ledger:
             {role: Fingerprint(*values) for role, values in meta["fingerprints"].items()},
             RunStatus(meta["status"]),
             meta["reason"],
-            meta["created"],
+            float(meta["created"]),
             [Note(_kind_of(text, meta.get("note_kinds", {})), text) for text in meta["notes"]],
         )
 
@@ -181,7 +182,7 @@ class Ledger:
         wanted = _among("trial", only)
         trials = {
             number: TrialRecord(
-                number, json.loads(params), Status(status), json.loads(reason), bool(discarded)
+                number, {**json.loads(params)}, Status(status), json.loads(reason), bool(discarded)
             )
             for number, params, status, reason, discarded in self._rows(
                 f"SELECT * FROM trials WHERE {_among('number', only)} ORDER BY 1"

@@ -139,6 +139,9 @@ def test_suspended_time_does_not_count(project, limit):
         "UPDATE jobs SET metrics = '[1]'",
         'UPDATE jobs SET metrics = \'{"score": "x"}\'',
         "UPDATE trials SET status = 'odd'",
+        "UPDATE meta SET value = '{broken'",
+        "UPDATE trials SET params = 'null'",
+        "UPDATE meta SET value = '[1]' WHERE key = 'created'",
         "DELETE FROM trials",
         "DELETE FROM meta WHERE key = 'settings'",
     ],
@@ -151,6 +154,7 @@ def test_one_damaged_run_is_named_and_stops_no_other(project, damage):
         ledger.execute(damage)
     listed = project.isorun("list")
     assert "good" in listed.stdout and "bad/ledger.sqlite is damaged" in listed.stderr
+    assert "Traceback" not in listed.stderr
     cleaned = project.json("clean", code=1)["runs"]
     assert {run["name"]: run["action"] for run in cleaned} == {"bad": "failed", "good": "cleaned"}
 
