@@ -24,8 +24,10 @@ def write(data: Any, scratch: Path, worker: str | None, training: bool) -> str:
     import pandas as pd
 
     reference = WorkerRef.parse(worker)
-    # A published built-in worker is a file of the same name.
-    built_in = "" if reference.is_pickle else Path(reference.target).stem.rpartition(".")[2]
+    built_in = reference.target.removeprefix("isorun_workers.")
+    if reference.is_file and not training:
+        # A published built-in worker is a file of the same name.
+        built_in = Path(reference.target).stem
     data = data.to_pandas() if hasattr(data, "to_pandas") else data
     data = data.to_frame() if isinstance(data, pd.Series) else data
     try:

@@ -1,6 +1,6 @@
 """Measures `isorun ui` in headless Chromium: opening a large run, news of a result, and the cost of watching.
 
-python scripts/benchmarks/page.py [--rounds N] [--only open|news|cost]
+python scripts/benchmarks/page.py [--rounds N] [--jobs N] [--only open|news|report|cost]
 """
 
 from __future__ import annotations
@@ -29,7 +29,6 @@ from isorun.store.ledger import Header, LedgerWriter
 from isorun.system.lock import Lock
 
 ISORUN = [sys.executable, "-m", "isorun"]
-JOBS = 10_000
 STEPS = 20
 # A fixed amount of work, about half a second, with ten reports.
 WORKER = """
@@ -60,14 +59,14 @@ def add_trial(ledger: LedgerWriter, number: int, folds: int, loss: float) -> Non
 
 
 @contextmanager
-def large_run(store: Path, folds: int) -> Iterator[LedgerWriter]:
-    """A search of 10,000 jobs that is still going."""
+def large_run(store: Path, jobs: int, folds: int) -> Iterator[LedgerWriter]:
+    """A search that is still going."""
     folder = RunFolder(store / f"folds-{folds}")
     folder.path.mkdir(parents=True)
     settings = Settings(mode="search", worker="w.py:train", folds=folds if folds > 1 else None)
     with Lock(folder.lock, "The run"), closing(LedgerWriter(folder.ledger)) as ledger:
         ledger.put_header(Header(settings, {}, RunStatus.RUNNING, None, 1e9, []))
-        for number in range(JOBS // folds):
+        for number in range(jobs // folds):
             add_trial(ledger, number, folds, 1 + random.Random(-number).random())
         ledger.commit()
         yield ledger
@@ -88,9 +87,10 @@ def show(name: str, values: list[float], unit: str = "s") -> None:
     print(f"{name:68} {median(values):6.2f} {unit} ({min(values):.2f} to {max(values):.2f})", flush=True)
 
 
-def measure_large(browser: Any, store: Path, folds: int, rounds: int, only: str | None) -> None:
-    shape = f"{JOBS // folds:,} trials of {folds} fold{'s' * (folds > 1)}"
-    with large_run(store, folds) as ledger:
+def measure_large(browser: Any, store: Path, folds: int, options: argparse.Namespace) -> None:
+    jobs, rounds, only = options.jobs, options.rounds, options.only
+    shape = f"{jobs // folds:,} trials of {folds} fold{'s' * (folds > 1)}"
+    with large_run(store, jobs, folds) as ledger:
         tables, charts, delays = [], [], []
         for _ in range(rounds if only in (None, "open") else 0):
             # A new server on a new port, so that neither it nor the browser has anything cached.
@@ -109,13 +109,23 @@ def measure_large(browser: Any, store: Path, folds: int, rounds: int, only: str 
                 browser.open(f"{url}runs/folds-{folds}")
                 for extra in range(3 * rounds):
                     time.sleep(random.random())
-                    add_trial(ledger, number := JOBS // folds + extra, folds, -extra)
+                    add_trial(ledger, number := jobs // folds + extra, folds, -extra)
                     ledger.commit()
                     began = time.monotonic()
                     browser.js(UNTIL.format(f"byId('board').tBodies[0].rows[0].dataset.id == {number}"))
                     delays.append(time.monotonic() - began)
                 browser.visit("about:blank")
             show(f"From a commit to the leaderboard, {shape}", delays)
+    if only in (None, "report") and folds > 1:
+        report, began = store / "report.html", time.monotonic()
+        command = [*ISORUN, "show", f"folds-{folds}", "--store", str(store), "--html", str(report)]
+        subprocess.run(command, check=True, capture_output=True)
+        show(
+            f"Writing the report of {shape}, {report.stat().st_size / 1e6:.0f} MB", [time.monotonic() - began]
+        )
+        browser.open(report)
+        show("Loading it, until every chart is drawn", [browser.js("performance.now() / 1000")])
+        browser.visit("about:blank")
 
 
 def measure_cost(browser: Any, folder: Path, rounds: int) -> None:
@@ -145,7 +155,8 @@ def measure_cost(browser: Any, folder: Path, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--only", choices=["open", "news", "cost"])
+    parser.add_argument("--only", choices=["open", "news", "report", "cost"])
+    parser.add_argument("--jobs", type=int, default=10_000, help="of the large runs")
     options = parser.parse_args()
     sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -153,7 +164,7 @@ def main() -> None:
         with closing(importlib.import_module("browser").Browser(folder / "profile")) as browser:
             browser.resize(1366)
             for folds in (5, 1) if options.only != "cost" else ():
-                measure_large(browser, folder / "large", folds, options.rounds, options.only)
+                measure_large(browser, folder / "large", folds, options)
             if options.only in (None, "cost"):
                 measure_cost(browser, folder, options.rounds)
 

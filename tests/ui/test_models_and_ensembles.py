@@ -64,3 +64,19 @@ def test_a_front_and_an_ensembles_members(browser, project):
         assert browser.errors() == []
         browser.open(f"{server.url}compare?run=blend&run=grid")
         assert "blend is better" in browser.texts("#verdict")[0]
+
+
+def test_a_fleet_at_a_glance(browser, project):
+    nightly.set_up(project)
+    for name in ("north", "<b> & south"):
+        project.write(f"stores/{name}.csv", nightly.rows(300, len(name)))
+    project.write("stores/broken.csv", "a,b,c,y\nnot,a,number,0\n")
+    project.write("nightly.toml", f'worker = "train.py"\n[fleet]\nfiles = "stores/*.csv"\n{nightly.GATE}')
+    project.isorun("retrain", "nightly.toml", code=1)
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}models")
+        assert browser.texts(".fleet .failed") == ["⚠ broken"]
+        assert browser.texts(".fleet .succeeded") == ["<b> & south", "north"]
+        browser.screenshot(project.path / "fleet.png")
+        browser.open(browser.js("document.querySelector('.fleet .succeeded').href"))
+        assert browser.texts(".lead strong") == ["v1"] and browser.errors() == []
