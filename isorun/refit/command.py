@@ -92,11 +92,9 @@ def _run_request(source: RunTrial, name: str, request: RefitRequest) -> RunReque
     seeds = count_of(request.seeds, "--seeds", MAX_REPEATS)
     seeds = None if seeds == 1 else seeds
     run = one_trial.request(source, name, folds=None, repeats=seeds, refit=_origin(source, length))
-    # Fewer jobs share the machine now, so the original run's shares of it do not apply.
-    given = {key: value for key, value in run.given.items() if key not in ("jobs", "threads")}
     return replace(
         run,
-        given={**given, **request.options},
+        given={**run.given, **request.options},
         allow_changes=request.allow_changes,
         retry_failed=request.retry_failed,
     )
