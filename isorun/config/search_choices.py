@@ -12,9 +12,9 @@ from isorun.core.records import Params
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
-# Beyond these, TPE finds as good or better values than the Gaussian process.
-GP_MAX_PARAMETERS = 30
-GP_MAX_TRIALS = 500
+# Beyond these, the Gaussian process is slow to fit, or sees only a small part of the trials.
+_GP_MAX_PARAMETERS = 60
+_GP_MAX_TRIALS = 500
 
 
 def with_defaults(settings: Settings, stored: Settings | None) -> Settings:
@@ -28,8 +28,8 @@ def with_defaults(settings: Settings, stored: Settings | None) -> Settings:
 
 
 def _automatic(settings: Settings) -> str:
-    wide = len(Space(settings.params).varied) > GP_MAX_PARAMETERS
-    return "tpe" if wide or (settings.trials or 0) > GP_MAX_TRIALS else "gp"
+    wide = len(Space(settings.params).varied) > _GP_MAX_PARAMETERS
+    return "tpe" if wide or (settings.trials or 0) > _GP_MAX_TRIALS else "gp"
 
 
 def tried_first(settings: Settings, space: Space) -> list[Params]:
