@@ -110,7 +110,7 @@ class TableBuilder:
                 return False
             empty = pc.equal(column, "")
             open_rows = empty if open_rows is None else pc.and_(open_rows, empty)
-            if not open_rows.true_count:
+            if not pc.any(open_rows).as_py():  # `true_count` can crash in PyArrow 15.
                 return True
         return False
 
