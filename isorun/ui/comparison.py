@@ -43,7 +43,8 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
         watched.run(entry.result.name).curves([trial.number]).get(trial.number, {})
         for entry, trial in zip(entries, trials, strict=True)
     ]
-    seen = dict.fromkeys(name for found in (*(t.metrics for t in trials), *reported) for name in found)
+    seen = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    seen |= dict.fromkeys(name for found in reported for name in found)
     metrics = sorted(seen, key=lambda name: (name != first, not name.startswith("val_")))[:_MAX_METRICS]
     params = {
         name: [one_line(format_value(t.params[name]), 60) if name in t.params else "" for t in trials]

@@ -142,7 +142,8 @@ class WatchedStore:
     def run(self, name: str) -> WatchedRun:
         folder = self.folder(name)
         with self._lock:
-            run = self._runs[name] = self._runs.pop(name, None) or WatchedRun(folder)
+            run = self._runs.pop(name) if name in self._runs else WatchedRun(folder)
+            self._runs[name] = run
             for old in [other for other, kept in self._runs.items() if not kept.running][:-_KEPT_RUNS]:
                 del self._runs[old]
         return run

@@ -213,7 +213,7 @@ class Mirror:
 def _scores(result: RunResult, trial: TrialResult) -> Metrics:
     if result.refit:
         return {f"estimate/{name}": summary.mean for name, summary in trial.metrics.items()}
-    scores = {}
+    scores: Metrics = {}
     for name, summary in trial.metrics.items():
         scores |= {name: summary.mean, f"final/{name}": summary.mean}
         scores |= {f"std/{name}": summary.std} if summary.n > 1 else {}
