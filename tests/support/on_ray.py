@@ -67,6 +67,9 @@ _LOCAL_ONLY = {
     "tests/system/test_batch_schedulers.py": "is about this machine's limits",
     "tests/child/test_templates.py": "puts stand-in libraries on this machine",
     "tests/child/test_devices.py": "needs this machine's stand-in GPUs",
+    "test_a_job_that_hears_a_shutdown_before_the_parent": "reads a running attempt's files on the driver",
+    "test_a_result_committed_as_the_parent_dies": "takes the template's parent for isorun itself",
+    "test_an_edit_during_the_run_is_flagged": "its job edits the data, of which a node has a copy",
 }
 
 
