@@ -30,9 +30,29 @@ from isorun.store.ledger import Header, LedgerWriter
 _FOLDS = 5
 _TABLES = ("OJ", "HMDA", "spam7", "Sacramento", "car_prices", "College")
 _WORKER = """
+import pickle
+
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+from sklearn import compose, impute, kernel_approximation, linear_model, pipeline, preprocessing
+
+
+def smooth_model(kind, binary, penalty, **_):
+    numbers = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
+    categories = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    select = compose.make_column_selector(dtype_include="category")
+    logistic = linear_model.LogisticRegression(C=1 / penalty, max_iter=300)
+    linear = logistic if binary else linear_model.Ridge(penalty)
+    return pipeline.make_pipeline(
+        compose.make_column_transformer((categories, select), remainder=numbers),
+        kernel_approximation.Nystroem(gamma=0.03, n_components=200) if kind == "kernel" else "passthrough",
+        linear,
+    )
+
+
+def apply(model, frame):
+    return model.predict_proba(frame)[:, 1] if hasattr(model, "predict_proba") else model.predict(frame)
 
 
 def train(job):
@@ -41,16 +61,20 @@ def train(job):
     binary = set(y) == {0, 1}
     fit, val = job.split(len(y), stratify=y if binary else None)
     params = {**job.params, "objective": "binary" if binary else "l2", "num_threads": 1, "verbose": -1}
-    model = lgb.train({**params, "max_bin": 63}, lgb.Dataset(frame.iloc[fit], y[fit]), 100)
-    model.save_model(job.dir / "model.txt")
-    p = model.predict(frame.iloc[val])
+    if (kind := params.pop("kind", "trees")) == "trees":
+        params.pop("penalty", None)
+        model = lgb.train({**params, "max_bin": 63}, lgb.Dataset(frame.iloc[fit], y[fit]), 100)
+    else:
+        model = smooth_model(kind, binary, **params).fit(frame.iloc[fit], y[fit])
+    (job.dir / "model.pickle").write_bytes(pickle.dumps(model))
+    p = apply(model, frame.iloc[val])
     job.save_oof(p, y=y[val])
     loss = -np.log(np.where(y[val], p, 1 - p)).mean() if binary else np.sqrt(np.mean((p - y[val]) ** 2))
     return {"val_loss": loss}
 
 
 def predict(model_dir, data):
-    return lgb.Booster(model_file=model_dir / "model.txt").predict(pd.read_parquet(data))
+    return apply(pickle.loads((model_dir / "model.pickle").read_bytes()), pd.read_parquet(data))
 """
 _SPACE = (
     "learning_rate=log:0.03..0.3",
@@ -115,7 +139,7 @@ def _test_loss(y: Any, predicted: Any, binary: bool) -> tuple[float, float]:
     return (mean, error) if binary else (mean**0.5, error / (2 * mean**0.5))
 
 
-def tables(names: list[str], trials: int) -> None:
+def tables(names: list[str], trials: int, mixed: bool) -> None:
     import pandas as pd
     import tabular_tables
 
@@ -129,7 +153,8 @@ def tables(names: list[str], trials: int) -> None:
             x.assign(y=y).to_parquet(folder / "train.parquet")
             test.to_parquet(folder / "test.parquet")
             search = ["search", "train.py", "--data", "train.parquet", "--folds", _FOLDS, "--trials", trials]
-            space = [word for entry in _SPACE for word in ("-p", entry)]
+            entries = [*_SPACE, *(("kind=trees,linear,kernel", "penalty=log:0.003..3.0") if mixed else ())]
+            space = [word for entry in entries for word in ("-p", entry)]
             timed([ISORUN, *search, *space, "--pruner", "none", "--jobs", 1, "--name", "tune"], folder)
             found = json.loads(timed([ISORUN, "ensemble", "tune", "--name", "blend", "--json"], folder)[1])
             losses = []
@@ -187,12 +212,13 @@ def main() -> None:
         "--cases", nargs="+", default=["2:log_loss", "2:auc", "0:rmse", "5:accuracy"], help="CLASSES:METRIC"
     )
     parser.add_argument("--tables", nargs="+", default=list(_TABLES))
+    parser.add_argument("--mixed", action="store_true", help="search linear and kernel models too")
     parser.add_argument("--tries", type=int, default=1000)
     arguments = parser.parse_args()
     if arguments.what == "scale":
         scale(arguments.trials or 200, arguments.rows, arguments.cases)
     elif arguments.what == "tables":
-        tables(arguments.tables, arguments.trials or 20)
+        tables(arguments.tables, arguments.trials or 20, arguments.mixed)
     else:
         alarms(arguments.tries)
 
