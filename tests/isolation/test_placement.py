@@ -63,9 +63,8 @@ def test_questions_and_arrays_reach_a_node_that_shares_no_disk(project, tmp_path
 
             study = optuna.create_study()
             isorun.isolate(study, ray=sys.argv[1], jobs=1).optimize(objective, n_trials=2)
-            assert [(t.value, t.user_attrs["node"]) for t in study.trials] == [
-                (t.params["row"], "head") for t in study.trials
-            ]
+            for trial in study.trials:
+                assert (trial.value, trial.user_attrs["node"]) == (trial.params["row"], "head"), trial
             result = isorun.search(train, trials=2, folds=2, pruner="none", ray=sys.argv[1])
             assert len({trial.params["x"] for trial in result.trials}) == 2
             assert all(job.metrics["loss"] == t.params["x"] for t in result.trials for job in t.jobs)
