@@ -66,7 +66,7 @@ def launcher_for(
     kinds = set(map(kind_asked_for, settings))
     if "tpu" in kinds and len(kinds) > 1:
         raise UsageError("Runs cannot share a command if only some use a TPU.")
-    if not any(run.plan.jobs_left() for run in runs):
+    if not any(run.plan.jobs_left() or run.plan.open_ended for run in runs):
         return LocalLauncher()
     # A remote TPU is no node's resource, and serves one job at a time.
     remote_tpu = "tpu" in kinds and any(each.tpu not in (None, LOCAL_TPU) for each in settings)
