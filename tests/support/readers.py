@@ -33,7 +33,7 @@ def prepare(project, page):
     match page.name:
         case "README.md":
             tables(project, "table.csv", "label")
-            example = re.search(r"```python\n(.*?)```", page.read_text(), re.S)[1]
+            example = re.search(r"```python\n(# train.py.*?)```", page.read_text(), re.S)[1]
             project.write("train.py", LOAD_AND_BUILD + example)
             project.write("nightly.toml", NIGHTLY)
         case "tabular.md":
