@@ -32,7 +32,7 @@ from isorun.supervisor.interrupts import Interrupts
 
 _MANY = 10_000
 # A function may have effects of its own, so a killed call is repeated only on request.
-_DEFAULTS = {"mode": "run", "task": "pooled_call", "retries": 0, "max_failures": 0}
+_DEFAULTS: dict[str, Any] = {"mode": "run", "task": "pooled_call", "retries": 0, "max_failures": 0}
 _OWN_KEYWORDS = ("name", "store", "quiet")
 
 
