@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
-from isorun.child import strategies
+from isorun.job import strategy as strategies
 
 x = np.random.default_rng(0).normal(size=(256, 4)).astype("float32")
 y = x @ np.array([1, -2, 3, 0.5], "float32")

@@ -33,7 +33,7 @@ def parse_dates(cells: pa.Array) -> dict[str, Floats]:
     """Each cell's value in either order. The order settles 01/02/2024, and only dates of that kind."""
     seconds = np.full(len(cells), np.nan)
     chosen = matching(cells, r"\d.*[-/. ]\d")
-    cells = cells.filter(chosen)
+    cells = pc.filter(cells, chosen)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
             cells[:10].cast(pa.timestamp("us", zone))  # A cast that fails still reads every cell.
@@ -43,7 +43,7 @@ def parse_dates(cells: pa.Array) -> dict[str, Floats]:
     for pattern, replacement in ((r"\s\s+|[\t\r\n]", " "), (r"^(\d{4}-\d\d)$", r"\1-01")):
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     dates = matching(cells, _DATE) & ~matching(cells, _VERSION)
-    rows, parts = np.flatnonzero(chosen)[dates], pc.extract_regex(cells.filter(dates), _DATE)
+    rows, parts = np.flatnonzero(chosen)[dates], pc.extract_regex(pc.filter(cells, dates), _DATE)
     days = pc.binary_join_element_wise(*map(parts.field, "abc"), "-").dictionary_encode()
     texts = ["-".join(_SHORTER.get(p, p) for p in day.split("-")) for day in days.dictionary.to_pylist()]
     times, readings = _times(parts), {order: seconds.copy() for order in ORDERS}

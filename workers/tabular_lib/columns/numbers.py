@@ -53,7 +53,7 @@ def parse_plain(column: pa.ChunkedArray, gaps: pa.Array, numeric_gaps: bool) -> 
 def parse_numbers(cells: pa.Array) -> dict[str, Floats]:
     """Each cell's value in either convention; NaN where it has none."""
     chosen = matching(cells, rf"^([-+−–().,\deE{_GAP}]|{UNIT})+$")
-    cells = cells.filter(chosen)
+    cells = pc.filter(cells, chosen)
     divisors = np.where(np.asarray(pc.ends_with(cells, "%"), bool), 100, 1)
     if matching(cells, r"[^-+.,\deE]|-$").any():
         cells = _undecorate(cells)
@@ -68,9 +68,12 @@ def _cast(column: pa.ChunkedArray, mark: str, gaps: pa.Array, has_words: bool) -
     values, start = np.full(len(column), np.nan), 0
     for chunk in column.chunks:
         known = np.asarray(pc.binary_length(chunk)) > 0
-        if has_words or (part := _cast_chunk(chunk if known.all() else chunk.filter(known), mark)) is None:
+        if (
+            has_words
+            or (part := _cast_chunk(chunk if known.all() else pc.filter(chunk, known), mark)) is None
+        ):
             has_words, known = True, ~np.asarray(pc.is_in(pc.ascii_lower(chunk), gaps), bool)
-            if (part := _cast_chunk(chunk.filter(known), mark)) is None:
+            if (part := _cast_chunk(pc.filter(chunk, known), mark)) is None:
                 return None
         values[start : start + len(chunk)][slice(None) if len(part) == len(chunk) else known] = part
         start += len(chunk)

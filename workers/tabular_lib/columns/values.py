@@ -71,7 +71,7 @@ class Values:
             if plain := self.plain(name):
                 mask = np.isnan(next(iter(plain.values())))
                 if mask.any() and not quantity:
-                    mask[mask.copy()] = self._are_marks(self.table.columns[name].filter(mask), quantity)
+                    mask[mask.copy()] = self._are_marks(pc.filter(self.table.columns[name], mask), quantity)
             else:
                 mask = self._are_marks(self.distinct(name).names, quantity)[self.distinct(name).codes]
             self._missing[name, quantity] = mask
