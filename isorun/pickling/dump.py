@@ -91,6 +91,16 @@ def special_reduce(thing: Any) -> tuple[Any, ...] | None:
     return None
 
 
+def _generator_module(thing: object) -> str | None:
+    """The module whose global random generator `thing` is, if any.
+
+    `from random import choice` and SciPy's distributions hold one. With a copy of it, every child
+    would draw the same numbers, whatever its seed.
+    """
+    module = {"Random": "random", "RandomState": "numpy.random"}.get(type(thing).__name__)
+    return module if module and module in sys.modules and thing is load.global_generator(module) else None
+
+
 class Pickler(cloudpickle.Pickler):
     """cloudpickle, extended to Keras objects and to modules that the other process cannot import.
 
@@ -134,6 +144,9 @@ class Pickler(cloudpickle.Pickler):
             if reduced is not NotImplemented:
                 self.copied.append(thing)
             return reduced
+        if module := _generator_module(thing):
+            self.modules.add(module)
+            return load.global_generator, (module,)
         if reduced := special_reduce(thing):
             self.modules.update(["tensorflow"] if is_tf_function(thing) else [])
             return reduced

@@ -81,6 +81,10 @@ def from_module(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+def global_generator(module: str) -> Any:
+    return getattr(importlib.import_module(module).random, "__self__", None)
+
+
 def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 

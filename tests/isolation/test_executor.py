@@ -29,6 +29,21 @@ def test_each_call_has_its_own_process_and_random_numbers():
         pool.submit(int)
 
 
+def test_random_functions_that_were_imported_by_name_follow_the_childs_seed():
+    from random import randint
+    from random import random as uniform
+
+    from numpy.random import rand
+
+    def draws(function):
+        with isorun.Executor(max_workers=1, seed=5) as pool:
+            return list(pool.map(function, range(2)))
+
+    by_name = draws(lambda _: (uniform(), randint(0, 10**9), rand()))
+    assert by_name == draws(lambda _: (random.random(), random.randint(0, 10**9), np.random.rand()))
+    assert len({*by_name[0], *by_name[1]}) == 6
+
+
 def test_an_initializer_runs_before_each_call():
     seen = []
     with isorun.Executor(2, initializer=lambda word: seen.append(word), initargs=("once",)) as pool:
