@@ -71,6 +71,8 @@ class IsolatedStudy:
             except BaseException:
                 objective.fail_running_trials()
                 raise
+            if objective.pool_error:
+                raise objective.pool_error
 
 
 class _Objective:
@@ -87,6 +89,8 @@ class _Objective:
         ]
         self._numbers: set[int] = set()
         self._idle_since: datetime | None = datetime.now()
+        # Why no more trials can run, such as Ctrl-C. It ends the search even if `catch` names its class.
+        self.pool_error: BaseException | None = None
 
     def task(self, trial: optuna.Trial | None) -> Task:
         study = self._study
@@ -103,9 +107,15 @@ class _Objective:
     def __call__(self, trial: optuna.Trial) -> Any:
         self._numbers.add(trial.number)
         self._idle_since, inbox, label = None, Inbox(), f"trial {trial.number}"
-        call = self._pool.submit(self.task(trial), inbox, label, shares_random=self._pool.jobs == 1)
+        try:
+            call = self._pool.submit(self.task(trial), inbox, label, shares_random=self._pool.jobs == 1)
+        except Exception as refusal:
+            self._stop(refusal)
+            raise
         inbox.work_until(call.future.done)
         self._idle_since, attempt = datetime.now(), call.attempt
+        if attempt is None:
+            self._stop(call.future.exception())
         if attempt is None or attempt.outcome in (Outcome.SUCCEEDED, Outcome.PRUNED, Outcome.EXCEPTION):
             return call.future.result()
         message = call_result.describe_failure(attempt, label)
@@ -113,6 +123,10 @@ class _Objective:
         trial.set_user_attr("isorun_message", message)
         error = call.future.exception()
         raise TrialProcessError(message, str(attempt.outcome)) from error and error.__cause__
+
+    def _stop(self, error: BaseException | None) -> None:
+        self.pool_error = self.pool_error or error
+        self._study.stop()
 
     def fail_running_trials(self) -> None:
         """Optuna fails a trial only if Ctrl-C comes while its objective runs, not just before or after."""

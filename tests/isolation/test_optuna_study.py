@@ -103,6 +103,13 @@ def test_errors_are_raised_as_by_the_plain_study_or_before_any_trial():
         isorun.isolate(print)
 
 
+def test_catch_does_not_hide_that_no_more_trials_can_run():
+    study = optuna.create_study()
+    with pytest.raises(isorun.CallError, match="No more calls can run"):
+        isorun.isolate(study, jobs=1, max_failures=2).optimize(lambda trial: 1 / 0, 30, catch=Exception)
+    assert len(study.trials) <= 3
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_ctrl_c_leaves_no_trial_running(project, jobs):
     project.write(
@@ -117,7 +124,7 @@ def test_ctrl_c_leaves_no_trial_running(project, jobs):
 
         study = optuna.create_study()
         try:
-            isorun.isolate(study, jobs={jobs}).optimize(objective, n_trials=20)
+            isorun.isolate(study, jobs={jobs}).optimize(objective, n_trials=20, catch=Exception)
         except KeyboardInterrupt:
             print(*(trial.state.name for trial in study.trials))
         """,
