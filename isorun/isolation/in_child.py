@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import pickle
+import random
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from isorun.pickling import inspect
+from isorun.pickling import inspect, load
 from isorun.pickling.remote import Connection, plain
 
 _MAX_COMPARED = 1000
+_MAX_COMPARED_BYTES = 16 << 20
 
 
 def initialize_and_call(
@@ -105,8 +109,25 @@ def _items(value: Any) -> list[Any]:
     if issubclass(type(value), dict):
         value = value.values()
     elif type(value) not in (list, set):
-        return []
+        return _state(value)
     return [str(len(value)), *islice(value, _MAX_COMPARED)]
+
+
+def _state(value: Any) -> list[str]:
+    """The state of a random generator of the user's own, or a checksum of an array."""
+    kind, numpy, generators = type(value), sys.modules.get("numpy"), sys.modules.get("numpy.random")
+    if kind is random.Random and value is not load.global_generator("random"):
+        return [repr(value.getstate())]
+    if generators and kind in (generators.Generator, generators.RandomState):
+        is_global = value is load.global_generator("numpy.random")
+        return [] if is_global else [str(zlib.crc32(pickle.dumps(value)))]
+    if numpy and kind is numpy.ndarray and value.nbytes <= _MAX_COMPARED_BYTES:
+        whole = value
+        while type(whole) is numpy.ndarray:
+            whole = whole.base
+        # Writes to a view of a memmap do reach its file.
+        return [] if isinstance(whole, numpy.memmap) else [str(zlib.crc32(value.tobytes()))]
+    return []
 
 
 def _same(before: list[Any], after: list[Any]) -> bool:

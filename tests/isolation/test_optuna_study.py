@@ -1,6 +1,7 @@
 """`isorun.isolate(study)` against the same study without isorun."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -89,6 +90,20 @@ def test_the_objective_reaches_the_callers_own_study_and_hears_of_lost_changes(c
     isorun.isolate(study, jobs=1).optimize(objective, n_trials=2)
     assert [trial.value for trial in study.trials] == [len(large)] and not history
     assert "a trial changed history in its own process" in capsys.readouterr().err
+
+
+def test_a_generator_or_an_array_that_a_trial_changes_is_named(tmp_path, capsys):
+    rng, own, scores = np.random.default_rng(0), random.Random(0), np.zeros(3)
+    unused, data, shared = np.random.RandomState(0), np.ones((200_000, 2)), np.random.rand.__self__
+    on_disk = np.asarray(np.memmap(tmp_path / "scores", "f8", "w+", shape=3))
+
+    def objective(trial):
+        scores[0] = on_disk[0] = 7
+        return rng.random() + own.random() + shared.rand() + data.sum() + (unused is None)
+
+    isorun.isolate(optuna.create_study(), jobs=1).optimize(objective, n_trials=1)
+    assert "a trial changed own, rng, scores in its own process" in capsys.readouterr().err
+    assert on_disk[0] == 7
 
 
 def test_errors_are_raised_as_by_the_plain_study_or_before_any_trial():
