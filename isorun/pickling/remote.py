@@ -74,6 +74,9 @@ class Remote:
     def __repr__(self) -> str:
         return f"<the caller's {self._isorun_class.__name__}>"
 
+    def __copy__(self) -> Remote:
+        return self
+
     def __deepcopy__(self, memo: object) -> Remote:
         return self
 

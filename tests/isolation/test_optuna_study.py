@@ -1,5 +1,6 @@
 """`isorun.isolate(study)` against the same study without isorun."""
 
+import copy
 import os
 import random
 import signal
@@ -80,7 +81,7 @@ def test_the_objective_reaches_the_callers_own_study_and_hears_of_lost_changes(c
 
     def objective(trial):
         history.append(trial.number)
-        study.set_user_attr("large", large)
+        copy.copy(study).set_user_attr("large", large)
         try:
             trial.suggest_float("x", 1, 0)
         except ValueError:
