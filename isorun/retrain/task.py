@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,8 @@ class ModelTask:
         if self.entry:
             self.entry.warnings += [each for each in self.warnings if each not in self.entry.warnings]
         self.publisher = self.inputs = None
-        self.lock.close()
+        with suppress(OSError):  # Its folder may have been deleted meanwhile.
+            self.lock.close()
 
     @contextmanager
     def catching_errors(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -78,6 +79,8 @@ def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
 
     with np.errstate(all="ignore"):
         now = profile.describe(data)
+        # Numbers so large that they overflow must fail here, and not when the manifest is written.
+        json.dumps(now, allow_nan=False)
         if not before:
             return Report(now, [])
         new = batches.new_rows(data, before)
