@@ -114,7 +114,9 @@ def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
         found = summary(fleet)
         lines = text.fleet(found, not fleet.is_first)
         is_news = (
-            (set(fleet.new) & set(found["waiting"] if fleet.is_first else fleet.new)) or found["warnings"] or EXIT_CODES.keys() & found["decisions"]
+            (set(fleet.new) & set(found["waiting"] if fleet.is_first else fleet.new))
+            or found["warnings"]
+            or EXIT_CODES.keys() & found["decisions"]
         )
         if not (json or quiet):
             print("\n".join(lines))

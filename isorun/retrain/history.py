@@ -169,13 +169,27 @@ def checked_fields(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _entry(stored: dict[str, Any]) -> Entry:
+    """As `checked_fields`, but written out: a fleet reads tens of thousands of these on a quiet night."""
+    entry = Entry(
+        **(stored if stored.keys() <= Entry.__annotations__.keys() else known_fields(Entry, stored))
+    )
+    whole, numbers = (int, type(None)), (entry.score or 0) + (entry.live_score or 0) + (entry.tolerance or 0)
+    # Adding or joining a value of the wrong type raises TypeError.
+    "".join([entry.reason, entry.metric or "", entry.run or "", *entry.warnings])
+    lists = type(entry.warnings) is type(entry.checks) is list
+    if not (lists and type(entry.version) in whole and type(entry.live) in whole and math.isfinite(numbers)):
+        raise ValueError("an entry is invalid")
+    return entry
+
+
 def load(path: Path, name: str) -> History:
     if not os.path.lexists(path):
         return History(name)
     document = read_document(path, FORMAT, _REMEDY)
     try:
-        history = History(**checked_fields(History, document))
-        history.entries = [Entry(**checked_fields(Entry, entry)) for entry in document["entries"]]
+        history = History(**checked_fields(History, {**document, "entries": []}))
+        history.entries = list(map(_entry, document["entries"]))
         history.inputs = {role: Fingerprint(**known) for role, known in document["inputs"].items()}
         times = (*history.starts, history.last_success or 0, *(entry.time for entry in history.entries))
         if not all(0 <= each < _MAX_TIME for each in times) or history.last_version < 0:
@@ -184,7 +198,7 @@ def load(path: Path, name: str) -> History:
             raise ValueError("a path is invalid")
         if (history.unfinished and not history.entries) or (history.pending and not history.runs):
             raise ValueError("a list is empty")
-    except (TypeError, KeyError, ValueError, AttributeError):
+    except (TypeError, KeyError, ValueError, AttributeError, OverflowError):
         raise StoreError(f"{path} is damaged. {_REMEDY}") from None
     return history
 

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas import DataFrame as Frame
 
 from isorun.retrain.checks.reading import Data, read_table
 from isorun.retrain.checks.run import Profile, Report, check, compare
@@ -34,7 +35,6 @@ GATE = Gate(None, "mae", False, tolerance=AUTO, time="date", last="14d")
 CHECKS = Checks(time="date", target="sales")
 PRODUCTS = ["bread", "milk", "fruit", "coffee", "cheese", "fish"]
 FAULT_RATE = 0.03
-Frame = pd.DataFrame
 
 
 def shop(random: np.random.Generator, days: int, products: int) -> Frame:

@@ -129,7 +129,7 @@ class NewBatches:
         sizes = magnitudes(self._data.columns[name].values)
         medians = self._batches.medians(sizes)
         comparable = (self._full & self._has_history)[:, None]
-        low, middle, high = np.where(comparable, theirs["batch_magnitude"], theirs["magnitude"]).T
+        low, middle, high = np.transpose(np.where(comparable, theirs["batch_magnitude"], theirs["magnitude"]))
         # A column whose batches already differ a lot gets that much more allowance.
         factor = self._checks.max_scale_newest
         too_small = medians < low / np.maximum(factor, middle / low)

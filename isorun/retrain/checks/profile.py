@@ -137,7 +137,7 @@ def _signals(data: Data, rows: Any) -> Iterator[tuple[str, Floats]]:
 def _closest_columns(data: Data) -> dict[str, Profile]:
     """For each column, the other column that follows it most closely, by rank correlation."""
     rows = slice(None, None, 1 + data.rows // _CORRELATION_ROWS)
-    owners, signals = [], []
+    owners, signals = list[str](), list[Floats]()
     for name, values in _signals(data, rows):
         known = values[~np.isnan(values)]
         # Two rare events that coincide prove nothing.

@@ -167,7 +167,7 @@ def read_folder(path: str, has_classes: bool) -> Data:
     files.sort()
 
     def text(position: int) -> Column:
-        cells = [file[position].encode(errors="replace").decode() for file in files]  # type: ignore[attr-defined]
+        cells = [str(file[position]).encode(errors="replace").decode() for file in files]
         codes, names = pd.factorize(np.array(cells, object))
         return Column(TEXT, codes.astype(float), list(names))
 
