@@ -113,7 +113,7 @@ def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
     for fleet in (fleet for fleet in outcome.fleets if fleet.members):
         found = summary(fleet)
         lines = text.fleet(found, not fleet.is_first)
-        is_news = (
+        is_news = bool(
             (set(fleet.new) & set(found["waiting"] if fleet.is_first else fleet.new))
             or found["warnings"]
             or EXIT_CODES.keys() & found["decisions"]

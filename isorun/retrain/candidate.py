@@ -201,7 +201,11 @@ class Candidate:
         publisher, known, inputs = self._publisher, self._publisher.history, self._inputs
         entry.warnings += self._task.warnings
         if entry.decision in _STORED:
-            facts = {"name": self._task.name, "parent": self._baseline, "profile": self._profile}
+            facts: draft.Manifest = {
+                "name": self._task.name,
+                "parent": self._baseline,
+                "profile": self._profile,
+            }
             facts["holdout_after"] = self._cut.after if self._cut else None
             draft.write_manifest(self._draft, facts | self._staged, entry, score.metrics, final, inputs)
             publisher.versions.commit_draft(entry.version)

@@ -136,7 +136,7 @@ class History:
         A verdict on a version stands until a later one, or until a person acts. A failure, or a failed
         check, also ends when a start finds the inputs as they were at the last verdict.
         """
-        found = []
+        found: list[Entry] = []
         for entry in reversed(self.entries):
             if entry.decision not in BAD:
                 break

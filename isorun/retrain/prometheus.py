@@ -60,7 +60,7 @@ class _Gauges:
         put("retrain_last_success_timestamp_seconds", model["last_success"] or 0)
         put("retrain_next_start_due_timestamp_seconds", model["next_start_due"])
         put("retrain_on_hold", model["on_hold"])
-        put("model_version", model["live"] or (latest and latest.live))
+        put("model_version", model["live"] or (latest.live if latest else None))
         if trained := model["trained"]:
             put("model_trained_timestamp_seconds", trained)
             put("model_age_seconds", round(max(0.0, time.time() - trained), 3))

@@ -106,7 +106,7 @@ def describe_safely(publishing: Publishing, fleet: FleetState | None = None) -> 
 
 
 def describe_fleet(publishing: Publishing) -> tuple[Document, FleetState]:
-    document = _blank(publishing.name, publishing.file, str(publishing.live)) | {
+    document: Document = _blank(publishing.name, publishing.file, str(publishing.live)) | {
         "members": [],
         "vanished": [],
     }

@@ -111,7 +111,6 @@ def test_the_hook_for_tensorflow_serving(project):
         assert night(project)[1] == ""
     project.isorun("rollback", "nightly.toml")
     newest = max((project.path / "serving").iterdir(), key=lambda folder: int(folder.name))
-    script = (
-        f"import tensorflow as tf; print(tf.saved_model.load({str(newest)!r}).serve([[5.0]]).numpy().item())"
-    )
+    script = f"import tensorflow as tf; model = tf.saved_model.load({str(newest)!r})"
+    script += "; print(model.serve([[5.0]]).numpy().item())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "10.0"
