@@ -130,8 +130,8 @@ def score(metric: Metric, y: Any, values: Any) -> float:
             case "average_precision":
                 return _over_classes(metrics.average_precision_score, y, values)
             case "brier":
-                return (
-                    float(metrics.mean_squared_error(expected(y, values.shape[1]), values)) * values.shape[1]
+                return float(
+                    metrics.mean_squared_error(expected(y, values.shape[1]), values) * values.shape[1]
                 )
             case "f1":
                 return float(metrics.f1_score(y, _labels(values), average="binary" if binary else "macro"))

@@ -163,7 +163,6 @@ def _open_state(
     if request.retry_failed:
         run.reopen_failed()
     if checked.changes:
-        run.say(f"Resumed after a change of {', '.join(checked.changes[:10])}; earlier results are kept.")
         files.remove(folder.cache)
         run.drop_checkpoints()
     run.plan = plan_for(run)

@@ -83,15 +83,17 @@ def _refuse_unless(allowed: bool, name: str, changed: list[str]) -> None:
 def say_which_code_runs(run: RunState, request: RunRequest, changes: list[str]) -> None:
     """Make sure that nobody takes the results of old code for those of an edit."""
     worker, will_train = WorkerRef.parse(run.settings.worker), run.plan.jobs_left()
-    if will_train:
+    resumed = f"Resumed after a change of {', '.join(changes[:10])}"
+    if will_train or changes:
         run.retract(NoteKind.OUTDATED)
-    elif changes and run.done:
-        run.retract(NoteKind.OUTDATED)
+    if changes and run.done and not will_train:
         run.say(
-            f"Nothing was trained: every result is from before the change of {', '.join(changes[:10])}. "
-            "To train with the change, give the run another name.",
+            f"Nothing was trained: every result is from the old code or data. {resumed}; "
+            "to train with it, give the run another name.",
             NoteKind.OUTDATED,
         )
+    elif changes:
+        run.say(f"{resumed}; earlier results are kept.")
     if worker.is_pickle and "worker" not in request.given and (request.retry_failed or request.allow_changes):
         function = function_file.read_label(worker.target).name
         advice = (

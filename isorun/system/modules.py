@@ -84,7 +84,7 @@ def own_loaded(names: Iterable[str], started: float) -> dict[str, str]:
 
     Code written since `started` or kept in a cache was generated, as by TensorFlow's AutoGraph.
     """
-    found = {}
+    found: dict[str, str] = {}
     for name in names:
         with suppress(KeyError, AttributeError, OSError):
             # Read this way, a lazy module stays unloaded.

@@ -51,7 +51,8 @@ def random_median(folder: Path, code: int) -> float:
     columns = [np.full(_RANDOM_CONFIGURATIONS, _FIRST_EPOCH + EPOCHS - 1.0)]
     for low, high, log, whole in SPACE.values():
         ends = (low - whole / 2, high + whole / 2)
-        drawn = random.uniform(*(map(math.log, ends) if log else ends), _RANDOM_CONFIGURATIONS)
+        start, stop = map(math.log, ends) if log else ends
+        drawn = random.uniform(start, stop, _RANDOM_CONFIGURATIONS)
         values = np.exp(drawn) if log else drawn
         columns.append(values.round() if whole else values)
     return float(np.median(_accuracy(folder, code, np.column_stack(columns))))

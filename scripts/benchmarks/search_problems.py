@@ -96,7 +96,8 @@ def _keras(params: Params, fold: int, seed: int) -> Iterator[float]:
 def _cells(params: Params, fold: int, seed: int) -> Iterator[float]:
     from sklearn.neural_network import MLPClassifier
 
-    x, y, x_val, y_val = _split(*(part[:900] for part in _table("cells", "class")), fold, 3, seed)
+    x, y = _table("cells", "class")
+    x, y, x_val, y_val = _split(x[:900], y[:900], fold, 3, seed)
     given = {name: params[name] for name in params if name != "units"}
     model = MLPClassifier([params["units"]], random_state=seed, **given)
     for _ in range(15):

@@ -40,7 +40,7 @@ def slowest_proposal(trials: int, options: dict[str, Any]) -> float:
     for trial in search.trials[::10] if options else ():
         trial.status = Status.FAILED
     search.settings = replace(search.settings, sampler="gp", trials=trials + 5)
-    search.plan, seconds = SearchPlan(search), []
+    search.plan, seconds = SearchPlan(search), list[float]()
     while True:
         start = time.process_time()
         if not search.run_job(train):
