@@ -114,7 +114,20 @@ def _write_images(array: Any, folder: Path, training: bool) -> str:
 def aligned(predictions: Any, data: Any, path: str) -> Any:
     """Give predictions the index of the DataFrame that they are for, and drop the names of scratch files."""
     if os.path.basename(path) == _IMAGES:
-        return predictions.drop(columns="path", errors="ignore")
+        return predictions.drop(columns="file", errors="ignore")
     if hasattr(data, "iloc") and len(predictions) == len(data):
-        return predictions.set_axis(data.index)
+        return _in_order_of_ids(predictions, data).set_axis(data.index)
+    return predictions
+
+
+def _in_order_of_ids(predictions: Any, data: Any) -> Any:
+    """Undo a worker's sorting, where an id column that it returned shows it."""
+    from isorun.predictions.checks import is_id
+
+    for name in getattr(data, "columns", ()):
+        if name in predictions.columns and is_id(str(name)):
+            positions = {str(key): position for position, key in enumerate(predictions[name])}
+            wanted = list(map(str, data[name]))
+            if len(positions) == len(wanted) and positions.keys() == set(wanted):
+                return predictions.iloc[[positions[key] for key in wanted]]
     return predictions

@@ -64,6 +64,11 @@ def test_a_function_gets_data_as_given_and_a_file_gets_a_path(project):
     assert result.curves().values.tolist() == [[0, 0, 0, 0], [0, 0, 1, 1], [0, 1, 0, 10], [0, 1, 1, 11]]
     assert list(result.curves(0)) == ["trial", "fold", "step", "loss"]
     assert result.predict(frame, worker=scaled).prediction.to_dict() == {9: 3.5, 7: 7, 5: 10.5, 3: 21}
+    by_size = result.predict(frame, worker=lambda _, rows: rows.sort_values("x", ascending=False)[["x"]])
+    assert by_size.x.to_dict() == frame.x.to_dict()
+    shuffled = frame.set_axis([2, 0, 3, 1])
+    fresh = result.predict(shuffled, worker=lambda _, rows: pd.DataFrame({"x": rows.x.to_numpy()}))
+    assert fresh.x.to_dict() == shuffled.x.to_dict()
     assert result.predict(np.array([[2.0]]), worker=scaled).values.tolist() == [[7]]
     assert result.predict(frame[["x"]], worker="worker.py").got_x.to_dict() == frame.x.to_dict()
     with pytest.raises(isorun.UsageError, match="two arguments"):
@@ -125,6 +130,20 @@ def test_the_image_worker_gets_an_arrays_images_in_order(tmp_path):
     memory_data.write(array, tmp_path, "image", training=False)
     images = [np.asarray(Image.open(path)) for path in sorted(tmp_path.glob("*/*.png"))]
     assert [image[1, 2] for image in images] == [round(255 * n / 11) for n in range(12)]
+
+
+def test_an_arrays_predictions_do_not_name_its_scratch_files(tmp_path):
+    from isorun_workers.image_lib.labels import PATH
+
+    array = np.zeros((1, 2, 2))
+    path = memory_data.write(array, tmp_path, "image", training=False)
+    assert list(memory_data.aligned(pd.DataFrame({PATH: ["0.png"], "p": [1]}), array, path)) == ["p"]
+
+
+def test_predictions_that_a_worker_sorted_meet_their_own_rows_by_id():
+    data = pd.DataFrame({"id": [3, 1, 2]}, index=list("cab"))
+    predictions = pd.DataFrame({"id": [1, 2, 3], "p": [10, 20, 30]})
+    assert memory_data.aligned(predictions, data, "data.parquet").p.to_dict() == {"c": 30, "a": 10, "b": 20}
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,24 @@ def fold_predictions(worker: ModuleType, spec: Spec, job: Job) -> list[Predictio
     if "part_paths" in spec.params:
         return [Predictions.load(path) for path in spec.params["part_paths"]]
     predict = function(worker, "predict", "model_dir, data")
-    return [Predictions.of(predict(Path(spec.params["model_path"]), job.data), "predict")]
+    # Taken first, as the worker may sort the DataFrame in place.
+    index = getattr(job.data, "index", None)
+    made = predict(Path(spec.params["model_path"]), job.data)
+    return [Predictions.of(made if index is None else _in_order_of(index, made), "predict")]
+
+
+def _in_order_of(index: Any, made: Any) -> Any:
+    """Undo a worker's sorting of a DataFrame from memory, where the index of what it returned shows it."""
+    import pandas as pd
+
+    if not isinstance(made, pd.DataFrame | pd.Series) or len(made) != len(index):
+        return made
+    # A new DataFrame's default index counts its rows, and says nothing about the input's.
+    own = made.index
+    is_default = isinstance(own, pd.RangeIndex) and (own.start, own.step, own.name) == (0, 1, None)
+    if is_default or not (own.is_unique and set(own) == set(index)):
+        return made
+    return made.iloc[own.get_indexer(index)]
 
 
 def finished_mean(worker: ModuleType, spec: Spec, job: Job, parts: list[Predictions]) -> Predictions:
