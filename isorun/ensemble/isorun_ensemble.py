@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -156,8 +157,8 @@ def _rebuilt(like: Any, columns: Columns) -> Any:
     return parts if isinstance(like, dict) else parts.get("prediction", list(parts.values()))
 
 
-def _mean_over_folds(worker: Any, folds: list[Path], data: Path) -> Any:
-    """Numbers that differ between folds are averaged. Other columns are the first fold's."""
+def _mean_over_folds(worker: Any, folds: list[Path], data: Path, member: dict[str, Any]) -> Any:
+    """Numbers are averaged. A column of the likeliest classes follows the mean. Other text is voted on."""
     first, *others = (_index_as_column(worker.predict(fold, data)) for fold in folds)
     tables = [_columns(first), *map(_columns, others)]
     if len({(len(table[0][1]), *(name for name, _ in table)) for table in tables}) > 1:
@@ -168,11 +169,44 @@ def _mean_over_folds(worker: Any, folds: list[Path], data: Path) -> Any:
         same = all(np.array_equal(values, other) for _, other in parts[1:])
         if not same and _ID_NAME.search(name) and _ids([parts[0]]) != _ids([parts[-1]]):
             raise MemberError(f"its folds give the rows in different orders, as their column {name} shows")
-        averaged = not same and values.dtype.kind in "iuf"
-        columns.append(
-            (name, np.mean([part for _, part in parts], axis=0, dtype=float) if averaged else values)
-        )
+        if not same and values.dtype.kind in "iuf":
+            values = np.mean([part for _, part in parts], axis=0, dtype=float)
+        elif not same:
+            votes = np.stack([part for _, part in parts], axis=1)
+            winners = [row.index(Counter(row).most_common(1)[0][0]) for row in votes.tolist()]
+            values = votes[np.arange(len(votes)), winners]
+        columns.append((name, values))
+    if labels := set.intersection(*(_label_positions(table, member) for table in tables)):
+        found = output_positions(tables[0], member["classes"], member["width"])
+        mean = outputs([columns[position] for position in found], member["classes"], member["width"])
+        for n in labels:
+            columns[n] = (columns[n][0], _likeliest(mean, member["classes"], tables[0][n][1]))
     return _rebuilt(first, columns)
+
+
+def _label_positions(columns: Columns, member: dict[str, Any]) -> set[int]:
+    """The columns that hold, in every row, the class that the probabilities beside them favour."""
+    classes, width = member["classes"], member["width"]
+    if not classes:
+        return set()
+    try:
+        found = output_positions(columns, classes, width)
+        choice = np.array(classes)[outputs(columns, classes, width).argmax(axis=1)]
+    except MemberError:
+        return set()
+    return {
+        position
+        for position, (name, values) in enumerate(columns)
+        if position not in found and not _ID_NAME.search(name) and np.array_equal(values.astype(str), choice)
+    }
+
+
+def _likeliest(probabilities: Any, classes: list[str], like: Any) -> Any:
+    """Each row's likeliest class, as text, a number or a truth value, as in the column `like`."""
+    labels = np.array(classes)[probabilities.argmax(axis=1)]
+    if like.dtype.kind == "b":
+        return labels == "True"
+    return labels.astype(like.dtype) if like.dtype.kind in "iuf" else labels
 
 
 def _index_as_column(value: Any) -> Any:
@@ -197,7 +231,7 @@ def _prediction(folder: Path, member: dict[str, Any], data: Path) -> tuple[Any, 
     probabilities, or if it changes amounts, as when it undoes a logarithm, its result is blended.
     """
     worker, folds = _load(folder)
-    mean = _mean_over_folds(worker, folds, data)
+    mean = _mean_over_folds(worker, folds, data, member)
     if not hasattr(worker, "finish"):
         return mean, lambda blend: blend
     before = _outputs_if_any(mean, member)
@@ -255,16 +289,13 @@ def _complete(folder: Path, member: dict[str, Any], data: Path, total: Any) -> A
     columns, classes = _columns(value), member["classes"]
     blend = _added(value, member, total)[0][:, np.argsort(member["order"])]
     found = output_positions(columns, classes, member["width"])
+    # A column of labels is this member's own choice, which the blend may overturn.
+    for position in _label_positions(columns, member):
+        columns[position] = (columns[position][0], _likeliest(blend, classes, columns[position][1]))
     for index, position in enumerate(found):
         name = columns[position][0]
         second_of_two = len(found) < len(classes) and name != PROBABILITY + classes[0]
         columns[position] = (name, blend[:, index + second_of_two])
-    for position, (name, values) in enumerate(columns):
-        if classes and position not in found and not _ID_NAME.search(name):
-            # A column of labels is this member's own choice, which the blend may overturn.
-            own_choice = _outputs_if_any(value, member).argmax(axis=1)
-            if np.array_equal(values.astype(str), np.array(classes)[own_choice]):
-                columns[position] = (name, np.array(classes)[blend.argmax(axis=1)].astype(values.dtype))
     result = _rebuilt(value, columns)
     result = finish(result) if finish else result
     return result if hasattr(result, "iloc") else _rebuilt(result, _columns(result))

@@ -46,7 +46,9 @@ def interpret(y: Any, columns: Columns, as_amounts: bool = False) -> Targets:
     named = [name.removeprefix(PROBABILITY) for name, _ in columns if name.startswith(PROBABILITY)]
     distinct, codes = np.unique(y[:, 0], return_inverse=True)
     if y.dtype.kind != "U" and len(named) < 2:
-        binary = distinct.tolist() == [0, 1] and not as_amounts
+        # Labels such as -1 and 1, or 1 and 2, are classes too if the predictions can be probabilities.
+        labelled = len(distinct) == 2 and (distinct % 1 == 0).all() and _are_probabilities(outputs)
+        binary = (distinct.tolist() == [0, 1] or labelled) and not as_amounts
         if not (binary or (len(outputs) > 1 and (distinct % 1 == 0).all())):
             return Targets([], y.astype(float))
     labels = [_label(value) for value in distinct.tolist()]
@@ -63,6 +65,10 @@ def interpret(y: Any, columns: Columns, as_amounts: bool = False) -> Targets:
     if len(classes) < 2:
         raise MemberError(f"its target is always {classes[0][:60]!r}")
     return Targets(classes, np.array([classes.index(label) for label in labels])[codes])
+
+
+def _are_probabilities(outputs: list[Any]) -> bool:
+    return all(each.dtype.kind == "f" and not ((each < 0) | (each > 1)).any() for each in outputs)
 
 
 def _label(value: Any) -> str:

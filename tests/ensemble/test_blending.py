@@ -1,6 +1,7 @@
 """The worker that an ensemble carries, on members that are written by hand."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -46,6 +47,18 @@ def test_probabilities_are_blended_before_finish_picks_a_label(tmp_path):
     assert blend(tmp_path, [labels, logits], ["0", "1"]).tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("classes", [["no", "yes"], [0, 1], [False, True]])
+def test_a_column_of_labels_follows_the_blend_where_the_folds_disagree(tmp_path, classes):
+    labelled = f"""
+def predict(fold, data):
+    p = np.array([0.4, 0.1, 0.4] if fold.name == "1" else [0.9, 0.2, 0.3])
+    return {{"p": p, "label": np.array([{classes}[int(each > 0.5)] for each in p])}}
+"""
+    found = blend(tmp_path, [labelled, predicts("[0.6, 0.1, 0.9]")], list(map(str, classes)))
+    assert found["p"] == pytest.approx([0.625, 0.125, 0.625])
+    assert repr(found["label"].tolist()) == repr([classes[1], classes[0], classes[1]])
+
+
 @pytest.mark.parametrize(
     ("other", "message"),
     [
@@ -78,3 +91,15 @@ def test_members_that_do_not_fit_are_refused(tmp_path, other, message):
 def test_what_targets_mean(y, names, classes, codes):
     found = interpret(np.array(y), [(name, np.full(3, 1 / len(names))) for name in names])
     assert (found.classes, found.y.tolist()) == (classes, codes)
+
+
+@pytest.mark.parametrize(("predicted", "classes"), [([0.1, 0.9], ["-1", "1"]), ([-0.8, 0.9], [])])
+def test_two_whole_numbers_are_classes_if_the_predictions_are_probabilities(predicted, classes):
+    assert interpret(np.array([-1, 1]), [("p", np.array(predicted))]).classes == classes
+
+
+def test_the_folds_vote_on_other_text():
+    folds = {"a": ["x", "longer"], "b": ["y", "z"], "c": ["y", "w"]}
+    worker = SimpleNamespace(predict=lambda fold, data: {"tag": np.array(folds[fold])})
+    mean = isorun_ensemble._mean_over_folds(worker, list(folds), None, {"classes": [], "width": 1})
+    assert mean["tag"].tolist() == ["y", "longer"]
