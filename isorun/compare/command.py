@@ -154,6 +154,8 @@ def _why_not_paired(a: Entry, b: Entry) -> str | None:
         import numpy as np
 
         if all(np.array_equal(x.rows, y.rows) for x, y in zip(a.folds, b.folds, strict=False)):
+            if _other_amounts(a.folds[0], b.folds[0]):
+                return "their targets differ"
             return None if _same_data(a, b) or _same_targets(a.folds[0], b.folds[0]) else "their data differ"
     if not _same_data(a, b):
         return "their data differ"
@@ -165,6 +167,22 @@ def _why_not_paired(a: Entry, b: Entry) -> str | None:
 def _same_data(a: Entry, b: Entry) -> bool:
     prints = [entry.source.result._header.fingerprints.get("data") for entry in (a, b)]
     return len({known.digest for known in prints if known}) < 2
+
+
+def _other_amounts(one: OutOfFold, two: OutOfFold) -> bool:
+    """As for prices and their logarithms. Whole numbers on both sides may be two numberings of classes."""
+    import numpy as np
+
+    if (
+        one.y is None
+        or two.y is None
+        or one.y.size != two.y.size
+        or "U" in one.y.dtype.kind + two.y.dtype.kind
+    ):
+        return False
+    first, second = (fold.y.ravel().astype(float) for fold in (one, two))
+    whole = (first % 1 == 0).all() and (second % 1 == 0).all()
+    return not whole and not np.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def _same_targets(one: OutOfFold, two: OutOfFold) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -57,6 +58,11 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     trials = _trials(request.sources, store)
     folder = store.folder(request.name or f"{trials[0].result.name}-ensemble")
     before = storage.existing(folder)
+    if before and before.refit and not request.overwrite:
+        raise UsageError(
+            f"{folder.name} exists, and is a refit of {before.refit['run']}. Choose another "
+            f"{spelling.option('--name')}, or add {spelling.option('--overwrite')}."
+        )
     table = load(trials)
     metric, selection = _select(table, request)
     gain = (selection.blend.score - selection.best_score) * (1 if metric.maximize else -1)
@@ -79,8 +85,8 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         "best_member": _named(best),
         "candidates": len(table.candidates),
     }
-    stored = (before and before.ensemble) or {}
-    repeated = all(stored.get(key) == document[key] for key in ("metric", "members"))
+    stored = (before and not before.refit and before.ensemble) or {}
+    repeated = all(stored.get(key) == as_stored(document[key]) for key in ("metric", "members"))
     if before and not (repeated or request.overwrite):
         raise UsageError(
             f"The ensemble {folder.name} exists, with other members or another metric. Choose another "
@@ -111,6 +117,11 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         minimize=None if metric.maximize else f"val_{metric.name}",
     )
     return storage.write(folder, settings, members, _folds(table, metric, choice), _warnings(table, members))
+
+
+def as_stored(value: Any) -> Any:
+    """Part of an ensemble's document as it reads back, with the keys of dicts as text."""
+    return json.loads(json.dumps(value))
 
 
 def _trials(references: Sequence[str], store: Store) -> list[RunTrial]:

@@ -21,7 +21,7 @@ from isorun.predict import columns, steps
 from isorun.publish import stage
 from isorun.results.chosen_trial import finished_trial, outdated
 from isorun.results.result import read
-from isorun.runs.one_trial import edited_code
+from isorun.runs.one_trial import edited_code, import_path
 from isorun.runs.open import supervise
 from isorun.store import published
 from isorun.store.folders import RunFolder, Store
@@ -54,7 +54,7 @@ def find_model(name: str, store: str | None, trial: int | None, worker: str | No
             settings.worker,
             place,
             folders,
-            tuple(settings.import_path),
+            tuple(import_path(result) if worker is None else settings.import_path),
             edited_code(result),
             params=chosen.params,
         )

@@ -33,6 +33,10 @@ def publish(
 ) -> dict[str, Any]:
     """Write the folder `destination`, whole or not at all, and return its manifest."""
     [(result, number)] = resolve([reference], Store(store))
+    if number is not None and trial not in (None, number):
+        raise UsageError(
+            f"{reference} and {spelling.option('--trial')} {trial} name different trials. Give one."
+        )
     source = RunTrial(result, finished_trial(result, trial if number is None else number))
     folder = Path(absolute(destination, os.getcwd()))
     _check_destination(folder, overwrite)

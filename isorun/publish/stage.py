@@ -17,7 +17,7 @@ from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
-from isorun.runs.one_trial import edited_code
+from isorun.runs.one_trial import edited_code, import_path
 from isorun.store import published
 from isorun.store.published_code import copy_code
 
@@ -41,6 +41,7 @@ class Code(NamedTuple):
 def code_of(result: RunResult, fallback: str | None = None, include: Sequence[str] = ()) -> Code | None:
     """The run's worker as it is now. A run that has no worker file takes the worker `fallback`, if given."""
     settings, known, edited = result._header.settings, result._header.fingerprints, edited_code(result)
+    settings = replace(settings, import_path=import_path(result))
     worker = WorkerRef.parse(settings.worker)
     if settings.worker is None or worker.is_pickle or (worker.is_file and not os.path.exists(worker.target)):
         if fallback is None:

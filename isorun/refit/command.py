@@ -51,6 +51,7 @@ def run_requests(request: RefitRequest) -> list[RunRequest]:
     members.check_name(source.result, name)
     references = [f"{member['run']}:{member['trial']}" for member in document["members"]]
     trials = [RunTrial(run, complete_trial(run, n)) for run, n in resolve(references, Store(request.store))]
+    members.check_same_trials(source.result, trials)
     return [_run_request(each, f"{name}-member-{n}", request) for n, each in enumerate(trials)]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from isorun.core import spelling
 from isorun.ensemble import folder as storage
+from isorun.ensemble.command import as_stored
 from isorun.errors import UsageError
 from isorun.publish import stage
 from isorun.results.result import RunResult
@@ -22,6 +23,17 @@ def check_name(ensemble: RunResult, name: str) -> None:
             f"The run {name} exists, and is no refit of {ensemble.name}. Choose another "
             f"{spelling.option('--name')}."
         )
+
+
+def check_same_trials(ensemble: RunResult, trials: list[RunTrial]) -> None:
+    """A member's run may have been replaced by another of the same name."""
+    assert ensemble.ensemble
+    for member, source in zip(ensemble.ensemble["members"], trials, strict=True):
+        if as_stored(source.trial.params) != member["params"]:
+            raise UsageError(
+                f"{source.name} has other parameters than when {ensemble.name} was chosen. Repeat its "
+                f"{spelling.verb('ensemble')} with {spelling.option('--overwrite')}, and then refit it."
+            )
 
 
 def assemble(ensemble: RunResult, results: list[RunResult], name: str, origin: dict[str, Any]) -> RunResult:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from isorun.config.options import SEARCH_ONLY
 from isorun.config.request import RunRequest
-from isorun.core.input_roles import is_code
+from isorun.core.input_roles import imported_modules, is_code
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import ChangedInputsError, UsageError
 from isorun.launch.templates import Templates
 from isorun.results.result import RunResult
@@ -20,6 +22,7 @@ from isorun.runs import stored_function
 from isorun.runs.open import open_run, supervise
 from isorun.store import fingerprints
 from isorun.supervisor.interrupts import Interrupts
+from isorun.system import modules
 
 # Carries out several requests, side by side.
 Train = Callable[[list[RunRequest]], list[RunResult]]
@@ -33,6 +36,7 @@ def request(source: RunTrial, name: str, **changes: Any) -> RunRequest:
     settings = stored_function.located(
         source.result._header.settings, RunRequest({}, source.result.name, store)
     )
+    settings = replace(settings, import_path=import_path(source.result))
     usual = vars(Settings())
     carried = {k: value for k, value in vars(settings).items() if k not in _NOT_CARRIED and value != usual[k]}
     params = source.trial.params
@@ -40,6 +44,26 @@ def request(source: RunTrial, name: str, **changes: Any) -> RunRequest:
     space = {k: [params.get(k)] for k in settings.params} if settings.command else {}
     space |= {k: [value] for k, value in params.items()}
     return RunRequest({**carried, "mode": "run", "params": space, "points": [params], **changes}, name, store)
+
+
+def import_path(result: RunResult) -> list[str]:
+    """The folders where the run's worker finds the modules that it trained with, whatever PYTHONPATH is."""
+    settings, prints = result._header.settings, result._header.fingerprints
+    worker, own = WorkerRef.parse(settings.worker), imported_modules(prints)
+    if not (worker.is_file or worker.is_module):
+        return list(settings.import_path)
+    if worker.is_module and "worker" in prints:
+        own[worker.target] = prints["worker"].path
+    own = {name: path for name, path in own.items() if os.path.isfile(path)}
+    searched = [os.path.dirname(worker.target) if worker.is_file else settings.cwd, *settings.import_path]
+    if all(modules.module_file(name, searched) == path for name, path in own.items()):
+        return list(settings.import_path)
+
+    def modules_hidden_by(folder: str) -> int:
+        return sum(modules.module_file(name, [folder], False) not in (None, own[name]) for name in own)
+
+    folders = dict.fromkeys(modules.import_folder(name, path) for name, path in own.items())
+    return list(dict.fromkeys([*settings.import_path, *sorted(folders, key=modules_hidden_by)]))
 
 
 def changed_inputs(result: RunResult) -> list[str]:
