@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from isorun.config import options, params, request
+from isorun.config import code_space, options, params, request
 from isorun.config.publishing import Commands, Publishing, commands, read_section
 from isorun.config.request import RunRequest
 from isorun.core.placeholders import names_in
@@ -72,7 +72,7 @@ def read_config(
     settings = Settings(**{**given.given, **flags})
     if not (settings.worker or settings.command):
         raise UsageError(f'{file} names no worker. Add worker = "train.py" above the first [table].')
-    request.check(settings)
+    request.check(code_space.detect(settings))
     gate = read_gate(publishing, not may_be_missing) if "gate" in table else None
     checks = read_checks(publishing)
     # Under cron the current folder is arbitrary, so the default store lies beside the file.

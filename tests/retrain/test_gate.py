@@ -205,3 +205,16 @@ def test_a_model_that_never_saw_the_newest_rows_is_worth_one_mail(project):
     export(project, sales("a", 60))
     said = [project.isorun("retrain", "nightly.toml", "--quiet", "--force").stderr for _ in range(2)]
     assert "never saw the newest 10 rows" in said[0] and said[1] == ""
+
+
+def test_a_search_whose_space_is_in_the_code(here):
+    set_up(here, "refit = true", '[search]\nevery = "7d"\nsampler = "grid"\nminimize = "val_loss"\n')
+    worker = (here.path / "train.py").read_text()
+    suggest = 'job.suggest_categorical("scale", [0.5, 1, 2]) * float'
+    here.write("train.py", worker.replace('job.params.get("scale", 1) * float', suggest))
+    export(here, sales("a", 5))
+    for trials in (3, 1):
+        retrain(force=True)
+        runs = json.loads((here.path / "live.versions/history.json").read_text())["runs"]
+        assert len(isorun.load(runs[-1].rpartition("/")[2]).trials) == trials
+        assert manifest()["params"] == {"scale": 1}
