@@ -139,3 +139,25 @@ def test_a_folder(tmp_path):
     for path in (tmp_path / "dogs").iterdir():
         path.unlink()
     assert "there are 70 files, against 120 before" in messages()
+
+
+def test_a_file_that_breaks_off_in_a_row(tmp_path):
+    def messages(text):
+        path.write_text(text)
+        return [each.message for each in check(str(path), before, Checks(), {}).failures]
+
+    people(600).to_csv(path := tmp_path / "data.csv", index=False)
+    before, whole = check(str(path), None, Checks(), {}).profile, path.read_text()
+    assert messages(whole.rstrip()) == []
+    assert messages(whole + "someone@exa") == [
+        "the file breaks off in row 601, and had 600 whole rows before"
+    ]
+    assert "breaks off in row 580" in messages("\n".join(whole.splitlines()[:581])[:-1])[0]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y"])
+def test_an_unreadable_date_leaves_the_other_dates_checked(tmp_path, form):
+    frame = simulation.shop(np.random.default_rng(1), 400, 1)
+    frame["date"] = frame.date.dt.strftime(form).mask(frame.index == 7, "unknown day")
+    assert failures(tmp_path, frame[:390], frame[:391]) == []
+    assert [each.name for each in failures(tmp_path, frame, frame[:-5])] == ["freshness"]

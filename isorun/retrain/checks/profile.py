@@ -40,6 +40,7 @@ def describe(data: Data) -> Profile:
         "duplicates": data.rows - len(np.unique(data.hashes)),
         "first": f"{data.hashes[0]:x}" if data.rows else "0",
         "last": f"{data.hashes[-1]:x}" if data.rows else "0",
+        "ends_line": data.ends_line,
         "time": data.time,
         "dated": bool(data.time and data.columns[data.time].kind == DATE),
         "newest": float(times[-1]) if len(times) else None,

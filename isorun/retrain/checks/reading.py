@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from isorun_workers.tabular_lib.columns import kinds
+from isorun_workers.tabular_lib.columns.dates import parse_dates
 from isorun_workers.tabular_lib.columns.values import Conventions, Values
 from isorun_workers.tabular_lib.files.reader import from_arrow
 from isorun_workers.tabular_lib.files.table import TableError, name_key
@@ -26,6 +27,7 @@ NUMBER, DATE, TEXT, EMPTY = "number", "date", "text", "empty"
 Floats = NDArray[np.float64]
 
 _TIME_NAMES = ("date", "day", "ds", "time", "datetime", "timestamp")
+_TEXT_FILES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 
 
 class Column(NamedTuple):
@@ -45,6 +47,8 @@ class Data(NamedTuple):
     hashes: NDArray[np.uint64]
     time: str | None = None
     target: str | None = None
+    # For an uncompressed text file: whether its last line has a line end.
+    ends_line: bool | None = None
 
     @property
     def rows(self) -> int:
@@ -96,7 +100,16 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
                     raise UsageError(str(error)) from None
     if time not in columns or columns[time].kind not in (NUMBER, DATE):
         time = None
-    return Data("rows", columns, _hashes(columns, len(table)), time, target)
+    return Data("rows", columns, _hashes(columns, len(table)), time, target, _ends_line(path))
+
+
+def _ends_line(path: str) -> bool | None:
+    if not path.lower().endswith(_TEXT_FILES):
+        return None
+    with open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - 4))
+        # UTF-16 and UTF-32 pad the character with zeros.
+        return file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
 
 def times(values: Values, name: str) -> Column:
@@ -126,13 +139,24 @@ def _column(values: Values, name: str, known: str | None) -> Column:
         except TableError:
             numbers = values.any_reading(name)
         return Column(NUMBER, np.where(np.isfinite(numbers), numbers, np.nan), [], is_id)
-    if mostly(readable := values.are_dates(name), DATE):
+    if mostly(values.are_dates(name), DATE):
         try:
             return Column(DATE, values.dates(name, ""), [])
         except TableError:
-            return Column(DATE, np.where(readable, 0.0, np.nan), [], is_id=True)
+            return _readable_dates(values, name)
     labels = values.labels(name)
     return Column(TEXT, np.where(values.missing(name), np.nan, labels.codes), labels.names.to_pylist())
+
+
+def _readable_dates(values: Values, name: str) -> Column:
+    """A few broken cells count as missing, and must not turn off every check that needs the time."""
+    cells = values.distinct(name)
+    readings = (each[cells.codes] for each in parse_dates(cells.names).values())
+    best, other = sorted(readings, key=lambda each: int(np.isnan(each).sum()))
+    if np.isnan(best).sum() < np.isnan(other).sum() or np.array_equal(best, other, equal_nan=True):
+        return Column(DATE, best, [])
+    # Nothing tells whether the day or the month comes first.
+    return Column(DATE, np.where(values.are_dates(name), 0.0, np.nan), [], is_id=True)
 
 
 def _time_column(columns: Mapping[str, Column]) -> str | None:

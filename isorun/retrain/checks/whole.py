@@ -39,6 +39,7 @@ def compare(
         return
     added = max(0, data.rows - before["rows"]) if new is None else len(new)
     yield from _row_count(now, before, added, checks)
+    yield from _cut_in_a_row(data, before)
     yield from _duplicates(now, before, added, checks)
     if data.rows < FEW_ROWS:
         return
@@ -95,6 +96,17 @@ def _row_count(now: Profile, before: Profile, added: int, checks: Checks) -> Ite
     least = 1 / checks.max_scale_newest if now["time"] and added == ours else 1
     if ours < least * (1 - checks.max_shrink) * theirs or ours > checks.max_growth * theirs:
         yield Failure("rows", None, f"there are {ours:,} {now['unit']}, against {theirs:,} before")
+
+
+def _cut_in_a_row(data: Data, before: Profile) -> Iterator[Failure]:
+    """An editor may drop the last line end too, so rows must be lost, or the last row unfinished."""
+    if data.ends_line is not False or not before.get("ends_line") or not data.columns:
+        return
+    name, column = list(data.columns.items())[-1]
+    is_unfinished = np.isnan(column.values[-1:]).any() and not before["columns"].get(name, {}).get("missing")
+    if is_unfinished or data.rows < before["rows"]:
+        figures = f"row {data.rows:,}, and had {before['rows']:,} whole rows before"
+        yield Failure("rows", None, f"the file breaks off in {figures}")
 
 
 def _duplicates(now: Profile, before: Profile, added: int, checks: Checks) -> Iterator[Failure]:
