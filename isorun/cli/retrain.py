@@ -115,7 +115,7 @@ def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
         lines = text.fleet(found, not fleet.is_first)
         is_news = bool(
             (set(fleet.new) & set(found["waiting"] if fleet.is_first else fleet.new))
-            or found["warnings"]
+            or set(found["warnings"]) - set(fleet.task.minor_warnings)
             or EXIT_CODES.keys() & found["decisions"]
         )
         if not (json or quiet):

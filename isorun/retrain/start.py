@@ -185,7 +185,9 @@ class FleetTask:
         self.is_first, earlier = not state.members, {*state.members, *state.vanished}
         self.new = sorted(members.data.keys() - earlier)
         state.members, state.vanished = sorted(members.data), sorted(earlier - members.data.keys())
-        state.failure = None
+        if members.unassigned <= state.unassigned:
+            self.task.minor_warnings += members.warnings
+        state.failure, state.unassigned = None, members.unassigned
         fleet_state.save(publishing, state)
         self.task.warnings += members.warnings
         self._ready = config, members

@@ -13,6 +13,8 @@ import pytest
 from harness import ROOT, wait_for
 from shops import FLEET, GATE, alarms, day, decisions, export, night, sales, set_up
 
+from isorun.retrain.fleet.members import part_path
+
 
 def model(project, folder):
     return json.loads((project.path / folder / "model/model.json").read_text())
@@ -107,3 +109,17 @@ def test_the_example_is_one_file_and_one_cron_line(project, shops):
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert len(list(project.path.glob("live/shop-??/model/weights.npy"))) == shops
     assert alarms(project) == {}
+
+
+def test_rows_without_a_member_are_mailed_only_when_there_are_more(project):
+    set_up(project, tables=FLEET)
+    export(project, sales("a", 5), sales("", 2))
+    assert "2 rows with no 'shop'" in night(project)[1]
+    assert night(project)[1] == ""
+    export(project, sales("a", 5), sales("", 3))
+    assert "3 rows with no 'shop'" in night(project)[1]
+
+
+def test_members_keep_their_own_rows_on_a_disk_that_ignores_case(tmp_path):
+    paths = [part_path(tmp_path, value, "data", "sales.csv") for value in ("Leeds", "LEEDS")]
+    assert str(paths[0]).casefold() != str(paths[1]).casefold()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import json
 import os
 import re
@@ -29,6 +30,8 @@ class Members(NamedTuple):
     data: dict[str, str]
     holdouts: dict[str, str]
     warnings: list[str]
+    # How many rows belong to no member.
+    unassigned: int = 0
 
 
 def of_files(pattern: str, base: str) -> Members:
@@ -51,8 +54,13 @@ def of_files(pattern: str, base: str) -> Members:
     return Members(found, {}, [])
 
 
+def part_folder(value: str) -> str:
+    """Values that differ only in case must not share their rows on a disk that ignores case."""
+    return f"{folder_name(value)}-{hashlib.sha256(ascii(value).encode()).hexdigest()[:8]}"
+
+
 def part_path(folder: Path, value: str, role: str, source: str) -> Path:
-    return folder / folder_name(value) / role / os.path.basename(source)
+    return folder / part_folder(value) / role / os.path.basename(source)
 
 
 def of_column(by: str, sources: Mapping[str, str], params: Mapping[str, Any], folder: Path) -> Members:
@@ -78,7 +86,7 @@ def of_column(by: str, sources: Mapping[str, str], params: Mapping[str, Any], fo
             )
     lost = index["unassigned"]
     warnings = [f"{plural(lost, 'row')} with no {by!r} went to no model"] if lost else []
-    return Members(paths("data"), paths("holdout"), warnings)
+    return Members(paths("data"), paths("holdout"), warnings, lost)
 
 
 def _split(request: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from isorun_workers.tabular_lib.files.table import TableError
 
-from isorun.config.publishing import folder_name
-from isorun.retrain.fleet.members import INDEX_FILE, part_path
+from isorun.retrain.fleet.members import INDEX_FILE, part_folder, part_path
 from isorun.retrain.fleet.settings import MAX_MEMBERS
 from isorun.retrain.rows import Rows
 from isorun.system import atomic
@@ -50,7 +49,7 @@ def _split(request: dict[str, Any], folder: Path) -> dict[str, Any]:
             rows.write(part, part_path(folder, value, role, source))
         values[role] = sorted(members)
         unassigned += len(order) - sum(map(len, members.values()))
-    used = {folder_name(value) for each in values.values() for value in each}
+    used = {part_folder(value) for each in values.values() for value in each}
     for entry in folder.iterdir():
         if entry.is_dir() and entry.name not in used:
             shutil.rmtree(entry)

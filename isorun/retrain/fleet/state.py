@@ -25,6 +25,8 @@ class FleetState:
     vanished: list[str] = field(default_factory=list)
     # Members that have too few rows for a first model.
     waiting: list[str] = field(default_factory=list)
+    # How many rows had no value in the `by` column.
+    unassigned: int = 0
     starts: list[float] = field(default_factory=list)
     # When a start last went through every member.
     finished: float | None = None
