@@ -8,6 +8,7 @@ import pytest
 import typer
 from harness import ROOT, jobs_of, outcomes_of, wait_for
 from PIL import Image
+from typer.testing import CliRunner
 
 from isorun.cli.main import app
 
@@ -64,7 +65,7 @@ def test_tabular_reads_trains_and_predicts(project):
     options = ["--data=table.csv", "-ptarget=label", "-pepochs=30", "-plr=0.01", "--folds=2", "--name=x"]
     assert project.json("run", "tabular", *options)["trials"][0]["metrics"]["val_accuracy"]["mean"] > 0.8
     project.isorun("predict", "x", "new.xlsx", "-o", "out.parquet")
-    assert (pd.read_parquet(project.path / "out.parquet")["prediction"] == label).mean() > 0.8
+    assert (pd.read_parquet(project.path / "out.parquet")["predicted_label"] == label).mean() > 0.8
 
 
 def test_image_trains(project):
@@ -101,5 +102,8 @@ def test_a_search_on_grouped_folds_and_its_reports(project):
 
 def test_every_verb_has_its_help(project):
     for verb in typer.main.get_command(app).commands:
-        assert f"isorun {verb}" in project.isorun(verb, "--help").stdout
+        shown = CliRunner().invoke(app, [verb, "--help"], prog_name="isorun", catch_exceptions=False)
+        assert shown.exit_code == 0 and f"isorun {verb}" in shown.output
+    assert "isorun run" in project.isorun("run", "--help").stdout
+    assert "Missing argument" in project.refused("predict")
     assert "--folds" in project.refused("run", "tabular", "--fols", "2")
