@@ -29,7 +29,8 @@ _DEVICE = re.compile(
     r"|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED"
     r"|CUDNN_STATUS_ALLOC_FAILED|memory space hbm|Hbm usage|Error allocating device buffer"
     r"|OutOfMemoryError: (?:Allocation on device|Out of memory allocating)|cudaErrorMemoryAllocation"
-    r"|on GPU:\d+ failed\. Status: out of memory"
+    r"|(?:on GPU:\d+|cuda\w+\(\)) failed\. Status: out of memory"
+    r"|Attempting to (?:reserve|allocate) [\d.]+[BKMGT](?: at the \w+ of memory)?\. That was not possible"
     r"|(?:CUDA|HIP)(?: driver| runtime)? error[^\n]{0,12}: out of memory"
     r"|Cuda failure (?:2 )?'out of memory'|\b(?:cu|gpu|hip)\w+\([^\n]*\) failed: out of memory"
     r"|hipErrorOutOfMemory|\bCU[A-Z]+_(?:STATUS_)?(?:INTERNAL_ERROR_DEVICE_)?ALLOC(?:ATION)?_FAILED",

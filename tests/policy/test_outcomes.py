@@ -58,6 +58,15 @@ RAISED = [
         "device_oom",
     ),
     ("InternalError", "cudaSetDevice() on GPU:0 failed. Status: invalid device ordinal", "gpu", "exception"),
+    ("InternalError", "cudaGetDevice() failed. Status: out of memory", "gpu", "device_oom"),
+    (
+        "JaxRuntimeError",
+        "RESOURCE_EXHAUSTED: Error loading program 'jit_train_step': Attempting to reserve 9.62G at the "
+        "bottom of memory. That was not possible. There are 7.14G free, 0B reserved, and 7.14G reservable.",
+        "tpu",
+        "device_oom",
+    ),
+    ("XlaRuntimeError", "Attempting to allocate 4.00G. That was not possible.", "tpu", "device_oom"),
     ("RuntimeError", "cuda runtime error (2) : out of memory at THCGeneral.cpp:50", "gpu", "device_oom"),
     ("RuntimeError", "CUDA driver error: out of memory", "gpu", "device_oom"),
     ("RuntimeError", "cuFFT error: CUFFT_ALLOC_FAILED", "gpu", "device_oom"),
