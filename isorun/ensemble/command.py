@@ -212,7 +212,7 @@ def _member(
 
 def _folds(table: Table, metric: Metric, choice: Choice) -> list[storage.Fold]:
     classes, y = table.targets
-    scored = [metrics.METRICS[name] for name in dict.fromkeys((metric.name, *_ALSO_SCORED[bool(classes)]))]
+    scored = [metric, *(metrics.METRICS[name] for name in _ALSO_SCORED[bool(classes)] if name != metric.name)]
     folds = []
     for fold, rows in zip(table.folds, table.slices, strict=True):
         values = choice.held_out[rows]

@@ -25,6 +25,8 @@ class Metric(NamedTuple):
     name: str
     maximize: bool
     for_classes: bool
+    # Whether it is about the first of two classes, in place of the second.
+    first_class: bool = False
 
 
 METRICS = {
@@ -89,6 +91,11 @@ def choose(name: str | None, targets: Targets) -> Metric:
             f"{metric.name} does not apply, as the predictions are {kind}. "
             f"Choose from: {', '.join(suitable)}."
         )
+    if metric.name in ("f1", "average_precision") and len(targets.classes) == 2:
+        from isorun_workers.tabular_lib.target import positive_class
+
+        counts = np.bincount(targets.y, minlength=2).tolist()
+        return metric._replace(first_class=positive_class(targets.classes, counts) == 0)
     return metric
 
 
@@ -104,6 +111,8 @@ def score(metric: Metric, y: Any, values: Any) -> float:
     from sklearn import metrics
 
     y, values = _for_metric(metric, y), np.asarray(values, dtype=float)
+    if metric.first_class:
+        y, values = 1 - y, 1 - values
     with warnings.catch_warnings(action="ignore"):
         if not metric.for_classes:
             if metric.name == "rmsle":
@@ -151,6 +160,8 @@ def search_loss(metric: Metric, y: Any, width: int) -> Callable[[Any], float] | 
     A selection scores thousands of blends, and scikit-learn's input checks would take most of the time.
     """
     y = _for_metric(metric, y)
+    if metric.first_class and (of_second := search_loss(metric._replace(first_class=False), 1 - y, width)):
+        return lambda values: of_second(1 - values)
     match metric.name:
         case "log_loss":
             truth = np.arange(len(y)) * width + y if width > 1 else None

@@ -6,6 +6,7 @@ import pytest
 from isorun.ensemble import metrics
 from isorun.ensemble.metrics import METRICS
 from isorun.ensemble.selection import select
+from isorun.ensemble.targets import Targets
 
 
 def folds(rows, count=5, start=0):
@@ -61,3 +62,18 @@ def test_the_search_orders_blends_as_scikit_learn_does(metric, width):
     loss = metrics.search_loss(metric, y, width)
     reported = [metrics.score(metric, y, each) * (-1 if metric.maximize else 1) for each in values]
     assert np.corrcoef(reported, list(map(loss or squared, values)))[0, 1] > (1 - 1e-9 if loss else 0.97)
+
+
+@pytest.mark.parametrize("name", ["f1", "average_precision"])
+@pytest.mark.parametrize(("classes", "positive"), [(["fraud", "ok"], 0), (["no", "yes"], 1)])
+def test_two_classes_are_scored_for_the_class_that_tabular_scores(name, classes, positive):
+    from sklearn.metrics import average_precision_score, f1_score
+
+    y, second = np.array([0, 0, 1, 1, 1, 1, 1]), np.array([0.2, 0.7, 0.4, 0.6, 0.8, 0.9, 0.95])
+    own = second if positive else 1 - second
+    expected = (
+        f1_score(y == positive, own > 0.5) if name == "f1" else average_precision_score(y == positive, own)
+    )
+    metric = metrics.choose(name, Targets(classes, y))
+    assert metrics.score(metric, y, second[:, None]) == pytest.approx(expected)
+    assert metrics.search_loss(metric, y, 1)(second[:, None]) == pytest.approx(-expected)

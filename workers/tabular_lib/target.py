@@ -74,7 +74,7 @@ class Target:
         return cls(
             name,
             classes,
-            positive=_positive(classes, [counts[c] for c in classes]) if len(classes) == 2 else None,
+            positive=positive_class(classes, [counts[c] for c in classes]) if len(classes) == 2 else None,
         )
 
     @classmethod
@@ -133,7 +133,7 @@ class Target:
             return scores
         positive = self.positive
         if positive is None and len(self.classes) == 2:
-            positive = _positive(self.classes, [int((y == label).sum()) for label in (0, 1)])
+            positive = positive_class(self.classes, [int((y == label).sum()) for label in (0, 1)])
         return scores | _ranking_scores(predictions, y.astype(int), positive)
 
     def validation_metrics(self, predictions: Floats, y: Floats) -> dict[str, float]:
@@ -177,7 +177,7 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
     return {name: float(value) for name, value in scores.items()}
 
 
-def _positive(classes: Sequence[str], counts: Sequence[int]) -> int:
+def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
     """The class that says yes, or else the clearly rarer, or else the second."""
     names = [label.casefold() for label in classes]
     for no, yes in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")):
