@@ -59,6 +59,13 @@ def test_trees_learn_amounts_in_time_order_and_several_classes(tabular, tmp_path
     assert train(tabular, classes, tmp_path / "b", **options)[0]["val_balanced_accuracy"] > 0.9
 
 
+def test_trees_stop_early_on_classes_that_a_column_gives_away(tabular, tmp_path):
+    frame = table(300).assign(closed=lambda frame: frame["target"] + "!")
+    metrics = train(tabular, frame, tmp_path / "a", model="trees")[0]
+    assert metrics["val_auc"] == 1
+    assert metrics["best_epochs"] < 2500
+
+
 def test_trees_without_lightgbm_say_how_to_install_it(tabular, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(TableError, match="pip install"):
@@ -82,11 +89,10 @@ def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
         "--name",
         "tune",
     ]
-    done = project.isorun("search", "tabular", *options, "--try", '{"model": "trees"}')
+    done = project.isorun("search", "tabular", *options)
     assert "this column alone: 'closed'" in done.stdout + done.stderr
     trials = project.json("show", "tune")["trials"]
-    nets = [trial["params"] for trial in trials if trial["params"]["model"] == "net"]
-    assert {"width": 48, "lr": 0.01, "l2": 10}.items() <= nets[0].items()
+    assert {"model": "net", "width": 48, "lr": 0.01, "l2": 10}.items() <= trials[0]["params"].items()
     assert any("leaves" in trial["params"] for trial in trials)
     project.isorun("ensemble", "tune", "--name", "blend")
     project.isorun("refit", "blend", "--name", "final")

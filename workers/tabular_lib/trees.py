@@ -25,9 +25,12 @@ FILE = "model.txt"
 
 _MOST_ROUNDS = 5000
 _PATIENCE = 50
+_LEAST_GAIN = 1e-5  # Of log loss, which never stops falling if the classes can be told apart perfectly.
 _PARTS = 3
 _ONE_PART_FROM = 20_000
 _REPORT_EVERY = 50
+# Rows. On busy cores, threads that wait for each other make a small table's rounds many times slower.
+_THREADS_FROM = 20_000
 
 
 def library() -> ModuleType:
@@ -62,10 +65,11 @@ def fit(job: Job, dataset: Dataset, saved: Preprocessing, rows: Rows, settings: 
         large = len(rows) >= _ONE_PART_FROM
         parts = holdouts(dataset, rows, 8 if large else _PARTS, job.seed)[: 1 if large else None]
         folds = [(np.setdiff1d(np.arange(len(rows)), part), np.sort(part)) for part in parts]
-        stop = lgb.early_stopping(_PATIENCE, verbose=False)
+        stop = lgb.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN if target.classes else 0.0)
         curves = lgb.cv(params, data, _MOST_ROUNDS, folds=folds, callbacks=[stop, report])
         # More rows bear more rounds.
         rounds = round(len(next(iter(curves.values()))) * (len(rows) / len(folds[0][0])) ** 0.5)
+        rounds = min(rounds, _MOST_ROUNDS)
     lgb.train(params, data, rounds, callbacks=[report]).save_model(job.dir / FILE)
     return rounds
 
@@ -106,6 +110,7 @@ def _parameters(settings: Trees, classes: int, rows: int, seed: int) -> dict[str
         "extra_trees": settings.random_splits,
         "feature_pre_filter": False,
         "force_col_wise": True,
+        "num_threads": 1 if rows < _THREADS_FROM else 0,  # 0 follows OMP_NUM_THREADS.
         "deterministic": True,
         "seed": seed % 2**31,
         "verbosity": -1,
