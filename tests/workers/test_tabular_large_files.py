@@ -72,12 +72,27 @@ def test_a_late_cell_in_another_form(last, expected):
         ("gbk", ["北京", "上海"]),
         ("utf-8", ["é"]),
         *(("cp1252", [word]) for word in ("£5", "5 €", "20°C", "m²", "España", "café", "it’s", "Ærø", "½")),
+        *(("cp1252", words) for words in (["£", "££", "£££", "££££"], ["——"], ["«à»"], ["“é”"])),
     ],
 )
 @pytest.mark.parametrize("plain_rows", [0, 3000])
 def test_the_encoding_is_found_wherever_it_first_shows(encoding, words, plain_rows):
     content = "a,b\n" + "1,plain text that says nothing\n" * plain_rows + "".join(f"2,{w}\n" for w in words)
     assert read(content.encode(encoding)).columns["b"][-len(words) :].to_pylist() == words
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("cp1252", ["café"]), ("cp1250", ["Plzeň"]), ("cp1251", ["Так", "Ні"])]
+)
+def test_a_named_encoding_holds_for_words_that_resemble_utf8(encoding, words):
+    content = "\n".join(["a", *words, ""]).encode(encoding)
+    assert read(content, encoding=encoding).columns["a"].to_pylist() == words
+
+
+@pytest.mark.parametrize("words", ["Москва\nКазань", "北京\n上海", "東京\nはい", "서울\n부산"])
+def test_damaged_utf8_is_refused_in_any_script(words):
+    with pytest.raises(TableError, match="line 4: the byte 0xe9 is not UTF-8"):
+        read(f"a\n{words}\n".encode() + b"\xe9t\n")
 
 
 def test_a_late_fault_names_its_line():

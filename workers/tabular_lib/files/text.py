@@ -38,7 +38,9 @@ def read_text(
 ) -> Table:
     codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), encoding)).name
     try:
-        if codec.startswith("cp125") and holds_utf8(_byte_blocks(opener, source)):
+        # Named East Asian text is trusted: a few of its characters can pass for UTF-8.
+        doubtful = codec.startswith("cp125") or not (encoding or codec in UNICODE)
+        if doubtful and holds_utf8(_byte_blocks(opener, source)):
             raise _bad_byte(opener, source, "utf-8")
         with io.TextIOWrapper(opener(), codec, newline="") as stream:
             table = _read(_Lines(stream, source), wanted, codec, header)
