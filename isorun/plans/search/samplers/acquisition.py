@@ -10,7 +10,7 @@ from scipy.special import log_ndtr, ndtr
 from isorun.core.objectives import Objective, Requirement
 from isorun.core.records import Status, TrialRecord
 from isorun.plans.search.pruning import Pruner
-from isorun.plans.search.samplers.estimates import Estimates, fold_estimates, normal_scores
+from isorun.plans.search.samplers.estimates import Estimates, fold_estimates, normal_scores, standard_scores
 from isorun.plans.search.samplers.gaussian_process import Array, GaussianProcess
 
 _LEADERS = 5
@@ -22,9 +22,18 @@ _MAX_TRIALS, _MAX_TRIALS_OF_SEVERAL = 100, 70
 
 class Acquisition:
     def __init__(
-        self, trials: list[TrialRecord], x: Array, pending: Array, categorical: Array, pruner: Pruner
+        self,
+        trials: list[TrialRecord],
+        x: Array,
+        pending: Array,
+        categorical: Array,
+        pruner: Pruner,
+        by_rank: bool,
     ) -> None:
-        """`x` has the features of the ended `trials`, and `pending` those of the running ones."""
+        """`x` has the features of the ended `trials`, and `pending` those of the running ones.
+
+        The objectives are modelled by their ranks, or else by their values.
+        """
         self._trials, self._pruner, objectives = trials, pruner, pruner.objectives
         position = {trial.number: index for index, trial in enumerate(trials)}
         front = [position[trial.number] for trial in objectives.front(trials)]
@@ -36,9 +45,10 @@ class Acquisition:
         most = _MAX_TRIALS if len(objectives.metrics) == 1 else _MAX_TRIALS_OF_SEVERAL
         used = _subset(len(trials), list(dict.fromkeys([*front, *order])), most)
         self._models = []
+        scaled = normal_scores if by_rank else standard_scores
         for objective in objectives.all:
             losses = self._losses(objective)
-            scores, errors = normal_scores(Estimates(losses.means[used], losses.errors[used]))
+            scores, errors = scaled(Estimates(losses.means[used], losses.errors[used]))
             self._models.append(GaussianProcess(x[used], scores, errors**2, categorical))
         self._limits = [
             pair for each in objectives.requirements if (pair := self._limit(each, x, used, categorical))

@@ -13,6 +13,7 @@ from isorun.plans.search.samplers.gaussian_process import Array
 
 # How many folds' worth of weight the typical spread has against a trial's own.
 _POOLED_FOLDS = 2
+_CLIPPED_ABOVE = 0.9
 
 
 class Estimates(NamedTuple):
@@ -69,3 +70,19 @@ def normal_scores(losses: Estimates) -> Estimates:
         high, low = (np.interp(means + sign * spread, levels[known], scores[known]) for sign in (1, -1))
         errors[finite] = np.nan_to_num(high - low) / 2
     return Estimates(scores[inverse], errors)
+
+
+def standard_scores(losses: Estimates) -> Estimates:
+    """Shift and scale the losses to mean 0 and variance 1, so that a tiny gain stays tiny.
+
+    The worst tenth, and NaN, count as the worst of the rest.
+    """
+    finite = np.isfinite(losses.means)
+    worst = np.quantile(losses.means[finite], _CLIPPED_ABOVE, method="lower") if finite.any() else 0.0
+    values = np.where(finite, np.minimum(losses.means, worst), worst)
+    # Dividing first keeps the squares of huge and tiny losses within range.
+    largest = abs(values).max() or 1.0
+    values = values / largest
+    deviation = values.std() or 1.0
+    errors = np.where(finite, np.minimum(losses.errors / largest / deviation, 1), 0)
+    return Estimates((values - values.mean()) / deviation, errors)

@@ -22,6 +22,9 @@ from isorun.policy import ranking
 # The first trial is the centre of the space, and this many more form a Latin hypercube.
 _DESIGN = 3
 _MIN_RESULTS = 3
+# Ranks make every tiny gain near the best trial look large, so a model of them never leaves a local optimum.
+# From this trial on, every other proposal for a single objective models the values instead.
+_VALUES_FROM = 30
 _MAX_PENDING = 100
 _RANDOM_POINTS = 400
 # Each round tries this many points around the best so far, with this typical step.
@@ -113,9 +116,10 @@ class GaussianProcessSampler(Sampler):
         running = [trial for trial in earlier if not ranking.is_over(trial)][-_MAX_PENDING:]
         pending = cube.rows([self._proposed.get(t.number, {}) | self._fractions(t) for t in running])
         x, pending = cube.features(rows), cube.features(cube.trained(pending))
+        by_rank = number < _VALUES_FROM or number % 2 == 1 or len(self._pruner.objectives.all) > 1
         # More threads would only compete with the jobs, and could change the last digits of a result.
         with self._threads.limit(limits=1), np.errstate(all="ignore"):
-            acquisition = Acquisition(ended, x, pending, cube.categorical, self._pruner)
+            acquisition = Acquisition(ended, x, pending, cube.categorical, self._pruner, by_rank)
             rng = np.random.default_rng([self._seed, number])
             points = _maximise(acquisition, cube, rows[acquisition.promising], rng)
         tried = {row.tobytes() for row in np.vstack([x, pending])}
