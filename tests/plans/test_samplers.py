@@ -13,6 +13,7 @@ from search_bench import Bench, Killed
 from isorun.config import params
 from isorun.config.space import Space
 from isorun.core.records import Status
+from isorun.plans.search.samplers.estimates import Estimates, standard_scores
 from isorun.plans.search.samplers.gaussian_process import GaussianProcess
 from isorun.plans.search.samplers.unit_cube import Axis
 from isorun.policy import ranking
@@ -135,6 +136,25 @@ def test_scores_that_are_all_equal_or_extreme_break_nothing(loss):
     space = {"x": "0..1", "n": "int:1..1000000000000", "list": [[1], [2], None]}
     bench = Bench(space, sampler="gp", folds=2, require=["loss>=0"])
     assert bench.run(lambda values, fold: loss * (values["x"] + fold), trials=9).distinct == 9
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e300, 1e-300])
+def test_standard_scores_keep_tiny_gains_tiny_whatever_diverges_or_fails(scale):
+    losses = np.array([1, 1.001, *range(2, 12), 1e6, math.nan]) * scale
+    scores, errors = standard_scores(Estimates(losses, np.full(len(losses), 0.1 * scale)))
+    assert 0 < scores[1] - scores[0] < 0.001 and scores[2] - scores[1] > 0.2
+    assert scores[-1] == scores[-2] == scores.max()
+    assert (scores.mean(), scores.std()) == pytest.approx((0, 1))
+    assert errors[0] == pytest.approx((scores[2] - scores[0]) / 10)
+
+
+def test_a_long_search_keeps_looking_away_from_an_optimum_that_it_has_found():
+    def loss(values, fold):
+        return None if values["x"] > 0.95 else -math.exp(-20 * math.dist(values.values(), (0.4,) * 4) ** 2)
+
+    bench = Bench(dict.fromkeys("xyzw", "0..1"), sampler="gp").run(loss, trials=44)
+    distances = [math.dist(trial.params.values(), (0.4,) * 4) for trial in bench.trials[30:]]
+    assert min(distances) < 0.05 and sum(distance > 0.3 for distance in distances) >= 4
 
 
 def test_every_value_survives_the_trip_through_the_unit_cube():
