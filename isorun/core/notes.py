@@ -13,6 +13,8 @@ class NoteKind(StrEnum):
     WARNING = "warning"
     # A search has tried every configuration.
     SPACE_USED_UP = "space_used_up"
+    # --trials leaves no room for values of --try.
+    NOT_TRIED = "not_tried"
     # --time-budget ended a search or a trial.
     OUT_OF_TIME = "out_of_time"
     # Every result is from before the last change of code or data. Views show this note first.

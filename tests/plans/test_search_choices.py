@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from search_bench import Bench
 
 from isorun.config import params
 from isorun.config.options import parse_options
@@ -51,6 +52,19 @@ def test_values_that_the_code_defines_can_be_tried_and_inherited(project):
     assert [trial["params"]["x"] in (0.25, 0) for trial in trials] == [True, True, False]
     [trial] = project.json("search", "w.py", "--trials", "1", "--from", "a")["trials"]
     assert trial["params"] == {"x": 0, "n": 1}
+
+
+def test_a_try_that_the_trials_leave_no_room_for_is_not_dropped_in_silence():
+    def loss(values, fold):
+        return values["x"]
+
+    bench = Bench({"x": "0..1"}, sampler="random", try_params=[{"x": 0.5}] * 2).run(loss, trials=1)
+    assert not bench.notes
+    bench.run(loss, try_params=[{"x": 0.5}, {"x": 0.1}, {"x": 0.2}])
+    [note] = bench.notes
+    assert "no room for 2 configurations" in note and "raised to 3" in note
+    bench.run(loss, trials=3)
+    assert [trial.params["x"] for trial in bench.trials] == [0.5, 0.1, 0.2] and not bench.notes
 
 
 def test_auto_is_decided_once_and_a_run_from_before_it_keeps_tpe_and_no_pruning():

@@ -11,7 +11,8 @@ from typing import Any
 
 from isorun.config.request import DEFAULT_TRIALS, trial_count
 from isorun.config.search_choices import tried_first
-from isorun.config.space import Space, dimension_of
+from isorun.config.space import Space, dimension_of, identity
+from isorun.core import spelling
 from isorun.core.notes import NoteKind
 from isorun.core.protocol import Spec
 from isorun.core.questions import Question, Suggest
@@ -70,6 +71,7 @@ class SearchPlan(Plan):
         self._unread: dict[str, bool] = {}
         run.retract(NoteKind.SPACE_USED_UP)
         run.retract(NoteKind.OUT_OF_TIME)
+        self._note_untried()
         self._settle()
 
     def _starting_points(self) -> deque[Params]:
@@ -82,14 +84,34 @@ class SearchPlan(Plan):
         ]
         return deque([*tried_first(settings, self._space), *inherited])
 
+    def _note_untried(self) -> None:
+        """Say so if --trials is used up before the values of --try, as when a finished search is resumed."""
+        run = self._run
+        run.retract(NoteKind.NOT_TRIED)
+        new = {identity(start) for start in tried_first(run.settings, self._space) if not self._covers(start)}
+        needed = len(run.trials) + len(new)
+        if new and needed > self._wanted:
+            left_out, trials = min(len(new), needed - self._wanted), spelling.option("--trials")
+            run.say(
+                f"{trials} leaves no room for {plural(left_out, 'configuration')} of "
+                f"{spelling.option('--try')}. Resume with {trials} raised to {needed}.",
+                NoteKind.NOT_TRIED,
+            )
+
+    def _covers(self, start: Params) -> bool:
+        """Whether some trial has all of these values."""
+        return any(
+            all(name in trial.params and trial.params[name] == value for name, value in start.items())
+            for trial in self._run.trials
+        )
+
     def _declared(self, params: Params) -> Params:
         return {name: value for name, value in params.items() if name in self._space.dimensions}
 
     def _is_new(self, start: Params) -> bool:
         """A start may leave parameters to the worker's code, so any trial with its values has covered it."""
-        for trial in self._run.trials if self._run.settings.space_in_code else ():
-            if all(name in trial.params and trial.params[name] == value for name, value in start.items()):
-                return False
+        if self._run.settings.space_in_code and self._covers(start):
+            return False
         return self._sampler.claim(self._declared(start)) or self._run.settings.space_in_code
 
     def propose(self) -> tuple[int, int | None] | None:
