@@ -100,11 +100,11 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
         sections.append([plain(f"Models: {place}")])
     elif result.trials:
         sections.append([plain(f"Folder: {result.dir}")])
+    sections.append(derived.next_commands(result))
     if shown and _is_search(result) and (trial or shown is result.best):
         sections.append(
             [f"To train trial {shown.number}:", f"  {rerun_command.training_command(result, shown)}"]
         )
-    sections.append(derived.next_commands(result))
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 

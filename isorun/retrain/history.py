@@ -177,7 +177,7 @@ def _entry(stored: dict[str, Any]) -> Entry:
     whole, numbers = (int, type(None)), (entry.score or 0) + (entry.live_score or 0) + (entry.tolerance or 0)
     # Adding or joining a value of the wrong type raises TypeError.
     "".join([entry.reason, entry.metric or "", entry.run or "", *entry.warnings])
-    lists = type(entry.warnings) is type(entry.checks) is list
+    lists = type(entry.warnings) is list and type(entry.checks) is list
     if not (lists and type(entry.version) in whole and type(entry.live) in whole and math.isfinite(numbers)):
         raise ValueError("an entry is invalid")
     return entry

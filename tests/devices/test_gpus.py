@@ -82,6 +82,7 @@ def test_each_job_gets_a_card_of_its_own_and_its_peak_is_recorded(project):
 
 
 @pytest.mark.parametrize("processes", ["all", *CONTAINERS])
+@pytest.mark.slow
 def test_packed_jobs_that_allocate_late_never_exceed_a_card(project, processes):
     Machine(project, processes=processes)
     project.write("late.py", LATE)

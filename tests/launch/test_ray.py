@@ -150,6 +150,7 @@ def test_a_grid_scores_as_it_does_locally(driver, cluster):
     assert len({job["metrics"]["score"] for job in here}) == 6
 
 
+@pytest.mark.slow
 def test_a_retry_carries_on_from_its_checkpoint_and_idle_slots_go_back(driver, cluster):
     driver.write(
         "train.py",
@@ -179,6 +180,7 @@ def test_a_retry_carries_on_from_its_checkpoint_and_idle_slots_go_back(driver, c
 @pytest.mark.parametrize(
     ("number", "code", "where"), [(signal.SIGKILL, -9, "off"), (signal.SIGINT, 130, None)]
 )
+@pytest.mark.slow
 def test_the_children_stop_with_the_driver_and_the_run_resumes(driver, cluster, number, code, where):
     driver.write(
         "train.py",
@@ -222,6 +224,7 @@ def test_pruning_works(driver, cluster):
     assert outcomes_of(jobs_of(document)[-1]) == ["pruned"]
 
 
+@pytest.mark.slow
 def test_a_big_file_comes_back_intact_in_little_memory(driver, cluster):
     script = [
         sys.executable,
@@ -254,6 +257,7 @@ def test_the_scripts_that_a_parameter_chooses_are_sent(driver, cluster):
     assert [job["metrics"] for job in jobs_of(run)] == [{"score": 1}, {"score": 2}]
 
 
+@pytest.mark.slow
 def test_retrain_trains_and_scores_there_and_publishes_here(driver, cluster):
     driver.write(
         "train.py",
@@ -289,6 +293,7 @@ def test_retrain_trains_and_scores_there_and_publishes_here(driver, cluster):
     assert [path.read_text() for path in (driver.path / "live").rglob("slope")] == ["2"]
 
 
+@pytest.mark.slow
 def test_predict_sends_the_models_out(driver, cluster):
     driver.write("new.csv", "x\n1\n2\n")
     driver.write(
@@ -326,6 +331,7 @@ def test_a_function_from_python_runs_there_with_no_ray_in_the_caller(driver, clu
     assert len(signed_in(cluster)) == 2
 
 
+@pytest.mark.slow
 def test_jobs_share_the_gpus_that_ray_grants(driver, cluster):
     cards = cluster.path / "cards"
     cards.mkdir()
@@ -379,6 +385,7 @@ def test_a_worker_and_its_modules_on_pythonpath_reach_the_nodes(driver, cluster)
     assert job["metrics"] == {"value": 42}
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_out_its_node_and_the_last_one_stops_the_run(driver, cluster):
     driver.write(
         "train.py",
@@ -404,6 +411,7 @@ def test_a_full_disk_leaves_out_its_node_and_the_last_one_stops_the_run(driver, 
     assert {job["status"] for job in jobs_of(driver.json("show", "x", code=None))} == {"pending"}
 
 
+@pytest.mark.slow
 def test_a_search_outlives_a_node_and_uses_one_that_joins(driver, cluster):
     driver.write(
         "train.py",
@@ -437,6 +445,7 @@ def test_a_search_outlives_a_node_and_uses_one_that_joins(driver, cluster):
             assert Path(job["dir"], "model").read_text() == " ".join(place)
 
 
+@pytest.mark.slow
 def test_a_node_with_another_isorun_is_refused(driver, cluster):
     driver.write("train.py", "def train(job): pass")
     cluster.add("old", startup="import isorun; isorun.__version__ = '0.0.1'")

@@ -61,6 +61,7 @@ def test_the_gaussian_process_beats_random_draws_on_a_mixed_noisy_space():
 
 
 @pytest.mark.parametrize(("sampler", "limit"), [("gp", 0.3), ("tpe", 1.2)])
+@pytest.mark.slow
 def test_a_space_defined_in_code_is_learned(sampler, limit):
     bench = Bench({}, sampler=sampler, space_in_code=True)
     bench.run(in_code(bench), trials=40)

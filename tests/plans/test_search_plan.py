@@ -59,6 +59,7 @@ def test_tpe_learns_from_the_ledger_and_thirty_trials_are_the_default():
 
 @pytest.mark.parametrize("bad", [None, math.nan, -math.inf])
 @pytest.mark.parametrize("sampler", ["tpe", "gp"])
+@pytest.mark.slow
 def test_the_sampler_avoids_a_region_that_fails_and_no_such_trial_wins(bad, sampler):
     bench = Bench({"x": "0..1"}, folds=2, trials=40, sampler=sampler)
     bench.run(lambda values, fold: bad if values["x"] > 0.4 else abs(values["x"] - 0.2))

@@ -241,6 +241,7 @@ def test_a_copied_folder_predicts_without_isorun(image, trained, tmp_path):
     np.testing.assert_allclose(frame["prob_red"], image.predict(trained[0].dir, data)["prob_red"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_five_folds_of_the_digits(project):
     document = project.json("run", "image", "--folds", 5)
     assert document["trials"][0]["metrics"]["val_accuracy"]["mean"] >= 0.95

@@ -46,6 +46,7 @@ def outcome(content):
 @given(
     st.lists(st.sampled_from(LINES), max_size=12), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 60)
 )
+@pytest.mark.slow
 def test_blocks_read_as_single_rows_do(lines, end, size):
     content = (START + "\n".join(lines)).replace("\n", end)
     with pytest.MonkeyPatch.context() as patch:
