@@ -149,7 +149,7 @@ def tabular(job, watcher):
 
     watching, callbacks = watcher(2), job.callbacks()
     job.params, job.callbacks = {"epochs": 4, "dropout": 0.2}, lambda: [watching, *callbacks]
-    train(job)
+    job.returned = {**train(job), "loss": watching.model.history.history["loss"][-1]}
     return watching.model.history
 
 
@@ -185,3 +185,4 @@ def train(job):
     weights = np.concatenate([array.ravel() for array in history.model.get_weights()]).tolist()
     facts = {"weights": weights, "history": history.history, "epochs": history.epoch}
     (job.dir / "facts.json").write_text(json.dumps({**facts, "trained": watchers[0].trained}))
+    return getattr(job, "returned", None)
