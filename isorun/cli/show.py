@@ -55,7 +55,11 @@ def list_runs(store: flags.StoreFlag = None, json: flags.JsonFlag = False) -> No
     if json:
         flags.print_json({"runs": entries})
     else:
-        print("\n".join(aligned(rows)) if results else plain(f"There are no runs in {place.path}."))
+        print(
+            "\n".join(aligned(rows))
+            if results
+            else plain(f"There are no {'readable ' * bool(place.names())}runs in {place.path}.")
+        )
 
 
 def _export(flag: str, help: str) -> Any:

@@ -171,7 +171,8 @@ class RunState:
         if ending.returned and self.settings.backend.shares_files:
             self._add_modules(ending.returned.modules)
         if attempt.outcome is Outcome.SUCCEEDED:
-            self._succeeded_here.add((trial.number, job.fold))
+            if os.path.lexists(self.folder.job(trial.number, job.fold)):
+                self._succeeded_here.add((trial.number, job.fold))
             status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
             add_measured(job, self.folder.job(trial.number, job.fold), self.settings.named_metrics)
             if refit := self.settings.refit:

@@ -88,6 +88,7 @@ def on_cpus(tmp_path_factory):
     project.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_the_strategy_trains_on_four_virtual_devices_even_after_a_back_off(on_cpus):
     job = on_cpus[0]
     assert outcomes_of(job) == ["host_oom", "succeeded"], log_of(job["attempts"][-1])

@@ -27,22 +27,42 @@ CASES = {
 # The unbroken run that each case is compared with.
 _SHARED = {"two_phases_two_lists": "two_phases", "mismatched": "torn", "nan_weights": "torn"}
 UNBROKEN = {case: _SHARED.get(case, case) + "-unbroken" for case in CASES}
-TRIALS = [*CASES, *dict.fromkeys(UNBROKEN.values())]
+QUICK = ("unbuilt_with_dropout", "two_phases", "companions", "tabular", "torn")
 
 pytestmark = pytest.mark.timeout(900)
 
 
+def trials_for(cases):
+    return [*cases, *dict.fromkeys(UNBROKEN[case] for case in cases)]
+
+
+TRIALS, SLOW_TRIALS = trials_for(QUICK), trials_for([case for case in CASES if case not in QUICK])
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
+    return train(tmp_path_factory, TRIALS)
+
+
+@pytest.fixture(scope="module")
+def slow_run(tmp_path_factory):
+    return train(tmp_path_factory, SLOW_TRIALS)
+
+
+def train(tmp_path_factory, trials):
     project = Project(tmp_path_factory.mktemp("checkpoints"))
     worker = Path(__file__).with_name("keras_resuming_worker.py")
-    grid = ["-p", "case=" + ",".join(TRIALS)]
+    grid = ["-p", "case=" + ",".join(trials)]
     return project.json("run", worker, *grid, "--retry-delay", "0", "--max-failures", "0", code=None)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_killed_fit_ends_as_an_unbroken_one(run, case):
-    unbroken, killed = (jobs_of(run)[TRIALS.index(name)] for name in (UNBROKEN[case], case))
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case not in QUICK)) for case in CASES]
+)
+def test_a_killed_fit_ends_as_an_unbroken_one(request, case):
+    fixture, trials = ("run", TRIALS) if case in QUICK else ("slow_run", SLOW_TRIALS)
+    run = request.getfixturevalue(fixture)
+    unbroken, killed = (jobs_of(run)[trials.index(name)] for name in (UNBROKEN[case], case))
     assert outcomes_of(unbroken) == ["succeeded"], unbroken
     assert outcomes_of(killed) == ["killed", "succeeded"], killed
     expected, found = (json.loads(Path(job["dir"], "facts.json").read_text()) for job in (unbroken, killed))

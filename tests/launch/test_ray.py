@@ -208,6 +208,7 @@ def names(processes):
     return {process.as_dict(["name"])["name"] for process in processes if process.is_running()}
 
 
+@pytest.mark.slow
 def test_pruning_works(driver, cluster):
     driver.write(
         "train.py",
@@ -314,6 +315,7 @@ def test_predict_sends_the_models_out(driver, cluster):
     assert [float(line.split(",")[-1]) for line in driver.lines("out.csv")[1:]] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_function_from_python_runs_there_with_no_ray_in_the_caller(driver, cluster):
     script = f"""
         import os, sys, board, isorun
@@ -376,6 +378,7 @@ def test_a_wrong_address_token_or_device_is_refused(driver, cluster):
     assert not (driver.path / "isorun-runs").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_and_its_modules_on_pythonpath_reach_the_nodes(driver, cluster):
     driver.write("src/forecast/__init__.py", "")
     driver.write("src/forecast/train.py", "import scale\ndef train(job): return 7 * scale.FACTOR")

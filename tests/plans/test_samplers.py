@@ -51,6 +51,7 @@ def best_loss(bench):
     return bench.best.jobs[0].metrics["loss"]
 
 
+@pytest.mark.slow
 def test_the_gaussian_process_beats_random_draws_on_a_mixed_noisy_space():
     def search(sampler):
         runs = [Bench(MIXED, sampler=sampler, folds=3, seed=seed).run(mixed, trials=25) for seed in range(3)]

@@ -19,6 +19,8 @@ from isorun.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
+# Their commands start Keras or Ray several times.
+SLOW_PAGES = ("accelerators.md", "cluster.md", "image.md", "search.md")
 
 
 def each(pages):
@@ -40,7 +42,13 @@ def follow(project, page, languages):
             assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr[-3000:]}"
 
 
-@each(with_blocks("sh"))
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in with_blocks("sh")
+    ],
+)
 def test_the_commands_run(project, page):
     follow(project, page, {"sh"})
 

@@ -286,6 +286,7 @@ def test_a_constant_model_is_rejected_without_a_gate_too(project):
     assert "constant" in retrain(project, code=3)["reason"]
 
 
+@pytest.mark.slow
 def test_parameters_from_a_search(project):
     search = '[search]\ntrials = 2\nmaximize = "val_accuracy"\nscale = [-1, 1]\n'
     set_up(project, search)

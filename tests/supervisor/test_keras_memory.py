@@ -104,6 +104,7 @@ def test_an_infinite_loss_ends_the_job_as_diverged(run):
     assert outcomes_of(run[1]["infinite"]) == ["diverged"]
 
 
+@pytest.mark.slow
 def test_probe_cuts_an_endless_fit_short_and_stops_at_the_size_of_the_data(project):
     found = project.json("probe", "train.py", "-p", "case=infinite")
     assert [trial["outcome"] for trial in found["trials"]] == ["diverged"]

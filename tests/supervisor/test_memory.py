@@ -118,6 +118,7 @@ def test_a_leak_in_any_framework_finishes_from_its_own_checkpoints(project):
 
 
 @pytest.mark.parametrize("options", [[], ["--jobs", 8]])
+@pytest.mark.slow
 def test_eight_jobs_that_each_need_two_fifths_of_the_limit_all_finish(project, options):
     project.write(
         "train.py",

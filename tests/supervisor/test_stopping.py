@@ -151,6 +151,7 @@ def test_a_job_that_hears_a_shutdown_before_the_parent_does_not_count_as_finishe
     assert outcomes_of(jobs_of(project.json("show", "r"))[0]) == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_a_failed_worker_is_not_kept_alive_by_its_thread(project):
     project.write(
         "w.py",

@@ -227,6 +227,7 @@ def test_two_devices_train_a_model_that_loads_on_one(image, tmp_path):
     assert_predicts_as_it_validated(image, tmp_path / "model", data)
 
 
+@pytest.mark.slow
 def test_a_copied_folder_predicts_without_isorun(image, trained, tmp_path):
     data = swatches(tmp_path / "new", 1)
     shutil.copytree(trained[0].dir, tmp_path / "model")

@@ -143,6 +143,7 @@ print(tabular.train(Mirrored.local(params={"epochs": 2}, dir=sys.argv[1]))["val_
 """
 
 
+@pytest.mark.slow
 def test_the_embedded_data_trains_on_two_devices(tabular, tmp_path):
     command = [sys.executable, "-B", "-c", TWO_DEVICES, tmp_path]
     done = subprocess.run(command, cwd=Path(tabular.__file__).parent, capture_output=True, text=True)
