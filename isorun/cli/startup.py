@@ -15,7 +15,9 @@ def build_command(app: typer.Typer, arguments: list[str]) -> Any:
     """The parser for these arguments. If they name a verb, the other verbs are not built."""
     named = [verb for verb in app.registered_commands if [_name(verb)] == arguments[:1]]
     app = copy.copy(app)
-    app.registered_commands = named or app.registered_commands
+    # The list of verbs in --help comes from a table, and needs none of their parsers.
+    needs_none = arguments in ([], ["--help"], ["-h"], ["--version"])
+    app.registered_commands = [] if needs_none else named or app.registered_commands
     group: Any = typer.main.get_command(app)
     for command in (group, *group.commands.values()):
         # Left as None, --help would go through typer's conversion too.

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from harness import jobs_of, outcomes_of
 
 WORKER = """
@@ -26,6 +27,7 @@ def train(job):
 """  # noqa: E501
 
 
+@pytest.mark.slow
 def test_both_starts_give_the_same_weights_with_and_without_shared_compiled_code(project):
     project.write("w.py", WORKER)
     line = ("run", "w.py", "--folds", "2", "--threads", "1", "--name")
@@ -45,6 +47,7 @@ def test_both_starts_give_the_same_weights_with_and_without_shared_compiled_code
     assert "absl::InitializeLog" in project.isorun("logs", "fork").stdout
 
 
+@pytest.mark.slow
 def test_a_crash_beside_shared_compiled_code_is_tried_once_without_it(project):
     project.write(
         "w.py",

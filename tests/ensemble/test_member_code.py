@@ -22,6 +22,7 @@ WORKER = """
 """
 
 
+@pytest.mark.slow
 def test_each_member_keeps_the_modules_that_it_trained_with(project, monkeypatch):
     project.write("code/train.py", WORKER)
     project.write("rows.txt", "")

@@ -45,6 +45,7 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@pytest.mark.slow
 def test_a_private_cluster_stays_on_loopback_and_jobs_keep_the_users_environment(project):
     project.write("site/sitecustomize.py", GUARD.format(record=str(project.path / "contacts")))
     project.write("train.py", WORKER)

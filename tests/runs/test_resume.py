@@ -32,6 +32,7 @@ def counted(project):
     return project
 
 
+@pytest.mark.slow
 def test_twenty_kills_end_as_an_unbroken_run_and_repeat_no_finished_fold(counted):
     counted.write("helper.py", "PAUSE = 0.04")
     line = (

@@ -63,6 +63,7 @@ def trained(image, tmp_path_factory):
     return job, image.train(job), epochs
 
 
+@pytest.mark.slow
 def test_it_learns_and_reports_each_epoch(trained):
     _, metrics, epochs = trained
     assert metrics["val_accuracy"] == epochs[-1]["val_accuracy"] == 1

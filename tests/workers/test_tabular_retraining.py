@@ -3,6 +3,7 @@
 import csv
 import random
 
+import pytest
 from nightly import GATE, brief, retrain
 
 
@@ -12,6 +13,7 @@ def table(count, seed):
     return "id,x,shop,kind\n" + "".join(f"0{i},{x:.3f},{s},{'up' if x > 0 else 'down'}\n" for i, x, s in rows)
 
 
+@pytest.mark.slow
 def test_publish_and_predict(project):
     project.write("train.csv", table(200, 1))
     project.write("holdout.csv", table(50, 2))
