@@ -12,6 +12,8 @@ _MIB = 1 << 20
 _MIN_RISES = 3
 _MAX_SAMPLES = 40
 _RECENT_RISES = 8
+# Growth is no leak if the limit is this many steps away, and a hundred times the steps so far.
+_HARMLESS_STEPS = 100_000
 
 # A step, and the memory at it.
 Sample = tuple[float, int]
@@ -45,7 +47,13 @@ class LeakDetector:
         self._count += 1
 
     def rate(self, limit: int | None = None) -> float | None:
-        """Bytes for each step, if the growth is steady and shows no sign of levelling off."""
+        """Bytes for each step, if the growth is steady and could matter. Boosted trees grow a little."""
+        if (rate := self._steady_rate(limit)) is None or limit is None:
+            return rate
+        step, memory = self._recent[-1]
+        return rate if (limit - memory) / rate < max(_HARMLESS_STEPS, 100 * step) else None
+
+    def _steady_rate(self, limit: int | None) -> float | None:
         recent = list(self._recent)
         if self._count <= _MIN_RISES:
             # With so few reports, warn only if the job may run out of memory before it makes more.

@@ -27,6 +27,14 @@ def test_a_leak_is_given_its_rate_and_its_end():
     assert growth.urgent(None)
 
 
+def test_growth_that_is_a_million_rounds_from_the_limit_is_no_leak():
+    growth = LeakDetector()
+    for step in range(0, 4000, 10):
+        growth.add(step, 300 * MIB + step * 20_000)
+    assert growth.warning(24_000 * MIB) is None and not growth.urgent(24_000 * MIB)
+    assert "per epoch" in growth.warning(1000 * MIB)
+
+
 NOISE = random.Random(0)
 LEAKS = {
     "noisy": [500 + 20 * epoch + NOISE.uniform(-4, 4) for epoch in range(30)],
