@@ -161,7 +161,7 @@ def _chosen(settings: Settings) -> dict[str, str]:
 def _of_pickle(settings: Settings, label: function_file.Label) -> Sources:
     own, first_root = OwnFiles(settings.cwd, settings.import_path), ""
     for path, root in label.modules.items():
-        name = os.path.relpath(path, root).removesuffix(".py").removesuffix("/__init__").replace(os.sep, ".")
+        name = modules.module_name(os.path.relpath(path, root))
         if not modules.is_library(name, path):
             own.follow(path, root, imports.parse(path, strict=True))
             first_root = first_root or root

@@ -60,5 +60,5 @@ def changed_inputs(stored: Header, current: Mapping[str, Fingerprint]) -> list[s
 
 
 def _is_library(role: str, known: Fingerprint) -> bool:
-    name = role.removeprefix("code ").removesuffix(".py").removesuffix("/__init__").replace(os.sep, ".")
+    name = modules.module_name(role.removeprefix("code "))
     return role.startswith("code ") and modules.is_library(name, known.path)

@@ -43,6 +43,11 @@ def relative_file(name: str, path: str) -> str:
     return name.replace(".", os.sep) + ("/__init__.py" if path.endswith("/__init__.py") else ".py")
 
 
+def module_name(relative: str) -> str:
+    """The inverse of `relative_file`."""
+    return relative.removesuffix(".py").removesuffix("/__init__").replace(os.sep, ".")
+
+
 def import_folder(name: str, path: str) -> str:
     """The folder that holds the module's top-level package, or the module itself if it is in none."""
     for _ in relative_file(name, path).split(os.sep):
