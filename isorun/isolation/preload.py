@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import FunctionType, ModuleType
 
@@ -11,7 +11,7 @@ from isorun.config import source_scan
 from isorun.core.settings import Settings
 from isorun.pickling import inspect
 from isorun.pickling.send import Sent
-from isorun.system.modules import PRELOADABLE
+from isorun.system.modules import PRELOADABLE, is_library
 
 # Libraries that are safe to import before a fork, each with what a child that uses it goes on to import.
 _SAFE = {
@@ -48,16 +48,30 @@ def _tops(modules: Iterable[str]) -> set[str]:
 
 
 def _with_dependencies(modules: Iterable[str]) -> set[str]:
-    """Add what other packages, such as LightGBM, have imported in this process."""
-    found = set(modules)
-    seen = {"", "__main__", "isorun", *PRELOADABLE, *_SAFE, *sys.stdlib_module_names}
-    while packages := _tops(found) - seen:
-        seen |= packages
-        for name, module in sys.modules.copy().items():
-            if name.partition(".")[0] in packages and type(module) is ModuleType:
-                for value in list(vars(module).values()):
-                    if type(value) is ModuleType:
-                        found.add(value.__name__)
-                    elif issubclass(type(value), type | FunctionType):
-                        found.add(str(getattr(value, "__module__", "")))
+    """Add what other modules, such as LightGBM's, have imported in this process."""
+    found, seen = set(modules), set[str]()
+    closed = {"", "__main__", "isorun", *PRELOADABLE, *_SAFE, *sys.stdlib_module_names}
+    while names := {name for name in found - seen if name.partition(".")[0] not in closed}:
+        seen |= names
+        for name in names:
+            found.update(_used_by(name))
     return found
+
+
+def _used_by(name: str) -> Iterator[str]:
+    """A module's package, and the modules from which it holds something.
+
+    A package also holds each part that anyone has imported. In the user's own package those are left
+    out, or a function that needs no TensorFlow would get its memory from an unrelated module.
+    """
+    yield name.rpartition(".")[0]
+    if type(module := sys.modules.get(name)) is not ModuleType:
+        return
+    values = vars(module).copy()
+    whole = is_library(name, values.get("__file__") or "")
+    for value in values.values():
+        if type(value) is ModuleType:
+            if whole or value.__name__.rpartition(".")[0] != name:
+                yield value.__name__
+        elif issubclass(type(value), type | FunctionType):
+            yield str(getattr(value, "__module__", ""))

@@ -16,9 +16,8 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from isorun.pickling import dump
-from isorun.system.modules import PRELOADABLE, import_folder, is_library, module_file
+from isorun.system.modules import NEEDED_BY_JOB, PRELOADABLE, import_folder, is_library, module_file
 
-_NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy", "hp": "keras"}
 # These import their parts only on request. The others are whole once their top level is imported.
 _IN_PARTS = frozenset({"scipy", "sklearn", "PIL"})
 
@@ -86,10 +85,10 @@ def imports(function: FunctionType) -> Iterator[str]:
                 yield (module := step.argval)
             elif step.opname == "IMPORT_FROM":
                 yield f"{module}.{step.argval}"
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _NEEDED_BY_JOB:
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in NEEDED_BY_JOB:
                 owner = before.argval[-1] if isinstance(before.argval, tuple) and before.argval else None
                 if "job" in (before.argval, owner):
-                    yield _NEEDED_BY_JOB[step.argval]
+                    yield NEEDED_BY_JOB[step.argval]
 
 
 def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:

@@ -14,6 +14,8 @@ from importlib.machinery import PathFinder
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = NUMERIC | {"tensorflow", "keras", "tf_keras", "torch", "jax"}
+# What `Job` imports when a worker uses these methods.
+NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy", "hp": "keras"}
 # These are libraries even when they are installed from a checkout.
 _NEVER_THE_USERS = PRELOADABLE | {"isorun", "isorun_workers", "__main__", "__mp_main__"}
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")

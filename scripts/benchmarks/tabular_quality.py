@@ -6,6 +6,7 @@
     python scripts/benchmarks/tabular_quality.py --methods search      # 20 trials and their ensemble
 
 Results are added to the file given as --results, and what is already there is not measured again.
+The runs are kept beside that file.
 """
 
 from __future__ import annotations
@@ -33,38 +34,46 @@ def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def loss_of(table: Table, frame: pd.DataFrame) -> float:
+def predictions_of(table: Table, frame: pd.DataFrame) -> Any:
     """Classes are matched by name, in the letter case that the file has."""
-    columns = [f"prob_{label}" for label in table.classes] or f"predicted_{table.target}"
-    return table.loss(frame[columns].to_numpy())
+    return frame[[f"prob_{label}" for label in table.classes] or f"predicted_{table.target}"].to_numpy()
 
 
-def worker(table: Table, method: str, in_process: bool) -> tuple[float, float]:
-    """The test loss, and the wall seconds of training."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        table.train.to_csv(folder / "train.csv", index=False)
-        table.test.drop(columns=table.target).to_csv(folder / "test.csv", index=False)
-        start = time.monotonic()
-        if in_process and method != "search":
-            return loss_of(table, local_folds(table, method, folder)), time.monotonic() - start
+def worker(table: Table, method: str, folder: Path, in_process: bool) -> dict[str, float]:
+    """The test loss, and the wall seconds of training. A search adds what its ensemble gained and reported."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table.train.to_csv(folder / "train.csv", index=False)
+    table.test.drop(columns=table.target).to_csv(folder / "test.csv", index=False)
+    start = time.monotonic()
+    if in_process and method != "search":
+        loss = table.loss(predictions_of(table, local_folds(table, method, folder)))
+        return {"loss": loss, "seconds": time.monotonic() - start}
 
-        def isorun(*arguments: str) -> None:
-            done = subprocess.run(
-                [sys.executable, "-m", "isorun", *arguments], cwd=folder, capture_output=True
-            )
-            if done.returncode:
-                sys.exit(done.stderr.decode())
+    def isorun(*arguments: str) -> bytes:
+        done = subprocess.run([sys.executable, "-m", "isorun", *arguments], cwd=folder, capture_output=True)
+        if done.returncode:
+            sys.exit(done.stderr.decode())
+        return done.stdout
 
-        common = ["tabular", "--data", "train.csv", "-p", f"target={table.target}", "--folds", "5"]
-        if method == "search":
-            isorun("search", *common, "--trials", "20", "--name", "trials")
-            isorun("ensemble", "trials", "--name", "model")
-        else:
-            isorun("run", *common, "-p", f"model={method}", "--name", "model")
-        seconds = time.monotonic() - start
-        isorun("predict", "model", "test.csv", "-o", "predicted.csv")
-        return loss_of(table, pd.read_csv(folder / "predicted.csv")), seconds
+    def predicted(run: str) -> Any:
+        isorun("predict", run, "test.csv", "-o", f"{run}.csv")
+        return predictions_of(table, pd.read_csv(folder / f"{run}.csv"))
+
+    common = ["tabular", "--data", "train.csv", "-p", f"target={table.target}", "--folds", "5"]
+    if method != "search":
+        isorun("run", *common, "-p", f"model={method}", "--name", "model")
+        return {"seconds": time.monotonic() - start, "loss": table.loss(predicted("model"))}
+    isorun("search", *common, "--trials", "20", "--name", "trials")
+    ensemble = json.loads(isorun("ensemble", "trials", "--name", "model", "--json"))
+    seconds, blended = time.monotonic() - start, predicted("model")
+    return {
+        "seconds": seconds,
+        "loss": table.loss(blended),
+        "error": table.standard_error(blended),
+        "best_trial": table.loss(predicted("trials")),
+        "reported": ensemble["score"],
+        "members": len(ensemble["members"]),
+    }
 
 
 def local_folds(table: Table, method: str, folder: Path) -> pd.DataFrame:
@@ -81,19 +90,25 @@ def local_folds(table: Table, method: str, folder: Path) -> pd.DataFrame:
     return pd.DataFrame(np.mean(parts, axis=0), columns=parts[0].columns)
 
 
-def measure(table: Table, method: str, known: dict[str, Any], in_process: bool) -> dict[str, float]:
+def measure(table: Table, method: str, known: dict[str, Any], folder: Path, local: bool) -> dict[str, float]:
     cpu, start = cpu_seconds(), time.monotonic()
     if method in ("net", "trees", "search"):
-        loss, seconds = worker(table, method, in_process)
+        found = worker(table, method, folder / table.name / method, local)
+    elif method == "flaml":  # One thread, for as many seconds as the network used of all cores.
+        found = {"loss": tabular_tables.flaml(table, known["net"]["cpu"])}
+    elif method == "hist":
+        found = {"loss": tabular_tables.hist_gradient_boosting(table)}
     else:
-        if method == "flaml":  # One thread, for as many seconds as the network used of all cores.
-            loss = tabular_tables.flaml(table, known["net"]["cpu"])
-        else:
-            loss = (tabular_tables.hist_gradient_boosting if method == "hist" else tabular_tables.lightgbm)(
-                table
-            )
-        seconds = time.monotonic() - start
-    return {"loss": loss, "seconds": seconds, "cpu": cpu_seconds() - cpu}
+        found = {"loss": tabular_tables.lightgbm(table)}
+    return {"seconds": time.monotonic() - start, "cpu": cpu_seconds() - cpu, **found}
+
+
+def describe_ensemble(found: dict[str, float]) -> str:
+    gain, gap = 1 - found["loss"] / found["best_trial"], (found["reported"] - found["loss"]) / found["error"]
+    return (
+        f"{found['members']} members gain {gain:.1%} on the best trial; "
+        f"reported {found['reported']:.4g}, test {found['loss']:.4g} ({gap:+.1f} standard errors)"
+    )
 
 
 def main() -> None:
@@ -110,13 +125,15 @@ def main() -> None:
         table, known = tabular_tables.load(name), results.setdefault(name, {})
         for method in dict.fromkeys(["lightgbm", *["net"] * ("flaml" in ratios), *ratios]):
             if method not in known:
-                known[method] = measure(table, method, known, options.in_process)
+                known[method] = measure(table, method, known, options.results.parent, options.in_process)
                 options.results.write_text(json.dumps(results, indent=1))
         cells = [f"{name} ({len(table.train):,} rows): LightGBM {known['lightgbm']['loss']:.4g}"]
         for method, found in ratios.items():
             found.append(known[method]["loss"] / known["lightgbm"]["loss"])
             times = "{seconds:.0f} s, CPU {cpu:.0f} s".format(**known[method])
             cells.append(f"{method} {found[-1]:.3f} ({times})")
+        if "search" in ratios:
+            cells.append(describe_ensemble(known["search"]))
         print(" | ".join(cells), flush=True)
     for method, found in ratios.items():
         print(f"{method}: geometric mean {geometric_mean(found):.3f}, worst {max(found):.3f}")

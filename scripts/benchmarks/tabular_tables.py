@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn import metrics, model_selection
 
 MAX_TRAINING_ROWS = 5000
@@ -59,6 +60,13 @@ class Table(NamedTuple):
         if self.classes:
             return float(metrics.log_loss(y, predictions / predictions.sum(axis=1, keepdims=True)))
         return float(metrics.root_mean_squared_error(y, predictions))
+
+    def standard_error(self, predictions: Any) -> float:
+        """That of `loss`, from the choice of test rows."""
+        y = self.xy(self.test)[1]
+        if self.classes:
+            return float(stats.sem(-np.log(predictions[np.arange(len(y)), y])))
+        return float(stats.sem((predictions - y) ** 2)) / (2 * self.loss(predictions))
 
 
 def load(name: str) -> Table:

@@ -148,3 +148,22 @@ def test_a_script_waits_for_its_futures_unless_it_is_interrupted(project):
     assert process.wait(60) and not (project.path / "ended").exists()
     subprocess.run([sys.executable, "script.py", "0.2"], check=True, **options)
     assert (project.path / "ended").exists()
+
+
+def test_a_child_gets_the_libraries_of_its_own_module_and_not_those_of_a_sibling(project):
+    project.write("shop/__init__.py", "")
+    project.write("shop/frames.py", "import pandas")
+    project.write("shop/trees.py", "import lightgbm\nfrom shop.plain import loaded\ndef look(): return loaded()")
+    project.write("shop/plain.py", "import sys\ndef loaded(): return 'pandas' in sys.modules")
+    project.write(
+        "script.py",
+        """
+        import isorun, shop.frames, shop.plain, shop.trees
+        from isorun.isolation.preload import _with_dependencies
+
+        with isorun.Executor() as pool:
+            assert pool.submit(shop.plain.loaded).result() is False
+        assert "sklearn.base" in _with_dependencies(["shop.trees"])
+        """,
+    )
+    subprocess.run([sys.executable, "script.py"], check=True, cwd=project.path, env=project.env)

@@ -12,17 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from isorun.errors import UsageError
+from isorun.system.modules import NEEDED_BY_JOB
 
 # Held while warnings are silenced: two threads that overlap there leave them silenced for good.
 QUIET = threading.RLock()
 _MAX_SOURCE = 16 << 20
-# What `Job` imports when a worker calls these methods.
-_NEEDED_BY_JOB = {
-    b"split": "sklearn.model_selection",
-    b"save_oof": "numpy",
-    b"cache": "numpy",
-    b"hp": "keras",
-}
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
@@ -69,8 +63,8 @@ def imported_names(source: Parsed, package: list[str]) -> Iterator[str]:
             base = package[: len(package) - node.level + 1] if node.level else []
             module = node.module.split(".") if node.module else []
             paths += [[*base, *module, alias.name] for alias in node.names]
-    used = _NEEDED_BY_JOB.keys() & set(re.findall(rb"\bjob\.(\w+)", source.text))
-    for path in (*paths, *(_NEEDED_BY_JOB[method].split(".") for method in used)):
+    used = NEEDED_BY_JOB.keys() & set(map(bytes.decode, re.findall(rb"\bjob\.(\w+)", source.text)))
+    for path in (*paths, *(NEEDED_BY_JOB[method].split(".") for method in used)):
         yield from (".".join(path[: end + 1]) for end in range(len(path)) if path[end] != "*")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -68,10 +69,10 @@ def open_table(path: str, wanted: list[str], params: Mapping[str, Any]) -> Value
             frame = pd.DataFrame(np.load(path)).rename(columns=lambda index: str(index + 1))
         else:
             with (gzip.open if name.lower().endswith(".gz") else open)(path, "rb") as file:
-                frame = pd.read_json(file, lines=True, dtype=False, convert_dates=False)
+                frame = pd.DataFrame([dict(json.loads(line)) for line in file if line.strip()])
             frame = frame.astype(str).mask(frame.isna(), "").rename(columns=str)
         table = from_arrow(pa.Table.from_pandas(frame, preserve_index=False), repr(name), "records")
-    except (ValueError, EOFError, OSError, TypeError, pa.ArrowException) as error:
+    except (ValueError, EOFError, OSError, TypeError, RecursionError, pa.ArrowException) as error:
         raise TableError(f"{name!r} is not a table: {error}") from None
     if not len(table):
         raise TableError(f"{name!r} has no rows.")
