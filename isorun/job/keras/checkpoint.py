@@ -64,6 +64,7 @@ class Checkpoint:
     def __init__(self, shared: JobCheckpoints, state: ModelState, others: OtherCallbacks) -> None:
         self._shared, self._state, self._other_callbacks = shared, state, others
         self._path = shared.next_path()
+        self._shuffles = random_streams.ShuffleCount()
         self.exists = False
 
     def restore(self) -> FitProgress | None:
@@ -78,7 +79,10 @@ class Checkpoint:
             self._shared.warn("checkpoint_ignored", message)
             return None
         self._other_callbacks.restore(file.document["callbacks"], file)
-        random_streams.restore(file.document.get("random", {}))
+        random_streams.restore(states := file.document.get("random", {}))
+        if not self._shuffles.set(states.get("data_epoch")):
+            message = "the order of the batches cannot be restored, so this fit differs from an unbroken one"
+            self._shared.warn("checkpoint_skipped", message)
         self._shared.sync_from = 0.0
         self._shared.add_file(self._path)
         self.exists = True
@@ -101,7 +105,7 @@ class Checkpoint:
         try:
             callbacks = self._other_callbacks.describe()
             document = {"position": vars(position), "model": self._state.describe(), "callbacks": callbacks}
-            document["random"] = random_streams.capture()
+            document["random"] = {**random_streams.capture(), "data_epoch": self._shuffles.get()}
             arrays = chain(self._state.arrays(), self._other_callbacks.arrays(callbacks))
             shared.folder.mkdir(parents=True, exist_ok=True)
             checkpoint_file.write(self._path, document, arrays, sync=began >= shared.sync_from)

@@ -5,20 +5,43 @@ from __future__ import annotations
 import random
 import sys
 import traceback
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+_COUNTS_EPOCHS_FROM = (3, 16)
+_COUNTING_ADAPTERS = ("ArrayDataAdapter", "PyDatasetAdapter")
 
-def _data_adapter() -> Any:
-    """Return the data adapter of the `fit` that is calling, or None in a hand-written loop.
 
-    Recent versions of Keras shuffle arrays by the adapter's count of epochs, and not by a global generator.
+class ShuffleCount:
+    """The count of epochs by which recent versions of Keras shuffle. Make it before the fit's first epoch.
+
+    Reading the frame of `fit` any later keeps an epoch's iterator alive, which is then slow to close.
     """
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name == "fit" and "epoch_iterator" in frame.f_locals:
-            return getattr(frame.f_locals["epoch_iterator"], "data_adapter", None)
-    return None
+
+    def __init__(self) -> None:
+        self._adapter: Callable[[], Any] = lambda: None
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if frame.f_code.co_name == "fit" and "epoch_iterator" in frame.f_locals:
+                with suppress(AttributeError, TypeError):
+                    self._adapter = weakref.ref(frame.f_locals["epoch_iterator"].data_adapter)
+                break
+
+    def get(self) -> int | None:
+        return count if type(count := getattr(self._adapter(), "_epoch", None)) is int else None
+
+    def set(self, count: int | None) -> bool:
+        """Return False if Keras has such a count, and it could not be set."""
+        import keras
+
+        if count is not None and self.get() is not None:
+            self._adapter()._epoch = count
+            return True
+        recent = tuple(map(int, keras.__version__.split(".")[:2])) >= _COUNTS_EPOCHS_FROM
+        return not (recent and type(self._adapter()).__name__ in _COUNTING_ADAPTERS)
 
 
 def capture() -> dict[str, Any]:
@@ -34,14 +57,10 @@ def capture() -> dict[str, Any]:
     if torch := sys.modules.get("torch"):
         gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
         states["torch"] = [state.numpy().tobytes().hex() for state in (torch.get_rng_state(), *gpus)]
-    if type(epoch := getattr(_data_adapter(), "_epoch", None)) is int:
-        states["data_epoch"] = epoch
     return states
 
 
 def restore(states: dict[str, Any]) -> None:
-    if "data_epoch" in states and (adapter := _data_adapter()) is not None:
-        adapter._epoch = states["data_epoch"]
     if "python" in states:
         version, numbers, spare = states["python"]
         random.setstate((version, tuple(numbers), spare))
