@@ -61,7 +61,7 @@ def train(job: Job) -> dict[str, float]:
         shared.say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
     epochs = job.epochs(settings.epochs)
     training, tell_epoch = batches.for_training(dataset, fit, batch_size, settings, job.seed)
-    validation = batches.for_validation(dataset, val, batch_size, settings)
+    validation = batches.for_validation(dataset, val, batch_size)
 
     def validate(model: keras.Model) -> tuple[labels.Floats, dict[str, float]]:
         values = model.predict(validation, callbacks=job.callbacks(), verbose=0)[: len(val)].astype(float)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-import keras
 import numpy as np
 
 from .dataset import Dataset, Rows
@@ -33,19 +31,17 @@ def for_training(
         pixels = augment(dataset.read(batch), settings.flip, settings.shift, [seed, epoch, step])
         return pixels.astype(np.float32), dataset.y[batch].astype(np.int32)
 
-    return _feed(
-        steps, load, [((batch_size, settings.size, settings.size, 3), "float32"), ((batch_size,), "int32")]
-    )
+    return keras_batches(steps, load, _AHEAD)
 
 
-def for_validation(dataset: Dataset, rows: Rows, batch_size: int, settings: Settings) -> Any:
+def for_validation(dataset: Dataset, rows: Rows, batch_size: int) -> Any:
     """In order. The last batch is filled up with repeats, whose predictions the caller drops."""
     batches = np.resize(rows, (math.ceil(len(rows) / batch_size), batch_size))
 
     def load(_: int, step: int) -> tuple[Any]:
         return (dataset.read(batches[step]).astype(np.float32),)
 
-    return _feed(len(batches), load, [((batch_size, settings.size, settings.size, 3), "float32")])[0]
+    return keras_batches(len(batches), load, _AHEAD)[0]
 
 
 def augment(pixels: Pixels, flip: bool, shift: float, seed: int | list[int]) -> Pixels:
@@ -59,21 +55,3 @@ def augment(pixels: Pixels, flip: bool, shift: float, seed: int | list[int]) -> 
             down, across = (np.arange(size) + moves[:, None]).clip(0, size - 1)
             image[:] = image.take(down, axis=0).take(across, axis=1)
     return pixels
-
-
-def _feed(steps: int, load: Callable[[int, int], Any], parts: list[tuple[Any, str]]) -> tuple[Any, Any]:
-    """`parts` has the shape and type of each array in a batch."""
-    batches, tell_epoch = keras_batches(steps, load, _AHEAD)
-    if keras.config.backend() != "tensorflow":
-        return batches, tell_epoch
-    import tensorflow as tf
-
-    # Keras would hide the size of a batch from TensorFlow, and a TPU needs to know it.
-    def fixed(step: Any) -> Any:
-        arrays = tf.numpy_function(lambda n: batches[int(n)], [step], [kind for _, kind in parts])
-        return tuple(
-            tf.ensure_shape(a, shape) for a, (shape, _) in zip(tf.nest.flatten(arrays), parts, strict=True)
-        )
-
-    mapped = tf.data.Dataset.range(steps).map(tf.autograph.experimental.do_not_convert(fixed), _AHEAD)
-    return mapped.prefetch(_AHEAD), tell_epoch
