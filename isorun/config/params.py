@@ -69,7 +69,22 @@ def _one_value(text: str, for_command: bool) -> Any:
     if word.startswith(("[", "{", '"')):
         with suppress(ValueError, RecursionError):
             return json.loads(word)
-    return word if for_command else python_value(word)
+    if for_command:
+        return word
+    value = python_value(word)
+    return _unquoted_list(word, 2) if value == word else value
+
+
+def _unquoted_list(word: str, fewest: int) -> Any:
+    """A shell turns `[64,'relu']` into `[64,relu]`. One word in brackets may be text, such as `[CLS]`."""
+    if not (word[:1] + word[-1:] in ("[]", "()") and re.fullmatch(r"[\w.,/+()\[\]-]+", word)):
+        return word
+    parts = _split_commas(word[1:-1].removesuffix(","))
+    if len(parts) < fewest or not all(parts):
+        return word
+    items = [_one_value(part, False) for part in parts]
+    items = [_unquoted_list(item, 1) if isinstance(item, str) else item for item in items]
+    return word if any(isinstance(item, str) and set(item) & set("[]()") for item in items) else items
 
 
 def parse_range(text: str) -> dict[str, Any] | None:
@@ -108,7 +123,11 @@ def parse_values(text: str, for_command: bool = False) -> list[Any] | dict[str, 
     parts = _split_commas(text)
     if len(parts) > 1 and not all(part.strip() for part in parts):
         raise ValueError("a value between its commas is empty; quote text that holds commas, as '\"a,b\"'")
-    return distinct(_one_value(part, for_command) for part in parts)
+    values = [_one_value(part, for_command) for part in parts]
+    if not for_command and any(isinstance(value, list) for value in values):
+        pairs = zip(parts, values, strict=True)
+        values = [_unquoted_list(value, 1) if value == part.strip() else value for part, value in pairs]
+    return distinct(values)
 
 
 def spelled(value: Any) -> str:

@@ -20,6 +20,9 @@ from isorun.errors import UsageError
     [
         ("True,False,None", [True, False, None], ["True", "False", "None"]),
         ("TRUE,FALSE,none", [True, False, "none"], ["TRUE", "FALSE", "none"]),
+        ("[64,relu],[tanh]", [[64, "relu"], ["tanh"]], ["[64,relu]", "[tanh]"]),
+        ("[[a],[he-normal,True]]", [[["a"], ["he-normal", True]]], ["[[a],[he-normal,True]]"]),
+        ("[CLS],(a, b),[a,b][c]", *[["[CLS]", "(a, b)", "[a,b][c]"]] * 2),
         ("(64, 32),(8,),()", [[64, 32], [8], []], ["(64, 32)", "(8,)", "()"]),
         ("['a', 'b,]'],[True, null]", [["a", "b,]"], [True, None]], ["['a', 'b,]']", "[True, null]"]),
         ("{0: 1, 1: 5}", [{0: 1, 1: 5}], ["{0: 1, 1: 5}"]),
