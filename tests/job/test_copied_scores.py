@@ -58,3 +58,16 @@ def test_an_objective_made_from_the_last_epoch_gets_a_warning_only_if_other_weig
 
 def test_an_error_rate_that_may_have_been_measured_gets_no_warning():
     assert finish({"error": 1 - LAST["val_accuracy"]}, ["error"], measured=True)[1] == []
+
+
+@pytest.mark.parametrize(("taken", "expected"), [(-1, ["last_epoch_score"]), (0, [])])
+def test_a_mean_of_several_fits_last_epochs_gets_a_warning(taken, expected):
+    log, warnings = FitLog([]), []
+    for shift in (0, 0.1):
+        fit = log.begin(None)
+        for number, logs in enumerate((BEST, LAST), 1):
+            log.add_epoch(fit, number).logs = {"val_loss": logs["val_loss"] + shift}
+        fit.held, fit.running = fit.epochs[0], False
+    mean = sum(fit.epochs[taken].logs["val_loss"] for fit in log.fits) / 2
+    returned = of_worker({"val_loss": mean}, log, [], lambda kind, _: warnings.append(kind))
+    assert (returned.metrics, warnings) == ({"val_loss": mean}, expected)

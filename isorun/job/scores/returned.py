@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -133,5 +134,23 @@ def _corrections(
                 f"{name} comes from {choose_epoch.label(log, origin)}, but the saved model is that of "
                 f"{scored.label}{there}. To score the saved model, return the History",
             )
+    _announce_mean({name: values[name] for name in ("value", *objectives) if name in values}, log, warn)
     untraced = {name: value for name, value in values.items() if name in last or name not in origins}
     return correct_copies(untraced, last, scored, objectives, warn)
+
+
+def _announce_mean(values: Metrics, log: FitLog, warn: Warn) -> None:
+    """Warn of a mean over several fits' last epochs, when those fits went back to other weights."""
+    pairs = [(fit.epochs[-1].logs, fit.held.logs) for fit in log.fits if fit.epochs and fit.held]
+    for source in [name for name in pairs[0][0] if name.startswith("val_")] if len(pairs) > 1 else ():
+        columns = [[metrics.number(logs.get(source)) for logs in side] for side in zip(*pairs, strict=True)]
+        if None in (*columns[0], *columns[1]):
+            continue
+        last, right = (sum(filter(None, column)) / len(pairs) for column in columns)
+        for name, value in values.items():
+            if math.isclose(value, last, rel_tol=1e-6) and not math.isclose(value, right, rel_tol=1e-6):
+                warn(
+                    "last_epoch_score",
+                    f"{name} is the mean of {len(pairs)} fits' last epochs, but the weights that they kept "
+                    f"give {format_number(right)}. To score those, evaluate each model after its fit",
+                )
