@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -66,18 +67,20 @@ def compare(references: Sequence[str], store: str | None = None, metric: str | N
 
 
 def _entry(reference: str, store: Store) -> Entry:
-    """A refit has no held-out rows, so the trial that it repeats stands in for it."""
+    """A trial stands in for its refit, which has no held-out rows, and for an ensemble of it alone."""
     [(result, number)] = resolve([reference], store)
+    picked = number is None and len(result.trials) > 1
     if origin := result.refit:
         [(result, number)] = resolve([f"{origin['run']}:{origin['trial']}"], store)
+    if result.ensemble and len(members := result.ensemble["members"]) == 1:
+        with suppress(UsageError):  # The member's run may have been deleted.
+            picked, [(result, number)] = (
+                result.ensemble["candidates"] > 1,
+                resolve([f"{members[0]['run']}:{members[0]['trial']}"], store),
+            )
     source = RunTrial(result, complete_trial(result, number))
     saved = all(path_of(job).exists() for job in source.trial.jobs)
-    return Entry(
-        reference,
-        source,
-        number is None and len(result.trials) > 1,
-        table.read_folds(source) if saved else None,
-    )
+    return Entry(reference, source, picked, table.read_folds(source) if saved else None)
 
 
 def _scores(entries: list[Entry], asked: str | None) -> tuple[str, bool | None, list[list[float]]]:

@@ -187,6 +187,8 @@ def test_a_blend_that_gains_nothing_gives_the_best_trial(project):
     by_fold = [roc_auc_score(rows["y"][fold::3], rows["a"][fold::3]) for fold in range(3)]
     assert document["score"] == document["best_single"] == pytest.approx(np.mean(by_fold))
     assert "No blend of the 2 trials beats" in project.isorun("show", "nets-ensemble").stdout
+    [pair] = project.json("compare", "nets-ensemble", "nets:0")["pairs"]
+    assert pair["verdict"] == "no difference on any fold"
     with pytest.raises(isorun.UsageError, match="overwrite"):
         isorun.ensemble("nets")
     assert len(isorun.ensemble("nets", overwrite=True).ensemble["members"]) > 1
