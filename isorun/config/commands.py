@@ -20,6 +20,7 @@ from isorun.errors import UsageError
 from isorun.system.modules import module_file
 
 _MAX_CHOICES = 500
+_SHELLS = ("sh", "bash", "dash", "zsh")
 
 
 def check(settings: Settings) -> None:
@@ -108,22 +109,33 @@ def script_of(settings: Settings) -> str | None:
 
 
 def variants(settings: Settings) -> Iterator[Settings]:
-    """The command cut down to each script that placeholders may name, as in `python train_{model}.py`."""
+    """The command cut down to each script that a shell's line or a placeholder may name.
+
+    Examples are `sh -c 'python train.py'` and `python train_{model}.py`.
+    """
     command = settings.command or []
     values = {"fold": list(range(settings.folds or 0))} | {
         name: [dimension.nth(position) for position in range(int(min(dimension.count, _MAX_CHOICES)))]
         for name, dimension in Space(settings.params).dimensions.items()
         if dimension.count < math.inf
     }
-    for index, word in enumerate(command):
+    words = [*command, *_shell_words(command)]
+    for index, word in enumerate(words):
         names = sorted(placeholders.names_in([word]))
         choices = itertools.product(*(values.get(name, []) for name in names))
-        for choice in itertools.islice(choices, _MAX_CHOICES if names else 0):
+        for choice in itertools.islice(choices, _MAX_CHOICES if names or index >= len(command) else 0):
             for filled in placeholders.fill([word], dict(zip(names, choice, strict=True))):
-                if index and command[index - 1] == "-m":
-                    yield replace(settings, command=[command[0], "-m", filled])
+                if index and words[index - 1] == "-m" and "python" in " ".join(words[:index]):
+                    yield replace(settings, command=["python", "-m", filled])
                 elif not index or is_script(filled):
                     yield replace(settings, command=[filled])
+
+
+def _shell_words(command: list[str]) -> list[str]:
+    for program, flag, line in zip(command, command[1:], command[2:], strict=False):
+        if os.path.basename(program) in _SHELLS and re.fullmatch(r"-\w*c", flag):
+            return re.findall(r"""[^\s;&|()<>'"]+""", line)
+    return []
 
 
 def module_of(settings: Settings) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
 from isorun.system import modules
+
+_KEEPS_BEST = re.compile(rb"(?:restore_best_weights|save_best_only) *= *(?!False| )")
 
 
 @dataclass
@@ -35,8 +38,10 @@ class Sources:
     import_path: list[str] = field(default_factory=list)
     # Libraries that were installed into `root`. They are published with the worker, and not fingerprinted.
     vendored: dict[str, str] = field(default_factory=dict)
-    # The scripts that a command's parameters name, with their modules, by paths relative to its folder.
+    # The scripts that a command's parameters or its shell line name, with their modules, by relative path.
     chosen: dict[str, str] = field(default_factory=dict)
+    # Whether any code of a command asks Keras to keep the best epoch.
+    keeps_best: bool = False
     preload: list[str] = field(default_factory=list)
     import_env: dict[str, str] = field(default_factory=dict)
     # What a pickled function holds. These are not files, and so are not among the inputs.
@@ -62,7 +67,9 @@ def inspect(settings: Settings) -> Sources:
     commands.check(settings)
     worker = workers.located(WorkerRef.parse(settings.worker))
     if worker.kind is WorkerKind.NONE:
-        return replace(_of_command(settings), chosen=_chosen(settings))
+        found = replace(_of_command(settings), chosen=_chosen(settings))
+        paths = {*found.files.values(), *found.imported.values(), *found.chosen.values()}
+        return replace(found, keeps_best=any(map(_keeps_best, paths)))
     if worker.is_pickle:
         return _of_pickle(settings, function_file.read_label(worker.target))
     function = worker.function if settings.task == "train" else None
@@ -156,6 +163,12 @@ def _chosen(settings: Settings) -> dict[str, str]:
         found = _of_command(variant)
         paths += [*found.files.values(), *found.imported.values()]
     return {os.path.relpath(path, settings.cwd): path for path in paths}
+
+
+def _keeps_best(path: str) -> bool:
+    with suppress(OSError):
+        return path.endswith(".py") and bool(_KEEPS_BEST.search(Path(path).read_bytes()))
+    return False
 
 
 def _of_pickle(settings: Settings, label: function_file.Label) -> Sources:

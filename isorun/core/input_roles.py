@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from isorun.core.records import Fingerprint
 
-# Begins the role of a script that only some values of a parameter run.
+# Begins the role of a script that only some values of a parameter run, or that a shell's line names.
 CHOSEN_ROLE = "chosen "
 # Begins the role of one of the user's modules that is not beside the worker, or that only a job's own
 # report revealed. The module's name follows.

@@ -99,6 +99,8 @@ class Spec:
     # Whether to try CUDA in a copy of a forked child first. The launcher decides.
     check_cuda: bool = False
     metric_regex: list[str] = field(default_factory=list)
+    # Whether a command's code asks Keras to keep the best epoch, which its output may not show.
+    keeps_best: bool = False
     objective: str | None = None
     # Every metric that an objective or a requirement names. The limit on metrics never drops these.
     more_objectives: list[str] = field(default_factory=list)

@@ -17,8 +17,9 @@ _MAX_FILE = 16 << 20
 _MAX_SERIES = 2000
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d+|\.(?=e[-+]?\d|[,)\]]))?|\.\d+)(?:e[-+]?\d+)?|(?a:nan|inf))"
 _NAME = r"[^\W\d][\w./@-]{0,99}"
+_PART = r"(?:\b(train|training|val|valid|validation|test|eval) )?"
 _PAIR = re.compile(
-    rf"(?:\b(train|training|val|valid|validation|test|eval) )?(?<![\w./@-])({_NAME})['\"]?"
+    rf"{_PART}(?<![\w./@-])({_NAME})['\"]?"
     r"[ \t]{0,40}(=[ \t]*|:[ \t]+|:(?=[-+]?\d*\.\d))"
     r"(?:(?:np\.\w+|(?:tf\.)?tensor|array)\(|<tf\.Tensor: shape=\(\), dtype=\w+, numpy="
     r"|['\"](?=[-+]?\d*\.\d))?"
@@ -27,8 +28,12 @@ _PAIR = re.compile(
     r"(?=$|[\s,;|()\]}>'\"!±]|\+/?-|\.+(?:\s|$))",
     re.I,
 )
+# What `print("val_auc", score)` gives.
+_SPACED_PAIR = re.compile(
+    rf"{_PART}(?<![\w./@-])({_NAME}) {{1,40}}(?=[-+]?\d*\.\d)({_NUMBER})(?=$|[\s,;|)\]]|\.(?:\s|$))", re.I
+)
 # A row of a table with two columns, as Lightning and Stable Baselines draw them.
-_TABLE_ROW = re.compile(rf"[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
+_TABLE_ROW = re.compile(rf"[^|│┃]*[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
 # What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s forms.
 _LOG_PREFIX = re.compile(
@@ -71,6 +76,16 @@ def _pairs(text: str) -> Metrics:
     return metrics
 
 
+def _spaced_pairs(text: str, objectives: Collection[str]) -> Metrics:
+    """Any word may stand before a number, so this takes only objectives and what is named like a score."""
+    metrics: Metrics = {}
+    for part, name, value in _SPACED_PAIR.findall(text) if "." in text else ():
+        names = [name, *([f"{part.lower()}_{name}"] if part else [])]
+        if any(each in objectives for each in names) or (name.lower() != "val" and _SCORE_NAME.search(name)):
+            metrics |= dict.fromkeys(names, float(value))
+    return metrics
+
+
 def _in_message(message: str) -> Metrics:
     if row := _TABLE_ROW.match(message.strip()):
         return {row[1]: float(row[2])}
@@ -97,7 +112,7 @@ def in_line(line: str, objectives: Collection[str] = ()) -> Metrics:
     Libraries log sizes and counts from native code, so only what is named like a score is taken from there.
     """
     message, native = _message(line)
-    found = _in_message(message)
+    found = _spaced_pairs(message, objectives) | _in_message(message)
     if native:
         return {
             name: value for name, value in found.items() if name in objectives or _SCORE_NAME.search(name)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from contextlib import suppress
-from pathlib import Path
-
 from isorun.core.protocol import Returned, Spec
 from isorun.core.records import Metrics
 from isorun.job.metrics import numbers
@@ -15,8 +11,6 @@ from isorun.keeper import scrape_metrics
 from isorun.keeper.keras_output import KerasOutput
 from isorun.keeper.scrape_metrics import Scraper
 
-_KEEPS_BEST = re.compile(rb"(?:restore_best_weights|save_best_only) *= *(?!False| )")
-_MAX_SOURCE = 1 << 20
 # With fewer epochs, a metric that is printed as often as there are epochs may be so by chance.
 _MIN_EPOCHS = 3
 
@@ -58,24 +52,10 @@ def _from_output(spec: Spec, keras: KerasOutput) -> ScoredEpoch | None:
     if (epoch := keras.final_epoch()) is None:
         return None
     doubt = None
-    if keras.restored is None and (keras.stopped_early or keras.saved_best or _keeps_best(spec)):
+    if keras.restored is None and (keras.stopped_early or keras.saved_best or spec.keeps_best):
         doubt = (
             f"the scores are those of {label(keras.log, epoch)}, the last, as isorun cannot see which "
             "weights this command saved. To score others, evaluate them and print the result last, "
             "or give EarlyStopping verbose=1"
         )
     return summarise(keras.log, epoch, doubt)
-
-
-def _keeps_best(spec: Spec) -> bool:
-    """Return whether a Python file that the command names asks Keras to keep the best epoch."""
-    line = " ".join(spec.command or [])
-    modules = [name.replace(".", "/") + ".py" for name in re.findall(r"-m ([\w.]+)", line)]
-    words = [word for word in (*(spec.command or []), *line.split()) if word.endswith(".py")]
-    for name in (*words, *modules):
-        with suppress(OSError, ValueError):
-            if (path := Path(spec.cwd, name)).is_file():
-                with open(path, "rb") as file:
-                    if _KEEPS_BEST.search(file.read(_MAX_SOURCE)):
-                        return True
-    return False

@@ -64,6 +64,7 @@ def build(
         gpu_count=settings.gpus or 1,
         tpu=settings.tpu if kind == "tpu" else None,
         metric_regex=settings.metric_regex,
+        keeps_best=sources.keeps_best,
         objective=next((each.metric for each in settings.objectives if each.metric not in MEASURED), None),
         more_objectives=[name for name in settings.named_metrics if name not in MEASURED],
         link=settings.link,

@@ -1,5 +1,8 @@
 """A score is read whichever logger prints it, and a command's Keras lines say which epoch counts."""
 
+import os
+import sys
+
 import pytest
 
 from isorun.core.protocol import Returned, Spec
@@ -28,11 +31,24 @@ ABSL = "I0105 08:30:00.123456 140107028310912 legacy.py:4] "
         "val_auc: tf.Tensor(0.9, shape=(), dtype=float32)",
         "val_auc=Array(0.9, dtype=float32)",
         "│   val_auc   │   0.9   │",
+        "[12:00] trainer > │   val_auc   │   0.9   │",
+        "val_auc 0.9",
+        ABSL + "fold 2 of 5, val_auc  0.9.",
     ],
 )
 def test_a_score_is_read_and_shown_whichever_logger_prints_it(line):
     assert in_line(line) == {"val_auc": 0.9}
     assert Lines().feed(line.encode() + b"\n") == [line]
+
+
+def test_a_space_alone_joins_only_a_scores_name_to_a_decimal_number():
+    assert in_line("step 9: train loss 2.5, val loss 3.5") == {
+        "loss": 3.5,
+        "train_loss": 2.5,
+        "val_loss": 3.5,
+    }
+    assert in_line("kappa 0.5, Python 3.11", ["kappa"]) == {"kappa": 0.5}
+    assert not in_line("val 20.0% of rows, val 0.2, score 3 models, auc 1.2.3, loss 0.5s, loss:0")
 
 
 def test_tensorflows_own_lines_give_nothing():
@@ -80,9 +96,17 @@ def test_a_command_that_cannot_be_watched_is_scored_by_what_keras_prints(tmp_pat
     assert scored(tmp_path, lines) == expected
 
 
-def test_a_silent_restore_is_suspected_from_the_script(tmp_path):
-    (tmp_path / "t.py").write_text("EarlyStopping(restore_best_weights=True)")
-    assert scored(tmp_path, fit([3, 1, 2], 3)) == (2, 3, ["scored_epoch"])
+@pytest.mark.parametrize(
+    "command", [["sh", "-c", "python t.py; true"], ["bash", "-ec", "python -m t"], ["python", "-m", "t"]]
+)
+def test_the_code_behind_a_command_is_guarded_and_its_silent_restore_suspected(project, command):
+    project.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), project.env["PATH"]])
+    project.write("stopping.py", "options = dict(restore_best_weights=True)")
+    project.write("t.py", f"import stopping\nprint({chr(10).join(fit([3, 1, 2], 3))!r})")
+    assert "cannot see which weights" in project.isorun("run", "--name", "r", "--", *command).stdout
+    project.write("stopping.py", "options = {}")
+    assert "stopping.py" in project.isorun("run", "--name", "r", "--", *command, code=2).stderr
+    assert "cannot see" not in project.isorun("run", "--name", "s", "--", *command).stdout
 
 
 def test_a_history_in_metrics_json_is_read_at_the_restored_epoch(tmp_path):
