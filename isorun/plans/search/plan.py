@@ -216,7 +216,8 @@ class SearchPlan(Plan):
                 "or choose another sampler",
                 interrupt=True,
             )
-        if trial.number == 0 and question.has_default and dimension.holds(question.default):
+        is_first = not any(question.name in other.distributions for other in self._run.trials)
+        if (is_first or not trial.number) and question.has_default and dimension.holds(question.default):
             return question.default
         value = self._sampler.suggest(trial, question.name, dimension)
         return self._code_space.avoid_repeat(trial, dimension, value)
