@@ -6,13 +6,16 @@ import gc
 import os
 import sys
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from isorun.cli import flags
 from isorun.core.text import plain
 from isorun.errors import IsorunError, UsageError
+
+if TYPE_CHECKING:
+    from isorun.results.result import RunResult
 
 
 def register(app: typer.Typer) -> None:
@@ -102,7 +105,7 @@ def show(
             export(result, kind, path, trial)
             print(plain(f"Wrote {path}"), file=sys.stderr)
     if mlflow is not None:
-        _send_to_mlflow(name, store, mlflow)
+        _send_to_mlflow(result, mlflow)
     if json:
         flags.print_json(result.to_dict())
     elif not any(exports.values()) and not mlflow:
@@ -121,17 +124,22 @@ def _watch(name: str, store: str | None, trial: int | None) -> None:
         raise typer.Exit(130) from None
 
 
-def _send_to_mlflow(name: str, store: str | None, uri: str) -> None:
+def _send_to_mlflow(result: RunResult, uri: str) -> None:
     from isorun.config.options import parse_options
+    from isorun.core.records import RunStatus
+    from isorun.core.uris import without_password
     from isorun.export.mlflow.sender import Sender, require_mlflow
-    from isorun.store.folders import Store
 
     require_mlflow()
     uri = parse_options({"mlflow": uri}, os.getcwd())["mlflow"]
-    sender = Sender(Store(store).existing(name), uri, lambda text: None)
+    if result.status is RunStatus.RUNNING and result._header.settings.mlflow == without_password(uri):
+        # A second sender would create the same MLflow runs again.
+        print(plain(f"{result.name} is running, and sends itself to that server."), file=sys.stderr)
+        return
+    sender = Sender(result._folder, uri, lambda text: None)
     if not sender.finish(None):
         raise IsorunError(f"Cannot log to MLflow at {sender.shown_uri}: {sender.error or 'it failed'}.")
-    print(plain(f"Sent {name} to {sender.shown_uri}"), file=sys.stderr)
+    print(plain(f"Sent {result.name} to {sender.shown_uri}"), file=sys.stderr)
 
 
 def logs(

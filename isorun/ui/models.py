@@ -86,7 +86,8 @@ def _models(store: Store) -> list[Model]:
         alarms = [alarm["message"] for alarm in model["alarms"]]
         model["problems"] = alarms or ([model["error"]] if model["error"] else [])
         model["last"] = model["history"][-1] if model["history"] else None
-        model["url"] = f"/models/{quote(model['name'], errors='replace')}"
+        # A browser would drop a part of the path that is only dots, unless it is joined to the one before.
+        model["url"] = "/models/" + quote(model["name"], errors="replace").replace("/.", "%2F.")
         model["label"] = model["name"]
         if names[model["name"]] > 1:
             model["url"] += f"?{urlencode({'path': model['path']}, errors='replace')}"

@@ -131,6 +131,8 @@ def test_curves_arrive_live_and_a_resume_continues_the_same_runs(project, server
     try:
         wait_for(lambda: len(Logged(server, "live").curve("trial 1 fold 1")) == 2, 250)
         before = Logged(server, "live").runs
+        again = project.isorun("show", "live", "--mlflow", server.replace("//", "//me:hunter2@"))
+        assert "sends itself" in again.stderr
         assert (before["trial 0"].info.status, before["trial 1"].info.status) == ("FINISHED", "RUNNING")
     finally:
         process.kill()
