@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import chardet  # noqa: F401 (the reader imports it on first use, and no import is timed)
 import numpy as np
 import pandas as pd
 import psutil
