@@ -18,7 +18,10 @@ _ONLY_WITHOUT_RANGES = re.compile(rb"\bjob\.tuning\b")
 
 
 def detect(settings: Settings) -> Settings:
-    """Set `space_in_code` for a search."""
+    """Set `space_in_code` for a search, and choose no pruner for a worker that tunes itself.
+
+    Such a worker's ranges hold only good models, so pruning would save little and leave nothing to blend.
+    """
     if settings.mode != "search" or not settings.worker or settings.command:
         return settings
     texts = []
@@ -28,6 +31,9 @@ def detect(settings: Settings) -> Settings:
     found = any(map(_SUGGESTS.search, texts))
     if (worker := WorkerRef.parse(settings.worker)).is_pickle:
         found |= function_file.read_label(worker.target).suggests
-    if Space(settings.params).varied and any(map(_ONLY_WITHOUT_RANGES.search, texts)):
-        found = False
+    if found and any(map(_ONLY_WITHOUT_RANGES.search, texts)):
+        if Space(settings.params).varied:
+            found = False
+        elif settings.pruner in (None, "auto"):
+            settings = replace(settings, pruner="none")
     return replace(settings, space_in_code=found)

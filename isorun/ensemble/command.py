@@ -84,6 +84,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         "blend_score": selection.blend.score,
         "best_member": _named(best),
         "candidates": len(table.candidates),
+        "pruned": _pruned(request.sources, trials),
     }
     stored = (before and not before.refit and before.ensemble) or {}
     repeated = all(stored.get(key) == as_stored(document[key]) for key in ("metric", "members"))
@@ -142,6 +143,12 @@ def _trials(references: Sequence[str], store: Store) -> list[RunTrial]:
         for trial in complete or [complete_trial(result, number)]:
             found.setdefault(RunTrial(result, trial).name, RunTrial(result, trial))
     return list(found.values())
+
+
+def _pruned(references: Sequence[str], trials: list[RunTrial]) -> int:
+    """How many trials of the runs that were named whole have too few folds to be members."""
+    runs = {result.name: result for result, _ in trials if result.name in references}
+    return sum(trial.status is Status.PRUNED for result in runs.values() for trial in result.trials)
 
 
 def _select(table: Table, request: EnsembleRequest) -> tuple[Metric, Selection]:

@@ -44,7 +44,7 @@ def _of_ensemble(document: dict[str, Any]) -> list[str]:
             f"the best one, {best}. Each fold was scored with weights from the other folds."
         ]
     elif document["candidates"] == 1:
-        lines = [f"{best} is the only complete trial, and so the only member. For more, use --pruner none."]
+        lines = [f"{best} is the only complete trial, and so the only member."]
     else:
         lines = [
             f"No blend of the {among} beats the best one, {best}, so it is the only member: {metric} {blend} "
@@ -54,6 +54,10 @@ def _of_ensemble(document: dict[str, Any]) -> list[str]:
             lines.append(
                 f"Its {single} is the best of many. Chosen on other folds, the best trial scores {score}."
             )
+    if (pruned := document.get("pruned", 0)) >= document["candidates"]:
+        lines.append(
+            f"Pruning left out {plural(pruned, 'trial')}. For more to choose from, search with --pruner none."
+        )
     if lacking := document["without_predict"]:
         lines.append(f"{', '.join(lacking)} had no function predict, so predicting needs --worker.")
     return lines

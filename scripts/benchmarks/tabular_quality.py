@@ -40,7 +40,7 @@ def predictions_of(table: Table, frame: pd.DataFrame) -> Any:
 
 
 def worker(table: Table, method: str, folder: Path, in_process: bool) -> dict[str, float]:
-    """The test loss, and the wall seconds of training. A search adds what its ensemble gained and reported."""
+    """The test loss and the seconds of training. A search adds what its ensemble gained and reported."""
     folder.mkdir(parents=True, exist_ok=True)
     table.train.to_csv(folder / "train.csv", index=False)
     table.test.drop(columns=table.target).to_csv(folder / "test.csv", index=False)

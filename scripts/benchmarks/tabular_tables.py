@@ -92,7 +92,7 @@ def lightgbm(table: Table) -> float:
     kind = lgb.LGBMClassifier if table.classes else lgb.LGBMRegressor
     models = [
         kind(n_estimators=5000, learning_rate=0.05, n_jobs=1, verbose=-1).fit(
-            *fit, eval_set=[val], callbacks=[lgb.early_stopping(50, verbose=False)]
+            *fit, eval_X=val[0], eval_y=val[1], callbacks=[lgb.early_stopping(50, verbose=False)]
         )
         for fit, val in _folds(table)
     ]

@@ -153,7 +153,9 @@ def test_a_script_waits_for_its_futures_unless_it_is_interrupted(project):
 def test_a_child_gets_the_libraries_of_its_own_module_and_not_those_of_a_sibling(project):
     project.write("shop/__init__.py", "")
     project.write("shop/frames.py", "import pandas")
-    project.write("shop/trees.py", "import lightgbm\nfrom shop.plain import loaded\ndef look(): return loaded()")
+    project.write(
+        "shop/trees.py", "import lightgbm\nfrom shop.plain import loaded\ndef look(): return loaded()"
+    )
     project.write("shop/plain.py", "import sys\ndef loaded(): return 'pandas' in sys.modules")
     project.write(
         "script.py",

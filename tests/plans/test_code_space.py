@@ -100,3 +100,41 @@ def test_a_kill_after_the_question_changes_no_value(project):
 def test_a_worker_that_suggests_nothing_still_has_nothing_to_search(project):
     project.write("train.py", "def train(job): return 1")
     assert "nothing to search" in project.refused("search", "train.py")
+
+
+TUNES_ITSELF = """
+def train(job):
+    x = job.suggest_float("x", 0, 1, default=0) if job.tuning else job.params["x"]
+    job.save_oof([x] * 10, y=[0.5 * i for i in range(10)], rows=range(job.fold, 30, 3), total=30)
+    return {"loss": x}
+"""
+
+
+def test_a_worker_that_tunes_itself_keeps_every_trial_for_an_ensemble(project):
+    project.write("train.py", TUNES_ITSELF)
+
+    def statuses(name, *options):
+        arguments = ["train.py", "--name", name, "--folds", 3, "--jobs", 1, "--trials", 4, *options]
+        return [trial["status"] for trial in project.json("search", *arguments)["trials"]]
+
+    assert statuses("own") == statuses("own", "--pruner", "auto") == ["succeeded"] * 4
+    assert project.json("ensemble", "own")["pruned"] == 0
+    assert "pruned" in statuses("ranged", "-p", "x=0.0..1.0")
+    pruned = statuses("asked", "--pruner", "folds").count("pruned")
+    assert pruned >= 2
+    assert f"Pruning left out {pruned} trials" in project.isorun("ensemble", "asked").stdout
+
+
+def test_a_parameter_has_its_default_in_the_first_trial_that_asks_for_it(project):
+    project.write(
+        "train.py",
+        """
+        def train(job):
+            late = job.suggest_categorical("kind", ["a", "b"], default="a") == "b"
+            return {"loss": job.suggest_float("depth", 0, 1, default=0.125) if late else 0}
+        """,
+    )
+    trials = project.json("search", "train.py", "--jobs", 1, "--trials", 3)["trials"]
+    assert trials[0]["params"] == {"kind": "a"}
+    assert trials[1]["params"] == {"kind": "b", "depth": 0.125}
+    assert trials[2]["params"]["depth"] != 0.125
