@@ -23,14 +23,14 @@ def suggest(job: Job, rows: int) -> None:
 
 def _for_network(job: Job, usual: Network) -> None:
     if "learning_rate" not in job.params:
-        job.suggest_float("lr", 0.002, 0.03, log=True, default=usual.lr)
+        job.suggest_float("lr", 0.002, 0.02, log=True, default=usual.lr)
     if "units" not in job.params:
-        job.suggest_int("width", 32, 192, step=16, default=usual.width)
-    job.suggest_int("depth", 1, 4, default=usual.depth)
+        job.suggest_int("width", 32, max(128, usual.width), step=16, default=usual.width)
+    job.suggest_int("depth", 1, 3, default=usual.depth)
     job.suggest_categorical("activation", ("relu", "gelu"), default=usual.activation)
     job.suggest_float("dropout", 0, 0.3, step=0.05, default=usual.dropout)
     job.suggest_int("bins", 1, 48, log=True, default=usual.bins)
-    job.suggest_float("l1", 0.3, 30, log=True, default=usual.l1)
+    job.suggest_float("l1", 0.3, 10, log=True, default=usual.l1)
     job.suggest_float("l2", 0.3, 30, log=True, default=usual.l2)
 
 
