@@ -6,6 +6,7 @@ import dis
 import functools
 import os
 import site
+import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,14 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from isorun.pickling import dump
-from isorun.system.modules import NEEDED_BY_JOB, PRELOADABLE, import_folder, is_library, module_file
+from isorun.system.modules import (
+    NEEDED_BY_JOB,
+    PRELOADABLE,
+    import_folder,
+    installed_in,
+    is_library,
+    module_file,
+)
 
 # These import their parts only on request. The others are whole once their top level is imported.
 _IN_PARTS = frozenset({"scipy", "sklearn", "PIL"})
@@ -99,8 +107,28 @@ def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:
             wanted.add(top)
             if top in _IN_PARTS and rest and not rest[0].startswith("_"):
                 wanted.add(f"{top}.{rest[0]}")
-    names = sorted(name for name in wanted if not module_file(name.split(".")[0], folders, False))
+    names = sorted(name for name in wanted if not _is_replaced(name.split(".")[0], folders))
     return names + (["isorun.job.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
+
+
+def _is_replaced(library: str, folders: list[str]) -> bool:
+    """Whether `folders` hold something of that name, other than the library that a template would import.
+
+    A template finds it there too if PYTHONPATH or a .pth file names the folder, as a cluster's modules do.
+    """
+    if not (path := module_file(library, folders, False)):
+        return False
+    if library not in installed_in(import_folder(library, path)):
+        return True
+    return path != module_file(library, _starting_path(os.environ.get("PYTHONPATH")), False)
+
+
+@functools.lru_cache(maxsize=4)
+def _starting_path(variable: str | None) -> list[str]:
+    """The import path of a new interpreter, while PYTHONPATH is `variable`."""
+    script = "import os, sys; sys.stdout.buffer.write(os.fsencode('\\0'.join(['', *sys.path, ''])))"
+    output = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True).stdout
+    return os.fsdecode(output).split("\0")[1:-1]
 
 
 @functools.lru_cache(maxsize=256)

@@ -41,7 +41,7 @@ def calls(quick: bool) -> None:
         print(f"Each further empty call, one at a time: {where[tensorflow]}")
         for pool, name in POOLS.items():
             # The standard pool starts a new interpreter for each call, which imports the script again.
-            count = 2 if pool == "standard" and tensorflow != "none" else 30 if quick else 200
+            count = 2 if pool == "standard" and tensorflow != "none" else 30 if quick else 100
             if not (quick and tensorflow != "none" and pool in ("call", "standard")):
                 row(name, f"{measure('calls', pool, tensorflow, count)['milliseconds']:.1f} ms")
 

@@ -119,3 +119,14 @@ def test_the_frameworks_of_a_function():
         "isorun.job.keras.callbacks",
     ]
     assert not list(inspect.imports(other))
+
+
+def test_a_library_in_another_folder_is_preloaded_only_if_a_new_interpreter_finds_it(tmp_path, monkeypatch):
+    (tmp_path / "h5py").mkdir()
+    (tmp_path / "h5py/__init__.py").touch()
+    (tmp_path / "h5py-1.dist-info").mkdir()
+    (tmp_path / "h5py-1.dist-info/RECORD").write_text("h5py/__init__.py,,")
+    (tmp_path / "pandas.py").touch()  # The user's own.
+    assert inspect.frameworks(["h5py", "pandas", "numpy"], [str(tmp_path)]) == ["numpy"]
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert inspect.frameworks(["h5py", "pandas", "numpy"], [str(tmp_path)]) == ["h5py", "numpy"]
