@@ -53,7 +53,7 @@ def hold(size):
 WORKERS = """
 import os, time
 from pathlib import Path
-from isorun.launch import nvml
+from isorun.devices import nvml
 
 PIECE = 64 << 20
 kept = []

@@ -184,7 +184,6 @@ def test_the_hardware_check_says_when_there_is_no_gpu(project):
     assert done.returncode == 2 and "There is no GPU to check" in done.stderr
 
 
-@pytest.mark.slow
 def test_the_hardware_check_passes_what_works_and_fails_what_does_not(project):
     Machine(project, [{"uuid": f"GPU-{name}", "total": 4 * GIB} for name in "ab"], fork_fails=True)
     done = gpu_check(project, "torch")
