@@ -72,7 +72,8 @@ def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> kera
 def train(job: Job) -> dict[str, float]:
     dataset = cache.cached_dataset(job.cache, job.data, settings.Settings.read(job.params))
     if not job.fold and not job.repeat:
-        shared.say(dataset.account)
+        if not (job.tuning and job.trial):  # Such a search's trials all read the table alike.
+            shared.say(dataset.account)
         for kind, message in dataset.warnings.items():
             job.warn(message, kind)
     if job.tuning:

@@ -91,6 +91,7 @@ def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
     ]
     done = project.isorun("search", "tabular", *options)
     assert "this column alone: 'closed'" in done.stdout + done.stderr
+    assert (done.stdout + done.stderr).count("Read 't.csv'") == 1
     trials = project.json("show", "tune")["trials"]
     assert {"model": "net", "width": 48, "lr": 0.01, "l2": 10}.items() <= trials[0]["params"].items()
     assert any("leaves" in trial["params"] for trial in trials)
