@@ -138,9 +138,27 @@ def _is_installed(path: str) -> bool:
 
 
 def import_path() -> list[str]:
-    """The folders that this process imports from, and a new interpreter would not."""
-    folders = (os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
-    return [path for path in dict.fromkeys(folders) if os.path.exists(path) and not _is_installed(path)]
+    """The folders that a child must search first, to import what this process does."""
+    entries = (os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+    folders = [path for path in dict.fromkeys(entries) if os.path.exists(path)]
+    wanted, passed = set(), set()
+    for folder in folders:
+        if _is_installed(folder):
+            passed.add(folder)
+        elif not passed:
+            wanted.add(folder)
+        elif not (installed_in(folder) and folder in _starting_path(os.environ.get("PYTHONPATH"))):
+            # It was appended here, so a library that it would hide in a child must stay ahead of it.
+            wanted |= {folder, *passed.intersection(_loaded_instead(folder))}
+    return [folder for folder in folders if folder in wanted]
+
+
+def _loaded_instead(folder: str) -> Iterator[str]:
+    """Where this process found the modules that `folder` has too."""
+    with suppress(OSError):
+        for name in {entry.partition(".")[0] for entry in os.listdir(folder)} & sys.modules.keys():
+            if (path := getattr(sys.modules[name], "__file__", None)) and module_file(name, [folder], False):
+                yield import_folder(name, path)
 
 
 def own_modules(modules: Iterable[str], folders: list[str]) -> dict[str, str]:
