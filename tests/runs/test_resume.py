@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -159,7 +160,7 @@ def test_a_job_that_finds_the_disk_full_stops_the_run_and_stays_pending(project)
         """,
     )
     document = project.json("run", "w.py", "--folds", "4", "--jobs", "1", "--name", "r", code=1)
-    assert document["status"] == "stopped" and "disk is full" in document["reason"]
+    assert document["status"] == "stopped" and re.search("disk (of the node .* )?is full", document["reason"])
     assert [job["status"] for job in jobs_of(document)] == ["succeeded", "pending", "pending", "pending"]
     project.write("freed", "")
     assert project.json("resume", "r")["status"] == "complete"

@@ -62,10 +62,8 @@ def test_a_loss_during_the_run_is_not_a_success(project, lose, path, said):
         assert (project.path / path / "model").exists()
 
 
-def kill_supervision(process, including_isorun):
-    """Kill the template and the keeper at once, so that neither can clean up after the other."""
-    [template] = psutil.Process(process.pid).children()
-    victims = [template, *template.children(), *([psutil.Process(process.pid)] if including_isorun else [])]
+def kill_at_once(*victims):
+    """So that none can clean up after another."""
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for victim in victims:
             victim.send_signal(number)
@@ -84,7 +82,8 @@ def test_a_resume_ends_what_is_left_of_the_last_attempt(project):
     )
     process = project.spawn("run", "--name", "r", "--", "sh", "-c", f"{sys.executable} t.py; true")
     survivor = psutil.Process(int(wait_for(lambda: project.lines("survivor"))[0]))
-    kill_supervision(process, including_isorun=True)
+    [template] = (parent := psutil.Process(process.pid)).children()
+    kill_at_once(template, *template.children(), parent)
     process.wait()
     assert survivor in project.survivors()
     log = project.path / "isorun-runs/r/attempts/trial-0/job.1/output.log"
@@ -104,16 +103,17 @@ def test_a_detached_helper_does_not_outlive_its_killed_keeper(project):
             if job.attempt == 1:
                 quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
                 subprocess.Popen(["sleep", "300"], start_new_session=True, **quiet)
+                keeper = os.getppid()
                 if not os.fork():
                     os.setsid()
                     os.closerange(1, 3)
-                    open("waiting", "w").close()
+                    print(keeper, file=open("keeper", "w"), flush=True)
                 time.sleep(300)
         """,
     )
     process = project.spawn("run", "w.py", "--retry-delay", 0)
-    wait_for((project.path / "waiting").exists)
-    kill_supervision(process, including_isorun=False)
+    keeper = psutil.Process(int(wait_for(lambda: project.lines("keeper"))[0]))
+    kill_at_once(keeper.parent(), keeper)
     assert process.wait() == 0
     project.assert_nothing_left()
 
@@ -231,7 +231,7 @@ def test_clean_frees_a_full_disk_and_the_run_resumes(project, small_disk, filler
             (job.dir / "model").write_bytes(bytes(600_000))
             if job.params["x"] == 3 and job.attempt == 1:
                 with open(job.params["huge"] or job.dir / "huge", "wb", buffering=0) as file:
-                    while True:
+                    for _ in range(2000):
                         file.write(bytes(4096))
             return {"score": job.params["x"]}
         """,

@@ -50,7 +50,9 @@ if any("default_worker" in word for word in sys.orig_argv):
     start, environment = local.LocalLauncher.start, templates.child_environment
 
     def start_in_the_project(self, spec, *rest):
-        start(self, dataclasses.replace(spec, cwd=re.sub(r".*/isorun-node-[^/]*", "", spec.cwd)), *rest)
+        names = ["cwd", "worker"] if spec.command else ["cwd"]
+        moved = {{name: re.sub(r".*/isorun-node-[^/]*", "", getattr(spec, name)) for name in names}}
+        start(self, dataclasses.replace(spec, **moved), *rest)
 
     def with_the_projects_variables(spec):
         with open({variables!r}) as file:
@@ -69,6 +71,12 @@ _LOCAL_ONLY = {
     "tests/child/test_devices.py": "needs this machine's stand-in GPUs",
     "test_a_job_that_hears_a_shutdown_before_the_parent": "reads a running attempt's files on the driver",
     "test_a_result_committed_as_the_parent_dies": "takes the template's parent for isorun itself",
+    "test_suspended_time_does_not_count[--timeout]": "suspends the driver, and a node's job runs on",
+    "test_a_low_process_limit": "limits the driver's processes, and not a node's",
+    "test_clean_frees_a_full_disk_and_the_run_resumes[the job]": "its job would fill a node's disk",
+    "test_one_child_fills_the_cache": "each node has a cache of its own",
+    "no-such-program": "a node may have a program that the driver lacks",
+    "test_jobs_that_overwrite_one_file": "on a node, files outside job.dir do not come back anyway",
     "test_an_edit_during_the_run_is_flagged": "its job edits the data, of which a node has a copy",
 }
 
