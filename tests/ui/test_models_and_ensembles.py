@@ -26,6 +26,12 @@ BIASED = """
 def test_a_models_history_and_alarm(browser, project):
     nightly.set_up(project, top="folds = 2")
     assert nightly.retrain(project)["decision"] == "promoted"
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}models")
+        browser.open(browser.js("document.querySelector('#board a').href"))
+        assert len(browser.trace("history", "promoted")["x"]) == 1
+        [tick] = browser.texts("#scores .xtick")
+        assert browser.texts("#board tbody")[0].count(tick) == 1
     project.write("train.csv", nightly.rows(300, 2))
     better = nightly.retrain(project)
     project.write("train.csv", nightly.rows(300, 3))

@@ -67,5 +67,8 @@ CHARTS.history = (id) => {
     hoverinfo: "x+y",
   };
   const yaxis = { title: titled(metric), ...scaleOf(history.map(({ score }) => score)) };
-  return plot(id, [compared, ...candidates], { xaxis: { type: "date" }, yaxis }, { buttons: true });
+  // Around a single time, Plotly would count milliseconds.
+  const single = history.every(({ time }) => time === history[0].time);
+  const xaxis = { type: "date", ...(single && { tickvals: [history[0].time], tickformat: "%Y-%m-%d %H:%M" }) };
+  return plot(id, [compared, ...candidates], { xaxis, yaxis }, { buttons: true });
 };
