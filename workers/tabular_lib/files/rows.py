@@ -104,10 +104,12 @@ class TableBuilder:
         open_rows = None  # Those with only empty cells so far.
         for column, name in zip(columns, self._names, strict=True):
             cells = column if open_rows is None else column.filter(open_rows)
-            totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(_TOTALS)))).to_pylist()
-            repeat = self._has_header and name and pc.any(pc.equal(cells, name)).as_py()
-            if repeat or not self._totals.issuperset(totals):
+            if self._has_header and name and pc.any(pc.equal(cells, name)).as_py():
                 return False
+            if _characters(cells).max(initial=0) >= ord("A"):
+                totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(_TOTALS))))
+                if not self._totals.issuperset(totals.to_pylist()):
+                    return False
             empty = pc.equal(column, "")
             open_rows = empty if open_rows is None else pc.and_(open_rows, empty)
             if not pc.any(open_rows).as_py():  # `true_count` can crash in PyArrow 15.
@@ -182,13 +184,17 @@ def name_columns(
 
 def clean(cells: pa.Array) -> pa.Array:
     """Trim the cells, and give accents and digits one form."""
-    characters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    characters = _characters(cells)
     if characters.max(initial=0) < 128:
         return pc.ascii_trim(cells, _ASCII_SPACES) if characters.min(initial=255) <= ord(" ") else cells
     encoded = pc.utf8_trim(cells, SPACES).dictionary_encode()
     texts = encoded.dictionary.to_pylist()
     plain = [t if t.isascii() else unicodedata.normalize("NFC", t).translate(_PLAIN_FORMS) for t in texts]
     return pa.array(plain, pa.string()).take(encoded.indices)
+
+
+def _characters(cells: pa.Array) -> NDArray[np.uint8]:
+    return np.frombuffer(cells.buffers()[2] or b"", np.uint8)
 
 
 def _too_wide(width: int, source: str) -> TableError:

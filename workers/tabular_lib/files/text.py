@@ -27,7 +27,7 @@ from .table import Table, TableError, check_size
 Opener = Callable[[], IO[bytes]]
 """Opens the unpacked file at its start."""
 
-BLOCK = 1 << 20
+BLOCK = 1 << 21
 
 _DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _NAMES = {"utf-8-sig": "UTF-8", "cp932": "Shift-JIS", "cp949": "EUC-KR"}
@@ -110,7 +110,7 @@ def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Tab
     marks = [mark for mark in _DELIMITERS if mark not in absent[1:]]
     delimiter = max(marks, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
     builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", header)
-    while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 7))):
+    while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 8))):
         columns = _split_plain(text, delimiter, builder.width)
         if columns and builder.add_columns(columns, lines.used + 1):
             lines.used += len(columns[0])
