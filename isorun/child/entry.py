@@ -117,14 +117,15 @@ def _record_stacks(spec: Spec) -> None:
 
 
 def _work(spec: Spec, channel: Channel) -> int:
-    pid, started, loaded = os.getpid(), time.time(), set(sys.modules)
+    pid, started = os.getpid(), time.time()
+    modules.mark_loaded()
     returned, exit_code = dispatch.perform(spec, channel)
     if os.getpid() != pid:
         # The worker forked, and its copy also returned from the worker.
         os._exit(exit_code)
     returned = devices.record_device(spec, returned, channel.warn)
     if spec.task == "train":
-        returned.modules = modules.own_loaded(sys.modules.keys() - loaded, started)
+        returned.modules = modules.own_loaded(modules.loaded_since_mark(), started)
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))

@@ -59,16 +59,17 @@ class TemplateState:
     def obstacle(self, folders: list[str]) -> str | None:
         """Return why a worker that imports from `folders` needs a new interpreter, or None."""
         endings = [*all_suffixes(), f"{os.sep}__init__.py"]
-        unfound = set(self.packages)
+        found: set[str] = set()
         for folder in folders:
             with suppress(OSError):
-                for name in unfound.intersection(entry.split(".")[0] for entry in os.listdir(folder)):
+                names = {entry.split(".")[0] for entry in os.listdir(folder)}
+                for name in (names & self.packages) - found:
                     loaded = getattr(sys.modules.get(name), "__file__", None) or ""
                     paths = (os.path.join(folder, name + ending) for ending in endings)
                     if path := next(filter(os.path.isfile, paths), None):
                         if os.path.realpath(path) != os.path.realpath(loaded):
                             return f"{path} has the name of a module that the template imported"
-                        unfound.remove(name)
+                        found.add(name)
         return None
 
 

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
+from itertools import takewhile
 
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
@@ -84,6 +85,18 @@ def _recorded(folder: str, modified: int) -> dict[str, str]:
             entries |= {line.partition(",")[0].partition("/")[0] for line in lines}
     entries -= {"", "..", "bin", "__pycache__"}
     return {entry.removesuffix(".py"): os.path.join(folder, entry) for entry in entries}
+
+
+def mark_loaded() -> None:
+    """Move this module to the end of `sys.modules`, so that later imports follow it.
+
+    A copy of the names would touch each, and so make a forked child copy 2,000 pages of TensorFlow's.
+    """
+    sys.modules[__name__] = sys.modules.pop(__name__)
+
+
+def loaded_since_mark() -> list[str]:
+    return list(takewhile(__name__.__ne__, reversed(sys.modules)))
 
 
 def own_loaded(names: Iterable[str], started: float) -> dict[str, str]:
