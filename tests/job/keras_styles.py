@@ -127,7 +127,7 @@ def evaluates_itself(job):
 @style
 def evaluates_a_model_that_it_saves_by_hand(job):
     model = fit(network(), keeping(job, "best.keras")).model
-    type(model).save.__wrapped__(model, job.dir / "model.keras")
+    sys.modules["keras.src.saving.saving_lib"].save_model(model, job.dir / "model.keras")
     return {"val_loss": model.evaluate(*VAL, verbose=0)[0]}
 
 
@@ -164,6 +164,15 @@ def best_weights_loaded_back(job):
 def best_model_reloaded_and_saved(job):
     history = fit(network(), keeping(job, "best.keras"))
     keras.models.save_model(keras.models.load_model(job.dir / "best.keras"), job.dir / "model.keras")
+    return history
+
+
+@style
+def best_model_saved_through_tensorflow(job):
+    from tensorflow.keras.models import load_model, save_model
+
+    history = fit(network(), keeping(job, "best.keras"))
+    save_model(load_model(job.dir / "best.keras"), job.dir / "model.keras")
     return history
 
 

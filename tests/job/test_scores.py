@@ -38,6 +38,7 @@ OTHERS = {
     "best_checkpoint_and_its_minimum": (2, None),
     "best_and_last_checkpoints": (2, "scored_epoch"),
     "best_model_reloaded_and_saved": (2, None),
+    "best_model_saved_through_tensorflow": (2, None),
     "own_callback_restores": (2, None),
     "one_fit_for_each_epoch": (1, "scored_epoch"),
     "validates_every_other_epoch": (5, None),

@@ -42,7 +42,7 @@ class FitHooks:
         self._log = log
         self._running: weakref.WeakKeyDictionary[Any, _Running] = weakref.WeakKeyDictionary()
         self._last_fit: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
-        self._saving_best = False
+        self._saving = self._saving_best = False
 
     def install(self, keras: Any) -> None:
         if not hasattr(keras, "callbacks"):
@@ -61,11 +61,11 @@ class FitHooks:
         for name in ("save", "save_weights", "export", "__reduce__"):
             _wrap(keras.Model, name, self._save)
         _wrap(getattr(sys.modules.get("tensorflow"), "saved_model", None), "save", self._save)
-        prefix = f"{keras.__name__}."
-        for name in [name for name in sys.modules if name.startswith(prefix) and ".src." not in name]:
-            if name.endswith((".saving", ".models")):
-                for function in ("save_model", "save_weights"):
-                    _wrap(sys.modules[name], function, self._save)
+        # Modules that are imported later, such as tensorflow.keras.models, copy the functions from `source`.
+        source = sys.modules.get(f"{keras.__name__}.src.saving.saving_api")
+        for module in (keras.models, keras.saving, source, sys.modules.get("tensorflow.keras.models")):
+            for function in ("save_model", "save_weights"):
+                _wrap(module, function, self._save)
 
     def _train_begin(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
         if hasattr(model := callbacks.model, "fit"):  # A custom training loop may pass no model.
@@ -148,7 +148,13 @@ class FitHooks:
     def _save(
         self, call: Callable[[], Any], model: Any = None, filepath: Any = None, *_: Any, **__: Any
     ) -> Any:
-        result = call()
+        if self._saving:  # One way of saving calls another.
+            return call()
+        self._saving = True
+        try:
+            result = call()
+        finally:
+            self._saving = False
         if not (self._log.fits and hasattr(model, "fit")):
             return result
         fit = self._last_fit.get(model)
