@@ -1,6 +1,6 @@
 """Measures `isorun.Executor` and `isorun.isolate` beside the same work without them.
 
-python scripts/benchmarks/isolation.py [calls] [array] [optuna] [tuner] [--quick]
+python scripts/benchmarks/isolation.py [calls] [array] [optuna] [tuner] [--quick] [--xla]
 
 Each measurement runs in a new interpreter. Needs `pip install keras-tuner tensorboard pebble`.
 """
@@ -56,13 +56,15 @@ def array(quick: bool) -> None:
     row("The study", f"{found['study']:.1f} s")
 
 
-def searches(library: str, quick: bool) -> None:
+def searches(library: str, quick: bool, xla: bool) -> None:
     trials = 8 if quick else 20
     print(
         f"{library}: {trials} small Keras trials; seconds for the script, and MiB at its 2nd and last trial"
     )
-    ways = ("plain", "isolated") if quick else ("plain", "isolated", "jobs=1")
-    rounds = [{way: measure(library, way, trials) for way in ways} for _ in range(1 if quick else 3)]
+    ways = ("plain", "isolated") if quick or xla else ("plain", "isolated", "jobs=1")
+    rounds = [
+        {way: measure(library, way, trials, xla) for way in ways} for _ in range(1 if quick or xla else 3)
+    ]
     for way in ways:
         runs = [one[way] for one in rounds]
         early, late = (median(run["memory"][index] for run in runs) / 2**20 for index in (1, -1))
@@ -73,10 +75,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["calls", "array", "optuna", "tuner"])
     parser.add_argument("--quick", action="store_true", help="Fewer calls and trials, and one round.")
+    parser.add_argument("--xla", action="store_true", help="Compile the models, as on a GPU. One round.")
     given = parser.parse_args()
     for part in given.parts:
         if part in ("optuna", "tuner"):
-            searches(part, given.quick)
+            searches(part, given.quick, given.xla)
         else:
             {"calls": calls, "array": array}[part](given.quick)
 

@@ -85,13 +85,14 @@ def digits() -> tuple[Any, Any]:
     return (x / 16).astype("float32").reshape(-1, 8, 8, 1), y
 
 
-def build(units: int, rate: float) -> Any:
+def build(units: int, rate: float, xla: str) -> Any:
     import keras
 
     layers = [keras.layers.Conv2D(16, 3, activation="relu"), keras.layers.Flatten()]
     layers += [keras.layers.Dense(units, "relu"), keras.layers.Dense(10, "softmax")]
     model = keras.Sequential([keras.Input((8, 8, 1)), *layers])
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    optimizer, loss = keras.optimizers.Adam(rate), "sparse_categorical_crossentropy"
+    model.compile(optimizer, loss, metrics=["accuracy"], jit_compile=xla == "True")
     return model
 
 
@@ -104,7 +105,7 @@ def wrapped(search: Any, way: str) -> Any:
     return search if way == "plain" else isorun.isolate(search, jobs=1 if way == "jobs=1" else None)
 
 
-def optuna_study(way: str, trials: str) -> dict[str, Any]:
+def optuna_study(way: str, trials: str, xla: str) -> dict[str, Any]:
     import keras
     import optuna
 
@@ -112,7 +113,8 @@ def optuna_study(way: str, trials: str) -> dict[str, Any]:
 
     def objective(trial: optuna.Trial) -> float:
         keras.backend.clear_session()
-        model = build(trial.suggest_int("units", 32, 96), trial.suggest_float("lr", 1e-4, 1e-2, log=True))
+        units, rate = trial.suggest_int("units", 32, 96), trial.suggest_float("lr", 1e-4, 1e-2, log=True)
+        model = build(units, rate, xla)
         history = model.fit(x, y, validation_split=0.2, epochs=5, verbose=0)
         trial.set_user_attr("memory", memory_in_use(caller))
         return float(history.history["val_accuracy"][-1])
@@ -122,12 +124,12 @@ def optuna_study(way: str, trials: str) -> dict[str, Any]:
     return {"memory": [trial.user_attrs["memory"] for trial in study.trials]}
 
 
-def tuner_search(way: str, trials: str) -> dict[str, Any]:
+def tuner_search(way: str, trials: str, xla: str) -> dict[str, Any]:
     import keras
     import keras_tuner
 
     def hypermodel(hp: Any) -> Any:
-        return build(hp.Int("units", 32, 96), hp.Float("lr", 1e-4, 1e-2, sampling="log"))
+        return build(hp.Int("units", 32, 96), hp.Float("lr", 1e-4, 1e-2, sampling="log"), xla)
 
     def note_memory(logs: object) -> None:
         with open("memory.txt", "a") as file:
