@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 from contextlib import suppress
 
 from isorun.core.protocol import MAX_LOG
+from isorun.system import process_tree
 
 _HEAD = MAX_LOG // 2
 _TAIL = 1 << 20
@@ -51,14 +53,24 @@ class LogFile:
         os.dup2(output, 2)
         os.close(output)
 
-    def grew(self) -> bool:
+    def grew(self, writers: list[int]) -> bool:
         """Whether there is new output. Past the cap, the start and the newest part are kept."""
         before, self._size = self._size, os.fstat(self._fd).st_size
         if self._size > MAX_LOG:
+            self._cut([] if self._pipe else writers)
+        return self._size != before
+
+    def _cut(self, writers: list[int]) -> None:
+        """The writers pause, or what they printed meanwhile, which may be a traceback, would be lost."""
+        process_tree.send(writers, signal.SIGSTOP)
+        try:
+            with suppress(OSError):
+                os.utime(self._fd)  # This waits for a write that has already begun.
             tail = self.tail(_TAIL)
             os.ftruncate(self._fd, _HEAD)
             self.write(_CUT + tail)
-        return self._size != before
+        finally:
+            process_tree.send(writers, signal.SIGCONT)
 
     def tail(self, size: int) -> bytes:
         return os.pread(self._fd, size, max(0, os.fstat(self._fd).st_size - size))

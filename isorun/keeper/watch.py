@@ -234,7 +234,7 @@ class Watch:
             self.listed_at = now
             self.pids = process_tree.descendants(os.getpid())
             self._scrape(self.output.read)
-            if self.log.grew() or self.awaits_reply:
+            if self.log.grew(self.pids) or self.awaits_reply:
                 self.active_at = now
             if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
                 self._end_lingering()
@@ -271,7 +271,7 @@ class Watch:
         if self.signalled:
             self._await_stop()
         self._scrape(self.output.finish)
-        self.log.grew()
+        self.log.grew([])
         ending = self.ending
         ending.seconds = round(time.monotonic() - self.began, 3)
         if ending.signal == signal.SIGKILL or ending.exit_code:
