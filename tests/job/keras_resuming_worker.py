@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from isorun.job.keras import checkpoint_interval
+from isorun.job.keras import checkpoint_interval, random_streams
 
 # On a loaded machine the budget of time would skip saves that these cases count on.
 checkpoint_interval._SHARE_OF_TIME = 1e9
@@ -171,6 +171,12 @@ def nan_weights(job, watcher):
 
     model = network(run_eagerly=True)
     return fit(model, [watcher(3), keras.callbacks.LambdaCallback(on_epoch_end=spoil), *job.callbacks()])
+
+
+def hidden_shuffle_count(job, watcher):
+    """As if a later Keras had renamed the private count of epochs by which it shuffles."""
+    random_streams.ShuffleCount.get = lambda self: None
+    return fit(network(run_eagerly=True), [watcher(2), *job.callbacks()])
 
 
 def train(job):

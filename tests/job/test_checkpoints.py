@@ -76,6 +76,13 @@ def test_a_killed_fit_ends_as_an_unbroken_one(request, case):
     assert "loss" in killed["metrics"]
 
 
+@pytest.mark.slow
+def test_a_resumed_fit_says_when_the_order_of_its_batches_is_lost(tmp_path_factory):
+    (job,) = jobs_of(train(tmp_path_factory, ["hidden_shuffle_count"]))
+    assert outcomes_of(job) == ["killed", "succeeded"]
+    assert "the order of the batches cannot be restored" in json.dumps(job)
+
+
 def test_steps_count_on_through_fits_and_attempts(run):
     trial = TRIALS.index("two_phases")
     with Ledger(Path(run["dir"], "ledger.sqlite")) as ledger:
