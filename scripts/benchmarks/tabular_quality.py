@@ -4,9 +4,10 @@
     python scripts/benchmarks/tabular_quality.py                       # the defaults, on the reported tables
     python scripts/benchmarks/tabular_quality.py OJ --methods net      # quick
     python scripts/benchmarks/tabular_quality.py --methods search      # 20 trials and their ensemble
+    python scripts/benchmarks/tabular_quality.py flights --rows 1000000 --methods net
 
-Results are added to the file given as --results, and what is already there is not measured again.
-The runs are kept beside that file.
+Results are added to the file given as --results, and what is already there is not measured again,
+so use another file for other --rows. The runs are kept beside that file.
 """
 
 from __future__ import annotations
@@ -113,16 +114,17 @@ def describe_ensemble(found: dict[str, float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    every = [*tabular_tables.REPORTED, *tabular_tables.TUNING]
+    every = tabular_tables.EVERY
     parser.add_argument("tables", nargs="*", default=list(tabular_tables.REPORTED), help=", ".join(every))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["net", "trees", "hist", "flaml"])
+    parser.add_argument("--rows", type=int, default=tabular_tables.MAX_TRAINING_ROWS, help="most to train on")
     parser.add_argument("--in-process", action="store_true", help="train the folds in this process")
     parser.add_argument("--results", type=Path, default=Path(tempfile.mkdtemp(), "results.json"))
     options = parser.parse_args()
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     ratios: dict[str, list[float]] = {method: [] for method in options.methods}
     for name in options.tables:
-        table, known = tabular_tables.load(name), results.setdefault(name, {})
+        table, known = tabular_tables.load(name, options.rows), results.setdefault(name, {})
         for method in dict.fromkeys(["lightgbm", *["net"] * ("flaml" in ratios), *ratios]):
             if method not in known:
                 known[method] = measure(table, method, known, options.results.parent, options.in_process)
