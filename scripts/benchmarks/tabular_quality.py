@@ -6,8 +6,8 @@
     python scripts/benchmarks/tabular_quality.py --methods search      # 20 trials and their ensemble
     python scripts/benchmarks/tabular_quality.py flights --rows 1000000 --methods net
 
-Results are added to the file given as --results, and what is already there is not measured again,
-so use another file for other --rows. The runs are kept beside that file.
+Results are added to the file given as --results, and what is already there is not measured again.
+The runs are kept beside that file.
 """
 
 from __future__ import annotations
@@ -94,7 +94,7 @@ def local_folds(table: Table, method: str, folder: Path) -> pd.DataFrame:
 def measure(table: Table, method: str, known: dict[str, Any], folder: Path, local: bool) -> dict[str, float]:
     cpu, start = cpu_seconds(), time.monotonic()
     if method in ("net", "trees", "search"):
-        found = worker(table, method, folder / table.name / method, local)
+        found = worker(table, method, folder / method, local)
     elif method == "flaml":  # One thread, for as many seconds as the network used of all cores.
         found = {"loss": tabular_tables.flaml(table, known["net"]["cpu"])}
     elif method == "hist":
@@ -124,10 +124,12 @@ def main() -> None:
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     ratios: dict[str, list[float]] = {method: [] for method in options.methods}
     for name in options.tables:
-        table, known = tabular_tables.load(name, options.rows), results.setdefault(name, {})
+        table = tabular_tables.load(name, options.rows)
+        key = f"{name}-{len(table.train)}"
+        known, folder = results.setdefault(key, {}), options.results.parent / key
         for method in dict.fromkeys(["lightgbm", *["net"] * ("flaml" in ratios), *ratios]):
             if method not in known:
-                known[method] = measure(table, method, known, options.results.parent, options.in_process)
+                known[method] = measure(table, method, known, folder, options.in_process)
                 options.results.write_text(json.dumps(results, indent=1))
         cells = [f"{name} ({len(table.train):,} rows): LightGBM {known['lightgbm']['loss']:.4g}"]
         for method, found in ratios.items():
