@@ -11,11 +11,11 @@ from isorun.config.options import OPTIONS, names_for, parse_options
 from isorun.config.publishing import read_publishing
 from isorun.core.spelling import in_python_terms
 from isorun.errors import UsageError
-from isorun.retrain import command, status
-from isorun.retrain import rollback as by_hand
+from isorun.retraining import command, status
+from isorun.retraining import rollback as by_hand
 
 if TYPE_CHECKING:
-    from isorun.retrain.task import ModelTask
+    from isorun.retraining.task import ModelTask
 
 Document = dict[str, Any]
 
@@ -71,7 +71,7 @@ def retrain(
     def train(tasks: Iterator[ModelTask]) -> None:
         from isorun.api import session
         from isorun.display import embedded
-        from isorun.retrain.pipeline import train_and_decide
+        from isorun.retraining.pipeline import train_and_decide
 
         with embedded.for_host(quiet) as observer:
             session.interruptibly(lambda stop: train_and_decide(tasks, observer, stop, session.templates()))

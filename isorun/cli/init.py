@@ -26,7 +26,7 @@ def init(
     from isorun.config import source_scan, workers
 
     if name == "nightly":
-        start = Path(__file__).parents[1] / "retrain/assets/nightly.toml"
+        start = Path(__file__).parents[1] / "retraining/assets/nightly.toml"
         files, usage = (
             {start.name: str(start)},
             "Edit it, and then check it with: isorun retrain {} --dry-run",

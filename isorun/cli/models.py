@@ -35,7 +35,7 @@ def models(
 ) -> None:
     """Show each model's live version, its alarms, and its decisions with their reasons."""
     from isorun.core.text import plural
-    from isorun.retrain import status, text
+    from isorun.retraining import status, text
 
     found = status.overview(files or [], member, store)
     alarms = [line for each in (*found.fleets, *found.models) for line in text.alarms(each)]
@@ -98,7 +98,7 @@ def pin(
     """Keep a version on disk, however old it gets."""
     from isorun.config.publishing import read_publishing
     from isorun.core.text import one_line
-    from isorun.retrain import rollback as by_hand
+    from isorun.retraining import rollback as by_hand
 
     model = by_hand.chosen(read_publishing(file), member)
     pinned = by_hand.pin(model, version, remove)
@@ -110,8 +110,8 @@ def pin(
 
 def _by_hand(verb: str, file: str, member: str | None, version: int | None, json: bool, quiet: bool) -> None:
     from isorun.config.publishing import read_publishing
-    from isorun.retrain.rollback import carry_out
-    from isorun.retrain.text import decision
+    from isorun.retraining.rollback import carry_out
+    from isorun.retraining.text import decision
 
     done = carry_out(verb, read_publishing(file), member, version)
     if json:

@@ -15,8 +15,8 @@ from isorun.cli.flags import with_options
 from isorun.errors import UsageError
 
 if TYPE_CHECKING:
-    from isorun.retrain.command import Outcome, RetrainRequest
-    from isorun.retrain.task import ModelTask
+    from isorun.retraining.command import Outcome, RetrainRequest
+    from isorun.retraining.task import ModelTask
 
 _Files = Annotated[
     list[str], typer.Argument(metavar="FILE...", help="A TOML file for each model.", show_default=False)
@@ -52,7 +52,7 @@ def retrain(
 ) -> None:
     """Train each model whose inputs have changed, and publish it if it passes its checks and its gate."""
     from isorun.config.options import parse_options
-    from isorun.retrain import command
+    from isorun.retraining import command
 
     request = command.RetrainRequest(files, parse_options(keywords, os.getcwd()), store, force)
     if schedule is not None and not print_cron:
@@ -81,7 +81,7 @@ def _train(tasks: Iterator[ModelTask], quiet: bool) -> list[int]:
     """Return the exit code of the signal that cut it short, if one did."""
     from isorun.display import choice
     from isorun.launch.templates import Templates
-    from isorun.retrain.pipeline import train_and_decide
+    from isorun.retraining.pipeline import train_and_decide
     from isorun.supervisor.interrupts import Interrupts
 
     with (
@@ -95,8 +95,8 @@ def _train(tasks: Iterator[ModelTask], quiet: bool) -> list[int]:
 
 def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
     """With --quiet or --json, only what needs a person is printed, and on standard error."""
-    from isorun.retrain import text
-    from isorun.retrain.command import EXIT_CODES, summary
+    from isorun.retraining import text
+    from isorun.retraining.command import EXIT_CODES, summary
 
     if json:
         flags.print_json(outcome.to_dict())
@@ -125,8 +125,8 @@ def _report(outcome: Outcome, json: bool, quiet: bool) -> None:
 
 
 def _preview(request: RetrainRequest, json: bool) -> None:
-    from isorun.retrain.command import preview
-    from isorun.retrain.text import intention
+    from isorun.retraining.command import preview
+    from isorun.retraining.text import intention
 
     plans = preview(request)
     if json:
@@ -140,8 +140,8 @@ def _preview(request: RetrainRequest, json: bool) -> None:
 def _print_cron(request: RetrainRequest, keywords: dict[str, Any], schedule: str | None) -> None:
     from isorun.config.options import OPTIONS, absolute
     from isorun.config.toml import read_toml
-    from isorun.retrain.command import preview
-    from isorun.retrain.cron import DEFAULT_SCHEDULE, cron_line, meets_clock_change
+    from isorun.retraining.command import preview
+    from isorun.retraining.cron import DEFAULT_SCHEDULE, cron_line, meets_clock_change
 
     preview(request)
     script = os.path.abspath(sys.argv[0])

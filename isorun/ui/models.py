@@ -12,7 +12,7 @@ from isorun.core.text import format_number, one_line
 from isorun.errors import UsageError
 from isorun.export.html.curves import short
 from isorun.export.html.table import EMPTY, Cell, Column, table_data
-from isorun.retrain import status
+from isorun.retraining import status
 from isorun.store.folders import Store
 from isorun.ui.watched import run_url
 

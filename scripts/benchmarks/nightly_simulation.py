@@ -24,12 +24,12 @@ import numpy as np
 import pandas as pd
 from pandas import DataFrame as Frame
 
-from isorun.retrain.checks.reading import Data, read_table
-from isorun.retrain.checks.run import Profile, Report, check, compare
-from isorun.retrain.checks.settings import Checks
-from isorun.retrain.gate import rules
-from isorun.retrain.gate.rules import Noise, Score
-from isorun.retrain.gate.settings import AUTO, Gate
+from isorun.retraining.checks.reading import Data, read_table
+from isorun.retraining.checks.run import Profile, Report, check, compare
+from isorun.retraining.checks.settings import Checks
+from isorun.retraining.gate import rules
+from isorun.retraining.gate.rules import Noise, Score
+from isorun.retraining.gate.settings import AUTO, Gate
 
 GATE = Gate(None, "mae", False, tolerance=AUTO, time="date", last="14d")
 CHECKS = Checks(time="date", target="sales")

@@ -1,0 +1,93 @@
+"""Profiles a model's data and runs every check on it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from isorun.retraining.checks.settings import Checks, Failure
+
+if TYPE_CHECKING:
+    from isorun.retraining.checks.reading import Data
+
+Profile = dict[str, Any]
+
+# The profile of data that is neither a table nor a folder.
+OPAQUE: Profile = {"unit": None}
+_TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx")
+_MAYBE_TABLES = (".txt", ".dat", ".data", ".jsonl", ".ndjson", ".npy", ".zip", "")
+_MAX_FAILURES = 50
+
+
+class Report(NamedTuple):
+    profile: Profile
+    failures: list[Failure]
+    # Why a file that is named like a table could not be checked.
+    warning: str | None = None
+
+
+def _suffix(path: str) -> str:
+    stem, suffix = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if suffix in (".gz", ".bz2", ".xz") else suffix
+
+
+def _may_be_table(path: str) -> bool:
+    """Decided without importing the reader, which takes longer than many models take to train."""
+    if _suffix(path) not in _MAYBE_TABLES:
+        return _suffix(path) in _TABLES
+    with open(path, "rb") as file:
+        start = file.read(4096)
+    return len(start) == 4096 or start.count(b"\n") > 2
+
+
+def check(
+    path: str, before: Profile | None, checks: Checks, params: Mapping[str, Any], has_classes: bool = False
+) -> Report:
+    """`before` is the profile to compare with. `params` tell the tabular reader how to read the file."""
+    before = before if before and before["unit"] else None
+    is_folder = os.path.isdir(path)
+    if not (is_folder or before or _may_be_table(path)):
+        return Report(OPAQUE, [])
+
+    from isorun_workers.tabular_lib.files.table import TableError
+
+    from isorun.retraining.checks import reading
+
+    known = {name: column["kind"] for name, column in before["columns"].items()} if before else {}
+    try:
+        data = (
+            reading.read_folder(path, has_classes)
+            if is_folder
+            else reading.read_table(path, checks, params, known)
+        )
+    except TableError as error:
+        if before and checks.runs("columns"):
+            return Report(
+                OPAQUE, [Failure("columns", None, f"it can no longer be read: {error}".rstrip("."))]
+            )
+        return Report(OPAQUE, [], f"the data was not checked: {error}" if _suffix(path) in _TABLES else None)
+    return compare(data, before, checks)
+
+
+def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
+    import numpy as np
+
+    from isorun.retraining.checks import batches, profile, whole
+    from isorun.retraining.checks.newest import NewBatches
+
+    with np.errstate(all="ignore"):
+        now = profile.describe(data)
+        # Numbers so large that they overflow must fail here, and not when the manifest is written.
+        json.dumps(now, allow_nan=False)
+        if not before:
+            return Report(now, [])
+        new = batches.new_rows(data, before)
+        found = list(whole.compare(data, now, before, new, checks))
+        found += NewBatches(data, now, before, new, checks).compare() if new is not None else []
+    # One fault often fails several checks. The first for each column says it best.
+    first: dict[object, Failure] = {}
+    for failure in (failure for failure in found if checks.runs(failure.name)):
+        first.setdefault(failure.column or (failure.name,), failure)
+    return Report(now, list(first.values())[:_MAX_FAILURES])

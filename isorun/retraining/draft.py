@@ -1,0 +1,113 @@
+"""Assembles a new version's folder: the models, the worker and the manifest."""
+
+from __future__ import annotations
+
+import math
+import os
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from isorun.core.input_roles import imported_modules, is_code
+from isorun.results.result import RunResult
+from isorun.retraining.changes import Inputs
+from isorun.retraining.history import Entry
+from isorun.store import published
+from isorun.store.published_code import copy_code
+
+Manifest = dict[str, Any]
+
+# In a version that was refitted on the holdout too: the model that the gate scored, published in its turn.
+GATED_FOLDER = "gated"
+_MAX_LISTED_FILES = 1000
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
+    """Copy the result's best trial, or its ensemble, into `folder`. Return the start of its manifest."""
+    folder.mkdir()
+    if result.ensemble:
+        from isorun.publish.stage import stage_ensemble
+
+        return stage_ensemble(result, folder)
+    assert result.best
+    models = published.copy_models(
+        folder, {job.fold: job.dir for job in result.best.jobs}, inputs.settings.link
+    )
+    copy_code(
+        folder / published.WORKER_FOLDER, inputs.code, imported_modules(inputs.prints), inputs.sources.module
+    )
+    file = inputs.settings.worker and next(iter(inputs.sources.files))
+    return {"models": models, "worker": file and {"file": file, "module": inputs.sources.module}}
+
+
+def write_manifest(
+    folder: Path,
+    staged: Manifest,
+    entry: Entry,
+    scores: Mapping[str, float],
+    result: RunResult,
+    inputs: Inputs,
+) -> None:
+    """`staged` is all that is known already, and `result` the run whose models are in `folder`."""
+    assert result.best
+    best, settings, prints, profile = result.best.to_dict(), inputs.settings, inputs.prints, staged["profile"]
+    gate = inputs.config.gate and {
+        "metric": entry.metric,
+        "score": entry.score,
+        "metrics": {name: finite(value) for name, value in scores.items()},
+    }
+    saved = (
+        path for name in staged["models"] for path in sorted((folder / name).rglob("*")) if path.is_file()
+    )
+    schema = (
+        {name: column["kind"] for name, column in profile["columns"].items()} if profile["unit"] else None
+    )
+    manifest = {
+        "version": entry.version,
+        "time": entry.time,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.time)),
+        **{name: value for name, value in staged.items() if name != "profile"},
+        "command": settings.command,
+        "params": best["params"],
+        "folds": settings.folds,
+        "seed": settings.seed,
+        "refit": result.refit,
+        "git": git_state(settings.cwd, [known.path for role, known in prints.items() if is_code(role)]),
+        "data": {"rows": profile.get("rows"), "schema": schema},
+        "data_sha256": prints["data"].digest if "data" in prints else None,
+        "inputs": {role: {"path": known.path, "sha256": known.digest} for role, known in prints.items()},
+        "metrics": best["metrics"],
+        "gate": gate,
+        "versions": published.library_versions(),
+        "files": [str(path.relative_to(folder)) for path in saved][:_MAX_LISTED_FILES],
+        "profile": profile,
+    }
+    published.write_manifest(folder, manifest)
+
+
+def git_state(folder: str, code: list[str]) -> dict[str, Any] | None:
+    """The commit that `folder` is at, and whether a tracked file or the worker's code differs from it."""
+    try:
+        listing = _git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no").splitlines()
+        commit = next(line.split()[2] for line in listing if line.startswith("# branch.oid "))
+        root = _git(folder, "rev-parse", "--show-toplevel").removesuffix("\n")
+        inside = [path for path in map(os.path.realpath, code) if Path(path).is_relative_to(root)]
+        untracked = inside and _git(folder, "ls-files", "--others", "--exclude-standard", "--", *inside)
+    except (OSError, subprocess.SubprocessError, StopIteration):
+        return None
+    is_dirty = bool(untracked) or any(not line.startswith("#") for line in listing)
+    return {"commit": commit, "dirty": is_dirty} if commit.isalnum() else None
+
+
+def _git(folder: str, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
+    )
+    return os.fsdecode(done.stdout)

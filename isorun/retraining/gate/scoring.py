@@ -1,0 +1,181 @@
+"""Scores models on the holdout, each in children of its own and with its own copy of the worker."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from isorun.config.options import OPERATING
+from isorun.config.request import RunRequest
+from isorun.core import placeholders
+from isorun.core.observer import Observer
+from isorun.core.records import Params
+from isorun.errors import StoreError
+from isorun.predict import steps
+from isorun.results.result import RunResult
+from isorun.retraining.gate.rules import Score
+from isorun.retraining.gate.settings import Gate
+from isorun.retraining.publish import explain
+from isorun.retraining.steps import Steps, run_together
+from isorun.runs.open import open_run
+from isorun.store import files, fingerprints, published
+from isorun.store.folders import RunFolder
+from isorun.store.published import Model
+from isorun.supervisor.run_state import RunState
+
+Opener = AbstractContextManager[RunState]
+
+
+class Scorer:
+    """Its runs lie in the folder `gate` of the training run, named for their role."""
+
+    def __init__(self, gate: Gate, holdout: str, trained: RunResult, observer: Observer) -> None:
+        self._gate, self._holdout, self._observer = gate, holdout, observer
+        self._folder = trained.dir / "gate"
+        self._stem = re.sub(r"-\d{8}-\d{6}(-\d+)?$", "", trained.name)
+        self._cwd = trained._header.settings.cwd
+        # With the training's thread count, the template that imported the frameworks serves here too.
+        self._options = {name: getattr(trained._header.settings, name) for name in OPERATING}
+        self._labels = steps.Labels(observer)
+        self._models: dict[str, Model] = {}
+        self.results: dict[str, RunResult] = {}
+        files.remove(self._folder)
+
+    def score(self, role: str, model: Model) -> Steps[Score]:
+        yield from self._run({role: self._scoring(role, model, sound=True)})
+        return self._score(role)
+
+    def compare(self, candidate: Model, live_folder: Path) -> Steps[tuple[Score, Score]]:
+        """The scores of the candidate and of the published model in `live_folder`."""
+        runs, problem = {}, None
+        with ExitStack() as stack:
+            runs["candidate"] = stack.enter_context(self._scoring("candidate", candidate, sound=True))
+            try:
+                live = published.open_model(live_folder, self._cwd)
+                if live.worker is None and not self._gate.command:
+                    raise StoreError("it was trained by a command, and has no worker")
+                runs["live"] = stack.enter_context(self._scoring("live", live))
+            except Exception as error:
+                problem = explain(error)
+            self.results |= zip(runs, (yield list(runs.values())), strict=True)
+        if problem:
+            return self._score("candidate"), Score({}, problem)
+        if self._same_form() and not _same_code(candidate, live):
+            # An edit may have changed what the metric means, so today's `evaluate` scores both if it can.
+            point = {"model_path": live.folders[0], "last": True, "finished_path": self._predictions("live")}
+            yield from self._run({"rescored": self._evaluation("rescored", candidate, [point])})
+            if self.results["rescored"].ok:
+                return self._score("candidate"), Score(self.results["rescored"].trials[-1].jobs[0].metrics)
+        return self._score("candidate"), self._score("live")
+
+    def contributions(self, candidate: Score, params: Mapping[str, Any]) -> Steps[list[float]]:
+        """What each block of the holdout's rows adds to the difference between the two models' scores."""
+        metric, model = self._gate.metric, self._models["candidate"]
+        if self._gate.command:
+            return (yield from self._command_contributions(params))
+        if not self._same_form():
+            return []
+        point = {
+            "model_path": model.folders[0],
+            "last": True,
+            "finished_path": self._predictions("candidate"),
+        }
+        point |= {"other_path": self._predictions("live"), "metric": metric}
+        yield from self._run({"noise": self._evaluation("noise", model, [point])})
+        mixed = self.results["noise"].trials[-1].jobs[0].metrics if self.results["noise"].ok else {}
+        return [value - candidate.metrics[metric] for value in mixed.values()]
+
+    def holdout_rows(self) -> int | None:
+        return None if self._gate.command else self._findings("candidate").get("rows")
+
+    def _command_contributions(self, params: Mapping[str, Any]) -> Steps[list[float]]:
+        from isorun.retraining.gate.holdout import blocks
+
+        uses_holdout = "holdout" in placeholders.names_in(self._gate.command or [])
+        if len(parts := blocks(self._holdout, params, self._folder / "blocks") if uses_holdout else []) < 2:
+            return []
+        roles = {f"{role}-blocks": self._models[role] for role in ("candidate", "live")}
+        yield from self._run({role: self._command(role, model, parts) for role, model in roles.items()})
+        ours, theirs = (
+            [self._mean_metrics(role, part).get(self._gate.metric) for part in parts] for role in roles
+        )
+        return [
+            (b - a) / len(parts) for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None
+        ]
+
+    def _run(self, openers: dict[str, Opener]) -> Steps[None]:
+        self.results |= zip(openers, (yield from run_together(openers.values())), strict=True)
+
+    def _run_folder(self, role: str) -> RunFolder:
+        return RunFolder(self._folder / f"{self._stem}-{role}")
+
+    def _scoring(self, role: str, model: Model, **last: Any) -> Opener:
+        self._models[role] = model
+        if self._gate.command:
+            return self._command(role, model, [self._holdout])
+        return self._evaluation(role, model, steps.steps(model, self._run_folder(role), **last))
+
+    def _evaluation(self, role: str, model: Model, points: list[Params]) -> Opener:
+        options = self._options | {"task": "evaluate", "data": self._holdout}
+        return steps.open_scoring(model, points, self._run_folder(role), options, self._labels)
+
+    def _command(self, role: str, model: Model, holdouts: list[str]) -> Opener:
+        """A trial for each fold's folder and each holdout."""
+        params = {"model": model.folders, "holdout": holdouts}
+        used = placeholders.names_in(self._gate.command or [])
+        given = self._options | {"mode": "run", "cwd": self._cwd, "command": self._gate.command}
+        given |= {
+            "params": {name: params[name] for name in used},
+            "metric_regex": list(self._gate.metric_regex),
+        }
+        return open_run(RunRequest(given, self._run_folder(role).name, str(self._folder)), self._observer)
+
+    def _mean_metrics(self, role: str, holdout: str) -> dict[str, float]:
+        trials = [
+            each for each in self.results[role].trials if each.params.get("holdout", holdout) == holdout
+        ]
+        scores = [trial.jobs[0].metrics for trial in trials]
+        shared = (name for name in scores[0] if all(name in each for each in scores)) if scores else ()
+        return {name: _mean([each[name] for each in scores]) for name in shared}
+
+    def _score(self, role: str) -> Score:
+        result = self.results[role]
+        if trouble := steps.trouble(result):
+            return Score({}, trouble, failed=True)
+        if self._gate.command:
+            return Score(self._mean_metrics(role, self._holdout))
+        return Score(result.trials[-1].jobs[0].metrics, self._findings(role)["flaw"])
+
+    def _findings(self, role: str) -> dict[str, Any]:
+        findings: dict[str, Any] = json.loads(
+            steps.output(self.results[role], steps.FINDINGS_FILE).read_bytes()
+        )
+        return findings
+
+    def _predictions(self, role: str) -> str:
+        return str(steps.output(self.results[role], steps.PREDICTIONS_FILE))
+
+    def _same_form(self) -> bool:
+        """Whether one `evaluate` can read both models' predictions."""
+        if self._gate.command or not all(self.results[role].ok for role in ("candidate", "live")):
+            return False
+        return bool(self._findings("candidate")["form"] == self._findings("live")["form"])
+
+
+def _mean(values: list[float]) -> float:
+    return fmean(values) if all(map(math.isfinite, values)) else math.nan
+
+
+def _same_code(*models: Model) -> bool:
+    """An ensemble keeps its members' workers further down."""
+    codes = []
+    for root in (Path(model.folders[0]).parent for model in models):
+        folders = [root / published.WORKER_FOLDER, *root.glob(f"model/member-*/{published.WORKER_FOLDER}")]
+        codes.append({fingerprints.fingerprint(str(folder)).digest for folder in folders})
+    return all(code == codes[0] for code in codes)

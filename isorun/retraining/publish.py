@@ -1,0 +1,229 @@
+"""Records a decision about a model and carries it out, so that a kill at any point loses nothing.
+
+The history is written first. The link, retention and the hook follow, and can all be done again: whoever
+next takes the lock finishes them if the history says that they are unfinished.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from isorun.config.publishing import Publishing
+from isorun.errors import IsorunError, StoreError, UsageError
+from isorun.retraining import history
+from isorun.retraining.history import SWAPS, Decision, Entry
+from isorun.retraining.versions import VersionFolder
+from isorun.store import published
+from isorun.system.lock import Lock
+
+_HOOKS = {
+    Decision.PROMOTED: "on_promote",
+    Decision.ROLLED_BACK: "on_promote",
+    Decision.REJECTED: "on_reject",
+    Decision.HELD: "on_reject",
+    Decision.FAILED: "on_failure",
+}
+
+
+def document(publishing: Publishing, entry: Entry) -> dict[str, Any]:
+    """A decision, as `--json` prints it and as a hook reads it."""
+    place = {"path": str(publishing.live), "file": publishing.file, "member": publishing.member}
+    return {"name": publishing.name, **vars(entry), **place}
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, IsorunError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"
+
+
+class Publisher:
+    """One model's history and versions. Only the holder of its lock may call what writes."""
+
+    def __init__(self, publishing: Publishing) -> None:
+        self.publishing = publishing
+        self.versions = VersionFolder(publishing.live)
+        self.history = history.load(self.versions.history, publishing.name)
+        if self.history.name != publishing.name:
+            raise UsageError(
+                f"{publishing.live} belongs to the model {self.history.name}. Choose another publish.path "
+                f'in {publishing.file} or, if the file was renamed, add name = "{self.history.name}".'
+            )
+        self.live = self.versions.live_version()
+        if not self.versions.history.exists() or self.history.last_version < (self.live or 0):
+            # The history was lost or is an old copy, and the folders show which numbers are taken.
+            self.history.last_version = max(self.versions.numbers(), default=0)
+        # The decision that a killed process left unfinished.
+        self.recovered: Entry | None = None
+
+    @property
+    def next_version(self) -> int:
+        return self.history.last_version + 1
+
+    @property
+    def baseline(self) -> int | None:
+        """The version to beat: the live one or, if the link is gone, the one that was live last."""
+        kept = (number for number in self.history.lineage[-1:] if self.versions.version(number).is_dir())
+        return self.live or next(kept, None)
+
+    def baseline_manifest(self) -> dict[str, Any]:
+        """Empty if there is no baseline, or if it is damaged, which scoring it will report."""
+        with suppress(StoreError):
+            return published.read_manifest(self.versions.version(self.baseline)) if self.baseline else {}
+        return {}
+
+    def verified_manifest(self, number: int) -> dict[str, Any]:
+        """A version's manifest. Raises StoreError if any folder or file that it lists is missing."""
+        folder = self.versions.version(number)
+        manifest = published.read_manifest(folder)
+        try:
+            worker = manifest.get("worker")
+            names = [*manifest.get("models", ()), *([f"worker/{worker['file']}"] if worker else ())]
+            lacking = [name for name in (*names, *manifest.get("files", ())) if not (folder / name).exists()]
+        except (KeyError, TypeError):
+            lacking = ["a valid manifest"]
+        if lacking:
+            raise StoreError(
+                f"Version {number} of {self.publishing.name} is damaged: {folder} lacks {lacking[0]}. "
+                "Restore that, or choose another version."
+            )
+        return manifest
+
+    def save(self) -> None:
+        history.save(self.versions.history, self.history)
+
+    def record(self, entry: Entry) -> Entry:
+        """The commit point of a decision."""
+        known = self.history
+        if entry.decision is Decision.PROMOTED and entry.version:
+            earlier = [*known.lineage, self.live] if self.live not in known.lineage[-1:] else known.lineage
+            known.lineage = [*(n for n in earlier if n and n != entry.version), entry.version]
+            known.on_hold, known.held = False, None
+        if entry.decision in SWAPS and entry.version:
+            # From now on the data is checked against this version's own profile.
+            known.profile, known.failed_profile, known.accepted_change = None, None, False
+            known.hook_error, known.hooks_done = None, []
+            if self.publishing.mlflow:
+                known.mlflow_waiting = sorted({*known.mlflow_waiting, entry.version})
+        entry.live = entry.version if entry.decision in SWAPS else self.live
+        known.last_version = max(known.last_version, entry.version or 0)
+        known.add(entry)
+        known.unfinished = True
+        self.save()
+        return self.finish()
+
+    def finish(self) -> Entry:
+        entry = self.history.entries[-1]
+        if entry.decision in SWAPS and entry.version and self.versions.version(entry.version).is_dir():
+            self.versions.point_at(entry.version)
+        entry.live = self.live = self.versions.live_version()
+        # From here on nothing may turn the decision into a failure.
+        with warning_into(entry, "old versions could not be removed"):
+            self.versions.retain(self.publishing.keep, self._protected())
+        if entry.decision in SWAPS:
+            self._run_on_promote(entry, entry.warnings)
+            self._update_mlflow(entry.warnings)
+        else:
+            run_hooks(self.publishing, entry)
+        self.history.unfinished = False
+        with warning_into(entry, "the history could not be updated"):
+            self.save()
+        return entry
+
+    def catch_up(self) -> list[str]:
+        """Try again what an earlier start could not deliver. Return warnings for what fails again."""
+        known, warnings = self.history, list[str]()
+        before = (known.hook_error, known.mlflow_error, known.mlflow_told)
+        if known.hook_error:
+            swaps = (entry for entry in reversed(known.entries) if entry.decision in SWAPS)
+            self._run_on_promote(
+                next(swaps, None) or Entry(Decision.PROMOTED, "", self.live, self.live), warnings
+            )
+        self._update_mlflow(warnings)
+        if before != (known.hook_error, known.mlflow_error, known.mlflow_told):
+            self.save()
+        return warnings
+
+    def _run_on_promote(self, entry: Entry, warnings: list[str]) -> None:
+        known, errors = self.history, []
+        for command in self.publishing.hooks["on_promote"]:
+            # A command may hold a token, so it is not stored itself.
+            if (key := hashlib.sha256(ascii(command).encode()).hexdigest()[:16]) in known.hooks_done:
+                continue
+            if error := _run_hook(self.publishing, "on_promote", command, entry):
+                errors.append(error)
+            else:
+                known.hooks_done.append(key)
+        warnings += errors
+        known.hook_error = f"{errors[0]}; each start tries it again" if errors else None
+        known.hooks_done = known.hooks_done if errors else []
+
+    def _update_mlflow(self, warnings: list[str]) -> None:
+        if not self.publishing.mlflow:
+            self.history.mlflow_waiting, self.history.mlflow_error = [], None
+        elif self.live:
+            from isorun.retraining.mlflow import update
+
+            update(self.publishing, self.history, self.live)
+            warnings += filter(None, [self.history.mlflow_error])
+
+    def _protected(self) -> set[int | None]:
+        """Also what a rollback returns to, and what was live last, which may still be being read."""
+        known = self.history
+        last = next((e.live for e in reversed(known.entries) if e.live not in (None, self.live)), None)
+        return {self.live, known.held, last, *known.lineage[-2:], *known.pinned, *known.mlflow_waiting}
+
+    def started(self) -> None:
+        """Note a start of `retrain`. The next write of the history stores it."""
+        self.history.starts = [*self.history.starts[1 - history.MAX_STARTS :], time.time()]
+
+    def succeeded(self) -> None:
+        self.history.last_success = time.time()
+
+
+@contextmanager
+def warning_into(entry: Entry, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (IsorunError, OSError) as error:
+        entry.warnings.append(f"{what}: {explain(error)}")
+
+
+def _run_hook(publishing: Publishing, hook: str, command: list[str], entry: Entry) -> str | None:
+    from isorun.retraining.hooks import run_hook
+
+    try:
+        error = run_hook(command, document(publishing, entry), publishing.base, publishing.hook_timeout)
+    except OSError as failure:
+        error = f"could not run: {explain(failure)}"
+    return error and f"the {hook} hook {error}"
+
+
+def run_hooks(publishing: Publishing, entry: Entry) -> None:
+    """Run the decision's hooks. Their failures become its warnings."""
+    hook = _HOOKS.get(entry.decision, "")
+    for command in publishing.hooks.get(hook, []):
+        entry.warnings += filter(None, [_run_hook(publishing, hook, command, entry)])
+
+
+@contextmanager
+def locked(publishing: Publishing) -> Iterator[Publisher]:
+    """Take the model's lock, and finish what an earlier process left. Raises BusyError."""
+    versions = VersionFolder(publishing.live)
+    versions.live_version()
+    versions.create()
+    with Lock(versions.lock, f"The model {publishing.name}"):
+        versions.remove_leftovers()
+        publisher = Publisher(publishing)
+        if publisher.history.unfinished:
+            publisher.recovered = publisher.finish()
+        try:
+            yield publisher
+        finally:
+            versions.remove_leftovers()

@@ -1,0 +1,210 @@
+"""Describes models for `isorun models`, the Prometheus file and the web page. It takes no lock."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from isorun.config.publishing import Publishing, name_of, read_publishing
+from isorun.core import spelling
+from isorun.errors import IsorunError, UsageError
+from isorun.retraining import alarms
+from isorun.retraining.alarms import Alarm
+from isorun.retraining.checks.settings import read_checks
+from isorun.retraining.fleet import state as fleet_state
+from isorun.retraining.fleet.state import FleetState
+from isorun.retraining.history import Entry
+from isorun.retraining.publish import Publisher, explain
+from isorun.store.folders import RunFolder, Store
+
+# In the folder of each run that `retrain` starts. It names the TOML file.
+MARKER_FILE = "retrain.json"
+
+Document = dict[str, Any]
+
+
+class Status(NamedTuple):
+    models: list[Document]
+    # Empty, or one document with the alarms that concern a whole fleet.
+    fleets: list[Document]
+
+
+def _blank(name: str, file: str, path: str | None) -> Document:
+    return {
+        **dict.fromkeys(("live", "held", "last_success", "last_start", "next_start_due", "trained")),
+        **dict.fromkeys(("fleet", "member", "error")),
+        "name": name,
+        "file": file,
+        "path": path,
+        "on_hold": False,
+        "versions": [],
+        "pinned": [],
+        "history": [],
+        "checks": [],
+        "alarms": [],
+    }
+
+
+def _damaged(document: Document, error: Exception) -> Document:
+    return {**document, "error": explain(error), "alarms": [Alarm("damaged", explain(error))._asdict()]}
+
+
+def describe(publishing: Publishing, fleet: FleetState | None = None) -> Document:
+    """One model, which may be a member of `fleet`. Raises StoreError if its history is damaged."""
+    publisher = Publisher(publishing)
+    known, live = publisher.history, publisher.live
+    # A history from before starts were recorded still shows the last one that ended.
+    ended = max([known.last_success or 0, *(entry.time for entry in known.entries[-1:])])
+    starts = fleet.starts if fleet else known.starts or [ended] * bool(ended)
+    silence = read_checks(publishing).max_silence
+    found = list(alarms.of_history(known, starts[-1] if starts else None))
+    trained = None
+    if live:
+        try:
+            trained = publisher.verified_manifest(live).get("time")
+        except IsorunError as error:
+            found.append(Alarm("damaged", str(error)))
+    elif not found and not (fleet and publishing.member in fleet.waiting):
+        found.append(Alarm("no_model", f"nothing is live at {publishing.live}"))
+    success = known.last_success
+    if not fleet:
+        found += alarms.stopped(starts, silence, time.time())
+    elif publishing.member in fleet.vanished:
+        found.append(Alarm("vanished", "it is no longer in the data"))
+    elif success and not known.unresolved():
+        # An unchanged member's history is not written again.
+        success = max(success, fleet.finished or 0)
+    return _blank(publishing.name, publishing.file, str(publishing.live)) | {
+        "fleet": fleet and fleet.name,
+        "member": publishing.member,
+        "live": live,
+        "on_hold": known.on_hold,
+        "held": known.held,
+        "versions": publisher.versions.numbers(),
+        "pinned": known.pinned,
+        "last_success": success,
+        "last_start": starts[-1] if starts else None,
+        "next_start_due": alarms.deadline(starts, silence),
+        "trained": trained,
+        "history": list(map(vars, known.entries)),
+        "checks": [check for entry in known.unresolved() for check in entry.checks],
+        "alarms": [alarm._asdict() for alarm in found],
+    }
+
+
+def describe_safely(publishing: Publishing, fleet: FleetState | None = None) -> Document:
+    """As `describe`, but damage is an alarm."""
+    try:
+        return describe(publishing, fleet)
+    except (IsorunError, OSError) as error:
+        blank = _blank(publishing.name, publishing.file, str(publishing.live))
+        return _damaged(blank | {"fleet": fleet and fleet.name, "member": publishing.member}, error)
+
+
+def describe_fleet(publishing: Publishing) -> tuple[Document, FleetState]:
+    document: Document = _blank(publishing.name, publishing.file, str(publishing.live)) | {
+        "members": [],
+        "vanished": [],
+    }
+    try:
+        state, silence = fleet_state.load(publishing), read_checks(publishing).max_silence
+    except IsorunError as error:
+        return _damaged(document, error), FleetState(publishing.name)
+    found = list(alarms.stopped(state.starts, silence, time.time()))
+    if state.failure:
+        found.append(Alarm("failed", state.failure))
+    elif not state.members:
+        found.append(Alarm("no_model", f"nothing is live at {publishing.live}"))
+    return document | {
+        "members": state.members,
+        "vanished": state.vanished,
+        "last_success": state.finished,
+        "last_start": state.starts[-1] if state.starts else None,
+        "next_start_due": alarms.deadline(state.starts, silence),
+        "alarms": [alarm._asdict() for alarm in found],
+    }, state
+
+
+def _each_model(publishing: Publishing) -> Iterator[Document]:
+    """The file's model, or its fleet followed by each member."""
+    if not publishing.is_fleet:
+        yield describe_safely(publishing)
+        return
+    document, state = describe_fleet(publishing)
+    yield document
+    for value in sorted({*state.members, *state.vanished}):
+        yield describe_safely(publishing.for_member(value), state)
+
+
+def of_file(publishing: Publishing) -> Status:
+    first, *members = _each_model(publishing)
+    return Status(members, [first]) if publishing.is_fleet else Status([first], [])
+
+
+def export(publishing: Publishing, latest: dict[str, Entry]) -> str | None:
+    """Write the Prometheus file, if there is one. Return a warning if that fails."""
+    if not publishing.prometheus:
+        return None
+    from isorun.retraining import prometheus
+
+    try:
+        prometheus.write(publishing.prometheus, _each_model(publishing), latest)
+    except OSError as error:
+        return f"the Prometheus file could not be written: {explain(error)}"
+    return None
+
+
+def overview(files: list[str], member: str | None = None, store: str | None = None) -> Status:
+    """The models of these files or, with none, of the store. Damage is an alarm, and raises nothing."""
+    if not files and not (files := files_in(Store(store))):
+        raise UsageError(
+            f"No model has been retrained in {Store(store).path}. Name a TOML file, or give "
+            f"{spelling.option('--store')}."
+        )
+    found = Status([], [])
+    for publishing in map(read_publishing, files):
+        own = of_file(publishing)
+        found.fleets.extend(own.fleets)
+        found.models.extend(model for model in own.models if member in (None, model["member"]))
+    if member is not None and not found.models:
+        raise UsageError(
+            f"No fleet here has a member {member[:60]!r}. Leave {spelling.option('--member')} out to list "
+            "them."
+        )
+    return found
+
+
+def mark_run(folder: RunFolder, file: str) -> None:
+    """Record which TOML file a run belongs to. The path is relative, so that a project can be moved."""
+    folder.lock.touch()
+    relative = os.path.relpath(os.path.realpath(file), folder.path.parent.resolve())
+    (folder.path / MARKER_FILE).write_text(json.dumps({"file": relative}))
+
+
+def files_in(store: Store) -> list[str]:
+    """The TOML files whose models have runs in this store, and that still exist."""
+    found = set()
+    for marker in store.path.glob(f"*/{MARKER_FILE}"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            found.add((store.path / json.loads(marker.read_bytes())["file"]).resolve())
+    return sorted(str(path) for path in found if path.is_file())
+
+
+def models(store: Store | str | None = None) -> list[Document]:
+    """Every model that trains in this store. A fleet's own alarms are added to each of its members."""
+    found = []
+    for file in files_in(store if isinstance(store, Store) else Store(store)):
+        try:
+            status = of_file(read_publishing(file))
+        except IsorunError as error:
+            found.append(_damaged(_blank(name_of(file), file, None), error))
+            continue
+        shared = [alarm for fleet in status.fleets for alarm in fleet["alarms"]]
+        found += [
+            {**model, "alarms": [*model["alarms"], *shared]} for model in status.models
+        ] or status.fleets
+    return found
