@@ -38,7 +38,7 @@ def refit(
     `source` is a `Result`, a run's name, or "NAME:N" for trial N. For an ensemble, every member is trained.
     `seeds` is how many models to train and average. The result's metrics are the cross-validated ones.
     """
-    from isorun.refit import command
+    from isorun.trained.refit import command
 
     with in_python_terms():
         for key in options.keys() - set(names_for("refit")):
@@ -72,8 +72,8 @@ def ensemble(
     Each source is a `Result` or a run's name, for all its complete trials, or "NAME:N" for trial N.
     Nothing is trained, except that `train_missing` trains members again whose models were deleted.
     """
-    from isorun.ensemble import command
     from isorun.results import derived
+    from isorun.trained.ensemble import command
 
     with in_python_terms():
         references, place = _references(sources, store)
@@ -94,7 +94,7 @@ def compare(
 
     Each source is a `Result` or a run's name, for its best trial, or "NAME:N" for trial N.
     """
-    from isorun.compare import command
+    from isorun.trained.compare import command
 
     with in_python_terms():
         return command.compare(*_references(sources, store), metric)
@@ -112,7 +112,7 @@ def publish(
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Copy a run's models and code into `folder`, which then needs no isorun. Return its manifest."""
-    from isorun.publish import command
+    from isorun.trained.publish import command
 
     with in_python_terms(), embedded.for_host(quiet) as observer:
         [reference], place = _references([source], store)

@@ -40,9 +40,9 @@ def predict(
         columns: The columns to return, as for `isorun predict --columns`.
         vote: Take the majority of the folds' labels in place of the mean.
     """
-    from isorun.predict import command
-    from isorun.predict.columns import parse as parse_columns
     from isorun.predictions.write import to_frame
+    from isorun.trained.predict import command
+    from isorun.trained.predict.columns import parse as parse_columns
 
     with in_python_terms(), ExitStack() as stack:
         check_keywords(MachineOptions.__annotations__, options, "predict")

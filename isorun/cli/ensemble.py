@@ -63,7 +63,7 @@ def refit(
     """Train the best trial on all rows."""
     from isorun.config.options import parse_options
     from isorun.display import summary
-    from isorun.refit import command
+    from isorun.trained.refit import command
 
     options = parse_options(keywords, os.getcwd())
     request = command.RefitRequest(
@@ -116,8 +116,8 @@ def ensemble(
 ) -> None:
     """Blend trials, with weights chosen from their out-of-fold rows."""
     from isorun.display import summary
-    from isorun.ensemble import command
     from isorun.results import derived
+    from isorun.trained.ensemble import command
 
     request = command.EnsembleRequest(
         sources, name, store, metric, max_members, worker, include or (), overwrite
@@ -140,7 +140,7 @@ def compare(
     json: flags.JsonFlag = False,
 ) -> None:
     """Say whether the differences between trials are real."""
-    from isorun.compare import command, text
+    from isorun.trained.compare import command, text
 
     document = command.compare(sources, store, metric)
     if json:
@@ -162,7 +162,7 @@ def publish(
 ) -> None:
     """Copy a run's models and code into a folder that can be served without isorun."""
     from isorun.display import choice
-    from isorun.publish import command
+    from isorun.trained.publish import command
 
     with choice.for_terminal(quiet) as observer:
         manifest = command.publish(

@@ -63,11 +63,11 @@ def predict(
     """Predict a file with each fold's model, and write the mean."""
     from isorun.config.options import absolute, parse_options
     from isorun.display import choice
-    from isorun.predict import command
-    from isorun.predict.columns import parse
     from isorun.predictions import write
     from isorun.supervisor.interrupts import Interrupts
     from isorun.system import atomic
+    from isorun.trained.predict import command
+    from isorun.trained.predict.columns import parse
 
     options = parse_options(keywords, os.getcwd())
     wanted = None if columns is None else parse(columns)

@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING
 from isorun.core.observer import Observer
 from isorun.core.text import plural
 from isorun.errors import IsorunError, UsageError
-from isorun.predict import steps
 from isorun.results.result import RunResult
-from isorun.retraining import changes, data_check, draft
+from isorun.retraining import changes, data_check
 from isorun.retraining.checks.run import Profile
-from isorun.retraining.draft import GATED_FOLDER
 from isorun.retraining.gate import rules
 from isorun.retraining.gate.rules import Score
 from isorun.retraining.gate.scoring import Scorer
@@ -23,8 +21,12 @@ from isorun.retraining.review import Review
 from isorun.retraining.steps import Steps
 from isorun.retraining.task import ModelTask, data_folder
 from isorun.retraining.training import Trainer
-from isorun.store import fingerprints, published
-from isorun.store.published import Model
+from isorun.store import fingerprints
+from isorun.trained import published
+from isorun.trained.predict import steps
+from isorun.trained.publish import draft
+from isorun.trained.publish.draft import GATED_FOLDER
+from isorun.trained.published import Model
 
 if TYPE_CHECKING:
     from isorun.retraining.gate.holdout import Cut

@@ -13,8 +13,8 @@ from typing import Any
 
 from isorun.core.records import Fingerprint, known_fields
 from isorun.errors import StoreError
-from isorun.store.published import read_document
 from isorun.system import atomic
+from isorun.trained.published import read_document
 
 FORMAT = 1
 MAX_ENTRIES = 1000

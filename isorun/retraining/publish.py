@@ -17,8 +17,8 @@ from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.retraining import history
 from isorun.retraining.history import SWAPS, Decision, Entry
 from isorun.retraining.versions import VersionFolder
-from isorun.store import published
 from isorun.system.lock import Lock
+from isorun.trained import published
 
 _HOOKS = {
     Decision.PROMOTED: "on_promote",

@@ -13,15 +13,15 @@ from isorun.retraining import changes
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks.run import Profile
 from isorun.retraining.checks.settings import Failure
-from isorun.retraining.draft import finite
 from isorun.retraining.gate import overlap, rules
 from isorun.retraining.gate.rules import Noise, Score, Verdict
 from isorun.retraining.gate.scoring import Scorer
 from isorun.retraining.gate.settings import AUTO
 from isorun.retraining.history import BAD, Decision, Entry
 from isorun.retraining.task import ModelTask
-from isorun.store import published
-from isorun.store.published import Model
+from isorun.trained import published
+from isorun.trained.publish.draft import finite
+from isorun.trained.published import Model
 
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
 _SERIOUS_OVERLAP = 0.05

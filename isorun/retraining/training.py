@@ -17,7 +17,6 @@ from isorun.config.request import RunRequest
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.errors import ChangedInputsError, IsorunError, StoreError
-from isorun.predict import steps
 from isorun.results.result import RunResult
 from isorun.retraining import status
 from isorun.retraining.changes import Inputs
@@ -28,6 +27,7 @@ from isorun.store import files
 from isorun.store.folders import RunFolder, Store
 from isorun.supervisor.run_state import RunState
 from isorun.system import lock
+from isorun.trained.predict import steps
 
 _RUNS_KEPT = 2
 # Cron starts a little earlier or later each time, so an interval counts as over slightly before it is.
@@ -93,7 +93,7 @@ class Trainer:
         return folder
 
     def blend(self, trained: RunResult) -> RunResult:
-        from isorun.ensemble.command import EnsembleRequest, build
+        from isorun.trained.ensemble.command import EnsembleRequest, build
 
         name, include = f"{trained.name}.ensemble", self._publisher.publishing.include
         options = self._config.ensemble or {}
@@ -103,7 +103,7 @@ class Trainer:
 
     def refit(self, source: RunResult, previous: str | None) -> Steps[RunResult]:
         """Train the best trial, or an ensemble's members, on all rows of the data."""
-        from isorun.refit.command import RefitRequest, conclude, run_requests
+        from isorun.trained.refit.command import RefitRequest, conclude, run_requests
 
         settings = self._inputs.settings
         options: dict[str, Any] = {name: value for name in OPERATING if (value := getattr(settings, name))}

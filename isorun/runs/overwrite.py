@@ -7,10 +7,11 @@ from pathlib import Path
 
 from isorun.config.request import RunRequest
 from isorun.errors import BusyError, UsageError
-from isorun.store import files, published
+from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header
 from isorun.system import lock
+from isorun.trained import published
 
 # How long the jobs of a run that was just killed may need to end.
 _ORPHAN_WAIT = 10.0

@@ -79,7 +79,7 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
 @lru_cache(16)
 def _verdict(store: str, names: tuple[str, ...], identity: object) -> dict[str, Any]:
     """What `isorun compare` says. A trial's scores never change, so `identity` says when to ask again."""
-    from isorun.compare.command import compare
+    from isorun.trained.compare.command import compare
 
     try:
         return compare(names, store)

@@ -19,13 +19,13 @@ from typing import Any
 import numpy as np
 from bench_timing import ISORUN, scratch, timed
 
-from isorun.compare.unpaired import unpaired_difference
 from isorun.core.records import Attempt, JobRecord, Outcome, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.policy.paired import difference
 from isorun.predictions import oof
 from isorun.store.folders import Store
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.trained.compare.unpaired import unpaired_difference
 
 _FOLDS = 5
 _TABLES = ("OJ", "HMDA", "spam7", "Sacramento", "car_prices", "College")

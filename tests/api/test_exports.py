@@ -87,6 +87,6 @@ print(*{"tensorflow", "keras", "torch", "jax", "numpy", "pandas", "optuna", "IPy
 
 
 def test_a_folder_does_not_hide_the_function_of_its_name():
-    importlib.import_module("isorun.predict.command")
+    importlib.import_module("isorun.trained.predict.command")
     assert inspect.isfunction(isorun.predict)
     assert cloudpickle.loads(cloudpickle.dumps(lambda: isorun))() is isorun

@@ -18,7 +18,7 @@ from isorun.retraining.gate.rules import Score, judge
 from isorun.retraining.gate.settings import Gate
 from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import locked
-from isorun.store import published
+from isorun.trained import published
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from isorun.config.publishing import Publishing
 from isorun.errors import StoreError, UsageError
 from isorun.retraining import history
 from isorun.retraining.versions import VersionFolder
-from isorun.store.published import read_document
+from isorun.trained.published import read_document
 
 _REMEDY = "Restore it, or move it away; every member keeps its history and its live model."
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isorun.config.options import suggestion
-from isorun.ensemble.targets import Targets
 from isorun.errors import UsageError
+from isorun.trained.ensemble.targets import Targets
 
 # As in Keras, so that one confident mistake costs much, but not everything.
 _LEAST_PROBABILITY = 1e-7

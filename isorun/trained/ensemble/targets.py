@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isorun.ensemble.isorun_ensemble import PROBABILITY, Columns, MemberError, candidate_positions
+from isorun.trained.ensemble.isorun_ensemble import PROBABILITY, Columns, MemberError, candidate_positions
 
 
 class Targets(NamedTuple):

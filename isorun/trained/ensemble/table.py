@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isorun.ensemble import isorun_ensemble as blending
-from isorun.ensemble.isorun_ensemble import Columns, MemberError, NotProbabilitiesError
-from isorun.ensemble.targets import Targets, class_order, interpret
 from isorun.errors import UsageError
 from isorun.predictions.oof import OutOfFold
 from isorun.results.oof import read_trial
 from isorun.results.trial_refs import RunTrial
+from isorun.trained.ensemble import isorun_ensemble as blending
+from isorun.trained.ensemble.isorun_ensemble import Columns, MemberError, NotProbabilitiesError
+from isorun.trained.ensemble.targets import Targets, class_order, interpret
 
 # A larger array is kept in a temporary file.
 _MAX_IN_MEMORY = 1 << 30

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from isorun.ensemble import metrics
-from isorun.ensemble.metrics import METRICS
-from isorun.ensemble.selection import select
-from isorun.ensemble.targets import Targets
+from isorun.trained.ensemble import metrics
+from isorun.trained.ensemble.metrics import METRICS
+from isorun.trained.ensemble.selection import select
+from isorun.trained.ensemble.targets import Targets
 
 
 def folds(rows, count=5, start=0):

@@ -16,21 +16,21 @@ from isorun.core import spelling
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.records import Status
 from isorun.core.settings import Settings
-from isorun.ensemble import folder as storage
-from isorun.ensemble import metrics
-from isorun.ensemble.isorun_ensemble import PROBABILITY
-from isorun.ensemble.metrics import Metric
-from isorun.ensemble.selection import Choice, Selection, select
-from isorun.ensemble.table import Candidate, Table, load
 from isorun.errors import IsorunError, UsageError
 from isorun.predictions.format import Predictions
-from isorun.publish import stage
 from isorun.results.chosen_trial import complete_trial, has_models, outdated
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
+from isorun.trained.ensemble import folder as storage
+from isorun.trained.ensemble import metrics
+from isorun.trained.ensemble.isorun_ensemble import PROBABILITY
+from isorun.trained.ensemble.metrics import Metric
+from isorun.trained.ensemble.selection import Choice, Selection, select
+from isorun.trained.ensemble.table import Candidate, Table, load
+from isorun.trained.publish import stage
 
 _LEAST_ROWS = 10
 _ALSO_SCORED = {True: ("log_loss", "accuracy", "auc"), False: ("rmse", "mae", "r2")}

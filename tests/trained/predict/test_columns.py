@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from isorun import IsorunError, UsageError
-from isorun.predict import columns
+from isorun.trained.predict import columns
 
 
 def written(path, predicted, wanted):

@@ -14,8 +14,8 @@ from isorun.core.input_roles import imported_modules, is_code
 from isorun.results.result import RunResult
 from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Entry
-from isorun.store import published
 from isorun.store.published_code import copy_code
+from isorun.trained import published
 
 Manifest = dict[str, Any]
 
@@ -32,7 +32,7 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
     """Copy the result's best trial, or its ensemble, into `folder`. Return the start of its manifest."""
     folder.mkdir()
     if result.ensemble:
-        from isorun.publish.stage import stage_ensemble
+        from isorun.trained.publish.stage import stage_ensemble
 
         return stage_ensemble(result, folder)
     assert result.best

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isorun.ensemble import metrics
-from isorun.ensemble.metrics import Metric
+from isorun.trained.ensemble import metrics
+from isorun.trained.ensemble.metrics import Metric
 
 # Each round adds one candidate, which may be a member already. Weights are shares of the rounds.
 _ROUNDS = 30

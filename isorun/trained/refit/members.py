@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from isorun.core import spelling
-from isorun.ensemble import folder as storage
-from isorun.ensemble.command import as_stored
 from isorun.errors import UsageError
-from isorun.publish import stage
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.store.folders import Store
+from isorun.trained.ensemble import folder as storage
+from isorun.trained.ensemble.command import as_stored
+from isorun.trained.publish import stage
 
 
 def check_name(ensemble: RunResult, name: str) -> None:

@@ -11,13 +11,13 @@ from isorun.config.options import MAX_REPEATS, count_of
 from isorun.config.request import RunRequest
 from isorun.core import placeholders, spelling
 from isorun.errors import UsageError
-from isorun.refit.length import Length, best_length
 from isorun.results.chosen_trial import complete_trial
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
+from isorun.trained.refit.length import Length, best_length
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def run_requests(request: RefitRequest) -> list[RunRequest]:
     source, name = _source(request)
     if not (document := source.result.ensemble):
         return [_run_request(source, name, request)]
-    from isorun.refit import members
+    from isorun.trained.refit import members
 
     members.check_name(source.result, name)
     references = [f"{member['run']}:{member['trial']}" for member in document["members"]]
@@ -59,7 +59,7 @@ def conclude(request: RefitRequest, results: list[RunResult]) -> RunResult:
     source, name = _source(request)
     if not source.result.ensemble or not all(result.ok for result in results):
         return next((result for result in results if not result.ok), results[0])
-    from isorun.refit import members
+    from isorun.trained.refit import members
 
     return members.assemble(source.result, results, name, _origin(source, Length(None, [])))
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from isorun.ensemble import isorun_ensemble
-from isorun.ensemble.targets import interpret
+from isorun.trained.ensemble import isorun_ensemble
+from isorun.trained.ensemble.targets import interpret
 
 
 def blend(folder, sources, classes=()):

@@ -9,11 +9,8 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from isorun.compare import text
-from isorun.compare.unpaired import unpaired_difference
 from isorun.config.options import suggestion
 from isorun.core import spelling
-from isorun.ensemble import metrics, table
 from isorun.errors import UsageError
 from isorun.policy import paired
 from isorun.predictions.oof import OutOfFold
@@ -21,6 +18,9 @@ from isorun.results.chosen_trial import complete_trial
 from isorun.results.oof import path_of
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.store.folders import Store
+from isorun.trained.compare import text
+from isorun.trained.compare.unpaired import unpaired_difference
+from isorun.trained.ensemble import metrics, table
 
 MAX_TRIALS = 50
 

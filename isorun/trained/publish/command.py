@@ -12,12 +12,13 @@ from isorun.config.options import absolute
 from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.errors import UsageError
-from isorun.publish import stage
 from isorun.results.chosen_trial import finished_trial, outdated
 from isorun.results.trial_refs import RunTrial, resolve
-from isorun.store import files, published
+from isorun.store import files
 from isorun.store.folders import Store
 from isorun.system import atomic
+from isorun.trained import published
+from isorun.trained.publish import stage
 
 
 def publish(

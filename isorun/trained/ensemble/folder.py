@@ -23,18 +23,19 @@ from isorun.core.notes import Note
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
-from isorun.ensemble.isorun_ensemble import PLAN_FILE
 from isorun.errors import UsageError
 from isorun.predictions.oof import OutOfFold
-from isorun.publish import stage
 from isorun.results.result import RunResult, read
 from isorun.results.trial_refs import RunTrial
-from isorun.store import files, published
+from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
-from isorun.store.published import Model
 from isorun.system import atomic
 from isorun.system.lock import Lock
+from isorun.trained import published
+from isorun.trained.ensemble.isorun_ensemble import PLAN_FILE
+from isorun.trained.publish import stage
+from isorun.trained.published import Model
 
 MODEL_FOLDER = "model"
 _WORKER = Path(__file__).with_name("isorun_ensemble.py")

@@ -1,12 +1,12 @@
-"""`isorun compare`. tests/ensemble covers comparisons from out-of-fold rows."""
+"""`isorun compare`. tests/trained/ensemble covers comparisons from out-of-fold rows."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import isorun
-from isorun.compare.unpaired import unpaired_difference
 from isorun.policy.paired import difference
+from isorun.trained.compare.unpaired import unpaired_difference
 
 WORKER = """
     def train(job):

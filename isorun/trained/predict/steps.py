@@ -11,13 +11,13 @@ from isorun.config.request import RunRequest
 from isorun.core.observer import Observer, Observers
 from isorun.core.records import JobKey, Params, Status
 from isorun.core.text import one_line
-from isorun.predict.plan import ScoringPlan
 from isorun.results.leaderboard import unmet_note
 from isorun.results.result import RunResult
 from isorun.runs.open import open_run
 from isorun.store.folders import RunFolder
-from isorun.store.published import Model
 from isorun.supervisor.run_state import RunState
+from isorun.trained.predict.plan import ScoringPlan
+from isorun.trained.published import Model
 
 # The children write these; their modules import NumPy, which the parent can do without.
 PREDICTIONS_FILE = "predictions.npz"

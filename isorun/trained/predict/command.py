@@ -14,19 +14,19 @@ from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
-from isorun.ensemble import folder as ensembles
 from isorun.errors import IsorunError, UsageError
 from isorun.launch.templates import Templates
-from isorun.predict import columns, steps
-from isorun.publish import stage
 from isorun.results.chosen_trial import finished_trial, outdated
 from isorun.results.result import read
 from isorun.runs.one_trial import edited_code, import_path
 from isorun.runs.open import supervise
-from isorun.store import published
 from isorun.store.folders import RunFolder, Store
-from isorun.store.published import Model
 from isorun.supervisor.interrupts import Interrupts
+from isorun.trained import published
+from isorun.trained.ensemble import folder as ensembles
+from isorun.trained.predict import columns, steps
+from isorun.trained.publish import stage
+from isorun.trained.published import Model
 
 if TYPE_CHECKING:
     from isorun.predictions.format import Columns

@@ -18,8 +18,8 @@ from isorun.errors import UsageError
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.runs.one_trial import edited_code, import_path
-from isorun.store import published
 from isorun.store.published_code import copy_code
+from isorun.trained import published
 
 
 class Code(NamedTuple):

@@ -1,0 +1,1 @@
+"""What a run depends on: its code, its files and its libraries."""

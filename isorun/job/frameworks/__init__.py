@@ -1,0 +1,1 @@
+"""What isorun does for each training framework."""
