@@ -23,7 +23,8 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to put it.")] = Path(),
 ) -> None:
     """Copy a built-in worker, or a commented file for nightly retraining, to edit."""
-    from isorun.config import source_scan, workers
+    from isorun.config import workers
+    from isorun.inputs import source_scan
 
     if name == "nightly":
         start = Path(__file__).parents[1] / "retraining/assets/nightly.toml"

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import FunctionType, ModuleType
 
-from isorun.config import source_scan
 from isorun.core.settings import Settings
+from isorun.inputs import source_scan
 from isorun.pickling import inspect
 from isorun.pickling.send import Sent
 from isorun.system.modules import PRELOADABLE, is_library

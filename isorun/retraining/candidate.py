@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from isorun.core.observer import Observer
 from isorun.core.text import plural
 from isorun.errors import IsorunError, UsageError
+from isorun.inputs import fingerprints
 from isorun.results.result import RunResult
 from isorun.retraining import changes, data_check
 from isorun.retraining.checks.run import Profile
@@ -21,7 +22,6 @@ from isorun.retraining.review import Review
 from isorun.retraining.steps import Steps
 from isorun.retraining.task import ModelTask, data_folder
 from isorun.retraining.training import Trainer
-from isorun.store import fingerprints
 from isorun.trained import published
 from isorun.trained.predict import steps
 from isorun.trained.publish import draft

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from isorun.config import commands, functions, source_scan
+from isorun.config import commands
 from isorun.config.options import names_where
 from isorun.core.input_roles import imported_modules, is_code
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
+from isorun.inputs import fingerprints, functions, source_scan
+from isorun.inputs.watched import fingerprint_inputs
 from isorun.retraining.config import RetrainConfig
 from isorun.retraining.history import Decision
 from isorun.retraining.publish import Publisher
-from isorun.runs.inputs import fingerprint_inputs
-from isorun.store import fingerprints
 
 # Changes to these settings are no reason to train. Inputs are compared by content, so a project may move.
 _IGNORED = {"worker", "cwd", "previous", *names_where(lambda traits: traits.is_input or not traits.retrains)}

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from isorun.config import code_space, options, params, request
+from isorun.config import options, params, request
 from isorun.config.publishing import Commands, Publishing, commands, read_section
 from isorun.config.request import RunRequest
 from isorun.core.placeholders import names_in
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.inputs import code_space
 from isorun.retraining.checks.settings import Checks, read_checks
 from isorun.retraining.fleet.settings import Fleet, read_fleet
 from isorun.retraining.gate import settings as gate_settings

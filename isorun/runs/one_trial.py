@@ -15,12 +15,12 @@ from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import ChangedInputsError, UsageError
+from isorun.inputs import fingerprints
 from isorun.launch.templates import Templates
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.runs import stored_function
 from isorun.runs.open import open_run, supervise
-from isorun.store import fingerprints
 from isorun.supervisor.interrupts import Interrupts
 from isorun.system import modules
 

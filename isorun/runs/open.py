@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from isorun.config import code_space, search_choices, source_scan
 from isorun.config import request as requests
+from isorun.config import search_choices
 from isorun.config.request import RunRequest
 from isorun.core import function_file, spelling
 from isorun.core.observer import Observer, Observers
@@ -22,11 +22,12 @@ from isorun.core.text import plural
 from isorun.core.uris import without_password
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
+from isorun.inputs import code_space, source_scan
+from isorun.inputs.watched import fingerprint_inputs
 from isorun.launch.templates import Templates
 from isorun.plans.choice import plan_for
 from isorun.results.result import RunResult
 from isorun.runs import backend, overwrite, resume, stored_data, stored_function, warm_start
-from isorun.runs.inputs import fingerprint_inputs
 from isorun.store import files
 from isorun.store.folders import ATTEMPTS_FOLDER, RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from isorun.config import source_scan
 from isorun.core.protocol import SPEC_FILE
 from isorun.core.records import Attempt, Status
 from isorun.errors import UsageError
+from isorun.inputs import source_scan
+from isorun.inputs.watched import changed_inputs, fingerprint_inputs
 from isorun.launch.templates import child_environment
-from isorun.runs.inputs import changed_inputs, fingerprint_inputs
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Ledger
 from isorun.supervisor import specs

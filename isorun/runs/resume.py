@@ -14,7 +14,7 @@ from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import ChangedInputsError
-from isorun.runs.inputs import changed_inputs
+from isorun.inputs.watched import changed_inputs
 from isorun.store.ledger import Header
 from isorun.supervisor.run_state import RunState
 

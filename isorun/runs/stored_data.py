@@ -10,7 +10,7 @@ from isorun.config.request import RunRequest
 from isorun.core import data_file, spelling
 from isorun.core.settings import Settings
 from isorun.errors import StoreError
-from isorun.store import fingerprints
+from isorun.inputs import fingerprints
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header
 from isorun.system import atomic

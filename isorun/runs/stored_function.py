@@ -6,11 +6,11 @@ import shutil
 from dataclasses import replace
 
 from isorun.config.request import RunRequest
-from isorun.config.source_scan import Sources
 from isorun.core import function_file, spelling
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
+from isorun.inputs.source_scan import Sources
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header
 from isorun.system import atomic

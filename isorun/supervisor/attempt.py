@@ -8,10 +8,10 @@ from dataclasses import replace
 from isorun.core.protocol import Ending, Spec
 from isorun.core.records import FINAL, JobKey, Report
 from isorun.errors import UsageError
+from isorun.inputs import fingerprints
 from isorun.launch.base import Reported, Started
 from isorun.policy.leaks import LeakDetector
 from isorun.policy.recovery import Retry
-from isorun.store import fingerprints
 from isorun.supervisor import specs
 from isorun.supervisor.run_state import RunState
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from isorun.config.source_scan import Sources
 from isorun.core.input_roles import IMPORTED_ROLE
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.observer import Observer
@@ -27,10 +26,12 @@ from isorun.core.records import (
     TrialRecord,
 )
 from isorun.errors import BusyError, UsageError
+from isorun.inputs import fingerprints
+from isorun.inputs.source_scan import Sources
 from isorun.plans.base import Plan
 from isorun.policy import outcomes, ranking, recovery
 from isorun.policy.failure_limit import FailureLimit
-from isorun.store import files, fingerprints
+from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 from isorun.supervisor.measured_metrics import add_measured

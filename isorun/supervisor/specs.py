@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 
-from isorun.config.source_scan import Sources
 from isorun.core.objectives import MEASURED
 from isorun.core.protocol import Spec
 from isorun.core.records import Attempt, JobRecord, TrialRecord
 from isorun.core.settings import Settings
 from isorun.devices.shares import kind_asked_for
+from isorun.inputs.source_scan import Sources
 from isorun.store.folders import RunFolder
 
 

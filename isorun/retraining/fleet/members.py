@@ -17,8 +17,8 @@ from isorun.config.publishing import folder_name
 from isorun.core.records import Fingerprint
 from isorun.core.text import plural
 from isorun.errors import IsorunError, UsageError
+from isorun.inputs import fingerprints
 from isorun.retraining.fleet.settings import MAX_MEMBERS
-from isorun.store import fingerprints
 from isorun.system.interpreter import python_command
 
 INDEX_FILE = "index.json"

@@ -17,13 +17,14 @@ from isorun.core import placeholders
 from isorun.core.observer import Observer
 from isorun.core.records import Params
 from isorun.errors import StoreError
+from isorun.inputs import fingerprints
 from isorun.results.result import RunResult
 from isorun.retraining.gate.rules import Score
 from isorun.retraining.gate.settings import Gate
 from isorun.retraining.publish import explain
 from isorun.retraining.steps import Steps, run_together
 from isorun.runs.open import open_run
-from isorun.store import files, fingerprints
+from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.supervisor.run_state import RunState
 from isorun.trained import published

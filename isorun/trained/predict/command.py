@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from isorun.config import functions, source_scan, workers
+from isorun.config import workers
 from isorun.config.publishing import read_publishing
 from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, UsageError
+from isorun.inputs import functions, source_scan
 from isorun.launch.templates import Templates
 from isorun.results.chosen_trial import finished_trial, outdated
 from isorun.results.result import read

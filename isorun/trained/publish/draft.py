@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from isorun.core.input_roles import imported_modules, is_code
+from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
 from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Entry
-from isorun.store.published_code import copy_code
 from isorun.trained import published
 
 Manifest = dict[str, Any]

@@ -9,16 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isorun.config import functions, source_scan, workers
+from isorun.config import workers
 from isorun.core import spelling
 from isorun.core.input_roles import imported_modules
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
+from isorun.inputs import functions, source_scan
+from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.runs.one_trial import edited_code, import_path
-from isorun.store.published_code import copy_code
 from isorun.trained import published
 
 

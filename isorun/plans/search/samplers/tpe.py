@@ -14,10 +14,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from isorun.config.scan.imports import QUIET
 from isorun.config.space import Choice, Dimension, Range, Space, dimension_of, identity
 from isorun.core.records import Params, Status, TrialRecord
 from isorun.core.settings import Settings
+from isorun.inputs.scan.imports import QUIET
 from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers.base import Sampler
 

@@ -6,8 +6,8 @@ import ast
 import os
 import sys
 
-from isorun.config.scan.imports import Parsed, imported_names
 from isorun.core import import_variables
+from isorun.inputs.scan.imports import Parsed, imported_names
 from isorun.system.modules import NUMERIC, PRELOADABLE
 
 _FRAMEWORKS = PRELOADABLE - NUMERIC

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from isorun.config.scan.imports import statements
+from isorun.inputs.scan.imports import statements
 
 _NODES = (
     *(ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.List, ast.Name, ast.Subscript, ast.Tuple),

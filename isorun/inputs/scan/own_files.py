@@ -6,8 +6,8 @@ import importlib
 import os
 import sys
 
-from isorun.config.scan import imports
-from isorun.config.scan.added_paths import added_folders
+from isorun.inputs.scan import imports
+from isorun.inputs.scan.added_paths import added_folders
 from isorun.system import modules
 
 # Past this many, the rest of the user's modules are known only once a job has loaded them.

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from isorun.config import source_scan
 from isorun.config.space import Space
 from isorun.core import function_file
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
+from isorun.inputs import source_scan
 
 _SUGGESTS = re.compile(rb"\.suggest_(?:int|float|categorical)\b|(?<!self)\.hp\b")
 _ONLY_WITHOUT_RANGES = re.compile(rb"\bjob\.tuning\b")

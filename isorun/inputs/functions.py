@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from isorun.config.scan import imports
-from isorun.config.source_scan import Sources
 from isorun.errors import UsageError
+from isorun.inputs.scan import imports
+from isorun.inputs.source_scan import Sources
 
 _ARGUMENTS = {"predict": "model_dir, data", "evaluate": "predictions, data"}
 

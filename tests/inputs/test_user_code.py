@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
-from isorun.config import source_scan
 from isorun.core.settings import Settings
-from isorun.store import fingerprints
+from isorun.inputs import fingerprints, source_scan
 
 WORKER = """
 import importlib, os, sys

@@ -2,7 +2,7 @@
 
 import os
 
-from isorun.store.published_code import copy_code
+from isorun.inputs.published_code import copy_code
 
 
 def test_outputs_and_large_inputs_that_a_module_names_are_not_published(tmp_path):

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from isorun.config import commands, options, workers
-from isorun.config.scan import imports
-from isorun.config.scan.early_variables import early_variables
-from isorun.config.scan.own_files import OwnFiles
 from isorun.core import function_file
 from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
+from isorun.inputs.scan import imports
+from isorun.inputs.scan.early_variables import early_variables
+from isorun.inputs.scan.own_files import OwnFiles
 from isorun.system import modules
 
 _KEEPS_BEST = re.compile(rb"(?:restore_best_weights|save_best_only) *= *(?!False| )")

@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from isorun.config.source_scan import Sources
 from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
-from isorun.store import fingerprints
+from isorun.inputs import fingerprints
+from isorun.inputs.source_scan import Sources
 from isorun.system import modules
 
 if TYPE_CHECKING:
