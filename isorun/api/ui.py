@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from isorun.api.keywords import PathLike
 from isorun.store.folders import Store
-from isorun.ui.server import Server
+from isorun.web.server import Server
 
 
 def ui(*, port: int | None = None, store: PathLike | None = None) -> Server:

@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
 def ui(port: _Port = None, store: flags.StoreFlag = None, json: flags.JsonFlag = False) -> None:
     """Watch the store's runs and models in a browser. The page is read-only, on 127.0.0.1."""
     from isorun.store.folders import Store
-    from isorun.ui.server import Server
+    from isorun.web.server import Server
 
     # A large run is many small objects with no cycles, which the collector would walk again and again.
     gc.set_threshold(200_000)

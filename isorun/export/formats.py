@@ -13,7 +13,7 @@ from isorun.system import atomic
 _WRITERS = {
     "csv": "isorun.export.tables",
     "oof": "isorun.results.oof",
-    "html": "isorun.export.html.page",
+    "html": "isorun.web.report.page",
     "study": "isorun.export.optuna",
 }
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from isorun.core.records import JobKey
 from isorun.errors import UsageError
-from isorun.export.html.log_text import read_log
 from isorun.results.result import RunResult
-from isorun.ui.watched import run_url
+from isorun.web.report.log_text import read_log
+from isorun.web.watched import run_url
 
 PAGE_BYTES = 256 << 10
 

@@ -12,11 +12,11 @@ from urllib.parse import quote
 from isorun.core.records import RunStatus
 from isorun.errors import StoreError, UsageError
 from isorun.export.curves import Curves
-from isorun.export.html.view import RunView
 from isorun.results.follow import RunFollower
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Ledger
+from isorun.web.report.view import RunView
 
 # Runs that have ended and stay in memory. Those still going are always kept.
 _KEPT_RUNS = 12

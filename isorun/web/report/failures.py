@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from isorun.core.records import Outcome, Status
 from isorun.core.text import format_value, one_line, plain
-from isorun.export.html.log_text import read_log
 from isorun.results import failures as causes
 from isorun.results.failures import Case
 from isorun.results.rerun_command import quoted, store_flag
 from isorun.results.result import RunResult, TrialResult
+from isorun.web.report.log_text import read_log
 
 MAX_CAUSES = 50
 _TAIL_BYTES = 16 << 10

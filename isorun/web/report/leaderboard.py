@@ -9,9 +9,9 @@ from typing import Any
 from isorun.core.records import Status
 from isorun.core.text import format_number, format_value, one_line
 from isorun.core.units import format_duration, format_size
-from isorun.export.html.table import EMPTY, Cell, Column, table_data
 from isorun.results.leaderboard import Leaderboard, Row, formatter, metric_names
 from isorun.results.result import JobResult
+from isorun.web.report.table import EMPTY, Cell, Column, table_data
 
 _MAX_PARAMETER_COLUMNS = 12
 _MAX_OTHER_METRICS = 3

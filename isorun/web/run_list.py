@@ -8,13 +8,13 @@ from typing import Any
 
 from isorun.core.records import Status
 from isorun.core.text import one_line
-from isorun.export.html.table import EMPTY, Cell, Column, table_data
-from isorun.export.html.view import kind_of
 from isorun.results.follow import idle_stamp, planned_jobs
 from isorun.results.leaderboard import Leaderboard, spread
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
-from isorun.ui.watched import WatchedStore, run_url
+from isorun.web.report.table import EMPTY, Cell, Column, table_data
+from isorun.web.report.view import kind_of
+from isorun.web.watched import WatchedStore, run_url
 
 _COLUMNS = [
     Column("pick", "Compare", "text"),

@@ -10,10 +10,10 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs
 
 from isorun.export.curves import Curves
-from isorun.export.html import templates
-from isorun.export.html.view import RunView
 from isorun.results.result import RunResult
 from isorun.store.ledger import Ledger
+from isorun.web.report import templates
+from isorun.web.report.view import RunView
 
 # The rows that a reader without JavaScript gets.
 STATIC_ROWS = 200

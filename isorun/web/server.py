@@ -14,7 +14,7 @@ from waitress.server import create_server
 
 from isorun.errors import UsageError
 from isorun.store.folders import Store
-from isorun.ui.app import create_app
+from isorun.web.app import create_app
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 8642

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from isorun.core.records import Attempt, JobRecord, Outcome, Report, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.export.curves import Curves
-from isorun.export.html import curves, leaderboard, page, parameters, timeline
 from isorun.results import failures
 from isorun.results.leaderboard import Leaderboard
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.web.report import curves, leaderboard, page, parameters, timeline
 
 
 def result_of(path, trials, reports=(), **settings):
@@ -152,7 +152,7 @@ def test_a_run_with_no_trial_or_no_finite_score_still_has_a_page(tmp_path):
 
 def test_a_large_run_is_cut_down_but_keeps_the_chosen_trial_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "STATIC_ROWS", 20)
-    monkeypatch.setattr("isorun.export.html.page._CURVE_POINTS", 300)
+    monkeypatch.setattr("isorun.web.report.page._CURVE_POINTS", 300)
     trials = [trial_of(number, [number], x=number) for number in range(30)]
     reports = [Report(trial, 0, 1, step, {"loss": step}, 0) for trial in range(30) for step in range(50)]
     html = page.render(result_of(tmp_path, trials, reports, folds=1), trial=29)

@@ -12,10 +12,10 @@ from werkzeug.exceptions import HTTPException
 
 from isorun.core.text import plain
 from isorun.errors import IsorunError, UsageError
-from isorun.export.html import templates
 from isorun.store.folders import Store
-from isorun.ui import comparison, logs, models, run_list
-from isorun.ui.watched import WatchedStore
+from isorun.web import comparison, logs, models, run_list
+from isorun.web.report import templates
+from isorun.web.watched import WatchedStore
 
 # Any port, as an SSH tunnel may change it. Refusing other names defeats DNS rebinding.
 _HOSTS = ("127.0.0.1", "localhost", "[::1]")
@@ -33,7 +33,7 @@ _HEADERS = {
 @cache
 def _static(name: str) -> tuple[bytes, str]:
     """The only files that are served. No address is ever turned into a path."""
-    own = resources.files("isorun.ui").joinpath("assets")
+    own = resources.files("isorun.web").joinpath("assets")
     match name:
         case "plotly.js":
             from plotly.offline import get_plotlyjs
@@ -64,7 +64,7 @@ def _json(value: object) -> Response:
 def create_app(store: Store) -> Flask:
     app = Flask(__name__, static_folder=None)
     watched = WatchedStore(store)
-    environment = templates.environment("isorun.ui")
+    environment = templates.environment("isorun.web")
     environment.globals.update(store=plain(str(store.path)), layout="live.html.j2")
 
     # Pay for these at the start, and not while the first reader waits.

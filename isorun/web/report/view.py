@@ -9,11 +9,11 @@ from isorun.core.records import OUT_OF_MEMORY
 from isorun.core.text import format_metrics, format_params, one_line, plain, plural
 from isorun.core.units import format_duration
 from isorun.export.curves import Curves
-from isorun.export.html import curves, failures, parameters, timeline
-from isorun.export.html.leaderboard import leaderboard_table
 from isorun.results import derived, leaderboard
 from isorun.results import failures as causes
 from isorun.results.result import RunResult
+from isorun.web.report import curves, failures, parameters, timeline
+from isorun.web.report.leaderboard import leaderboard_table
 
 # [seconds, bytes] samples, by trial, fold and attempt.
 Memory = dict[tuple[int, int | None, int], list[list[float]]]

@@ -10,11 +10,11 @@ from urllib.parse import quote, urlencode
 
 from isorun.core.text import format_number, one_line
 from isorun.errors import UsageError
-from isorun.export.html.curves import short
-from isorun.export.html.table import EMPTY, Cell, Column, table_data
 from isorun.retraining import status
 from isorun.store.folders import Store
-from isorun.ui.watched import run_url
+from isorun.web.report.curves import short
+from isorun.web.report.table import EMPTY, Cell, Column, table_data
+from isorun.web.watched import run_url
 
 # A model, as `status.models` describes it.
 Model = dict[str, Any]

@@ -16,7 +16,7 @@ SCRIPTS = ("state", "table", "charts", "plotting", "scores", "curves", "attempts
 
 
 def asset(name: str) -> str:
-    return resources.files("isorun.export.html").joinpath("assets", name).read_text(encoding="utf-8")
+    return resources.files("isorun.web.report").joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def script() -> str:
@@ -31,7 +31,7 @@ def as_json(value: object) -> str:
 
 def environment(*packages: str) -> jinja2.Environment:
     """Finds templates in the `assets` folder of this package, and of `packages`. It escapes every value."""
-    loaders = [jinja2.PackageLoader(package, "assets") for package in ("isorun.export.html", *packages)]
+    loaders = [jinja2.PackageLoader(package, "assets") for package in ("isorun.web.report", *packages)]
     found = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,

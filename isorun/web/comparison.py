@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from isorun.core.records import Status
 from isorun.core.text import format_value, one_line
 from isorun.errors import IsorunError, UsageError
-from isorun.export.html import curves
 from isorun.results.leaderboard import Leaderboard, Row
 from isorun.results.result import JobResult, RunResult
-from isorun.ui.watched import WatchedStore, run_url
+from isorun.web.report import curves
+from isorun.web.watched import WatchedStore, run_url
 
 MAX_RUNS = 8
 _MAX_METRICS = 20
