@@ -19,7 +19,6 @@ from isorun.errors import (
 )
 
 if TYPE_CHECKING:
-    from isorun.api.call import call
     from isorun.api.final_model import compare, ensemble, publish, refit
     from isorun.api.functions import load, resume, run, search
     from isorun.api.listing import list_runs
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from isorun.api.result import Result
     from isorun.api.retraining import accept, models, pin, promote, retrain, rollback
     from isorun.api.ui import ui
+    from isorun.isolation.call import call
     from isorun.isolation.executor import Executor
     from isorun.isolation.functions import isolate, joblib_backend
     from isorun.job.job import Job
@@ -73,7 +73,7 @@ _HOMES = {
     "Executor": "isorun.isolation.executor",
     **dict.fromkeys(("isolate", "joblib_backend"), "isorun.isolation.functions"),
     "Job": "isorun.job.job",
-    "call": "isorun.api.call",
+    "call": "isorun.isolation.call",
     "Result": "isorun.api.result",
     **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from isorun.api import call_result
 from isorun.core.protocol import MAX_LINE
 from isorun.core.records import Attempt, Params
+from isorun.isolation import call_result
 from isorun.isolation.payloads import Payload
 from isorun.pickling import process_state
 

@@ -10,10 +10,10 @@ from typing import Any
 import optuna
 from optuna.trial import TrialState
 
-from isorun.api import call_result, session
+from isorun.api import session
 from isorun.core.records import Outcome
 from isorun.errors import CallError
-from isorun.isolation import in_child, parallel_trials
+from isorun.isolation import call_result, in_child, parallel_trials
 from isorun.isolation.calls import Inbox
 from isorun.isolation.payloads import Task
 from isorun.isolation.pool import Pool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # Each old name, with today's. Only modules that define something a user's function can hold are listed.
 CURRENT = {
-    "isorun.api.calls": "isorun.api.call",
+    "isorun.api.calls": "isorun.isolation.call",
     "isorun.api.python": "isorun.api.functions",
     "isorun.child.job": "isorun.job.job",
     "isorun.child.unpacking": "isorun.pickling.load",

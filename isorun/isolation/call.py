@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from isorun.api import call_result, session
+from isorun.api import session
 from isorun.config.request import RunRequest
 from isorun.core.records import Outcome
 from isorun.display.embedded import Echo
 from isorun.errors import CallError
+from isorun.isolation import call_result
 from isorun.pickling import inspect, send
 from isorun.results.result import RunResult
 from isorun.runs import open as runs
