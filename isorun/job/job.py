@@ -142,7 +142,7 @@ class Job:
     @cached_property
     def hp(self) -> Any:
         """KerasTuner's `HyperParameters`, for a `build(hp)` function. It works as `suggest_int` does."""
-        from isorun.job.keras.hyperparameters import JobHyperParameters
+        from isorun.job.frameworks.keras.hyperparameters import JobHyperParameters
 
         return JobHyperParameters(self._params, self._suggestions, self._channel.warn)
 
@@ -252,7 +252,7 @@ class Job:
         They report each epoch, save checkpoints from which a retry resumes, and end the job if the loss
         becomes NaN or infinite.
         """
-        from isorun.job.keras.callbacks import callbacks_for
+        from isorun.job.frameworks.keras.callbacks import callbacks_for
 
         return callbacks_for(self)
 

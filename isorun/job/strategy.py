@@ -29,7 +29,7 @@ def for_job(spec: Spec, warn: Callable[[str, str], None] = lambda kind, message:
         return _made[0]
     backend = _backend()
     if backend == "jax":
-        from isorun.job.keras import jax_distribution
+        from isorun.job.frameworks.keras import jax_distribution
 
         _made.append(KerasStrategy(jax_distribution.start(None if spec.gpus else spec.gpu_count)))
     elif backend != "tensorflow":

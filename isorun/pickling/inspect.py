@@ -108,7 +108,7 @@ def frameworks(modules: Iterable[str], folders: list[str]) -> list[str]:
             if top in _IN_PARTS and rest and not rest[0].startswith("_"):
                 wanted.add(f"{top}.{rest[0]}")
     names = sorted(name for name in wanted if not _is_replaced(name.split(".")[0], folders))
-    return names + (["isorun.job.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
+    return names + (["isorun.job.frameworks.keras.callbacks"] if {"keras", "tensorflow"} & set(names) else [])
 
 
 def _is_replaced(library: str, folders: list[str]) -> bool:

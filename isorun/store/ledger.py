@@ -27,7 +27,7 @@ from isorun.core.records import (
 )
 from isorun.core.settings import Settings
 from isorun.errors import StoreError
-from isorun.store import database, old_messages
+from isorun.store import database, upgrade
 from isorun.store.folders import ATTEMPTS_FOLDER
 
 FORMAT = 1
@@ -87,7 +87,7 @@ def _fold(key: int) -> int | None:
 
 
 def _kind_of(text: str, stored: dict[str, str]) -> NoteKind:
-    return NoteKind(stored[text]) if text in stored else old_messages.kind_of(text)
+    return NoteKind(stored[text]) if text in stored else upgrade.kind_of(text)
 
 
 def _metrics(text: str) -> dict[str, float]:
@@ -205,7 +205,7 @@ class Ledger:
             f"SELECT trial, fold, number, record FROM attempts WHERE {wanted} ORDER BY 1, 2, 3"
         ):
             attempt = Attempt(**known_fields(Attempt, json.loads(record)))
-            attempt.changed_inputs = attempt.changed_inputs or old_messages.changed_inputs(attempt)
+            attempt.changed_inputs = attempt.changed_inputs or upgrade.changed_inputs(attempt)
             trials[trial].job(_fold(fold)).attempts.append(attempt)
         if list(self._rows("SELECT 1 FROM sqlite_master WHERE name = 'distributions'")):
             for trial, by_name in self._rows(f"SELECT * FROM distributions WHERE {wanted}"):

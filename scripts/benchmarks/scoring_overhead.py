@@ -11,7 +11,7 @@ import time
 import keras
 import numpy as np
 
-from isorun.job.keras.fit_hooks import FitHooks
+from isorun.job.frameworks.keras.fit_hooks import FitHooks
 from isorun.job.scores.fits import FitLog
 
 REPEATS = 200

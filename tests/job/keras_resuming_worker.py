@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from isorun.job.keras import checkpoint_interval, random_streams
+from isorun.job.frameworks.keras import checkpoint_interval, random_streams
 
 # On a loaded machine the budget of time would skip saves that these cases count on.
 checkpoint_interval._SHARE_OF_TIME = 1e9

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 from isorun import Job
-from isorun.job.keras.fit_hooks import FitHooks
+from isorun.job.frameworks.keras.fit_hooks import FitHooks
 from isorun.job.scores.fits import FitLog
 from isorun.job.scores.returned import of_worker
 

@@ -7,7 +7,7 @@ import pytest
 
 from isorun.errors import WorkerError
 from isorun.job.cache import cached
-from isorun.job.keras import checkpoint_file
+from isorun.job.frameworks.keras import checkpoint_file
 
 ARRAYS = [
     np.arange(6.0).reshape(2, 3),

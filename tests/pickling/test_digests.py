@@ -116,7 +116,7 @@ def test_the_frameworks_of_a_function():
 
     assert inspect.frameworks([*inspect.imports(train), "keras.src.layers", "json"], []) == [
         *("keras", "scipy", "scipy.stats", "sklearn", "sklearn.model_selection"),
-        "isorun.job.keras.callbacks",
+        "isorun.job.frameworks.keras.callbacks",
     ]
     assert not list(inspect.imports(other))
 

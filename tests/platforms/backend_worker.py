@@ -8,7 +8,7 @@ import sys
 import keras
 import numpy as np
 
-from isorun.job.keras import checkpoint_interval
+from isorun.job.frameworks.keras import checkpoint_interval
 
 PRELOADED = set(sys.modules)
 # On a loaded machine the budget of time would skip saves that these cases count on.

@@ -6,7 +6,7 @@ import pytest
 
 from isorun.core.records import Capacity, JobKey
 from isorun.diagnose.probe_plan import next_size
-from isorun.job.keras.checkpoint_interval import CheckpointInterval
+from isorun.job.frameworks.keras.checkpoint_interval import CheckpointInterval
 from isorun.policy.leaks import LeakDetector
 from isorun.policy.memory_admission import MemoryAdmission
 from isorun.system.cgroup import Cgroup

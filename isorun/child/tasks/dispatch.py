@@ -16,8 +16,8 @@ from isorun.core.worker_ref import WorkerRef
 from isorun.job import seeding
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
+from isorun.job.frameworks.keras.fit_hooks import FitHooks
 from isorun.job.job import Job
-from isorun.job.keras.fit_hooks import FitHooks
 from isorun.job.scores import returned as final_scores
 
 # A task's module has `run(spec, job)`, which returns what a worker may return.

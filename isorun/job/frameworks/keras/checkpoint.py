@@ -10,10 +10,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from isorun.job.keras import checkpoint_file, random_streams
-from isorun.job.keras.callback_state import OtherCallbacks
-from isorun.job.keras.checkpoint_interval import CheckpointInterval
-from isorun.job.keras.model_state import ModelState, NotFiniteError
+from isorun.job.frameworks.keras import checkpoint_file, random_streams
+from isorun.job.frameworks.keras.callback_state import OtherCallbacks
+from isorun.job.frameworks.keras.checkpoint_interval import CheckpointInterval
+from isorun.job.frameworks.keras.model_state import ModelState, NotFiniteError
 from isorun.system.process_memory import resident
 
 # A job that has trained for less than this loses little to a power cut, so it does not wait for the disk.

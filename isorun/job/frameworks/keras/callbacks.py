@@ -17,9 +17,9 @@ import numpy as np
 
 from isorun.errors import WorkerError
 from isorun.job.early_endings import Diverged
-from isorun.job.keras.callback_state import OtherCallbacks, move_after_others
-from isorun.job.keras.checkpoint import Checkpoint, FitProgress, JobCheckpoints, NoCheckpoint
-from isorun.job.keras.model_state import ModelState
+from isorun.job.frameworks.keras.callback_state import OtherCallbacks, move_after_others
+from isorun.job.frameworks.keras.checkpoint import Checkpoint, FitProgress, JobCheckpoints, NoCheckpoint
+from isorun.job.frameworks.keras.model_state import ModelState
 from isorun.job.metrics import number
 
 if TYPE_CHECKING:

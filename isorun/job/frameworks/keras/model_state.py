@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from isorun.job.keras.checkpoint_file import ArrayFile
+from isorun.job.frameworks.keras.checkpoint_file import ArrayFile
 
 
 class NotFiniteError(Exception):

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from isorun.job.keras.checkpoint_file import ArrayFile
+from isorun.job.frameworks.keras.checkpoint_file import ArrayFile
 from isorun.job.metrics import number
 
 _FIELDS = {
