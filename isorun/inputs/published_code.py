@@ -8,9 +8,8 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from isorun.store.folders import LEDGER_FILE
+from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import modules
-from isorun.trained.published import MANIFEST_FILE, WORKER_FOLDER
 
 _MAX_PACKAGE_DATA = 64 << 20
 

@@ -12,6 +12,8 @@ CURRENT = {
     "isorun.results.run": "isorun.results.result",
     "isorun.settings": "isorun.core.settings",
 }
+# Names that a later release stored, with the name in format 1.
+_RENAMED_AGAIN = {"isorun.api.call": "isorun.api.calls"}
 _OLD = {current: old for old, current in CURRENT.items()} | {"isorun.api.result": "isorun.results.run"}
 
 
@@ -19,7 +21,7 @@ def current_module(module: str, name: str) -> str:
     """The module that now defines what a pickle calls `module`.`name`."""
     if (module, name) == ("isorun.results.run", "Result"):
         return "isorun.api.result"
-    return CURRENT.get(module, module)
+    return CURRENT.get(_RENAMED_AGAIN.get(module, module), module)
 
 
 def digest_name(module: str) -> str:

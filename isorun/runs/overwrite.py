@@ -8,10 +8,9 @@ from pathlib import Path
 from isorun.config.request import RunRequest
 from isorun.errors import BusyError, UsageError
 from isorun.store import files
-from isorun.store.folders import RunFolder
+from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER, RunFolder
 from isorun.store.ledger import Header
 from isorun.system import lock
-from isorun.trained import published
 
 # How long the jobs of a run that was just killed may need to end.
 _ORPHAN_WAIT = 10.0
@@ -31,7 +30,7 @@ def empty(folder: RunFolder, new: Header) -> None:
         if known.stamp and Path(known.path).resolve().is_relative_to(inside):
             raise UsageError(f"Overwriting {folder.name} would delete {known.path}, which the new run needs.")
     for parent, folders, names in os.walk(folder.path):
-        if published.MANIFEST_FILE in names and published.WORKER_FOLDER in folders:
+        if MANIFEST_FILE in names and WORKER_FOLDER in folders:
             raise UsageError(
                 f"{parent} is a published model or an ensemble, which overwriting never deletes. "
                 "Choose another name."

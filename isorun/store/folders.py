@@ -15,6 +15,9 @@ from isorun.errors import UsageError
 
 DEFAULT_STORE = "isorun-runs"
 LEDGER_FILE = "ledger.sqlite"
+# What marks a published model or an ensemble.
+MANIFEST_FILE = "manifest.json"
+WORKER_FOLDER = "worker"
 LOCK_FILE = "lock"
 ATTEMPTS_FOLDER = "attempts"
 _MAX_NAME_BYTES = 200

@@ -15,11 +15,11 @@ from isorun import __version__
 from isorun.core.protocol import OOF_FILE
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
+from isorun.store.folders import MANIFEST_FILE as MANIFEST_FILE
+from isorun.store.folders import WORKER_FOLDER as WORKER_FOLDER
 from isorun.system import atomic
 
 FORMAT = 1
-MANIFEST_FILE = "manifest.json"
-WORKER_FOLDER = "worker"
 _LIBRARIES = (
     *("catboost", "jax", "joblib", "keras", "lightgbm", "numpy", "pandas", "pillow", "pyarrow"),
     *("scikit-learn", "scipy", "tensorflow", "torch", "xgboost"),

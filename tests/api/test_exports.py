@@ -1,7 +1,7 @@
 """What `import isorun` offers. Changing these lists changes a released interface."""
 
-import importlib
 import inspect
+import pkgutil
 import subprocess
 import sys
 import typing
@@ -87,6 +87,6 @@ print(*{"tensorflow", "keras", "torch", "jax", "numpy", "pandas", "optuna", "IPy
 
 
 def test_a_folder_does_not_hide_the_function_of_its_name():
-    importlib.import_module("isorun.trained.predict.command")
+    assert {module.name for module in pkgutil.iter_modules(isorun.__path__)}.isdisjoint(isorun.__all__)
     assert inspect.isfunction(isorun.predict)
     assert cloudpickle.loads(cloudpickle.dumps(lambda: isorun))() is isorun
