@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from isorun.job.job import Job
     from isorun.results.result import JobResult, TrialResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BusyError",
     "CallError",

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from isorun import __version__
 from isorun.core import spelling
 from isorun.core.notes import Note, NoteKind
 from isorun.core.records import (
@@ -48,6 +49,8 @@ _DISTRIBUTIONS = "CREATE TABLE IF NOT EXISTS distributions (trial INTEGER PRIMAR
 _REPORT_DELAY = 1.0
 # A row of `meta` whose key is this and a trial's reason holds the kind of that reason.
 _REASON_KIND = "reason_kind:"
+# A row of `meta` whose key is this and a version of isorun holds when that version first wrote the ledger.
+_WRITER = "isorun:"
 
 
 @dataclass
@@ -294,6 +297,7 @@ class LedgerWriter(Ledger):
         }
         for key, value in {**vars(header), "settings": vars(header.settings), **notes}.items():
             self._write("REPLACE INTO meta VALUES (?, ?)", key, json.dumps(value))
+        self._write("INSERT OR IGNORE INTO meta VALUES (?, ?)", _WRITER + __version__, str(time.time()))
 
     def put_trial(self, trial: TrialRecord) -> None:
         values = (json.dumps(trial.params), trial.status.value, json.dumps(trial.reason), trial.discarded)

@@ -1,10 +1,14 @@
 """Runs stored by earlier releases still open, whole. Never edit or remake a fixture: add one."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from harness import ROOT, jobs_of, outcomes_of, strict_json
+from released import assert_contains
 
+from isorun import __version__
 from isorun.store.ledger import FORMAT, Ledger
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -36,15 +40,6 @@ def test_its_models_predict_and_it_carries_on(stored):
     after = stored.json(*SEARCH, "--name", "old", "--trials", len(before["trials"]) + 1)
     assert len(after["trials"]) == len(before["trials"]) + 1
     assert list(map(outcomes_of, jobs_of(after)))[:-2] == list(map(outcomes_of, jobs_of(before)))
-
-
-def assert_contains(actual, expected):
-    """Later releases may add keys."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            assert_contains(actual[key], value)
-    elif isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            assert_contains(*pair)
-    else:
-        assert actual == expected
+    with closing(sqlite3.connect(stored.path / "isorun-runs/old/ledger.sqlite")) as database:
+        writers = database.execute("SELECT key FROM meta WHERE key GLOB 'isorun:*'").fetchall()
+    assert writers == [(f"isorun:{__version__}",)]
