@@ -1,1 +1,1 @@
-"""Built-in workers. Each also runs as a plain file beside its `_lib` folders, as `isorun init` copies it."""
+"""Built-in workers. Each also runs as a plain file beside the folders that it imports."""

@@ -2,7 +2,7 @@
 
     isorun run tabular --data penguins.csv -p target=species --folds 5
 
-Edit `build` to change the network. The folder tabular_lib reads the table, encodes it and trains.
+Edit `build` to change the network. table_reader reads the table, and tabular_lib encodes it and trains.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ if TYPE_CHECKING or __package__:  # Imported as isorun_workers.tabular.
         splits,
         trees,
     )
-    from .tabular_lib.files.table import TableError
     from .tabular_lib.preprocessing import Preprocessing
+    from .tabular_lib.reader import TableError
 else:  # Loaded as a file, as a copy or a published model is.
     from tabular_lib import (
         cache,
@@ -42,8 +42,8 @@ else:  # Loaded as a file, as a copy or a published model is.
         splits,
         trees,
     )
-    from tabular_lib.files.table import TableError
     from tabular_lib.preprocessing import Preprocessing
+    from tabular_lib.reader import TableError
 
 if TYPE_CHECKING:
     from isorun import Job

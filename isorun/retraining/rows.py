@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.table_reader.files.table import TableError
 
 from isorun.retraining.checks.reading import open_table
 from isorun.system import atomic
@@ -140,7 +140,7 @@ def _array(content: bytes) -> Callable[[Positions], bytes]:
 def _workbook(content: bytes, numbers: list[int], form: str) -> Callable[[Positions], bytes]:
     """`numbers` are the rows' numbers in the sheet that `form` names."""
     import openpyxl
-    from isorun_workers.tabular_lib.files.table import quote
+    from isorun_workers.table_reader.files.table import quote
 
     book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     sheet = next(each for each in book.worksheets if quote(each.title) in form)

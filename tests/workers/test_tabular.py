@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import COMMAND
-from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.table_reader.files.table import TableError
 
 import isorun
 
@@ -90,6 +90,7 @@ def test_a_copied_folder_predicts_without_isorun(tabular, trained, tmp_path):
     shutil.copytree(trained[0], tmp_path / "model")
     subprocess.run([*COMMAND, "init", "tabular", tmp_path / "copy"], check=True)
     assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == [
+        "table_reader",
         "tabular.py",
         "tabular_lib",
         "worker_lib",

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from isorun_workers.table_reader.files.table import TableError
 from isorun_workers.tabular_lib import cache, splits
 from isorun_workers.tabular_lib.dataset import read_dataset
-from isorun_workers.tabular_lib.files.table import TableError
 from isorun_workers.tabular_lib.frames import read_cells, read_frame
 from isorun_workers.tabular_lib.preprocessing import Preprocessing
 from isorun_workers.tabular_lib.settings import Settings

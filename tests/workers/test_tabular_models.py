@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.table_reader.files.table import TableError
 
 import isorun
 

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from isorun_workers.tabular_lib.columns.labels import Labels
+from isorun_workers.table_reader.columns.labels import Labels
+from isorun_workers.table_reader.files.table import TableError
 from isorun_workers.tabular_lib.dataset import read_dataset
 from isorun_workers.tabular_lib.features import MAX_LEVELS, Feature
-from isorun_workers.tabular_lib.files.table import TableError
 from isorun_workers.tabular_lib.preprocessing import Preprocessing
 from isorun_workers.tabular_lib.settings import Settings
 from isorun_workers.tabular_lib.target import Target

@@ -7,12 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .columns.kinds import CATEGORY, NUMBER, Verdict
-from .columns.labels import Labels
-from .columns.numbers import Floats
-from .columns.values import Values
 from .features import MAX_LEVELS, Column
-from .files.table import quote
+from .reader import CATEGORY, NUMBER, Floats, Labels, Values, Verdict, quote
 from .shared import counted, listed
 from .target import Target
 

@@ -13,10 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .columns.kinds import Verdict
-from .columns.labels import Labels
-from .columns.values import Conventions
 from .dataset import Dataset, read_dataset
+from .reader import Conventions, Labels, Verdict
 from .settings import Settings
 from .target import Target
 

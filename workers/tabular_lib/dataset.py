@@ -10,26 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .account import describe
-from .columns.dates import ORDERS
-from .columns.kinds import (
+from .features import Column, Rows, read_column
+from .leaks import HARMLESS, column_warnings
+from .reader import (
     CATEGORY,
     DATE,
+    DECIMALS,
     ID_LIKE,
     NUMBER,
+    ORDERS,
     TEXT,
     UNUSED,
+    Conventions,
+    Floats,
+    Labels,
+    Table,
+    TableError,
+    Values,
     Verdict,
+    from_arrow,
     is_id_name,
     is_mostly,
     judge,
+    matching,
+    name_key,
+    quote,
+    read_table,
 )
-from .columns.labels import Labels
-from .columns.numbers import DECIMALS, Floats, matching
-from .columns.values import Conventions, Values
-from .features import Column, Rows, read_column
-from .files.reader import from_arrow, read_table
-from .files.table import Table, TableError, name_key, quote
-from .leaks import HARMLESS, column_warnings
 from .settings import Settings
 from .shared import listed
 from .target import Target

@@ -10,11 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .columns.dates import DAY
-from .columns.kinds import CATEGORY, DATE, NUMBER, TEXT
-from .columns.labels import Labels, fold
-from .columns.numbers import Floats
-from .columns.values import Values
+from .reader import CATEGORY, DATE, DAY, NUMBER, TEXT, Floats, Labels, Values, fold
 
 Inputs = NDArray[np.float32]
 Rows = NDArray[np.intp]

@@ -13,11 +13,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .columns.kinds import CATEGORY, CONSTANT, DATE, NUMBER, ROW_COUNT, judge
-from .columns.values import Values
 from .dataset import REMEDY
-from .files.reader import read_table
-from .files.table import TableError, find_name
+from .reader import (
+    CATEGORY,
+    CONSTANT,
+    DATE,
+    NUMBER,
+    ROW_COUNT,
+    TableError,
+    Values,
+    find_name,
+    judge,
+    read_table,
+)
 from .settings import Settings
 from .shared import StrPath
 

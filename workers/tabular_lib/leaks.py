@@ -7,11 +7,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from .columns.kinds import ID_LIKE, NUMBER, ROW_COUNT, TEXT, Verdict
-from .columns.labels import Labels
-from .columns.numbers import Floats
 from .features import Column
-from .files.table import quote
+from .reader import ID_LIKE, NUMBER, ROW_COUNT, TEXT, Floats, Labels, Verdict, quote
 from .shared import listed
 
 HARMLESS = "identifier_unused"

@@ -10,10 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns.labels import fold
-from .columns.values import Values
-from .files.table import UNNAMED, TableError
 from .frames import read_values
+from .reader import UNNAMED, TableError, Values, fold
 from .shared import StrPath
 
 Hashes = NDArray[np.uint64]

@@ -21,12 +21,12 @@ from keras import ops
 from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
-from .columns.numbers import Floats
 from .dataset import Dataset
 from .expansion import Expansion
 from .features import Column, Inputs, Rows
 from .layers import penalty, without_scales
 from .preprocessing import Preprocessing
+from .reader import Floats
 from .settings import Network
 from .shared import keras_batches
 from .splits import holdouts

@@ -7,13 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from .columns.labels import fold
-from .columns.numbers import Floats
-from .columns.values import Conventions, Values
 from .features import Column
-from .files.reader import read_table
-from .files.table import TableError, quote
 from .preprocessing import Preprocessing
+from .reader import Conventions, Floats, TableError, Values, fold, quote, read_table
 from .shared import PROBABILITY, StrPath, counted, say
 from .target import PREDICTED, Target
 

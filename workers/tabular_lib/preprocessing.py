@@ -9,14 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .columns.kinds import CATEGORY
-from .columns.labels import Labels, fold
-from .columns.values import Conventions, Values
 from .dataset import Dataset
 from .expansion import Expansion
 from .features import Column, Feature, Inputs, Rows, read_column
-from .files.reader import read_table
-from .files.table import Table, TableError, quote
+from .reader import CATEGORY, Conventions, Labels, Table, TableError, Values, fold, quote, read_table
 from .shared import StrPath, counted, listed
 from .target import Target
 

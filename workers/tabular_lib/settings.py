@@ -7,10 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .columns.dates import ORDERS
-from .columns.numbers import DECIMALS
-from .columns.values import Conventions
-from .files.table import TableError
+from .reader import DECIMALS, ORDERS, Conventions, TableError
 from .shared import Parameters
 
 TASKS = ("classification", "regression")

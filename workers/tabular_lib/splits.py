@@ -8,7 +8,7 @@ import numpy as np
 
 from .dataset import Dataset
 from .features import Rows
-from .files.table import TableError
+from .reader import TableError
 
 if TYPE_CHECKING:
     from isorun import Job

@@ -10,11 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns.kinds import has_leading_zeros, is_mostly
-from .columns.labels import fold
-from .columns.numbers import Floats
-from .columns.values import Values
-from .files.table import TableError, quote
+from .reader import Floats, TableError, Values, fold, has_leading_zeros, is_mostly, quote
 from .settings import Settings
 from .shared import PROBABILITY, class_scores, with_likeliest
 

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .columns.kinds import CATEGORY
-from .columns.numbers import Floats
 from .dataset import Dataset
 from .features import Column, Inputs, Rows
-from .files.table import TableError
 from .preprocessing import Preprocessing
+from .reader import CATEGORY, Floats, TableError
 from .settings import Trees
 from .splits import holdouts
 

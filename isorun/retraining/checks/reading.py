@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from isorun_workers.tabular_lib.columns import kinds
-from isorun_workers.tabular_lib.columns.dates import parse_dates
-from isorun_workers.tabular_lib.columns.values import Conventions, Values
-from isorun_workers.tabular_lib.files.reader import from_arrow
-from isorun_workers.tabular_lib.files.table import TableError, name_key
+from isorun_workers.table_reader.columns import kinds
+from isorun_workers.table_reader.columns.dates import parse_dates
+from isorun_workers.table_reader.columns.values import Conventions, Values
+from isorun_workers.table_reader.files.reader import from_arrow
+from isorun_workers.table_reader.files.table import TableError, name_key
 from isorun_workers.tabular_lib.frames import read_values
 from numpy.typing import NDArray
 

@@ -51,7 +51,7 @@ def check(
     if not (is_folder or before or _may_be_table(path)):
         return Report(OPAQUE, [])
 
-    from isorun_workers.tabular_lib.files.table import TableError
+    from isorun_workers.table_reader.files.table import TableError
 
     from isorun.retraining.checks import reading
 

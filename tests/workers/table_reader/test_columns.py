@@ -9,11 +9,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from isorun_workers.tabular_lib.columns.dates import parse_dates
-from isorun_workers.tabular_lib.columns.values import Conventions, Values
+from isorun_workers.table_reader.columns.dates import parse_dates
+from isorun_workers.table_reader.columns.values import Conventions, Values
+from isorun_workers.table_reader.files.table import TableError
+from isorun_workers.table_reader.files.text import read_text
 from isorun_workers.tabular_lib.dataset import read_dataset
-from isorun_workers.tabular_lib.files.table import TableError
-from isorun_workers.tabular_lib.files.text import read_text
 from isorun_workers.tabular_lib.settings import Network, Settings
 
 N = 24

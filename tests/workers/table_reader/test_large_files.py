@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from isorun_workers.tabular_lib.columns.values import Conventions, Values
-from isorun_workers.tabular_lib.files import text
-from isorun_workers.tabular_lib.files.table import TableError
+from isorun_workers.table_reader.columns.values import Conventions, Values
+from isorun_workers.table_reader.files import text
+from isorun_workers.table_reader.files.table import TableError
 
 START = "a,b,c\n" + "1000,2000.5,some longer words to fill the first block\n" * 120
 LINES = [

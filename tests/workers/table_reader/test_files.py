@@ -13,11 +13,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from isorun_workers.table_reader.files import table as table_module
+from isorun_workers.table_reader.files.reader import read_table
+from isorun_workers.table_reader.files.table import TableError
+from isorun_workers.table_reader.files.text import read_text
 from isorun_workers.tabular_lib.dataset import read_dataset
-from isorun_workers.tabular_lib.files import table as table_module
-from isorun_workers.tabular_lib.files.reader import read_table
-from isorun_workers.tabular_lib.files.table import TableError
-from isorun_workers.tabular_lib.files.text import read_text
 from isorun_workers.tabular_lib.preprocessing import Preprocessing
 from isorun_workers.tabular_lib.settings import Settings
 
