@@ -1,4 +1,4 @@
-"""Ends a forked child without the interpreter's teardown, which is slow once TensorFlow is loaded.
+"""Ends a forked child without the interpreter's teardown, which takes half a second with TensorFlow loaded.
 
 Teardown is skipped only when it could not write anything. Threads are joined and exit handlers run as
 usual. If the job left an open file, a finaliser or a new extension module, the exit is a normal one.
@@ -10,13 +10,14 @@ import atexit
 import ctypes
 import fcntl
 import gc
+import itertools
 import os
 import stat
 import sys
 import threading
 import types
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from isorun.system.process_tree import libc
 
@@ -37,23 +38,12 @@ def open_descriptors() -> set[int]:
     return found
 
 
-_VISITOR = ctypes.PYFUNCTYPE(
-    ctypes.c_int, ctypes.POINTER(ctypes.c_ulonglong), ctypes.c_size_t, ctypes.c_void_p
-)
-
-
 def libraries_loaded() -> int | None:
-    """Return how many shared libraries this process has ever loaded, if the loader can tell."""
-    counts = []
-
-    def visit(info: Any, size: int, _: object) -> int:
-        if size >= 48 and sys.maxsize > 2**32:
-            counts.append(info[4])  # dl_phdr_info.dlpi_adds
-        return 1
-
+    """Return how many shared libraries this process has loaded, if the loader can tell."""
+    visits = itertools.count()
     if hasattr(libc, "dl_iterate_phdr"):
-        libc.dl_iterate_phdr(_VISITOR(visit), None)
-    return counts[0] if counts else None
+        libc.dl_iterate_phdr(ctypes.PYFUNCTYPE(ctypes.c_int)(lambda: 0 * next(visits)), None)  # 0 goes on.
+    return next(visits) or None
 
 
 def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
