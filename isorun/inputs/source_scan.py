@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from isorun.inputs.scan.early_variables import early_variables
 from isorun.inputs.scan.own_files import OwnFiles
 from isorun.system import modules
 
-_KEEPS_BEST = re.compile(rb"(?:restore_best_weights|save_best_only) *= *(?!False| )")
+_KEEPS_BEST = ("restore_best_weights", "save_best_only")
 
 
 @dataclass
@@ -166,9 +166,10 @@ def _chosen(settings: Settings) -> dict[str, str]:
 
 
 def _keeps_best(path: str) -> bool:
-    with suppress(OSError):
-        return path.endswith(".py") and bool(_KEEPS_BEST.search(Path(path).read_bytes()))
-    return False
+    return path.endswith(".py") and any(
+        isinstance(node, ast.keyword) and node.arg in _KEEPS_BEST and getattr(node.value, "value", True)
+        for node in ast.walk(imports.parse(path, strict=False).tree)
+    )
 
 
 def _of_pickle(settings: Settings, label: function_file.Label) -> Sources:
