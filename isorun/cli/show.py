@@ -132,11 +132,11 @@ def _send_to_mlflow(result: RunResult, uri: str) -> None:
 
     require_mlflow()
     uri = parse_options({"mlflow": uri}, os.getcwd())["mlflow"]
-    if result.status is RunStatus.RUNNING and result._header.settings.mlflow == without_password(uri):
+    if result.status is RunStatus.RUNNING and result.settings.mlflow == without_password(uri):
         # A second sender would create the same MLflow runs again.
         print(plain(f"{result.name} is running, and sends itself to that server."), file=sys.stderr)
         return
-    sender = Sender(result._folder, uri, lambda text: None)
+    sender = Sender(result.folder, uri, lambda text: None)
     if not sender.finish(None):
         raise IsorunError(f"Cannot log to MLflow at {sender.shown_uri}: {sender.error or 'it failed'}.")
     print(plain(f"Sent {result.name} to {sender.shown_uri}"), file=sys.stderr)

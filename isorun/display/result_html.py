@@ -45,7 +45,7 @@ def preformatted(lines: Iterable[str]) -> str:
 def result_html(result: RunResult) -> str:
     counts = Counter(job.status for trial in result.trials for job in trial.jobs)
     jobs = ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
-    parts = [f"<p><b>{_text(note)}</b></p>" for note in result._outdated]
+    parts = [f"<p><b>{_text(note)}</b></p>" for note in result.outdated]
     parts += [f"<p><b>{_text(result.name)}</b>: {result.status}{f' (jobs: {jobs})' if jobs else ''}</p>"]
     metrics = leaderboard.metric_names(result, _MAX_METRICS)
     if result.ensemble:
@@ -70,7 +70,7 @@ def result_html(result: RunResult) -> str:
         *_problems(result),
         f"Folder: {result.dir}",
     ]
-    if result.best and result._header.settings.mode == "search":
+    if result.best and result.settings.mode == "search":
         lines += [
             f"To train trial {result.best.number}:",
             f"  {rerun_command.training_command(result, result.best)}",
@@ -141,7 +141,7 @@ def _problems(result: RunResult) -> list[str]:
     found += [f"Stopped: {result.reason}."] if result.reason else []
     if result.status is not RunStatus.RUNNING and not result.ok:
         again = ", retry_failed=True" if failures else ""
-        if failures and WorkerRef.parse(result._header.settings.worker).is_pickle:
+        if failures and WorkerRef.parse(result.settings.worker).is_pickle:
             again = f", worker={rerun_command.function_name(result)}{again}, allow_changes=True"
         again = ', maximize="METRIC"' if leaderboard.lacks_objective(result) else again
         found.append(

@@ -42,7 +42,7 @@ def _counted(statuses: Iterable[Status]) -> str:
 
 
 def _is_search(result: RunResult) -> bool:
-    return result._header.settings.mode == "search"
+    return result.settings.mode == "search"
 
 
 def problems(result: RunResult) -> list[str]:
@@ -69,7 +69,7 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
     ranking_metrics = max(2, len(result.objectives.metrics))
     metrics = metric_names(result, None if everything else max(_MAX_METRICS, ranking_metrics))
     shown = trial or result.best or result.nearest or (result.trials[0] if len(result.trials) == 1 else None)
-    sections = [[*map(plain, result._outdated)], [headline(result)]]
+    sections = [[*map(plain, result.outdated)], [headline(result)]]
     if len(result.trials) > 1 and trial is None:
         sections.append(
             _trial_table(result, metrics if everything else metrics[:ranking_metrics], everything)

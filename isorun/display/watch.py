@@ -63,7 +63,7 @@ class _Events:
             for attempt in job.attempts
             if attempt.outcome
         }
-        self._ended_trials = {record.number for record in result._records if is_over(record)}
+        self._ended_trials = {record.number for record in result.records if is_over(record)}
         self._tails: dict[tuple[JobKey, int], Tail] = {}
         self._last_report = 0
         self._best: int | None = None
@@ -74,11 +74,11 @@ class _Events:
         for number in sorted(follower.changed):
             if self._trial in (None, number):
                 self._starts_and_ends(result, number)
-                if is_over(record := result._records[number]) and number not in self._ended_trials:
+                if is_over(record := result.records[number]) and number not in self._ended_trials:
                     self._ended_trials.add(number)
                     self._observer.trial_ended(str(result.dir), record)
         running = {key.trial for key, _ in self._tails}
-        with Ledger(result._folder.ledger) as ledger:
+        with Ledger(result.folder.ledger) as ledger:
             for report in ledger.reports(running, self._last_report, follower.cursor.report):
                 if (
                     (key := JobKey(str(result.dir), report.trial, report.fold)),
@@ -104,14 +104,14 @@ class _Events:
             )
 
     def _starts_and_ends(self, result: RunResult, number: int) -> None:
-        for job in result._records[number].jobs:
+        for job in result.records[number].jobs:
             key = JobKey(str(result.dir), number, job.fold)
             for attempt in job.attempts:
                 place = (number, job.fold, attempt.number)
                 if place in self._ended or not (attempt.started or attempt.outcome):
                     continue
                 if (key, attempt.number) not in self._tails:
-                    self._tails[key, attempt.number] = Tail(result._folder.log(*place))
+                    self._tails[key, attempt.number] = Tail(result.folder.log(*place))
                     self._observer.started(key, attempt)
                 if attempt.outcome:
                     self._ended.add(place)

@@ -50,7 +50,7 @@ def curves_frame(result: RunResult, trial: int | None) -> Any:
     """A DataFrame with a row for each trial, fold and step, and a column for each metric."""
     import pandas
 
-    with Ledger(result._folder.ledger) as ledger:
+    with Ledger(result.folder.ledger) as ledger:
         curves = Curves(ledger.reports(None if trial is None else [result.trial(trial).number]))
     index = ["trial", "fold", "step"]
     rows: dict[tuple[int, int, float], dict[str, float]] = {}

@@ -50,13 +50,13 @@ def _parameters(result: RunResult) -> dict[str, _Parameter]:
     for trial in result.trials:
         for name, value in trial.params.items():
             used[name].append(value)
-    dimensions = Space(result._header.settings.params).dimensions
+    dimensions = Space(result.settings.params).dimensions
     return {name: _Parameter(dimensions.get(name), values) for name, values in used.items()}
 
 
 def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, dict[int, float]]:
     """Optuna's intermediate values: each fold's score, or without folds the value reported at each step."""
-    if result._header.settings.jobs_per_trial > 1:
+    if result.settings.jobs_per_trial > 1:
         return {
             trial.number: {
                 job.fold or 0: job.metrics[objective.metric]
@@ -66,7 +66,7 @@ def _intermediate_values(result: RunResult, objective: Objective) -> dict[int, d
             for trial in result.trials
         }
     curves: dict[int, dict[float, float]] = defaultdict(dict)
-    with Ledger(result._folder.ledger) as ledger:
+    with Ledger(result.folder.ledger) as ledger:
         for report in ledger.reports():
             if objective.metric in report.metrics:
                 curves[report.trial][report.step] = report.metrics[objective.metric]
@@ -126,7 +126,7 @@ def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = No
         study = optuna.create_study(storage=storage, study_name=result.name, directions=directions)
         study.set_metric_names([each.metric for each in objectives.all])
         parameters, steps = _parameters(result), _intermediate_values(result, objective)
-        for trial in result._records:
+        for trial in result.records:
             study.add_trial(_frozen(trial, objectives, parameters, steps.get(trial.number, {})))
     return study
 

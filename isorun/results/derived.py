@@ -65,12 +65,12 @@ def _of_ensemble(document: dict[str, Any]) -> list[str]:
 
 def warnings(result: RunResult) -> list[str]:
     """The warnings that are stored with an ensemble, which has no jobs to give them."""
-    return [plain(note.text) for note in result._header.notes] if result.ensemble else []
+    return [plain(note.text) for note in result.header.notes] if result.ensemble else []
 
 
 def next_commands(result: RunResult) -> list[str]:
     """Lines that suggest what to run after a complete search, ensemble or refit."""
-    settings = result._header.settings
+    settings = result.settings
     if (
         result.status is not RunStatus.COMPLETE
         or result.best is None
@@ -95,5 +95,5 @@ def next_commands(result: RunResult) -> list[str]:
 
 
 def _can_blend(result: RunResult) -> bool:
-    complete = [trial for trial in result._records if trial.status is Status.SUCCEEDED]
-    return len(complete) > 1 and files.has_targets(result._folder, complete[0])
+    complete = [trial for trial in result.records if trial.status is Status.SUCCEEDED]
+    return len(complete) > 1 and files.has_targets(result.folder, complete[0])

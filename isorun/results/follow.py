@@ -29,7 +29,7 @@ def idle_stamp(folder: RunFolder) -> tuple[int, ...] | None:
 
 def planned_jobs(result: RunResult) -> int:
     """How many jobs the run will have. For a search with no fixed length, how many it has so far."""
-    settings, trials = result._header.settings, len(result.trials)
+    settings, trials = result.settings, len(result.trials)
     if result.status is RunStatus.RUNNING and settings.mode == "search" and not settings.time_budget:
         planned = trial_count(settings)
         trials = max(trials, planned if planned < MAX_JOBS // len(settings.fold_numbers) else 0)
@@ -62,13 +62,13 @@ class RunFollower:
         self._result = None
         self._result, self._stamp = read(self.folder, self._read_changes), stamp
         for trial, before in zip(self._result.trials, old.trials if old else (), strict=False):
-            if trial._record is before._record and "metrics" in vars(before):
+            if trial.record is before.record and "metrics" in vars(before):
                 trial.metrics = before.metrics
         return self._result
 
     def _only_reports_added(self, old: RunResult) -> bool:
         with Ledger(self.folder.ledger) as ledger:
-            if ledger.header() != old._header:
+            if ledger.header() != old.header:
                 return False
             cursor, changed = ledger.changes(self.cursor)
         if not changed:

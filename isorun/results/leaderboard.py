@@ -84,7 +84,7 @@ class Leaderboard:
         ranks = {trial.number: rank for rank, trial in enumerate(self.result.ranked(), 1)}
         objective, objectives = self.result.objective, self.result.objectives
         unmet = {
-            trial.number: tuple(each.text for each in objectives.unmet(trial._record))
+            trial.number: tuple(each.text for each in objectives.unmet(trial.record))
             for trial in self.result.near_misses()
         }
         order = {number: place for place, number in enumerate([*ranks, *unmet])}
@@ -162,21 +162,21 @@ def metric_names(result: RunResult, limit: int | None) -> list[str]:
 
 def lacks_objective(result: RunResult) -> bool:
     """Whether jobs have finished, but without the objectives that were named or that a search needs."""
-    seen = ranking.metrics_seen(result._records)
+    seen = ranking.metrics_seen(result.records)
     finished = any(job.status is Status.SUCCEEDED for trial in result.trials for job in trial.jobs)
     if result.objective is None:
-        return finished and result._header.settings.mode == "search"
+        return finished and result.settings.mode == "search"
     return finished and any(objective.metric not in seen for objective in result.objectives.all)
 
 
 def lacks_required_metric(result: RunResult) -> bool:
-    seen = ranking.metrics_seen(result._records)
+    seen = ranking.metrics_seen(result.records)
     return bool(seen) and any(each.metric not in seen for each in result.objectives.requirements)
 
 
 def close_call(result: RunResult) -> list[str]:
     """Say so if the folds cannot tell the best trial from another, judging by their paired differences."""
-    ranked, settings = result.ranked(), result._header.settings
+    ranked, settings = result.ranked(), result.settings
     if len(ranked) < 2 or len(ranked[0].jobs) < 2 or not result.objective:
         return []
     objective, (best, *others) = result.objective, ranked
@@ -211,15 +211,15 @@ def unmet_note(result: RunResult) -> list[str]:
     """Say so if no trial meets the requirements, and name the nearest."""
     if not (trial := result.nearest):
         return []
-    seen = ranking.metrics_seen(result._records)
+    seen = ranking.metrics_seen(result.records)
     for name in (name for name in result.objectives.metrics if name not in seen):
         problem = f"No job returned {name}, which is required. Metrics seen: {', '.join(sorted(seen)[:20])}."
         # A run that stopped for this has said so already.
         return [] if result.reason else [plain(problem)]
     wanted = " and ".join(each.text for each in result.objectives.requirements)
     values = {
-        each.metric: formatter(trial, each.metric)(ranking.mean_of(trial._record, each.metric))
-        for each in result.objectives.unmet(trial._record)
+        each.metric: formatter(trial, each.metric)(ranking.mean_of(trial.record, each.metric))
+        for each in result.objectives.unmet(trial.record)
     }
     has = " and ".join(f"{name} {value}" for name, value in values.items())
     return [plain(f"No trial meets {wanted}. The nearest is trial {trial.number}, with {has}.")]
@@ -228,7 +228,7 @@ def unmet_note(result: RunResult) -> list[str]:
 def stored_notes(result: RunResult) -> list[str]:
     """Return the run's notes without its warnings, which are listed with the jobs that they concern."""
     apart = (NoteKind.WARNING, NoteKind.OUTDATED)
-    return [note.text for note in result._header.notes if note.kind not in apart]
+    return [note.text for note in result.header.notes if note.kind not in apart]
 
 
 def notes(result: RunResult, options: str) -> list[str]:

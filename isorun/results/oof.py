@@ -31,7 +31,7 @@ def write(result: RunResult, path: Path, trial: int | None = None) -> None:
 
 
 def path_of(job: JobResult) -> Path:
-    return Path(files.oof_file(job._folder, job._trial, job.fold, len(job.attempts)))
+    return Path(files.oof_file(job.folder, job.trial, job.fold, len(job.attempts)))
 
 
 def read_fold(job: JobResult) -> OutOfFold:
@@ -53,7 +53,7 @@ def read_trial(result: RunResult, trial: TrialResult) -> list[OutOfFold]:
         )
     _check_same_data(result, trial.jobs)
     folds = [read_fold(job) for job in trial.jobs]
-    count = result._header.settings.folds or 1
+    count = result.settings.folds or 1
     for repeat in (folds[start : start + count] for start in range(0, len(folds), count)):
         for fold in repeat:
             _check_lengths(fold)
@@ -72,7 +72,7 @@ def _table(result: RunResult, number: int | None) -> Columns:
     if folds[0].ids is not None:
         table["id"] = np.concatenate([fold.ids for fold in folds])
     table["fold"] = np.repeat(np.arange(len(folds)), sizes)
-    if ((settings := result._header.settings).repeats or 1) > 1:
+    if ((settings := result.settings).repeats or 1) > 1:
         table["repeat"] = table["fold"] // (settings.folds or 1)
     for parts in zip(*(fold.columns for fold in folds), strict=True):
         name = parts[0][0]
@@ -84,7 +84,7 @@ def _table(result: RunResult, number: int | None) -> Columns:
 
 
 def _check_same_data(result: RunResult, jobs: list[JobResult]) -> None:
-    data = result._header.settings.data
+    data = result.settings.data
     saw_change = {data in job.attempts[-1].changed_inputs for job in jobs if job.status is Status.SUCCEEDED}
     if len(saw_change) > 1:
         raise UsageError(

@@ -40,7 +40,7 @@ def store_keyword(result: RunResult) -> str:
 
 
 def training_command(result: RunResult, trial: TrialResult) -> str:
-    settings = result._header.settings
+    settings = result.settings
     if WorkerRef.parse(settings.worker).is_pickle:
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
         return (

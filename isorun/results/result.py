@@ -35,7 +35,7 @@ class JobResult:
     """One fold of a trial: its `status`, its final `metrics`, and each of its `attempts`."""
 
     def __init__(self, folder: RunFolder, trial: int, record: JobRecord, repeat: int = 0) -> None:
-        self._folder, self._trial = folder, trial
+        self.folder, self.trial = folder, trial
         # With repeats it counts on: fold 5 of a 5-fold run is the first of repeat 1.
         self.fold: int | None = record.fold
         self.repeat: int = repeat
@@ -49,7 +49,7 @@ class JobResult:
     @property
     def dir(self) -> Path:
         """The folder with the job's model and other output: the worker's `job.dir`."""
-        return Path(self._folder.job(self._trial, self.fold))
+        return Path(self.folder.job(self.trial, self.fold))
 
     @property
     def epoch(self) -> int | None:
@@ -58,22 +58,22 @@ class JobResult:
 
     def log(self, attempt: int | None = None) -> Path:
         """Return the path of an attempt's log, by default the last attempt's."""
-        return Path(self._folder.log(self._trial, self.fold, attempt or len(self.attempts)))
+        return Path(self.folder.log(self.trial, self.fold, attempt or len(self.attempts)))
 
     def to_dict(self) -> dict[str, Any]:
-        place = (self._trial, self.fold)
+        place = (self.trial, self.fold)
         return {
             "fold": self.fold,
             "repeat": self.repeat,
             "status": self.status.value,
             "metrics": {name: _finite(value) for name, value in self.metrics.items()},
             "epoch": self.epoch,
-            "dir": self._folder.job(*place),
+            "dir": self.folder.job(*place),
             "attempts": [
                 {
                     **{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS},
                     "outcome": attempt.outcome and attempt.outcome.value,
-                    "log": self._folder.log(*place, attempt.number),
+                    "log": self.folder.log(*place, attempt.number),
                 }
                 for attempt in self.attempts
             ],
@@ -84,7 +84,7 @@ class TrialResult:
     """One set of parameters: its `params`, its `jobs` (one for each fold), and their `metrics`."""
 
     def __init__(self, folder: RunFolder, record: TrialRecord, settings: Settings | None = None) -> None:
-        self._record, self._settings = record, settings or Settings()
+        self.record, self._settings = record, settings or Settings()
         self.number: int = record.number
         self.status: Status = record.status
         self.params: Params = from_stored(record.params)
@@ -103,7 +103,7 @@ class TrialResult:
         """`mean`, `std` and `n` of each metric, over the folds that succeeded."""
         if self._settings.refit and self.status is Status.SUCCEEDED:
             return {name: ranking.Summary(**each) for name, each in self._settings.refit["estimate"].items()}
-        return ranking.summarise(self._record)
+        return ranking.summarise(self.record)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -123,7 +123,9 @@ class TrialResult:
 class RunResult:
     def __init__(self, folder: RunFolder, header: Header, records: list[TrialRecord]) -> None:
         _add_warnings(records)
+        self.folder, self.header, self.records = folder, header, records
         self._folder, self._header, self._records = folder, header, records
+        self.settings, self.fingerprints = header.settings, header.fingerprints
         self.name: str = folder.name
         self.dir: Path = folder.path
         self.status: RunStatus = header.status
@@ -133,10 +135,10 @@ class RunResult:
         # For a refit, the trial that it repeats. For an ensemble, its members and its score.
         self.refit: dict[str, Any] | None = header.settings.refit
         self.ensemble: dict[str, Any] | None = header.settings.ensemble
-        self._outdated = [note.text for note in header.notes if note.kind is NoteKind.OUTDATED]
+        self.outdated = [note.text for note in header.notes if note.kind is NoteKind.OUTDATED]
         self.notes: list[str] = [
-            *self._outdated,
-            *(note.text for note in header.notes if note.text not in self._outdated),
+            *self.outdated,
+            *(note.text for note in header.notes if note.text not in self.outdated),
         ]
         self.trials: list[TrialResult] = [TrialResult(folder, record, header.settings) for record in records]
         self.objectives: ranking.Objectives = ranking.objectives_of(header.settings, records)
@@ -146,7 +148,7 @@ class RunResult:
         self.best: TrialResult | None = self.trials[best.number] if best else None
 
     def __repr__(self) -> str:
-        return "".join(f"{note}\n" for note in self._outdated) + (
+        return "".join(f"{note}\n" for note in self.outdated) + (
             f"Result(name={self.name!r}, status='{self.status}', trials={len(self.trials)}, best={self.best})"
         )
 
@@ -155,7 +157,7 @@ class RunResult:
         """Whether the command line would exit with 0."""
         if self.status is not RunStatus.COMPLETE:
             return False
-        if self._header.settings.mode == "search":
+        if self.settings.mode == "search":
             return self.best is not None
         if self.nearest:
             return False
@@ -164,8 +166,7 @@ class RunResult:
     @property
     def sampler(self) -> str | None:
         """The sampler of a search, as chosen by the user or by `auto`."""
-        settings = self._header.settings
-        return (settings.sampler or "tpe") if settings.mode == "search" else None
+        return (self.settings.sampler or "tpe") if self.settings.mode == "search" else None
 
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self.trials):
@@ -180,19 +181,19 @@ class RunResult:
 
     def near_misses(self) -> list[TrialResult]:
         """The complete trials that miss a requirement, nearest first."""
-        return [self.trials[record.number] for record in self.objectives.near_misses(self._records)]
+        return [self.trials[record.number] for record in self.objectives.near_misses(self.records)]
 
     @cached_property
     def front(self) -> list[TrialResult]:
         """The ranked trials that no other beats on all objectives, best on the first objective first."""
-        return [self.trials[record.number] for record in self.objectives.front(self._records)]
+        return [self.trials[record.number] for record in self.objectives.front(self.records)]
 
     @cached_property
     def nearest(self) -> TrialResult | None:
         """If no complete trial meets the requirements, the one that comes nearest."""
         if not (missed := self.near_misses()):
             return None
-        complete = sum(self.objectives.losses(record) is not None for record in self._records)
+        complete = sum(self.objectives.losses(record) is not None for record in self.records)
         return missed[0] if len(missed) == complete else None
 
     def to_dict(self) -> dict[str, Any]:

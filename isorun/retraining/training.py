@@ -128,7 +128,7 @@ class Trainer:
                 if chosen.ensemble
                 else [trained.best.number]
             )
-            known.search_best = [trained._records[number].params for number in numbers]
+            known.search_best = [trained.records[number].params for number in numbers]
             known.search_hash = self._search_hash
         known.search_time = time.time()
 

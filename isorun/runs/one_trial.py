@@ -33,9 +33,7 @@ _NOT_CARRIED = {"keep", "time_budget", "require", *SEARCH_ONLY}
 def request(source: RunTrial, name: str, **changes: Any) -> RunRequest:
     """The request to train that trial under `name`, in the same store. `changes` are settings."""
     store = str(source.result.dir.parent)
-    settings = stored_function.located(
-        source.result._header.settings, RunRequest({}, source.result.name, store)
-    )
+    settings = stored_function.located(source.result.settings, RunRequest({}, source.result.name, store))
     settings = replace(settings, import_path=import_path(source.result))
     usual = vars(Settings())
     carried = {k: value for k, value in vars(settings).items() if k not in _NOT_CARRIED and value != usual[k]}
@@ -48,7 +46,7 @@ def request(source: RunTrial, name: str, **changes: Any) -> RunRequest:
 
 def import_path(result: RunResult) -> list[str]:
     """The folders where the run's worker finds the modules that it trained with, whatever PYTHONPATH is."""
-    settings, prints = result._header.settings, result._header.fingerprints
+    settings, prints = result.settings, result.fingerprints
     worker, own = WorkerRef.parse(settings.worker), imported_modules(prints)
     if not (worker.is_file or worker.is_module):
         return list(settings.import_path)
@@ -69,7 +67,7 @@ def import_path(result: RunResult) -> list[str]:
 def changed_inputs(result: RunResult) -> list[str]:
     """The run's code and data files that are no longer as they were."""
     changed = []
-    for known in (known for known in result._header.fingerprints.values() if known.stamp):
+    for known in (known for known in result.fingerprints.values() if known.stamp):
         try:
             same = fingerprints.fingerprint(known.path, known).digest == known.digest
         except UsageError:
@@ -96,7 +94,7 @@ def train_all(
 
 def edited_code(result: RunResult) -> tuple[str, ...]:
     """The files of the run's worker that have been edited since."""
-    prints = result._header.fingerprints
+    prints = result.fingerprints
     code = [known for role, known in prints.items() if is_code(role)]
     present = (known for known in code if os.path.isfile(known.path))
     return tuple(

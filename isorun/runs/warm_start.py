@@ -28,7 +28,7 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
     if not best:
         # A grid need not have named an objective.
         best = [
-            other.trials[trial.number] for trial in ranking.objectives_of(settings, ()).ranked(other._records)
+            other.trials[trial.number] for trial in ranking.objectives_of(settings, ()).ranked(other.records)
         ]
     if not best:
         raise UsageError(
@@ -55,7 +55,7 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
 
 def _suggested(trial: TrialResult, space: Space) -> Params:
     """The values that the other run's code asked for, which this worker's code may ask for too."""
-    return {name: trial.params[name] for name in trial._record.distributions if name not in space.dimensions}
+    return {name: trial.params[name] for name in trial.record.distributions if name not in space.dimensions}
 
 
 def _fitted(params: Params, space: Space, chance: random.Random) -> Params:

@@ -91,7 +91,7 @@ class Mirror:
     def _read_reports(self, result: RunResult) -> set[int]:
         """Queue the new reports, and return their trials."""
         trials = set()
-        with Ledger(result._folder.ledger) as ledger:
+        with Ledger(result.folder.ledger) as ledger:
             for report in ledger.reports(None, self._last_report, self._follower.cursor.report):
                 job = self._reports[report.trial, report.fold]
                 for name, value in report.metrics.items():

@@ -31,7 +31,7 @@ def render(result: RunResult, trial: int | None = None) -> str:
     shares = dict(importance["shares"])
     view.axes.sort(key=lambda axis: -shares.get(axis.name, 0))
     context = view.context()
-    with Ledger(result._folder.ledger) as ledger:
+    with Ledger(result.folder.ledger) as ledger:
         context["data"] |= view.curves(Curves(ledger.reports()), view.chosen, _CURVE_POINTS)
         context["data"] |= {"attempts": view.attempts(ledger.memory()), "importance": importance}
     scripts = [f"{templates.script()}\nshowPage();\nredraw();", get_plotlyjs()]

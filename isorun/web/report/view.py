@@ -28,7 +28,7 @@ _MIB = 1 << 20
 
 
 def kind_of(result: RunResult) -> str:
-    settings = result._header.settings
+    settings = result.settings
     if settings.ensemble or settings.refit:
         return "Ensemble" if settings.ensemble else "Refit"
     return "Search" if settings.mode == "search" else "Grid" if len(result.trials) > 1 else "Run"
@@ -38,7 +38,7 @@ class RunView:
     """The page opens on the trial `chosen`, or else on the best one."""
 
     def __init__(self, result: RunResult, chosen: int | None = None) -> None:
-        self.result, self.settings = result, result._header.settings
+        self.result, self.settings = result, result.settings
         self.board = leaderboard.Leaderboard(result)
         # An ensemble trains nothing, so its attempts are only placeholders.
         self.cases = [] if result.ensemble else causes.cases(result)
@@ -56,7 +56,7 @@ class RunView:
         shown, hidden = failures.failures(result, self.cases, varied)
         notes = leaderboard.notes(result, "--maximize or --minimize")
         # These say what the scores mean, so they stand above them.
-        remarks = list(dict.fromkeys([*map(plain, result._outdated), *derived.remarks(result)]))
+        remarks = list(dict.fromkeys([*map(plain, result.outdated), *derived.remarks(result)]))
         attempts = [case.attempt for case in self.cases]
         peak = max((attempt.peak_memory or 0 for attempt in attempts), default=0)
         data = {
