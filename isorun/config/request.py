@@ -88,43 +88,41 @@ def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) 
     return RunRequest(given, upper.name or request.name, upper.store or request.store)
 
 
-def trial_count(settings: Settings) -> int:
+def trial_count(settings: Settings, space: Space | None = None) -> int:
     """How many trials the run plans at most. A search limited only by time counts as having many."""
     if settings.mode != "search" and settings.points is not None:
         return len(settings.points)
     if settings.space_in_code and settings.sampler == "grid" and not settings.trials:
         return MAX_JOBS // settings.jobs_per_trial
     if settings.mode != "search" or (settings.sampler == "grid" and not settings.trials):
-        return Space(settings.params).size(MAX_JOBS + 1)
+        return (space or Space(settings.params)).size(MAX_JOBS + 1)
     return settings.trials or (
         MAX_JOBS // settings.jobs_per_trial if settings.time_budget else DEFAULT_TRIALS
     )
 
 
-def job_count(settings: Settings) -> int:
-    trials = trial_count(settings)
+def job_count(settings: Settings, space: Space) -> int:
+    trials = trial_count(settings, space)
     if settings.mode == "search" and not settings.space_in_code:
-        trials = Space(settings.params).size(trials)
+        trials = space.size(trials)
     return trials * settings.jobs_per_trial
 
 
-def check(settings: Settings) -> None:
-    """Refuse options that do not go together."""
+def check_worker(settings: Settings) -> None:
     if bool(settings.worker) == bool(settings.command):
         command = spelling.either("a command after --", "command=[...]")
         raise UsageError(f"Give either a worker, such as train.py or tabular, or {command}.")
-    if not os.path.isdir(settings.cwd):
-        raise UsageError(
-            f"The run's folder {settings.cwd} is gone. Repeat its command, with {spelling.option('--name')}, "
-            "instead."
-        )
-    space = Space(settings.params)
+
+
+def check(settings: Settings, space: Space) -> int:
+    """Refuse options that do not go together, and return the number of jobs."""
     (_check_search if settings.mode == "search" else _check_grid)(settings, space)
-    if job_count(settings) > MAX_JOBS:
+    if (jobs := job_count(settings, space)) > MAX_JOBS:
         raise UsageError(
             f"That is too many jobs: the limit is {MAX_JOBS:,}. Use fewer values, folds or trials, or sample "
             f"a big grid with {spelling.verb('search')}."
         )
+    return jobs
 
 
 def _check_grid(settings: Settings, space: Space) -> None:

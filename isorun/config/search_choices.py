@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from isorun.config.options import suggestion
@@ -17,19 +16,15 @@ _GP_MAX_PARAMETERS = 60
 _GP_MAX_TRIALS = 500
 
 
-def with_defaults(settings: Settings, stored: Settings | None) -> Settings:
-    """Name the sampler that `auto` stands for, so that the run records it and a resume keeps it."""
+def defaults(settings: Settings, space: Space, stored: Settings | None) -> dict[str, Any]:
+    """Name a search's sampler and pruner, so that the run records them and a resume keeps them."""
     if settings.mode != "search":
-        return settings
-    if settings.sampler in (None, "auto"):
-        # Runs from before `auto` stored no name, and used TPE.
-        settings = replace(settings, sampler=(stored.sampler or "tpe") if stored else _automatic(settings))
-    return settings if stored else replace(settings, pruner=settings.pruner or "auto")
-
-
-def _automatic(settings: Settings) -> str:
-    wide = len(Space(settings.params).varied) > _GP_MAX_PARAMETERS
-    return "tpe" if wide or (settings.trials or 0) > _GP_MAX_TRIALS else "gp"
+        return {}
+    sampler = settings.sampler
+    if sampler in (None, "auto"):
+        large = len(space.varied) > _GP_MAX_PARAMETERS or (settings.trials or 0) > _GP_MAX_TRIALS
+        sampler = stored.sampler if stored else "tpe" if large else "gp"
+    return {"sampler": sampler, "pruner": settings.pruner or "auto"}
 
 
 def tried_first(settings: Settings, space: Space) -> list[Params]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from isorun.config import options
 from isorun.config.request import RunRequest
@@ -40,17 +41,16 @@ def probe(
     usable = min(usable, wanted.total_memory or usable)
     limit = min(usable, wanted.max_memory or usable)
     given |= {"max_memory": limit, "timeout": wanted.timeout or _TIMEOUT, "jobs": 1, "max_failures": 0}
-    given |= {"no_backoff": True, "retries": 0, "retry_on": [], "points": []}
+    given |= {"no_backoff": True, "retries": 0, "retry_on": []}
     if wanted.gpu_memory == "auto":
         given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
+    plan = partial(ProbePlan, params=params, most=max_batch_size)
     with (
         tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
-        open_run(RunRequest(given, "probe", store), Observer()) as run,
+        open_run(RunRequest(given, "probe", store), observer, plan) as run,
     ):
-        run.observer = observer
-        run.plan = plan = ProbePlan(run, params, max_batch_size)
         supervise([run], observer, interrupts)
-    return _findings(plan, limit, usable, replace(wanted, jobs=None))
+    return _findings(cast(ProbePlan, run.plan), limit, usable, replace(wanted, jobs=None))
 
 
 def _one_configuration(values: dict[str, Any]) -> Params:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from isorun.api import session
 from isorun.api.keywords import as_keywords
@@ -23,7 +23,7 @@ from isorun.isolation.calls import Call, Inbox
 from isorun.isolation.output import PoolOutput, tell
 from isorun.isolation.payloads import Payload, Payloads, Task
 from isorun.isolation.plan import CallPlan
-from isorun.pickling import process_state, send
+from isorun.pickling import process_state
 from isorun.runs import backend
 from isorun.runs import open as runs
 from isorun.store import files
@@ -67,10 +67,10 @@ class Pool:
         with in_python_terms(), ExitStack() as stack:
             scratch = stack.enter_context(session.scratch())
             request = self._request(kind, options, most_jobs, scratch)
-            self._run = stack.enter_context(runs.open_run(request, self._output))
+            self._run = stack.enter_context(runs.open_run(request, self._output, CallPlan))
             self._resources = stack.pop_all()
         self._payloads = Payloads(scratch, self._run.settings)
-        self._run.plan = self._plan = CallPlan(self._run)
+        self._plan = cast(CallPlan, self._run.plan)
         self._output.running = self._plan.running
         self.jobs = backend.jobs_at_once(self._run.settings) or min(most_jobs, os.cpu_count() or 1)
         if self._keeps_logs and not options.get("quiet"):
@@ -79,12 +79,10 @@ class Pool:
 
     def _request(self, kind: str, options: Mapping[str, Any], most_jobs: int, scratch: Path) -> RunRequest:
         given = _DEFAULTS | {key: value for key, value in options.items() if key not in _OWN_KEYWORDS}
-        # A run needs a worker. Each call brings its own in place of this one.
-        given |= {**send.call(len, (), {}, scratch).settings, "cwd": os.getcwd()}
-        fitted = backend.fit(Settings(**given, points=[{}] * given.get("jobs", most_jobs)))
+        fitted = backend.fit(Settings(**given), given.get("jobs", most_jobs))
         if "jobs" not in given and most_jobs < (backend.jobs_at_once(fitted) or _MANY):
             given["jobs"] = most_jobs
-        given |= {"threads": fitted.threads, "points": []}
+        given |= {"threads": fitted.threads, "cwd": os.getcwd()}
         store, stem = options.get("store") if self._keeps_logs else str(scratch), options.get("name", kind)
         names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
         return RunRequest(

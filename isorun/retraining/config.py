@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from isorun.config import options, params, request
 from isorun.config.publishing import Commands, Publishing, commands, read_section
 from isorun.config.request import RunRequest
+from isorun.config.space import Space
 from isorun.core.placeholders import names_in
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -73,7 +74,8 @@ def read_config(
     settings = Settings(**{**given.given, **flags})
     if not (settings.worker or settings.command):
         raise UsageError(f'{file} names no worker. Add worker = "train.py" above the first [table].')
-    request.check(code_space.detect(settings))
+    request.check_worker(settings)
+    request.check(code_space.detect(settings), Space(settings.params))
     gate = read_gate(publishing, not may_be_missing) if "gate" in table else None
     checks = read_checks(publishing)
     # Under cron the current folder is arbitrary, so the default store lies beside the file.

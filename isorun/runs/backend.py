@@ -19,7 +19,7 @@ from isorun.supervisor.run_state import RunState
 class Implementation(Protocol):
     """What a backend's module defines. The functions of the same names below describe each."""
 
-    def fit(self, settings: Settings) -> Settings: ...
+    def fit(self, settings: Settings, jobs: int) -> Settings: ...
 
     def jobs_at_once(self, settings: Settings) -> int | None: ...
 
@@ -36,10 +36,10 @@ def _implementation(backend: Backend) -> Implementation:
     return ray_backend
 
 
-def fit(settings: Settings) -> Settings:
-    """Refuse what the backend cannot run, and choose the thread count, which changes trained weights."""
+def fit(settings: Settings, jobs: int) -> Settings:
+    """Refuse what the backend cannot run, and choose the thread count for a run of so many jobs."""
     backend = settings.backend
-    return _implementation(backend).fit(replace(settings, ray=backend.address))
+    return _implementation(backend).fit(replace(settings, ray=backend.address), jobs)
 
 
 def jobs_at_once(settings: Settings) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from isorun.config.request import RunRequest, job_count
+from isorun.config.request import RunRequest
 from isorun.core.records import Status
 from isorun.plans.grid import points
 from isorun.results.result import read
@@ -34,7 +34,7 @@ def preview(request: RunRequest) -> dict[str, Any]:
         "data": settings.data,
         "folds": settings.folds,
         "repeats": settings.repeats,
-        "jobs": job_count(settings) if is_grid or settings.trials or not settings.time_budget else None,
+        "jobs": checked.jobs if is_grid or settings.trials or not settings.time_budget else None,
         "jobs_done": done,
         "jobs_at_once": backend.jobs_at_once(settings),
         "threads": settings.threads,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from isorun.config.request import job_count
 from isorun.core import spelling
 from isorun.core.records import Terms
 from isorun.core.settings import Settings
@@ -75,12 +74,12 @@ def _check_devices(settings: Settings) -> None:
         )
 
 
-def fit(settings: Settings) -> Settings:
+def fit(settings: Settings, jobs: int) -> Settings:
     """Check the devices, and share the cores between the jobs that can run at once."""
     _check_devices(settings)
     if settings.threads:
         return settings
-    at_once = min(jobs_at_once(settings) or 1, max(1, job_count(settings)))
+    at_once = min(jobs_at_once(settings) or 1, max(1, jobs))
     return replace(settings, threads=max(1, Host().cores() // at_once))
 
 

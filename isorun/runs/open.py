@@ -12,6 +12,7 @@ from typing import NamedTuple
 from isorun.config import request as requests
 from isorun.config import search_choices
 from isorun.config.request import RunRequest
+from isorun.config.space import Space
 from isorun.core import function_file, spelling
 from isorun.core.observer import Observer, Observers
 from isorun.core.param_values import to_stored
@@ -25,6 +26,7 @@ from isorun.errors import UsageError
 from isorun.inputs import code_space, source_scan
 from isorun.inputs.watched import fingerprint_inputs
 from isorun.launch.templates import Templates
+from isorun.plans.base import Plan
 from isorun.plans.choice import plan_for
 from isorun.results.result import RunResult
 from isorun.runs import backend, overwrite, resume, stored_data, stored_function, warm_start
@@ -45,6 +47,7 @@ class Checked(NamedTuple):
     resumed: bool
     # What differs from the stored run, under --allow-changes.
     changes: list[str]
+    jobs: int
 
 
 def stored_header(request: RunRequest) -> Header | None:
@@ -67,29 +70,40 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
             f"The run {request.name} exists, and is another experiment. Choose another "
             f"{spelling.option('--name')}."
         )
-    settings = resume.merged(stored.settings, request) if stored else Settings(**request.given)
-    name, changes = request.name or "", []
-    settings = code_space.detect(stored_data.located(stored_function.located(settings, request), request))
-    requests.check(settings)
-    settings = search_choices.with_defaults(settings, stored.settings if stored else None)
-    settings = warm_start.resolve(settings, stored.settings if stored else None, Store(request.store))
-    # A refit or a warm start takes its values from a result, where dicts have their own keys again.
-    settings = replace(settings, params=to_stored(settings.params), points=to_stored(settings.points))
-    settings = backend.fit(settings)
-    if settings.mlflow:
+    before, name, changes = stored.settings if stored else None, request.name or "", []
+    asked = Settings(**requests.overlay(vars(before) if before else {}, request.given))
+    if not os.path.isdir(asked.cwd):
+        raise UsageError(
+            f"The run's folder {asked.cwd} is gone. Repeat its command, with {spelling.option('--name')}, "
+            "instead."
+        )
+    # Each of a pool's calls brings its own worker.
+    if request.given.get("task") != "pooled_call":
+        requests.check_worker(asked)
+    asked = stored_data.located(stored_function.located(asked, request), request)
+    found, space = source_scan.inspect(asked), Space(asked.params)
+    asked = code_space.detect(asked, found)
+    jobs = requests.check(asked, space)
+    if asked.mlflow:
         from isorun.export.mlflow.sender import require_mlflow
 
         require_mlflow()
-        settings = replace(settings, mlflow=without_password(settings.mlflow))
+    chosen = {
+        **search_choices.defaults(asked, space, before),
+        # A refit or a warm start takes its values from a result, where dicts have their own keys again.
+        "params": to_stored(asked.params),
+        "points": to_stored(warm_start.points(asked, space, before, Store(request.store))),
+        "mlflow": asked.mlflow and without_password(asked.mlflow),
+    }
+    settings = backend.fit(replace(asked, **chosen), jobs)
     if stored:
         changes += resume.check_settings(name, stored.settings, settings, request.allow_changes)
-    found = source_scan.inspect(settings)
     prints = fingerprint_inputs(settings, found, stored.fingerprints if stored else {})
     if stored:
         changes += resume.check_inputs(name, stored, prints, request.allow_changes)
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
     header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
-    return Checked(header, found, stored is not None, changes)
+    return Checked(header, found, stored is not None, changes, jobs)
 
 
 def _stem(settings: Settings) -> str:
@@ -102,8 +116,13 @@ def _stem(settings: Settings) -> str:
 
 
 @contextmanager
-def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
-    """Create or resume a run, and hold it. Raises BusyError if another process does."""
+def open_run(
+    request: RunRequest, observer: Observer, plan: Callable[[RunState], Plan] = plan_for
+) -> Iterator[RunState]:
+    """Create or resume a run, and hold it. Raises BusyError if another process does.
+
+    `plan` makes the run's plan. Only a grid or a search, the default, announces its start.
+    """
     store = Store(request.store)
     new_store = not os.path.lexists(store.path)
     with ExitStack() as stack:
@@ -129,7 +148,7 @@ def open_run(request: RunRequest, observer: Observer) -> Iterator[RunState]:
             ledger.skip_disk_waits()
         stored_function.keep(folder, checked.header, checked.sources)
         stored_data.keep(folder, checked.header)
-        run = _open_state(folder, ledger, checked, request, observer)
+        run = _open_state(folder, ledger, checked, request, observer, plan)
         if run.settings.mlflow:
             from isorun.runs.mlflow_logging import logging_to_mlflow
 
@@ -152,7 +171,7 @@ def _removed_if_refused(folder: RunFolder, new_store: Store | None) -> Iterator[
 
 
 def _open_state(
-    folder: RunFolder, ledger: LedgerWriter, checked: Checked, request: RunRequest, observer: Observer
+    folder: RunFolder, ledger: LedgerWriter, checked: Checked, request: RunRequest, observer: Observer, plan: Callable[[RunState], Plan],
 ) -> RunState:
     if checked.header.settings.tensorboard:
         from isorun.export.tensorboard import TensorBoardWriter
@@ -166,11 +185,13 @@ def _open_state(
     if checked.changes:
         files.remove(folder.cache)
         run.drop_checkpoints()
-    run.plan = plan_for(run)
+    run.plan = plan(run)
     resume.say_which_code_runs(run, request, checked.changes)
     at_once = backend.jobs_at_once(run.settings)
     run.share = 1 / at_once if at_once else 0.0
     run.commit()
+    if plan is not plan_for:
+        return run
     left = plural(run.plan.jobs_left(), "job")
     pace = f"up to {at_once} at once, " if at_once else ""
     verb = f"Resuming {folder.name}: {run.done:,} done," if checked.resumed else f"Starting {folder.name}:"

@@ -29,7 +29,7 @@ _DEFAULT_PORT = 6379
 _ADDRESS = re.compile(r"(\[[\da-fA-F:.]+\]|[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)(?::(\d{1,5}))?", re.ASCII)
 
 
-def fit(settings: Settings) -> Settings:
+def fit(settings: Settings, jobs: int) -> Settings:
     """Default to one thread for each job, since the nodes' sizes are not known and may change."""
     if importlib.util.find_spec("ray") is None:
         raise UsageError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from isorun.config.options import OnResume, names_where
-from isorun.config.request import RunRequest, overlay
+from isorun.config.request import RunRequest
 from isorun.config.space import Space
 from isorun.core import function_file, spelling
 from isorun.core.input_roles import is_code
@@ -23,10 +23,6 @@ _GUARDED = (
     *("params", "points", "command"),
     *names_where(lambda traits: traits.on_resume is OnResume.NEEDS_ALLOW_CHANGES),
 )
-
-
-def merged(stored: Settings, request: RunRequest) -> Settings:
-    return Settings(**overlay(vars(stored), request.given))
 
 
 def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes: bool) -> list[str]:

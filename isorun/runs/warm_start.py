@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-from dataclasses import replace
 from typing import Any
 
 from isorun.config.request import trial_count
@@ -19,11 +18,11 @@ from isorun.store.folders import Store
 _MAX_STARTS = 5
 
 
-def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settings:
-    """Put the configurations in `points`, once: a resumed search no longer needs the other run."""
+def points(settings: Settings, space: Space, stored: Settings | None, store: Store) -> list[Params] | None:
+    """The run's `points`, which are read once: a resumed search no longer needs the other run."""
     if not settings.from_run or (stored and stored.from_run == settings.from_run):
-        return settings
-    other, space = read(store.existing(settings.from_run)), Space(settings.params)
+        return settings.points
+    other = read(store.existing(settings.from_run))
     best = other.ranked() or ([other.best] if other.best else other.near_misses())
     if not best:
         # A grid need not have named an objective.
@@ -42,15 +41,14 @@ def resolve(settings: Settings, stored: Settings | None, store: Store) -> Settin
             "another."
         )
     chance = random.Random(settings.seed)
-    count = min(_MAX_STARTS, max(1, trial_count(settings) // 2))
-    points = [
+    count = min(_MAX_STARTS, max(1, trial_count(settings, space) // 2))
+    return [
         {
             **(_suggested(trial, space) if settings.space_in_code else {}),
             **_fitted(trial.params, space, chance),
         }
         for trial in best[:count]
     ]
-    return replace(settings, points=points)
 
 
 def _suggested(trial: TrialResult, space: Space) -> Params:

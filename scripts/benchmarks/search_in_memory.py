@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from isorun.config import params
-from isorun.config.search_choices import with_defaults
+from isorun.config.search_choices import defaults
+from isorun.config.space import Space
 from isorun.core.records import FINAL, Attempt, JobRecord, Metrics, Params, Report, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.plans.search.plan import SearchPlan
@@ -18,7 +19,8 @@ Training = Callable[[Params, int], Iterable[Metrics]]
 class InMemorySearch:
     def __init__(self, space: dict[str, Any], **options: Any) -> None:
         stored = params.from_varied(space, "space")
-        self.settings = with_defaults(Settings(mode="search", params=stored, **options), None)
+        asked = Settings(mode="search", params=stored, **options)
+        self.settings = Settings(**vars(asked) | defaults(asked, Space(stored), None))
         self.trials: list[TrialRecord] = []
         self.epochs = 0
         context: Any = self

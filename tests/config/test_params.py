@@ -143,7 +143,9 @@ def chain(length):
 )
 def test_an_absurd_order_is_refused(mode, table, cause):
     with pytest.raises(UsageError, match=cause):
-        request.check(Settings(**request.gather(mode, {"worker": "tabular", **table}).given))
+        settings = Settings(**request.gather(mode, {"worker": "tabular", **table}).given)
+        request.check_worker(settings)
+        request.check(settings, Space(settings.params))
 
 
 @st.composite

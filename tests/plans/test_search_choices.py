@@ -7,7 +7,8 @@ from search_bench import Bench
 
 from isorun.config import params
 from isorun.config.options import parse_options
-from isorun.config.search_choices import tried_first, with_defaults
+from isorun.config.search_choices import defaults, tried_first
+from isorun.store import upgrade
 from isorun.config.space import Space
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
@@ -68,12 +69,16 @@ def test_a_try_that_the_trials_leave_no_room_for_is_not_dropped_in_silence():
 
 
 def test_auto_is_decided_once_and_a_run_from_before_it_keeps_tpe_and_no_pruning():
+    def with_defaults(settings, stored):
+        return replace(settings, **defaults(settings, Space(settings.params), stored))
+
     new = with_defaults(settings_for(), None)
     assert (new.sampler, new.pruner) == ("gp", "auto")
     assert with_defaults(replace(new, sampler="auto", trials=99_999), new).sampler == "gp"
     assert with_defaults(settings_for(trials=99_999), None).sampler == "tpe"
-    old = with_defaults(settings_for(), settings_for())
-    assert (old.sampler, old.pruner) == ("tpe", None)
+    stored = upgrade.settings(settings_for())
+    old = with_defaults(stored, stored)
+    assert (old.sampler, old.pruner) == ("tpe", "none")
 
 
 def test_what_a_try_leaves_out_is_the_middle_or_what_its_conditions_need():

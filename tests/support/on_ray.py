@@ -30,12 +30,12 @@ def patch(backend):
     from dataclasses import replace
     fit = backend.fit
 
-    def fit_to_the_cluster(settings):
+    def fit_to_the_cluster(settings, jobs):
         if settings.ray or settings.task == "call" or sys.argv[1:2] == ["probe"]:
-            return fit(settings)
+            return fit(settings, jobs)
         with open({variables!r}, "w") as file:
             json.dump(dict(os.environ), file)
-        return fit(replace(settings, ray={address!r}))
+        return fit(replace(settings, ray={address!r}), jobs)
 
     backend.fit = fit_to_the_cluster
 
