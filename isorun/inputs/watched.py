@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
+from isorun.core.input_roles import IMPORTED_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.inputs import fingerprints
 from isorun.inputs.source_scan import Sources
-from isorun.system import modules
+from isorun.store import upgrade
 
 if TYPE_CHECKING:
     from isorun.store.ledger import Header
@@ -46,19 +46,5 @@ def _moved(path: str, old_worker: Fingerprint | None, worker: str | None) -> str
 
 
 def changed_inputs(stored: Header, current: Mapping[str, Fingerprint]) -> list[str]:
-    """The paths of a stored run's inputs that have changed, appeared or gone.
-
-    An input that the run never fingerprinted cannot be called changed: a wider search may bring scripts
-    of its own, and a run of format 1 lacks its linked files and its modules in other folders. It may
-    also list a library's files as its code.
-    """
-    before = stored.fingerprints
-    unknown = (CHOSEN_ROLE, IMPORTED_ROLE, *(["link "] if stored.settings.link else []))
-    now = {role: found for role, found in current.items() if role in before or not role.startswith(unknown)}
-    before = {role: known for role, known in before.items() if role in now or not _is_library(role, known)}
-    return fingerprints.differences(before, now)
-
-
-def _is_library(role: str, known: Fingerprint) -> bool:
-    name = modules.module_name(role.removeprefix("code "))
-    return role.startswith("code ") and modules.is_library(name, known.path)
+    """The paths of a stored run's inputs that have changed, appeared or gone."""
+    return fingerprints.differences(*upgrade.comparable_inputs(stored.settings, stored.fingerprints, current))

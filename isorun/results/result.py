@@ -166,7 +166,7 @@ class RunResult:
     @property
     def sampler(self) -> str | None:
         """The sampler of a search, as chosen by the user or by `auto`."""
-        return (self.settings.sampler or "tpe") if self.settings.mode == "search" else None
+        return self.settings.sampler
 
     def trial(self, number: int) -> TrialResult:
         if not 0 <= number < len(self.trials):

@@ -157,7 +157,7 @@ class Ledger:
     def _header(self) -> Header:
         meta = {key: json.loads(value) for key, value in self._rows("SELECT key, value FROM meta")}
         return Header(
-            Settings(**known_fields(Settings, meta["settings"])),
+            upgrade.settings(Settings(**known_fields(Settings, meta["settings"]))),
             {role: Fingerprint(*values) for role, values in meta["fingerprints"].items()},
             RunStatus(meta["status"]),
             meta["reason"],

@@ -15,12 +15,11 @@ from isorun.policy import ranking
 
 
 def _name(settings: Settings) -> str:
-    """A run that was stored with no pruner dates from before `auto`, and keeps the default of its time."""
     if settings.pruner not in (None, "auto"):
         return str(settings.pruner)
     if settings.jobs_per_trial > 1:
         return "folds"
-    return "forecast" if settings.pruner and len(settings.objectives) <= 1 else "none"
+    return "forecast" if settings.pruner == "auto" and len(settings.objectives) <= 1 else "none"
 
 
 class Pruner:
