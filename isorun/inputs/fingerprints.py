@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from isorun.core.records import Fingerprint
 from isorun.errors import UsageError
-from isorun.store.folders import LEDGER_FILE
+from isorun.inputs import walk
 
 # An input up to this size and this many files is always read. Past either, it is read only if a file's
 # name, size or times differ. The kernel sets the change time, so an edit cannot be hidden by backdating.
@@ -33,32 +32,9 @@ class _Listing(NamedTuple):
     last_change: float
 
 
-def _files(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """A file, or a folder's files: links followed, and hidden entries, bytecode and runs left out."""
-    if not os.path.isdir(path):
-        if not stat.S_ISREG((facts := os.stat(path)).st_mode):
-            raise UsageError(f"{path} is a pipe or a device, and can be read only once. Give a file.")
-        yield path, facts
-        return
-    seen = set()
-    for parent, folders, names in os.walk(path, followlinks=True):
-        if LEDGER_FILE in names or (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
-        prefix = os.path.join(parent, "")
-        for name in sorted(names):
-            try:
-                if name[0] != "." and stat.S_ISREG((facts := os.stat(prefix + name)).st_mode):
-                    yield prefix + name, facts
-            except OSError:
-                continue  # A broken link.
-
-
 def _list(path: str) -> _Listing:
     files, lines, last_change = [], [], 0.0
-    for file, facts in _files(path):
+    for file, facts in walk.files(path):
         files.append((file, facts.st_size))
         lines.append(f"{file}\0{facts.st_size}\0{facts.st_mtime_ns}\0{facts.st_ctime_ns}\0")
         if facts.st_ctime > last_change:

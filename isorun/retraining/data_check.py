@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
-from contextlib import suppress
 
 from isorun.errors import UsageError
+from isorun.inputs import walk
 from isorun.retraining import alarms
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks import run as checks
@@ -51,12 +50,7 @@ def data_time(inputs: Inputs, publisher: Publisher, profile: Profile | None) -> 
         and known.inputs["data"].digest == inputs.prints["data"].digest
     ):
         return known.data_time
-    newest = 0.0 if os.path.isdir(data) else os.path.getmtime(data)
-    for parent, _, names in os.walk(data):
-        for name in names:
-            with suppress(OSError):
-                newest = max(newest, os.path.getmtime(os.path.join(parent, name)))
-    return newest
+    return max((facts.st_mtime for _, facts in walk.files(data)), default=0.0)
 
 
 def too_old(inputs: Inputs, publisher: Publisher, since: float | None) -> list[Failure]:

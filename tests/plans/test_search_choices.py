@@ -8,10 +8,10 @@ from search_bench import Bench
 from isorun.config import params
 from isorun.config.options import parse_options
 from isorun.config.search_choices import defaults, tried_first
-from isorun.store import upgrade
 from isorun.config.space import Space
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.store import upgrade
 
 WORKER = """
 def train(job):

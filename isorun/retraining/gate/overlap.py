@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from isorun.inputs import walk
+
 _RECORD_FILES = (".npy", ".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 _TABLE_FILES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".csv.zip", ".parquet", ".xlsx", ".xls")
 
@@ -35,18 +37,10 @@ def count(
     except Exception as error:  # A check that fails is no reason to lose a model.
         if warn and (params or data.lower().endswith(_TABLE_FILES + _RECORD_FILES)):
             warn(f"could not check whether the holdout's rows are in the training data: {error}")
-    ours, theirs = list(_files(holdout)), list(_files(data))
-    sizes = {os.path.getsize(path) for path in ours}
-    known = {_digest(path) for path in theirs if os.path.getsize(path) in sizes}
+    ours = {path: facts.st_size for path, facts in walk.files(holdout)}
+    sizes = set(ours.values())
+    known = {_digest(path) for path, facts in walk.files(data) if facts.st_size in sizes}
     return Overlap(sum(_digest(path) in known for path in ours) if known else 0, len(ours), "files")
-
-
-def _files(path: str) -> Iterator[str]:
-    if os.path.isfile(path):
-        yield path
-    for parent, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if name[0] != "."]
-        yield from filter(os.path.isfile, (os.path.join(parent, name) for name in names if name[0] != "."))
 
 
 def _digest(path: str) -> bytes:
