@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from isorun.core.records import RunStatus, Status
 from isorun.core.text import format_params, one_line, plain
@@ -18,6 +19,15 @@ from isorun.results.result import RunResult, TrialResult
 
 _MAX_METRICS = 4
 _MAX_TRIALS = 20
+
+
+class Table(NamedTuple):
+    # The first row is the header.
+    rows: list[list[str]]
+    above: Sequence[str] = ()
+    below: Sequence[str] = ()
+    # The number of trials that were left out.
+    hidden: int = 0
 
 
 def command_for(result: RunResult, verb: str) -> str:
@@ -64,29 +74,51 @@ def problems(result: RunResult) -> list[str]:
     return lines
 
 
-def summary(result: RunResult, trial: TrialResult | None = None, everything: bool = False) -> str:
-    """The run as text. `trial` shows that trial's folds, and `everything` lists every trial and metric."""
+def _shown(result: RunResult, trial: TrialResult | None) -> TrialResult | None:
+    return trial or result.best or result.nearest or (result.trials[0] if len(result.trials) == 1 else None)
+
+
+def scores(
+    result: RunResult, trial: TrialResult | None = None, everything: bool = False
+) -> list[list[str] | Table]:
+    """The start of the summary, as paragraphs and tables. A notebook shows the same."""
     ranking_metrics = max(2, len(result.objectives.metrics))
     metrics = metric_names(result, None if everything else max(_MAX_METRICS, ranking_metrics))
-    shown = trial or result.best or result.nearest or (result.trials[0] if len(result.trials) == 1 else None)
-    sections = [[*map(plain, result.outdated)], [headline(result)]]
+    parts: list[list[str] | Table] = [[*map(plain, result.outdated)], [headline(result)]]
     if len(result.trials) > 1 and trial is None:
-        sections.append(
-            _trial_table(result, metrics if everything else metrics[:ranking_metrics], everything)
-        )
-        sections.append(leaderboard.close_call(result))
-    sections.append(_member_table(result))
-    if shown:
+        parts.append(_trial_table(result, metrics if everything else metrics[:ranking_metrics], everything))
+        parts.append(leaderboard.close_call(result))
+    if result.ensemble:
+        parts.append(_member_table(result.ensemble["members"]))
+    if shown := _shown(result, trial):
         title = "Best: trial" if shown is result.best and len(result.trials) > 1 else "Trial"
         title = "Nearest: trial" if shown is result.nearest else title
         named = [f"{title} {shown.number}  {format_params(shown.params, 600)}"] if shown.params else []
         why = [f"{shown.status.capitalize()}: {one_line(shown.reason)}."] if shown.reason else []
         # A refit's jobs have no scores of their own.
-        jobs = _fold_table(shown, [], "seed") if result.refit else _fold_table(shown, metrics)
-        sections.append([*named, *([] if result.refit and result.ensemble else jobs), *why])
+        jobs = _fold_rows(shown, [], "seed") if result.refit else _fold_rows(shown, metrics)
+        parts.append(Table([] if result.refit and result.ensemble else jobs, named, why))
         if result.refit and shown.metrics:
-            scores = (f"{name} {spread(shown.metrics.get(name))}" for name in metrics)
-            sections.append([plain(f"Estimate from cross-validation: {', '.join(scores)}")])
+            estimates = (f"{name} {spread(shown.metrics.get(name))}" for name in metrics)
+            parts.append([plain(f"Estimate from cross-validation: {', '.join(estimates)}")])
+    return parts
+
+
+def how_to_train(result: RunResult, trial: TrialResult | None) -> list[str]:
+    if not (trial and _is_search(result)):
+        return []
+    return [f"To train trial {trial.number}:", f"  {rerun_command.training_command(result, trial)}"]
+
+
+def _lines(table: Table, result: RunResult) -> list[str]:
+    more = [f"({table.hidden:,} more: {command_for(result, 'show')} --all)"] if table.hidden else []
+    return [*table.above, *aligned(table.rows), *table.below, *more]
+
+
+def summary(result: RunResult, trial: TrialResult | None = None, everything: bool = False) -> str:
+    """The run as text. `trial` shows that trial's folds, and `everything` lists every trial and metric."""
+    shown, parts = _shown(result, trial), scores(result, trial, everything)
+    sections = [_lines(part, result) if isinstance(part, Table) else part for part in parts]
     notes = leaderboard.notes(result, "--maximize or --minimize")
     sections += [[*failures.warnings(result), *notes], problems(result)]
     if (
@@ -101,27 +133,23 @@ def summary(result: RunResult, trial: TrialResult | None = None, everything: boo
     elif result.trials:
         sections.append([plain(f"Folder: {result.dir}")])
     sections.append(derived.next_commands(result))
-    if shown and _is_search(result) and (trial or shown is result.best):
-        sections.append(
-            [f"To train trial {shown.number}:", f"  {rerun_command.training_command(result, shown)}"]
-        )
+    sections.append(how_to_train(result, trial or result.best))
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
-def _member_table(result: RunResult) -> list[str]:
-    members = result.ensemble["members"] if result.ensemble else []
+def _member_table(members: list[dict[str, Any]]) -> Table:
     rows = [
         [f"{each['run']}:{each['trial']}", f"{each['weight']:.3f}", format_params(each["params"])]
         for each in members
     ]
-    return aligned([["member", "weight", "parameters"], *rows]) if rows else []
+    return Table([["member", "weight", "parameters"], *rows])
 
 
 def _size(size: int) -> str:
     return format_size(size) if size else ""
 
 
-def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> list[str]:
+def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> Table:
     trials = result.trials
     shown = Leaderboard(result).rows[: None if everything else _MAX_TRIALS]
     # Parameters that are the same in every trial are shown once, with the best trial.
@@ -140,11 +168,10 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> lis
         mark = "front" if row.on_front else f"misses {', '.join(row.unmet)}" if row.unmet else ""
         peak = "" if "peak_memory" in metrics else _size(row.peak_memory)
         rows.append([str(trial.number), trial.status, mark, folds, *scores, peak, params])
-    hidden = len(trials) - len(shown)
-    return aligned(rows) + ([f"({hidden:,} more: {command_for(result, 'show')} --all)"] if hidden else [])
+    return Table(rows, hidden=len(trials) - len(shown))
 
 
-def _fold_table(trial: TrialResult, metrics: list[str], heading: str = "fold") -> list[str]:
+def _fold_rows(trial: TrialResult, metrics: list[str], heading: str = "fold") -> list[list[str]]:
     rows = [[heading, "status", *metrics, "epoch", "batch", "attempts", "peak memory", "time"]]
     retried = any(len(job.attempts) > 1 for job in trial.jobs)
     for job in trial.jobs:
@@ -176,4 +203,4 @@ def _fold_table(trial: TrialResult, metrics: list[str], heading: str = "fold") -
                 *[""] * 5,
             ]
         )
-    return aligned(rows)
+    return rows

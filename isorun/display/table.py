@@ -15,10 +15,14 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def filled_columns(rows: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
     """The first row is the header. A column that is empty below it is left out."""
     cells = [[one_line(cell, 400) for cell in row] for row in rows]
-    columns = [column for column in zip(*cells, strict=True) if any(column[1:])]
+    return [column for column in zip(*cells, strict=True) if any(column[1:])]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    columns = filled_columns(rows)
     widths = [max(map(_width, column)) for column in columns]
     return [
         "  ".join(
