@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from isorun.core.records import JobKey, RunStatus, Status
-from isorun.core.text import format_number, format_params, format_value, one_line, plain
-from isorun.core.units import format_duration, format_size
+from isorun.core.records import RunStatus, Status
+from isorun.core.text import plain
 from isorun.core.worker_ref import WorkerRef
 from isorun.display import failures, summary
 from isorun.display.table import filled_columns
 from isorun.results import leaderboard, rerun_command
-from isorun.results.leaderboard import spread
-from isorun.results.result import RunResult, TrialResult
+from isorun.results.result import RunResult
 
 # Notebooks render text between dollar signs as math, except inside elements of these classes.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
@@ -57,8 +54,15 @@ def _html(part: list[str] | summary.Table) -> str:
     if not isinstance(part, summary.Table):
         return preformatted(part)
     rows = list(zip(*filled_columns(part.rows), strict=True))
-    more = f"<p>And {part.hidden:,} more trials: see <code>result.to_frame()</code>.</p>" if part.hidden else ""
-    return preformatted(part.above) + (table(rows[0], rows[1:]) if rows else "") + preformatted(part.below) + more
+    more = (
+        f"<p>And {part.hidden:,} more trials: see <code>result.to_frame()</code>.</p>" if part.hidden else ""
+    )
+    return (
+        preformatted(part.above)
+        + (table(rows[0], rows[1:]) if rows else "")
+        + preformatted(part.below)
+        + more
+    )
 
 
 def _how_to_carry_on(result: RunResult) -> list[str]:

@@ -171,7 +171,12 @@ def _removed_if_refused(folder: RunFolder, new_store: Store | None) -> Iterator[
 
 
 def _open_state(
-    folder: RunFolder, ledger: LedgerWriter, checked: Checked, request: RunRequest, observer: Observer, plan: Callable[[RunState], Plan],
+    folder: RunFolder,
+    ledger: LedgerWriter,
+    checked: Checked,
+    request: RunRequest,
+    observer: Observer,
+    plan: Callable[[RunState], Plan],
 ) -> RunState:
     if checked.header.settings.tensorboard:
         from isorun.export.tensorboard import TensorBoardWriter

@@ -18,6 +18,7 @@ def result_of(tmp_path, *courses):
 
     class Header:
         settings, status, reason, created, notes = Settings(), RunStatus.COMPLETE, None, 0.0, ()
+        fingerprints = None
 
     records = []
     for number, course in enumerate(courses):
