@@ -155,10 +155,8 @@ class Returned:
     file_memory: int = 0
     # The user's own modules that the job loaded: each name with its file.
     modules: dict[str, str] = field(default_factory=dict)
-    # For a worker that returned no metrics: the scored epoch's values of those that it reported.
-    rescored: Metrics = field(default_factory=dict)
-    # For a script: the fields of a ScoredEpoch, with which the keeper corrects what the script printed.
-    scored: dict[str, Any] | None = None
+    # The `FitLog` from which the keeper settles `metrics`, `epoch` and `fit_epochs`. It is not stored.
+    record: dict[str, Any] | None = None
     # These three are copied to the Attempt.
     epoch: int | None = None
     fit_epochs: list[int] = field(default_factory=list)

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from isorun.core.messages import BatchSize
-from isorun.core.protocol import OOF_FILE, Spec
+from isorun.core.protocol import OOF_FILE, Returned, Spec
 from isorun.errors import UsageError, WorkerError
 from isorun.job import seeding, splits, strategy
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
-from isorun.job.metrics import number, numbers
+from isorun.job.metrics import entries, from_return_value, history_of, number, numbers
 from isorun.job.params import WatchedParams
 from isorun.job.refit import RefitLength
 from isorun.job.scores.fits import FitLog
+from isorun.job.scores.renamed import RenamedMetrics
 from isorun.job.suggest import Suggestions
 from isorun.system.process_memory import resident
 
@@ -46,7 +47,7 @@ class Job:
         self._channel = channel
         self._split: splits.Split | None = None
         self._requested: int | None = None
-        self._fits = FitLog(spec.objectives)
+        self._fits = FitLog(RenamedMetrics(spec.objectives).aliases)
         self._asked_if_refit = False
         self._refit_length = RefitLength(spec, channel.warn)
         self._params = WatchedParams(spec.params)
@@ -302,6 +303,14 @@ class Job:
         if self._spec.refit and not (self._spec.command or self._split or self._asked_if_refit):
             message = "the worker neither called job.split nor read job.refit, so it may have left rows out"
             self._channel.warn("refit_ignored", message)
+
+    def _evidence(self, value: Any) -> Returned:
+        """What the keeper needs to settle the score of a worker that returned `value`."""
+        values = from_return_value(value, self._channel.warn, self._spec.objectives)
+        if values:
+            self._fits.trace(entries(value))
+            self._fits.returned_history = history_of(value) is not None
+        return Returned("returned", values, record=self._fits.to_json())
 
     def _unread(self) -> list[str]:
         return sorted(self._params.unread)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from isorun.child.tasks import command
 from isorun.core.protocol import CALL_TASKS, RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
+from isorun.job.scores import settle
+from isorun.job.scores.fits import FitLog
 from isorun.keeper import script_scores
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.scrape_metrics import Scraper
@@ -52,9 +54,12 @@ def commit(
     ending.peak_memory = max(meter.peak, high_water - files)
     ending.memory = meter.samples
     if scraper:
-        _conclude_command(spec, ending, scraper)
-    elif ending.returned:
-        ending.reported |= ending.returned.rescored
+        command.remove_links(spec)
+        ending.reported = scraper.metrics
+        if ending.exit_code == 0:
+            ending.returned = ending.returned or Returned("returned")
+    if ending.returned and ending.returned.how == "returned":
+        score(spec, ending, ending.returned, scraper)
     returned = ending.returned is not None and ending.returned.how == "returned"
     if not returned or ending.exit_code != 0:
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
@@ -76,17 +81,18 @@ def commit(
         ending.lost = f"the result could not be saved: {error}"
 
 
-def _conclude_command(spec: Spec, ending: Ending, scraper: Scraper) -> None:
-    command.remove_links(spec)
-    ending.reported = scraper.metrics
-    if ending.exit_code == 0:
-        ending.returned = ending.returned or Returned("returned")
-        ending.reported = script_scores.final_metrics(
-            spec,
-            ending.returned,
-            scraper,
-            lambda kind, message: ending.warnings.append({"kind": kind, "message": message}),
-        )
+def score(spec: Spec, ending: Ending, returned: Returned, scraper: Scraper | None) -> None:
+    """Replace the evidence in `returned` by the job's final metrics."""
+
+    def warn(kind: str, message: str) -> None:
+        ending.warnings.append({"kind": kind, "message": message})
+
+    log, returned.record = FitLog.from_json(returned.record) if returned.record else FitLog(), None
+    if scraper:
+        log, given = script_scores.of_command(spec, log, scraper, warn)
+    else:
+        given = settle.of_worker(log, returned.metrics, ending.reported, spec.objectives)
+    returned.metrics, returned.epoch, returned.fit_epochs = settle.settle(log, given, spec.objectives, warn)
 
 
 def _written_since(folder: str, moment: float) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from isorun.core.records import Metrics
 from isorun.job.scores.fits import Epoch, Fit, FitLog
+from isorun.job.scores.renamed import RenamedMetrics
 
 _HEADER = re.compile(r"Epoch (\d{1,9})/(\d{1,18})$")
 _FULL_BAR = re.compile(r" *(\d+)/\1 ")
@@ -16,7 +17,7 @@ _SAVED_BEST = re.compile(r"Epoch \d+: \S+ (?:improved from|did not improve)")
 
 class KerasOutput:
     def __init__(self, objectives: Iterable[str]) -> None:
-        self.log = FitLog(objectives)
+        self.log = FitLog(RenamedMetrics(objectives).aliases)
         # The epoch that EarlyStopping said it restored in the last fit.
         self.restored: int | None = None
         self.saved_best = False

@@ -37,12 +37,9 @@ _EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed", 
 _NOT_THE_USERS = r"/lib/python\d|^<|/isorun/(child|job|keeper|pickling|predictions|system|core)/"
 
 
-def metrics_of(ending: Ending, settings: Settings) -> Metrics:
-    """Return what the worker returned, or else its reports. A missing objective comes from them too."""
-    if ending.returned is None or ending.returned.metrics is None:
-        return ending.reported
-    reported = {name: ending.reported[name] for name in settings.named_metrics if name in ending.reported}
-    return reported | ending.returned.metrics
+def metrics_of(ending: Ending) -> Metrics:
+    """Return the metrics that the keeper settled."""
+    return (ending.returned and ending.returned.metrics) or ending.reported
 
 
 def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
@@ -86,7 +83,7 @@ def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
         return _without_result(attempt, ending, settings)
     match returned.how:
         case "returned":
-            return _finished(attempt, ending, settings)
+            return _finished(attempt, ending)
         case "raised":
             return _raised(attempt, returned, ending)
         case "exited" if settings.command:
@@ -116,8 +113,8 @@ def _stopped(reason: Stop, ending: Ending, settings: Settings) -> tuple[Outcome,
     return Outcome(reason.value), None
 
 
-def _finished(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:
-    metrics = metrics_of(ending, settings)
+def _finished(attempt: Attempt, ending: Ending) -> tuple[Outcome, str | None]:
+    metrics = metrics_of(ending)
     for name in ("loss", "val_loss"):
         if not math.isfinite(metrics.get(name, 0)):
             return Outcome.DIVERGED, f"the final {name} is {metrics[name]}"

@@ -174,7 +174,7 @@ class RunState:
         if attempt.outcome is Outcome.SUCCEEDED:
             if os.path.lexists(self.folder.job(trial.number, job.fold)):
                 self._succeeded_here.add((trial.number, job.fold))
-            status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending, self.settings)
+            status, job.metrics = Status.SUCCEEDED, outcomes.metrics_of(ending)
             add_measured(job, self.folder.job(trial.number, job.fold), self.settings.named_metrics)
             if refit := self.settings.refit:
                 # What the worker measured is a score on rows that it trained on.

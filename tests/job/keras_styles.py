@@ -10,10 +10,12 @@ import sys
 
 import numpy as np
 
+sys.path.append(os.path.join(os.path.dirname(__file__), "..", "support"))
+from scoring import settled
+
 from isorun import Job
 from isorun.job.frameworks.keras.fit_hooks import FitHooks
 from isorun.job.scores.fits import FitLog
-from isorun.job.scores.returned import of_worker
 
 keras = __import__(os.environ.get("KERAS_PACKAGE", "keras"))
 callbacks = keras.callbacks
@@ -275,12 +277,13 @@ def main():
     hooks.install(keras)
     found = {}
     for name in sys.argv[1:] or STYLES:
-        job, warnings = Job.local(), {}
-        job._fits = hooks._log = FitLog(["val_loss"])
-        returned = of_worker(STYLES[name](job), job._fits, ["val_loss"], warnings.__setitem__)
+        job, reported = Job.local(), {}
+        hooks._log = job._fits
+        job._channel.report = lambda _, values, *__, into=reported, **___: into.update(values)
+        returned, warnings = settled(job, STYLES[name](job), reported, ["val_loss"])
         loaded = compiled(keras.models.load_model(job.dir / "model.keras", compile=False))
         found[name] = {
-            "scored": (returned.metrics or returned.rescored)["val_loss"],
+            "scored": returned.metrics["val_loss"],
             "saved": loaded.evaluate(*VAL, verbose=0)[0],
             "epoch": returned.epoch,
             "fit_epochs": returned.fit_epochs,

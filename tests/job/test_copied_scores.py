@@ -1,9 +1,9 @@
 """A number that a worker takes from the last epoch never passes for the restored model's in silence."""
 
 import pytest
+from scoring import settled
 
-from isorun.job.scores.fits import FitLog
-from isorun.job.scores.returned import of_worker
+from isorun import Job
 
 BEST = {"loss": 0.52, "accuracy": 0.71, "val_loss": 0.4123, "val_accuracy": 0.8125}
 LAST = {"loss": 0.21, "accuracy": 0.93, "val_loss": 0.8765, "val_accuracy": 0.6875}
@@ -11,7 +11,7 @@ LAST = {"loss": 0.21, "accuracy": 0.93, "val_loss": 0.8765, "val_accuracy": 0.68
 
 def finish(value, objectives=(), reports=(), restored=True, measured=False):
     """The metrics and warnings of a job that trained two epochs, saved, reported and returned `value`."""
-    log, warnings = FitLog(objectives), []
+    log = (job := Job.local())._fits
     fit = log.begin(None)
     for number, logs in enumerate((BEST, LAST), 1):
         log.add_epoch(fit, number).logs = logs
@@ -20,8 +20,8 @@ def finish(value, objectives=(), reports=(), restored=True, measured=False):
     log.measured_after_fit = measured
     for report in reports:
         log.add_report(report, by_worker=True)
-    returned = of_worker(value, log, objectives, lambda kind, _: warnings.append(kind))
-    return returned.metrics or log.reported | returned.rescored, warnings
+    returned, warnings = settled(job, value, reports[-1] if reports else {}, objectives)
+    return returned.metrics, list(warnings)
 
 
 @pytest.mark.parametrize("reports", [[LAST], [BEST, LAST]], ids=["last", "whole history"])
@@ -60,14 +60,14 @@ def test_an_error_rate_that_may_have_been_measured_gets_no_warning():
     assert finish({"error": 1 - LAST["val_accuracy"]}, ["error"], measured=True)[1] == []
 
 
-@pytest.mark.parametrize(("taken", "expected"), [(-1, ["last_epoch_score"]), (0, [])])
-def test_a_mean_of_several_fits_last_epochs_gets_a_warning(taken, expected):
-    log, warnings = FitLog([]), []
+@pytest.mark.parametrize(("kept", "expected"), [(0, ["last_epoch_score"]), (-1, [])])
+def test_a_mean_of_several_fits_last_epochs_gets_a_warning(kept, expected):
+    log = (job := Job.local())._fits
     for shift in (0, 0.1):
         fit = log.begin(None)
         for number, logs in enumerate((BEST, LAST), 1):
             log.add_epoch(fit, number).logs = {"val_loss": logs["val_loss"] + shift}
-        fit.held, fit.running = fit.epochs[0], False
-    mean = sum(fit.epochs[taken].logs["val_loss"] for fit in log.fits) / 2
-    returned = of_worker({"val_loss": mean}, log, [], lambda kind, _: warnings.append(kind))
-    assert (returned.metrics, warnings) == ({"val_loss": mean}, expected)
+        fit.held, fit.running = fit.epochs[kept], False
+    mean = sum(fit.epochs[-1].logs["val_loss"] for fit in log.fits) / 2
+    returned, warnings = settled(job, {"val_loss": mean}, {}, [])
+    assert (returned.metrics, list(warnings)) == ({"val_loss": mean}, expected)

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from isorun.core.protocol import Returned, Spec
+from isorun.core.protocol import Ending, Returned, Spec
+from isorun.keeper import commit
 from isorun.keeper.scrape_metrics import Scraper, in_line
-from isorun.keeper.script_scores import final_metrics
 from isorun.system.log_tail import Lines
 
 ABSL = "I0105 08:30:00.123456 140107028310912 legacy.py:4] "
@@ -67,11 +67,11 @@ def scored(folder, lines, objective="val_loss"):
     spec = Spec(
         "", "", str(folder), "", "", str(folder), command=["sh", "-c", "python t.py"], objective=objective
     )
-    scraper, returned, warnings = Scraper([], objective, [objective]), Returned("returned"), {}
+    scraper, returned, ending = Scraper([], objective, [objective]), Returned("returned"), Ending("")
     for line in lines:
         scraper.feed(line)
-    metrics = final_metrics(spec, returned, scraper, warnings.__setitem__)
-    return metrics[objective], returned.epoch, list(warnings)
+    commit.score(spec, ending, returned, scraper)
+    return returned.metrics[objective], returned.epoch, [each["kind"] for each in ending.warnings]
 
 
 RESTORED = "Restoring model weights from the end of the best epoch: 2."

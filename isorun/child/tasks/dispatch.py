@@ -18,7 +18,6 @@ from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.frameworks.keras.fit_hooks import FitHooks
 from isorun.job.job import Job
-from isorun.job.scores import returned as final_scores
 
 # A task's module has `run(spec, job)`, which returns what a worker may return.
 _TASK_MODULES = {
@@ -38,10 +37,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
     try:
         value = call(spec, job)
         job._check_refit()
-        if spec.command:
-            return final_scores.of_script(job._fits), 0
-        returned = final_scores.of_worker(value, job._fits, spec.objectives, channel.warn)
-        returned.unread_params = job._unread()
+        returned = job._evidence(value)
+        returned.unread_params = [] if spec.command else job._unread()
         returned.newest_rows_unseen = job._split.newest_rows_unseen if job._split else 0
         return returned, 0
     except SystemExit as request:

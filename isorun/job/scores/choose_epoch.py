@@ -3,38 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
-from isorun.core.records import Metrics
 from isorun.job.scores.fits import Epoch, FitLog, SavedModel
 
-_MAX_LISTED_FITS = 100
 OWN_SCORES = "evaluate it and return or print the result"
-
-
-@dataclass
-class ScoredEpoch:
-    """The chosen epoch as plain data, since a script's is sent to the keeper, which reads its output."""
-
-    number: int
-    # As in "epoch 4 of fit 2".
-    label: str
-    metrics: Metrics
-    aliases: dict[str, str]
-    # Each metric's last value in any fit, and the label of the epoch that logged it.
-    last_values: Metrics
-    last_labels: dict[str, str]
-    # The epoch that each of the job's fits kept.
-    fit_epochs: list[int]
-    # Its index among all the epochs that the job trained, if it is one of them, and their count.
-    position: int | None
-    trained: int
-    was_saved: bool
-    # Whether the model in memory was left with these weights.
-    is_held: bool
-    measured_after_fit: bool
-    # A warning, if the job left more than one model that the user could mean.
-    doubt: str | None
 
 
 def label(log: FitLog, epoch: Epoch) -> str:
@@ -98,33 +70,3 @@ def _other_model(log: FitLog, held: Epoch, saved: SavedModel) -> str:
 
 def _name(saved: SavedModel) -> str:
     return os.path.basename(saved.path)
-
-
-def summarise(log: FitLog, epoch: Epoch, doubt: str | None, reported: bool = False) -> ScoredEpoch:
-    """With `reported`, the worker's own reports take the place of Keras's logs of the same name."""
-    last_values: Metrics = {}
-    last_labels: dict[str, str] = {}
-    trained = [each for fit in log.fits for each in fit.epochs]
-    for each in trained:
-        values = each.reported | each.metrics()
-        last_values |= values
-        last_labels |= dict.fromkeys(values, label(log, each))
-    own = {
-        name: value for name, value in epoch.reported.items() if reported and name in log.reported_by_worker
-    }
-    kept = [epoch if fit is epoch.fit else fit.held for fit in log.fits]
-    return ScoredEpoch(
-        number=epoch.number,
-        label=label(log, epoch),
-        metrics=epoch.reported | epoch.metrics() | own,
-        aliases=epoch.fit.aliases,
-        last_values=last_values,
-        last_labels=last_labels,
-        fit_epochs=[each.number if each else 0 for each in kept[:_MAX_LISTED_FITS]],
-        position=trained.index(epoch) if epoch in trained else None,
-        trained=len(trained),
-        is_held=epoch is next(log.epochs(), None),
-        was_saved=bool(log.saved),
-        measured_after_fit=log.measured_after_fit,
-        doubt=doubt,
-    )

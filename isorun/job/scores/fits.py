@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from isorun.core.records import Metrics
 from isorun.job.metrics import number
-from isorun.job.scores.renamed import RenamedMetrics
 
 # Some programs call `fit` once for each batch, so older fits are forgotten.
 _KEPT_FITS = 1000
+_SETS = ("reported_by_worker", "reported_after_fit")
+_FLAGS = ("measured_after_fit", "returned_history")
 
 
 @dataclass(eq=False)
@@ -61,19 +62,21 @@ class SavedModel(NamedTuple):
 
 
 class FitLog:
-    def __init__(self, objectives: Iterable[str] = ()) -> None:
+    def __init__(self, aliases: Callable[[Iterable[str]], dict[str, str]] = lambda _: {}) -> None:
+        """`aliases` gives the first names of those metrics that a framework has renamed."""
+        self._aliases = aliases
         self.fits: deque[Fit] = deque(maxlen=_KEPT_FITS)
         # By path, in the order of their last writing.
         self.saved: dict[str, SavedModel] = {}
-        # The last value of each metric that was reported, by the worker or by `job.callbacks()`.
-        self.reported: Metrics = {}
         # The metrics whose last report came from the worker's own call of `job.report`.
         self.reported_by_worker: set[str] = set()
         # Those of them that were reported after the last fit had ended.
         self.reported_after_fit: set[str] = set()
         # Whether `evaluate` or `predict` was called after the last fit had ended.
         self.measured_after_fit = False
-        self._renamed = RenamedMetrics(objectives)
+        # The returned numbers that are the very objects in an epoch's logs: that epoch, and the name there.
+        self.copies: dict[str, tuple[Epoch, str]] = {}
+        self.returned_history = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A job that is sent to a pool of processes leaves its record behind."""
@@ -94,11 +97,10 @@ class FitLog:
 
     def find_aliases(self, fit: Fit, names: Iterable[str]) -> dict[str, str]:
         """Note the metric names of an epoch, and return the fit's aliases."""
-        fit.aliases |= self._renamed.aliases(names)
+        fit.aliases |= self._aliases(names)
         return fit.aliases
 
     def add_report(self, values: Metrics, by_worker: bool) -> None:
-        self.reported |= values
         if not by_worker:
             self.reported_by_worker -= values.keys()
             return
@@ -119,6 +121,54 @@ class FitLog:
             if fit.held:
                 yield fit.held
             yield from (epoch for epoch in reversed(fit.epochs) if epoch is not fit.held)
+
+    def trained(self) -> list[Epoch]:
+        return [epoch for fit in self.fits for epoch in fit.epochs]
+
+    def trace(self, returned: Mapping[Any, Any]) -> None:
+        """Note which of the values that the worker returned it took out of an epoch's logs."""
+        for epoch in self.trained():
+            sources = {id(value): source for source, value in epoch.logs.items() if isinstance(value, float)}
+            for name, value in returned.items():
+                # Small whole numbers are shared objects, which prove nothing under another name.
+                if name in epoch.logs and epoch.logs[name] is value:
+                    self.copies[name] = epoch, name
+                elif id(value) in sources:
+                    self.copies[str(name)] = epoch, sources[id(value)]
+
+    def to_json(self) -> dict[str, Any]:
+        """The evidence from which the keeper settles the job's score."""
+        known = [*self.trained(), *self.epochs(), *(each.epoch for each in self.saved.values())]
+        places = {epoch: place for place, epoch in enumerate(dict.fromkeys(known))}
+        fits = {fit.number: fit for fit in (*(epoch.fit for epoch in places), *self.fits)}
+        return {
+            "fits": [[number, fits[number].model, fits[number].aliases] for number in sorted(fits)],
+            "epochs": [
+                [each.fit.number, each.number, each.metrics(), each.reported, each is each.fit.held]
+                for each in places
+            ],
+            "trained": len(self.trained()),
+            "saved": [each._asdict() | {"epoch": places[each.epoch]} for each in self.saved.values()],
+            "copies": {name: [places[epoch], source] for name, (epoch, source) in self.copies.items()},
+            "sets": {name: sorted(getattr(self, name)) for name in _SETS},
+            "flags": {name: getattr(self, name) for name in _FLAGS},
+        }
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> FitLog:
+        log, epochs = cls(), list[Epoch]()
+        fits = {count: Fit(count, model, aliases=aliases) for count, model, aliases in record["fits"]}
+        for fit, count, logs, reported, is_held in record["epochs"]:
+            epochs.append(epoch := Epoch(fits[fit], count, logs=logs, reported=reported))
+            epoch.fit.held = epoch if is_held else epoch.fit.held
+        for epoch in epochs[: record["trained"]]:
+            epoch.fit.epochs.append(epoch)
+        log.fits.extend(fits.values())
+        for each in record["saved"]:
+            log.saved[each["path"]] = SavedModel(**each | {"epoch": epochs[each["epoch"]]})
+        log.copies = {name: (epochs[place], source) for name, (place, source) in record["copies"].items()}
+        vars(log).update(record["flags"], **{name: set(names) for name, names in record["sets"].items()})
+        return log
 
     def with_weights(self, checksums: frozenset[str]) -> Epoch | None:
         """Return the newest epoch all of whose checksums are among these."""

@@ -1,0 +1,111 @@
+"""The one place where a job's score is settled: from its numbers, and the record of what it trained."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from isorun.core.objectives import MEASURED
+from isorun.core.records import USUAL_OBJECTIVES, Metrics
+from isorun.job.metrics import numbers
+from isorun.job.scores import choose_epoch, copies
+from isorun.job.scores.choose_epoch import OWN_SCORES, label
+from isorun.job.scores.copies import Origins, Warn
+from isorun.job.scores.fits import Epoch, FitLog
+
+# These are logged beside the metrics, but say nothing about a model's quality.
+_NO_SCORES = {"learning_rate", "lr"}
+_MAX_NAMED = 5
+_MAX_LISTED_FITS = 100
+
+
+class Given(NamedTuple):
+    """A job's numbers as it gave them."""
+
+    values: Metrics
+    # The names that stand for an epoch's logs. The rest are the job's own.
+    logged: set[str]
+    # A warning, if the record itself may be wrong about the weights that were kept.
+    doubt: str | None = None
+
+
+class Score(NamedTuple):
+    metrics: Metrics
+    epoch: int | None
+    # The epoch that each of the job's fits kept.
+    fit_epochs: list[int]
+
+
+def of_worker(log: FitLog, returned: Metrics | None, reported: Metrics, objectives: Collection[str]) -> Given:
+    """What the worker returned, or else its reports. A missing objective comes from them too."""
+    if returned is None:
+        return Given(reported, set(reported))
+    missing = {
+        name: reported[name] for name in (*objectives, *MEASURED) if name in reported.keys() - returned
+    }
+    return Given(missing | returned, {*missing, *(returned if log.returned_history else ())})
+
+
+def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -> Score:
+    values = given.values
+    late = set() if log.returned_history else given.logged & log.reported_after_fit
+    own = {name: value for name, value in values.items() if name in late or name not in given.logged}
+    copied = copies.origins(log, own)
+    models = (epoch.fit.model for name, (epoch, source) in log.copies.items() if name in (source, "value"))
+    if (choice := choose_epoch.choose(log, next(models, None))) is None:
+        return Score(numbers(values, warn, objectives), None, [])
+    epoch, doubt = _picked_file(log, copied, choice[0]) or choice
+    if epoch is not log.fits[-1].held:
+        # A worker that reports after each of its fits has given this epoch numbers of its own.
+        own = {name: value for name, value in own.items() if name not in late & epoch.reported.keys()}
+    ranking = objectives or [name for name in (*USUAL_OBJECTIVES, "value") if name in values][:1]
+    values = values | copies.corrections(log, epoch, own, copied, [*ranking, "value"], warn)
+
+    scores = epoch.reported | epoch.metrics()
+    if not log.returned_history:
+        scores |= {name: value for name, value in epoch.reported.items() if name in log.reported_by_worker}
+    for alias, name in epoch.fit.aliases.items():
+        if name in own and alias not in own:
+            own[alias] = values[alias] = values[name]
+    wanted = [*(values or scores), *objectives]
+    wanted += [name for name in epoch.logs if log.returned_history and name.startswith("val_")]
+    wanted += [alias for alias, name in epoch.fit.aliases.items() if name in wanted]
+    wanted = [name for name in dict.fromkeys(wanted) if name not in own]
+    taken = {name: scores[name] for name in wanted if name in scores}
+    if (doubt := given.doubt or doubt) and taken.keys() & (objectives or taken):
+        warn("scored_epoch", doubt)
+    borrowed = _borrow(log, epoch, [name for name in wanted if name not in taken], warn)
+    values = values | {name: value for name, value in borrowed.items() if name not in values} | taken
+    kept = [epoch if fit is epoch.fit else fit.held for fit in log.fits][:_MAX_LISTED_FITS]
+    return Score(
+        numbers(values, warn, objectives), epoch.number, [each.number if each else 0 for each in kept]
+    )
+
+
+def _picked_file(log: FitLog, copied: Origins, chosen: Epoch) -> tuple[Epoch, None] | None:
+    """Return the saved epoch that the job picked itself, as `min(history["val_loss"])` does."""
+    picked = {epoch for epoch, source in copied.values() if source.startswith("val_")}
+    if len(picked) != 1:
+        return None
+    [epoch] = picked
+    saved = any(each.epoch is epoch for each in choose_epoch.saved_models(log))
+    return (epoch, None) if saved and (epoch is chosen or epoch is not epoch.fit.epochs[-1]) else None
+
+
+def _borrow(log: FitLog, scored: Epoch, names: list[str], warn: Warn) -> Metrics:
+    """Return the last values of the metrics that the scored epoch lacks, and say where they come from."""
+    values: Metrics = {}
+    for epoch in reversed(log.trained()):
+        found = epoch.reported | epoch.metrics()
+        new = [name for name in names if name in found and name not in values]
+        values |= {name: found[name] for name in new}
+        if group := [name for name in new if name not in _NO_SCORES]:
+            listed = ", ".join(group[:_MAX_NAMED]) + (" and others" if len(group) > _MAX_NAMED else "")
+            there, here = label(log, epoch), label(log, scored)
+            why = "changed after that" if there == here else f"are those of {here}"
+            warn(
+                "earlier_score",
+                f"{listed} {'come' if len(group) > 1 else 'comes'} from {there}, but the model's weights "
+                f"{why}. To score the final model, {OWN_SCORES}",
+            )
+    return values
