@@ -15,11 +15,11 @@ from isorun.errors import UsageError, WorkerError
 from isorun.job import seeding, splits, strategy
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
+from isorun.job.frameworks.keras.refit import RefitLength
+from isorun.job.frameworks.keras.renamed import RenamedMetrics
 from isorun.job.metrics import entries, from_return_value, history_of, number, numbers
 from isorun.job.params import WatchedParams
-from isorun.job.refit import RefitLength
 from isorun.job.scores.fits import FitLog
-from isorun.job.scores.renamed import RenamedMetrics
 from isorun.job.suggest import Suggestions
 from isorun.system.process_memory import resident
 

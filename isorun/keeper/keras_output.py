@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 
 from isorun.core.records import Metrics
+from isorun.job.frameworks.keras.renamed import RenamedMetrics
 from isorun.job.scores.fits import Epoch, Fit, FitLog
-from isorun.job.scores.renamed import RenamedMetrics
 
 _HEADER = re.compile(r"Epoch (\d{1,9})/(\d{1,18})$")
 _FULL_BAR = re.compile(r" *(\d+)/\1 ")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import jobs_of, warnings_of
 
-from isorun.job.scores.renamed import RenamedMetrics
+from isorun.job.frameworks.keras.renamed import RenamedMetrics
 
 # Each style in keras_styles.py, the epoch that it is scored by, and its warning.
 QUICK = {
