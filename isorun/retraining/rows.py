@@ -15,17 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isorun_workers.table_reader.files.table import TableError
+from isorun_workers.table_reader import TableError, unpack
 
 from isorun.retraining.checks.reading import open_table
 from isorun.system import atomic
 
 Positions = Sequence[int] | Any
 
-_COMPRESSIONS: dict[bytes, tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]] = {
-    rb"\x1f\x8b": (gzip.decompress, partial(gzip.compress, compresslevel=3, mtime=0)),
-    rb"BZh\d1AY&SY": (bz2.decompress, bz2.compress),
-    rb"\xfd7zXZ": (lzma.decompress, partial(lzma.compress, preset=1)),
+_PACK: dict[str | None, Callable[[bytes], bytes]] = {
+    "gzip": partial(gzip.compress, compresslevel=3, mtime=0),
+    "bzip2": bz2.compress,
+    "xz": partial(lzma.compress, preset=1),
+    None: bytes,
 }
 _WIDE = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -41,14 +42,18 @@ class Rows:
         """Raises TableError. `wanted` names columns that the header should have."""
         self.values = open_table(path, wanted, params)
         self.table = self.values.table
-        content, self._pack = _unpacked(Path(path).read_bytes())
+        opener, compression, member = unpack(Path(path))
+        with opener() as file:
+            content = file.read()
+        self._pack = (lambda part: _zipped({member: part})) if member else _PACK[compression]
+        found = self.table.format
         self._select: Callable[[Positions], bytes]
-        if self.table.delimiter:
+        if found.kind == "text":
             self._select = _text(content, self.table.lines.tolist())
-        elif content.startswith(b"PAR1"):
+        elif found.kind == "Parquet":
             self._select = _parquet(content)
-        elif content.startswith(b"PK"):
-            self._select = _workbook(content, self.table.lines.tolist(), self.table.form)
+        elif found.kind == "xlsx":
+            self._select = _workbook(content, self.table.lines.tolist(), found.sheet)
         elif content.startswith(b"\x93NUMPY"):
             self._select = _array(content)
         else:
@@ -70,19 +75,6 @@ def _zipped(members: Mapping[str, bytes]) -> bytes:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
-
-
-def _unpacked(content: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:
-    """The content of a compressed file, and the function that compresses alike."""
-    for mark, (unpack, pack) in _COMPRESSIONS.items():
-        if re.match(mark, content):
-            return unpack(content), pack
-    if content.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(io.BytesIO(content))
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX") and name[-1] != "/"]
-        if len(names) == 1:
-            return archive.read(names[0]), lambda part: _zipped({names[0]: part})
-    return content, bytes
 
 
 def _text(content: bytes, starts: list[int], quotes: bool = True) -> Callable[[Positions], bytes]:
@@ -137,13 +129,12 @@ def _array(content: bytes) -> Callable[[Positions], bytes]:
     return select
 
 
-def _workbook(content: bytes, numbers: list[int], form: str) -> Callable[[Positions], bytes]:
-    """`numbers` are the rows' numbers in the sheet that `form` names."""
+def _workbook(content: bytes, numbers: list[int], title: str) -> Callable[[Positions], bytes]:
+    """`numbers` are the rows' numbers in the sheet."""
     import openpyxl
-    from isorun_workers.table_reader.files.table import quote
 
     book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    sheet = next(each for each in book.worksheets if quote(each.title) in form)
+    sheet = book[title]
     sheet.reset_dimensions()
     rows = [[(cell.value, cell.number_format) for cell in cells] for cells in sheet.iter_rows()]
 

@@ -6,7 +6,6 @@ import pytest
 from isorun_workers.table_reader.files.table import TableError
 from isorun_workers.tabular_lib import cache, splits
 from isorun_workers.tabular_lib.dataset import read_dataset
-from isorun_workers.tabular_lib.frames import read_cells, read_frame
 from isorun_workers.tabular_lib.preprocessing import Preprocessing
 from isorun_workers.tabular_lib.settings import Settings
 from isorun_workers.tabular_lib.target import Target
@@ -149,12 +148,3 @@ def test_a_log_target_comes_back_in_its_units(save):
     assert "rmsle" not in Target("t").scores(X[:, None], X)
     with pytest.raises(TableError, match="needs amounts from 0 up"):
         read(save(target=X), log_target=True)
-
-
-def test_frames_have_the_types_of_the_worker(save):
-    path = save(id=[f"{n:04}" for n in range(N)], day=DAYS, c=["a", "a", "A", "NA"])
-    frame = read_frame(path)
-    assert (frame["x"].tolist(), frame["id"][7]) == (X.tolist(), "0007")
-    assert (frame["day"].to_numpy() == DAYS).all()
-    assert frame["c"].value_counts().to_dict() == {"a": 0.75 * N}
-    assert read_cells(path)["c"][:4].tolist() == ["a", "a", "A", "NA"]

@@ -18,6 +18,7 @@ from .reader import Conventions, Labels, Verdict
 from .settings import Settings
 from .target import Target
 
+_CODE = ("table_reader", "tabular_lib")
 _ARRAYS = ("y", "ids", "groups", "times")
 
 Bytes = NDArray[np.uint8]
@@ -29,7 +30,10 @@ def cached_dataset(
     """`cache` is `job.cache`. A change to the file, the settings or this library's code reads it anew."""
     if path is None or not path.is_file():
         return read_dataset(path, settings)
-    files = [path, *sorted(Path(__file__).parent.rglob("*.py"))]
+    files = [
+        path,
+        *sorted(file for folder in _CODE for file in Path(__file__).parents[1].glob(f"{folder}/**/*.py")),
+    ]
     state = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     key = hashlib.sha256(repr((state, settings)).encode()).hexdigest()[:16]
     return _unpack(*cache(f"table {key}", lambda: _pack(read_dataset(path, settings))))

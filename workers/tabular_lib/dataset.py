@@ -20,6 +20,7 @@ from .reader import (
     NUMBER,
     ORDERS,
     TEXT,
+    UNICODE,
     UNUSED,
     Conventions,
     Floats,
@@ -28,7 +29,6 @@ from .reader import (
     TableError,
     Values,
     Verdict,
-    from_arrow,
     is_id_name,
     is_mostly,
     judge,
@@ -79,7 +79,7 @@ class Dataset:
 def read_dataset(path: Path | None, settings: Settings) -> Dataset:
     """With no `path`, it is the example table that scikit-learn ships."""
     table, name = _open(path, settings)
-    values = Values(table, settings.conventions)
+    values = Values(table, settings.options.conventions)
     parts = _parts(table, name, settings)
     target = Target.infer(values, name, settings)
     y = target.read(values, name)
@@ -100,7 +100,7 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
     warnings = column_warnings(columns, verdicts, y, bool(target.classes), settled={time, *parts})
     if HARMLESS in warnings:
         account += f"\n  Warning: {warnings.pop(HARMLESS)}."
-    given, used = settings.conventions, set(values.used.values())
+    given, used = settings.options.conventions, set(values.used.values())
     return Dataset(
         source=table.source,
         target=target,
@@ -114,9 +114,10 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
         conventions=replace(
             given, decimal=given.decimal or _only(used, DECIMALS), dates=given.dates or _only(used, ORDERS)
         ),
-        delimiter=table.delimiter,
-        encoding=settings.encoding or table.encoding,
-        numbered_columns=len(table.columns) if "1" in table.columns and not settings.header else None,
+        delimiter=table.format.delimiter,
+        encoding=settings.options.encoding
+        or (None if table.format.encoding in UNICODE else table.format.encoding),
+        numbered_columns=len(table.columns) if "1" in table.columns and not settings.options.header else None,
         account=account,
         warnings=warnings,
     )
@@ -180,9 +181,7 @@ def _open(path: Path | None, settings: Settings) -> tuple[Table, str]:
         table = _embedded()
         return table, table.require(settings.target or "diagnosis", "-p target; no --data was given")
     wanted = [name for name in (settings.target, settings.id, settings.group, settings.time) if name]
-    table = read_table(
-        path, wanted or ["target"], encoding=settings.encoding, sheet=settings.sheet, header=settings.header
-    )
+    table = read_table(path, wanted or ["target"], settings.options)
     if settings.target is None and table.find("target") is None:
         raise TableError(
             f"Name the column to predict with -p target=NAME. The columns of {table.source} are "
@@ -197,7 +196,7 @@ def _embedded() -> Table:
     data = load_breast_cancer()
     columns = {str(name): data.data[:, index] for index, name in enumerate(data.feature_names)}
     columns["diagnosis"] = data.target_names[data.target].tolist()
-    return from_arrow(pa.table(columns), "the Wisconsin breast cancer data", "shipped with scikit-learn")
+    return replace(read_table(pa.table(columns)), source="the Wisconsin breast cancer data of scikit-learn")
 
 
 def _parts(table: Table, target: str, settings: Settings) -> dict[str, Verdict]:

@@ -6,13 +6,25 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .dataset import Dataset
 from .expansion import Expansion
 from .features import Column, Feature, Inputs, Rows, read_column
-from .reader import CATEGORY, Conventions, Labels, Table, TableError, Values, fold, quote, read_table
+from .reader import (
+    CATEGORY,
+    Conventions,
+    Labels,
+    ReadOptions,
+    Table,
+    TableError,
+    Values,
+    fold,
+    quote,
+    read_table,
+)
 from .shared import StrPath, counted, listed
 from .target import Target
 
@@ -91,17 +103,15 @@ class Preprocessing:
             "Use the worker that trained the model."
         )
 
-    def open(self, path: StrPath) -> Values:
-        """Another file. With another separator it has another origin, and may have another decimal mark."""
+    def open(self, data: Any) -> Values:
+        """Another file, or a DataFrame. With another separator it may have another decimal mark."""
         names = [feature.name for feature in self.features]
         # Version 1 read any text that is not Unicode as cp1252, and saved its categories so.
         encoding = self.encoding or ("cp1252" if self.version == 1 else None)
-        table = read_table(
-            path, [*names, self.target.name], encoding=encoding, header=not self.numbered_columns
-        )
+        table = read_table(data, [*names, self.target.name], ReadOptions(not self.numbered_columns, encoding))
         if self.numbered_columns:
             self._renumber(table, self.numbered_columns)
-        alike = table.delimiter == self.delimiter
+        alike = table.format.delimiter == self.delimiter
         conventions = self.conventions if alike else replace(self.conventions, decimal=None)
         return Values(table, conventions, inherited=True)
 

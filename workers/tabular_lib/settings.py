@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .reader import DECIMALS, ORDERS, Conventions, TableError
+from .reader import ReadOptions, TableError
 from .shared import Parameters
 
 TASKS = ("classification", "regression")
@@ -31,10 +31,7 @@ class Settings:
     task: str | None = None
     log_target: bool = False
     keep_case: bool = False
-    header: bool = True
-    encoding: str | None = None
-    sheet: str | None = None
-    conventions: Conventions = Conventions()  # noqa: RUF009 (frozen)
+    options: ReadOptions = ReadOptions()  # noqa: RUF009 (frozen)
 
     @classmethod
     def read(cls, params: Mapping[str, Any]) -> Settings:
@@ -50,17 +47,10 @@ class Settings:
             numeric=given.names("numeric"),
             categorical=given.names("categorical"),
             datetime=given.names("datetime"),
-            task=_unless_auto(given, "task", TASKS),
+            task=given.unless_auto("task", TASKS),
             log_target=given.flag("log_target", False),
             keep_case=given.flag("keep_case", False),
-            header=given.flag("header", True),
-            encoding=_encoding(given),
-            sheet=given.name("sheet"),
-            conventions=Conventions(
-                _unless_auto(given, "decimal", DECIMALS),
-                _unless_auto(given, "dates", ORDERS),
-                given.names("missing"),
-            ),
+            options=ReadOptions.of(params),
         )
 
 
@@ -140,17 +130,3 @@ class Trees:
 
 def model_of(params: Mapping[str, Any]) -> str:
     return Parameters(params, TableError).choice("model", MODELS)
-
-
-def _unless_auto(given: Parameters, key: str, choices: Sequence[str]) -> str | None:
-    value = given.choice(key, (*choices, "auto"), "auto")
-    return None if value == "auto" else value
-
-
-def _encoding(given: Parameters) -> str | None:
-    value = given.name("encoding")
-    try:
-        "a".encode(value or "utf-8")
-    except (LookupError, ValueError):
-        raise given.wrong("encoding", "an encoding that Python knows, such as cp1251 or shift_jis") from None
-    return value

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .reader import Floats, TableError, Values, fold, has_leading_zeros, is_mostly, quote
+from .reader import Floats, TableError, Values, fold, has_leading_zeros, is_mostly, positive_class, quote
 from .settings import Settings
 from .shared import PROBABILITY, class_scores, with_likeliest
 
@@ -171,17 +171,6 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
         ):
             scores[name] = np.mean([score(y == label, probabilities[:, label]) for label in scored])
     return {name: float(value) for name, value in scores.items()}
-
-
-def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
-    """The class that says yes, or else the clearly rarer, or else the second."""
-    names = [label.casefold() for label in classes]
-    for no, yes in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")):
-        if {no, yes} == set(names):
-            return names.index(yes)
-    return (
-        0 if counts[0] < 0.4 * sum(counts) else 1
-    )  # With even classes, new rows must not change the choice.
 
 
 def _is_amount(values: Values, name: str) -> bool:

@@ -60,6 +60,10 @@ class Parameters:
             raise self.wrong(key, f"{', '.join(choices[:-1])} or {choices[-1]}")
         return value
 
+    def unless_auto(self, key: str, choices: Sequence[str]) -> str | None:
+        value = self.choice(key, (*choices, "auto"), "auto")
+        return None if value == "auto" else value
+
     def name(self, key: str) -> str | None:
         value = self._params.get(key)
         if isinstance(value, list | tuple | Mapping):

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+from isorun_workers.table_reader import TableError, Values, name_key, read_values, unpack
 from isorun_workers.table_reader.columns import kinds
 from isorun_workers.table_reader.columns.dates import parse_dates
-from isorun_workers.table_reader.columns.values import Conventions, Values
-from isorun_workers.table_reader.files.reader import from_arrow
-from isorun_workers.table_reader.files.table import TableError, name_key
-from isorun_workers.tabular_lib.frames import read_values
 from numpy.typing import NDArray
 
 from isorun.errors import UsageError
+from isorun.inputs import tables
 from isorun.retraining.checks.settings import Checks
 
 NUMBER, DATE, TEXT, EMPTY = "number", "date", "text", "empty"
 Floats = NDArray[np.float64]
 
 _TIME_NAMES = ("date", "day", "ds", "time", "datetime", "timestamp")
-_TEXT_FILES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 
 
 class Column(NamedTuple):
@@ -59,24 +55,25 @@ class Data(NamedTuple):
 def open_table(path: str, wanted: list[str], params: Mapping[str, Any]) -> Values:
     """Read a table as the tabular worker would, and also JSON lines and 2-D arrays. Raises TableError."""
     name = os.path.basename(path)
-    if not name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".npy")):
-        values = read_values(path, wanted, params)
+    if tables.named_as(path) != tables.RECORDS:
+        values = tables.read(path, wanted, params)
         if all(re.fullmatch(r"[-+.,\deE]+(\.\d+)?", each) for each in values.table.columns):
-            return read_values(path, (), {**params, "header": False})
+            return tables.read(path, (), {**params, "header": False})
         return values
     try:
         if name.lower().endswith(".npy"):
-            frame = pd.DataFrame(np.load(path)).rename(columns=lambda index: str(index + 1))
+            frame = pd.DataFrame(np.load(path)).rename(columns=lambda index: index + 1)
         else:
-            with (gzip.open if name.lower().endswith(".gz") else open)(path, "rb") as file:
+            with unpack(Path(path)).open() as file:
                 frame = pd.DataFrame([dict(json.loads(line)) for line in file if line.strip()])
-            frame = frame.astype(str).mask(frame.isna(), "").rename(columns=str)
-        table = from_arrow(pa.Table.from_pandas(frame, preserve_index=False), repr(name), "records")
-    except (ValueError, EOFError, OSError, TypeError, RecursionError, pa.ArrowException) as error:
+            frame = frame.astype(str).mask(frame.isna(), "")
+        if frame.empty:
+            raise ValueError("it has no rows.")
+        values = read_values(frame)
+    except (ValueError, EOFError, OSError, TypeError, RecursionError) as error:
         raise TableError(f"{name!r} is not a table: {error}") from None
-    if not len(table):
-        raise TableError(f"{name!r} has no rows.")
-    return Values(table, Conventions())
+    values.table.source = repr(name)
+    return values
 
 
 def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapping[str, str]) -> Data:
@@ -101,12 +98,13 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
                     raise UsageError(str(error)) from None
     if time not in columns or columns[time].kind not in (NUMBER, DATE):
         time = None
-    return Data("rows", columns, _hashes(columns, len(table)), time, target, _ends_line(path))
+    is_plain = table.format.kind == "text" and not table.format.compression
+    return Data(
+        "rows", columns, _hashes(columns, len(table)), time, target, _ends_line(path) if is_plain else None
+    )
 
 
-def _ends_line(path: str) -> bool | None:
-    if not path.lower().endswith(_TEXT_FILES):
-        return None
+def _ends_line(path: str) -> bool:
     with open(path, "rb") as file:
         file.seek(max(0, os.path.getsize(path) - 4))
         # UTF-16 and UTF-32 pad the character with zeros.

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from isorun.inputs import tables
 from isorun.retraining.checks.settings import Checks, Failure
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ Profile = dict[str, Any]
 
 # The profile of data that is neither a table nor a folder.
 OPAQUE: Profile = {"unit": None}
-_TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx")
-_MAYBE_TABLES = (".txt", ".dat", ".data", ".jsonl", ".ndjson", ".npy", ".zip", "")
 _MAX_FAILURES = 50
 
 
@@ -28,15 +27,10 @@ class Report(NamedTuple):
     warning: str | None = None
 
 
-def _suffix(path: str) -> str:
-    stem, suffix = os.path.splitext(path.lower())
-    return os.path.splitext(stem)[1] if suffix in (".gz", ".bz2", ".xz") else suffix
-
-
 def _may_be_table(path: str) -> bool:
     """Decided without importing the reader, which takes longer than many models take to train."""
-    if _suffix(path) not in _MAYBE_TABLES:
-        return _suffix(path) in _TABLES
+    if (kind := tables.named_as(path)) in (tables.TABLE, None):
+        return kind is not None
     with open(path, "rb") as file:
         start = file.read(4096)
     return len(start) == 4096 or start.count(b"\n") > 2
@@ -51,7 +45,7 @@ def check(
     if not (is_folder or before or _may_be_table(path)):
         return Report(OPAQUE, [])
 
-    from isorun_workers.table_reader.files.table import TableError
+    from isorun_workers.table_reader import TableError
 
     from isorun.retraining.checks import reading
 
@@ -67,7 +61,8 @@ def check(
             return Report(
                 OPAQUE, [Failure("columns", None, f"it can no longer be read: {error}".rstrip("."))]
             )
-        return Report(OPAQUE, [], f"the data was not checked: {error}" if _suffix(path) in _TABLES else None)
+        promised = tables.named_as(path) == tables.TABLE
+        return Report(OPAQUE, [], f"the data was not checked: {error}" if promised else None)
     return compare(data, before, checks)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isorun_workers.table_reader.files.table import TableError
+from isorun_workers.table_reader import TableError
 
 from isorun.retraining.fleet.members import INDEX_FILE, part_folder, part_path
 from isorun.retraining.fleet.settings import MAX_MEMBERS

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from isorun_workers.table_reader.files.table import TableError
+from isorun_workers.table_reader import TableError
 
 from isorun.config import options
 from isorun.errors import UsageError

@@ -7,12 +7,10 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from isorun.inputs import walk
-
-_RECORD_FILES = (".npy", ".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
-_TABLE_FILES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".csv.zip", ".parquet", ".xlsx", ".xls")
+from isorun.inputs import tables, walk
 
 
 class Overlap(NamedTuple):
@@ -35,7 +33,7 @@ def count(
         if os.path.isfile(holdout) and os.path.isfile(data):
             return _count_rows(holdout, data, params or {})
     except Exception as error:  # A check that fails is no reason to lose a model.
-        if warn and (params or data.lower().endswith(_TABLE_FILES + _RECORD_FILES)):
+        if warn and (params or tables.named_as(data) in (tables.TABLE, tables.RECORDS)):
             warn(f"could not check whether the holdout's rows are in the training data: {error}")
     ours = {path: facts.st_size for path, facts in walk.files(holdout)}
     sizes = set(ours.values())
@@ -51,13 +49,13 @@ def _digest(path: str) -> bytes:
 def _count_rows(holdout: str, data: str, params: Mapping[str, Any]) -> Overlap:
     import numpy as np
 
-    if all(path.lower().endswith(_RECORD_FILES) for path in (holdout, data)):
+    if all(tables.named_as(path) == tables.RECORDS for path in (holdout, data)):
         waiting = Counter(_records(holdout))
         total = waiting.total()
         for record in _records(data):
             waiting.pop(record, None)
         return Overlap(total - waiting.total(), total)
-    from isorun_workers.tabular_lib.matching import row_hashes
+    from isorun.retraining.gate.matching import row_hashes
 
     ours, theirs = row_hashes(holdout, data, params)
     return Overlap(int(np.isin(ours, theirs).sum()), len(ours))
@@ -65,12 +63,11 @@ def _count_rows(holdout: str, data: str, params: Mapping[str, Any]) -> Overlap:
 
 def _records(path: str) -> Iterator[bytes]:
     """The rows of an array, or the lines of a JSON Lines file."""
-    import gzip
-
     import numpy as np
+    from isorun_workers.table_reader import unpack
 
     if path.lower().endswith(".npy"):
         yield from (hashlib.sha256(row.tobytes()).digest() for row in np.load(path, mmap_mode="r"))
         return
-    with gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb") as file:
+    with unpack(Path(path)).open() as file:
         yield from filter(None, (line.removeprefix(codecs.BOM_UTF8).strip() for line in file))

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from isorun_workers.table_reader import ReadOptions, read_table
 from isorun_workers.table_reader.files import table as table_module
-from isorun_workers.table_reader.files.reader import read_table
 from isorun_workers.table_reader.files.table import TableError
 from isorun_workers.table_reader.files.text import read_text
 from isorun_workers.tabular_lib.dataset import read_dataset
@@ -193,9 +193,9 @@ def test_parquet_keeps_long_ids_whole(save):
 
 def test_a_named_sheet_and_a_named_encoding(save):
     path = save(workbook(old=[["a"], [1]], new=[["a"], [2]]))
-    assert read_table(path, ["a"], sheet="New").columns["a"].to_pylist() == ["2"]
+    assert read_table(path, ["a"], ReadOptions(sheet="New")).columns["a"].to_pylist() == ["2"]
     path = save("город\nМосква\n".encode("cp1251"))
-    assert read_table(path, encoding="cp1251").columns["город"].to_pylist() == ["Москва"]
+    assert read_table(path, (), ReadOptions(encoding="cp1251")).columns["город"].to_pylist() == ["Москва"]
 
 
 BAD = {
@@ -245,3 +245,25 @@ def test_any_written_cells_come_back(rows, delimiter):
         lambda: io.BytesIO(text(delimiter, header=["x", "y"], rows=rows).encode()), "file", ["y"]
     )
     assert [column.to_pylist() for column in table.columns.values()] == np.transpose(rows).tolist()
+
+
+def test_a_frame_reads_as_its_file_does(save):
+    frame = pd.DataFrame(ROWS, columns=HEADER, index=[9, 3, 3, 1])
+    frame = frame.assign(
+        mixed=[1, "two", None, 2.5],
+        flag=[True, False, True, False],
+        size=pd.Categorical(["s", None, " m", "s"]),
+        month=pd.period_range("2024-01", periods=4, freq="M"),
+        narrow=np.float32([0.1, 2.5, np.nan, 1.25]),
+    )
+    written = save(frame.astype({"count": "Int64"}).to_csv(index=False))
+    assert read_table(frame).columns == read_table(written).columns
+    assert list(read_table(np.eye(2)).columns) == ["1", "2"]
+    with pytest.raises(TableError, match="is no table"):
+        read_table(np.zeros((2, 2, 2)))
+
+
+def test_the_format_is_reported(save):
+    found = read_table(save(zipped(t="a;b\n1;2\n"))).format
+    assert (found.kind, found.delimiter, found.compression, found.member) == ("text", ";", "zip", "t")
+    assert read_table(save(workbook(Sales=[["a"], [1]]))).format.sheet == "Sales"

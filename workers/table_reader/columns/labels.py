@@ -69,3 +69,13 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     return _OTHER_WIDTH.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text).casefold()
+
+
+def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
+    """The class that says yes, or else the clearly rarer, or else the second."""
+    names = [label.casefold() for label in classes]
+    for no, yes in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")):
+        if {no, yes} == set(names):
+            return names.index(yes)
+    # With even classes, new rows must not change the choice.
+    return 0 if counts[0] < 0.4 * sum(counts) else 1

@@ -204,13 +204,13 @@ class Values:
     def _settle_decimal(self, name: str, row: int) -> str:
         """Whether 1.234 or 1,234 is near one or over a thousand."""
         has_point = "." in self.table.columns[name][row].as_py()
-        if has_point and self.table.delimiter is None:
+        if has_point and self.table.format.delimiter is None:
             return "point"
         if len(self._evident_decimals) == 1 and (self.inherited or not self.conventions.decimal):
             return next(iter(self._evident_decimals))
         if self.conventions.decimal:
             return self.conventions.decimal
-        if has_point and self.table.delimiter != ";" and not self._evident_decimals:
+        if has_point and self.table.format.delimiter != ";" and not self._evident_decimals:
             return "point"
         raise TableError(
             f"{self.table.cell(name, row)}, and nothing in the file shows whether that mark separates "

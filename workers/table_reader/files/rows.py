@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .format import Format
 from .header import HEAD_ROWS, Row, count_filled, find_header, is_units_row
 from .table import SPACES, UNNAMED, Table, TableError, numbered, quote, tidy
 
@@ -86,13 +87,13 @@ class TableBuilder:
         self._append(columns, first_line + np.arange(len(columns[0])))
         return True
 
-    def table(self, form: str, delimiter: str | None = None) -> Table:
+    def table(self, format: Format) -> Table:
         for line, _ in self._footer:
             self._remarks["Skipped a total or a note below the table"].append(line)
         notes = [f"{what}: {numbered(self._unit, sorted(lines))}." for what, lines in self._remarks.items()]
         names = self._names if self._has_header else [str(number + 1) for number in range(self.width)]
         columns = name_columns(names, self._parts, self._source)
-        return Table(self._source, form, columns, np.concatenate(self._lines), delimiter, notes)
+        return Table(self._source, format, columns, np.concatenate(self._lines), notes)
 
     def _append(self, columns: list[pa.Array], lines: NDArray[np.int64]) -> None:
         self._lines.append(lines)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ..shared import listed
+from .format import Format
 
 MAX_BYTES = 2 * 1024**3
 SPACES = " \t\r\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
@@ -30,16 +31,18 @@ class Table:
     """Trimmed text under each column's name. An empty cell is "", never null."""
 
     source: str
-    form: str
+    format: Format
     columns: dict[str, pa.ChunkedArray]
     lines: NDArray[np.int64]
-    delimiter: str | None = None
     notes: list[str] = field(default_factory=list)
-    encoding: str | None = None
-    """Of a text file that is not Unicode."""
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def form(self) -> str:
+        """The format, for a message."""
+        return str(self.format)
 
     def find(self, name: str) -> str | None:
         """This file's spelling of a column's name, if exactly one column answers to it."""
@@ -58,7 +61,9 @@ class Table:
 
     def where(self, rows: ArrayLike) -> str:
         """Row positions as an editor or a spreadsheet numbers them, such as "lines 4, 9"."""
-        return numbered("line" if self.delimiter else "row", self.lines[np.asarray(rows, int)].tolist())
+        return numbered(
+            "line" if self.format.delimiter else "row", self.lines[np.asarray(rows, int)].tolist()
+        )
 
     def cell(self, name: str, row: int) -> str:
         """The start of a message about one cell."""

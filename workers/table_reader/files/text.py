@@ -10,7 +10,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -19,18 +19,14 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
+from .archive import Opener
 from .encoding import UNICODE, encoding_of, holds_utf8
+from .format import DELIMITERS, Format, encoding_name
 from .header import HEAD_ROWS, Header, Row, find_header
 from .rows import TableBuilder
 from .table import Table, TableError, check_size
 
-Opener = Callable[[], IO[bytes]]
-"""Opens the unpacked file at its start."""
-
 BLOCK = 1 << 21
-
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_NAMES = {"utf-8-sig": "UTF-8", "cp932": "Shift-JIS", "cp949": "EUC-KR"}
 
 
 def read_text(
@@ -43,11 +39,9 @@ def read_text(
         if doubtful and holds_utf8(_byte_blocks(opener, source)):
             raise _bad_byte(opener, source, "utf-8")
         with io.TextIOWrapper(opener(), codec, newline="") as stream:
-            table = _read(_Lines(stream, source), wanted, codec, header)
+            return _read(_Lines(stream, source), wanted, codec, header)
     except UnicodeDecodeError:
         raise _bad_byte(opener, source, codec) from None
-    table.encoding = None if codec in UNICODE else codec
-    return table
 
 
 class _Lines:
@@ -106,8 +100,8 @@ def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Tab
     first = _split_lines(text)
     first += islice(iter(partial(lines.block, 0), ""), max(0, HEAD_ROWS + 10 - len(first)))
     # All the marks that do not occur read alike, so one stands for them.
-    absent = [mark for mark in _DELIMITERS if not any(mark in line for line in first)]
-    marks = [mark for mark in _DELIMITERS if mark not in absent[1:]]
+    absent = [mark for mark in DELIMITERS if not any(mark in line for line in first)]
+    marks = [mark for mark in DELIMITERS if mark not in absent[1:]]
     delimiter = max(marks, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
     builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", header)
     while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 8))):
@@ -116,7 +110,7 @@ def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Tab
             lines.used += len(columns[0])
         else:
             builder.add_rows(lines.rows(_split_lines(text), delimiter))
-    return builder.table(f"{_name(codec)} text with {_DELIMITERS[delimiter]}", delimiter)
+    return builder.table(Format("text", delimiter, codec))
 
 
 def _split_plain(text: str, delimiter: str, width: int) -> list[pa.Array] | None:
@@ -179,10 +173,6 @@ def _bad_byte(opener: Opener, source: str, codec: str) -> TableError:
         line += error.object[: error.start].decode(codec, "replace").count("\n")
         byte = error.object[error.start]
     return TableError(
-        f"{source}, line {line}: the byte 0x{byte:02x} is not {_name(codec)} text. Save the whole file as "
-        "UTF-8 CSV, or name its encoding when you train, as in -p encoding=shift_jis."
+        f"{source}, line {line}: the byte 0x{byte:02x} is not {encoding_name(codec)} text. Save the whole "
+        "file as UTF-8 CSV, or name its encoding when you train, as in -p encoding=shift_jis."
     )
-
-
-def _name(codec: str) -> str:
-    return _NAMES.get(codec) or codec.upper().replace("CP125", "Windows-125")

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from ..shared import listed
+from .format import Format
 from .header import HEAD_ROWS, Row, find_header
 from .rows import TableBuilder
 from .table import Table, TableError, name_key, quote
@@ -24,7 +25,7 @@ def read_workbook(
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         page = _choose_sheet(book.worksheets, source, wanted if header else (), sheet)
         builder = TableBuilder(_sheet_rows(page), wanted, source, "row", header)
-        return builder.table(f"xlsx, sheet {quote(page.title)}")
+        return builder.table(Format("xlsx", sheet=page.title))
 
 
 def _choose_sheet(pages: list[Any], source: str, wanted: Sequence[str], sheet: str | None) -> Any:

@@ -8,29 +8,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from isorun_workers.table_reader import UNNAMED, TableError, Values, fold
 from numpy.typing import NDArray
 
-from .frames import read_values
-from .reader import UNNAMED, TableError, Values, fold
-from .shared import StrPath
+from isorun.inputs import tables
 
 Hashes = NDArray[np.uint64]
 
 _READING = ("target", "header", "encoding", "sheet", "decimal", "dates", "missing")
 
 
-def row_hashes(holdout: StrPath, data: StrPath, params: Mapping[str, Any]) -> tuple[Hashes, Hashes]:
+def row_hashes(holdout: str, data: str, params: Mapping[str, Any]) -> tuple[Hashes, Hashes]:
     """A hash of each row of either file, over the columns that they share. Equal values hash alike."""
     params = {name: params[name] for name in _READING if name in params}
     ours = _read_holdout(holdout, params)
     names = [name for name in ours.table.columns if not name.startswith(UNNAMED)] if ours else []
     pairs = {}
     if ours and not all(name.lstrip("-").replace(".", "").replace(",", "").isdigit() for name in names):
-        theirs = read_values(data, names, params)
+        theirs = tables.read(data, names, params)
         pairs = {name: other for name in names if (other := theirs.table.find(name))}
     if not ours or 2 * len(pairs) <= len(names):  # What stands in the first row is data.
-        ours = _read_holdout(holdout, {**params, "header": False}) or read_values(holdout, (), params)
-        theirs = read_values(data, (), {**params, "header": False})
+        ours = _read_holdout(holdout, {**params, "header": False}) or tables.read(holdout, (), params)
+        theirs = tables.read(data, (), {**params, "header": False})
         if len(ours.table.columns) != len(theirs.table.columns):
             raise TableError(f"{ours.table.source} and {theirs.table.source} have different columns.")
         pairs = dict(zip(ours.table.columns, theirs.table.columns, strict=True))
@@ -41,11 +40,11 @@ def row_hashes(holdout: StrPath, data: StrPath, params: Mapping[str, Any]) -> tu
     return hashes
 
 
-def _read_holdout(path: StrPath, params: Mapping[str, Any]) -> Values | None:
+def _read_holdout(path: str, params: Mapping[str, Any]) -> Values | None:
     """`sheet` names a sheet of the training file, which the holdout need not have."""
     for sheet in dict.fromkeys([None, params.get("sheet")]):
         with suppress(TableError):
-            return read_values(path, (), {**params, "sheet": sheet})
+            return tables.read(path, (), {**params, "sheet": sheet})
     return None
 
 
