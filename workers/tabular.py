@@ -9,43 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import keras
 import pandas as pd
 
 if TYPE_CHECKING or __package__:  # Imported as isorun_workers.tabular.
-    from .tabular_lib import (
-        cache,
-        features,
-        layers,
-        network,
-        prediction,
-        search,
-        settings,
-        shared,
-        splits,
-        trees,
-    )
+    from .tabular_lib import cache, features, prediction, search, settings, shared, splits, trees
     from .tabular_lib.preprocessing import Preprocessing
     from .tabular_lib.reader import TableError
 else:  # Loaded as a file, as a copy or a published model is.
-    from tabular_lib import (
-        cache,
-        features,
-        layers,
-        network,
-        prediction,
-        search,
-        settings,
-        shared,
-        splits,
-        trees,
-    )
+    from tabular_lib import cache, features, prediction, search, settings, shared, splits, trees
     from tabular_lib.preprocessing import Preprocessing
     from tabular_lib.reader import TableError
 
 if TYPE_CHECKING:
+    import keras
+
     from isorun import Job
 
 __all__ = ["TableError", "build", "evaluate", "finish", "predict", "train"]
@@ -58,6 +37,13 @@ def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> kera
     input. Members must not share weights, since each is scored on rows that the others train on: so use
     `layers.dense` in place of `keras.layers.Dense`.
     """
+    import keras  # Not at the top, since trees do without it.
+
+    if TYPE_CHECKING or __package__:
+        from .tabular_lib import layers
+    else:
+        from tabular_lib import layers
+
     x = start = keras.Input((len(sources),))
     for level in range(shape.depth):
         if level == 0:
@@ -85,8 +71,8 @@ def train(job: Job) -> dict[str, float]:
         predictor = trees.predictor(job.dir, saved)
     else:
         shape = settings.Network.read(job.params, len(dataset.rows))
-        saved, model, length = network.fit(job, dataset, saved, (fit, val), shape, build)
-        predictor = network.predictor(model, saved)
+        saved, model, length = _network().fit(job, dataset, saved, (fit, val), shape, build)
+        predictor = _network().predictor(model, saved)
     saved.save(job.dir)
 
     target, y = saved.target, dataset.y[val]
@@ -102,7 +88,7 @@ def predict(model_dir: shared.StrPath, data: shared.StrPath) -> pd.DataFrame:
     folder, saved = Path(model_dir), Preprocessing.load(model_dir)
     if saved.model == "trees":
         return prediction.predict(saved, data, trees.predictor(folder, saved))
-    return prediction.predict(saved, data, network.predictor(network.load(folder), saved))
+    return prediction.predict(saved, data, _network().predictor(_network().load(folder), saved))
 
 
 def finish(predictions: pd.DataFrame, model_dir: shared.StrPath) -> pd.DataFrame:
@@ -115,3 +101,11 @@ def evaluate(
 ) -> dict[str, float]:
     """Score finished predictions against the target column of the file that they were made for."""
     return prediction.evaluate(predictions, data, model_dir)
+
+
+def _network() -> Any:
+    if TYPE_CHECKING or __package__:
+        from .tabular_lib import network
+    else:
+        from tabular_lib import network
+    return network

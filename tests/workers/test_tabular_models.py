@@ -1,5 +1,6 @@
 """What each model learns from, and that its scores are those of the files that it saves."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -98,3 +99,27 @@ def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
     project.isorun("ensemble", "tune", "--name", "blend")
     project.isorun("refit", "blend", "--name", "final")
     assert project.isorun("predict", "final", "t.csv").stdout.startswith("predicted_target,prob_no,prob_yes")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("labels", [[0, 2], [False, True], [0.5, 1.5], ["007", "010"], ["1", "2"]])
+def test_labels_keep_their_type(tabular, tmp_path, labels, suffix):
+    frame = table(100)
+    frame["target"] = np.array(labels)[(frame["x"] + np.resize([0.5, -0.5], 100) > 0).astype(int)]
+    getattr(frame, f"to_{suffix}")(data := tmp_path / f"t.{suffix}", index=False)
+    params = {"model": "trees", "rounds": 30, "task": "classification"}
+    tabular.train(job := isorun.Job.local(params, data=data, dir=tmp_path / "job"))
+    expected = [1, 2] if (labels[0], suffix) == ("1", "csv") else labels
+    predicted = tabular.finish(tabular.predict(job.dir, data), job.dir)["predicted_target"]
+    for found in (predicted, np.load(job.dir / "oof.npz")["y"]):
+        assert repr(sorted(set(found.tolist()))) == repr(expected)
+
+
+def test_trees_train_and_predict_without_keras(tmp_path):
+    table(100).to_csv(tmp_path / "t.csv", index=False)
+    script = (
+        "import sys, isorun; from isorun_workers import tabular; "
+        "tabular.train(isorun.Job.local({'model': 'trees', 'rounds': 5}, data='t.csv', dir='job')); "
+        "print(len(tabular.predict('job', 't.csv')), {'keras', 'tensorflow'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "100 set()\n"

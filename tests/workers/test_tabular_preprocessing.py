@@ -92,8 +92,8 @@ def test_dates_a_week_apart_share_their_weekday_inputs():
 def test_a_newer_or_absent_file_is_refused(train, tmp_path):
     train()
     path = tmp_path / "preprocessing.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 3}))
-    with pytest.raises(TableError, match="format version 3"):
+    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 4}))
+    with pytest.raises(TableError, match="format version 4"):
         Preprocessing.load(tmp_path)
     with pytest.raises(TableError, match="folder of one fold"):
         Preprocessing.load(tmp_path / "elsewhere")

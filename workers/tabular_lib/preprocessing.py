@@ -29,7 +29,7 @@ from .shared import StrPath, counted, listed
 from .target import Target
 
 FILE = "preprocessing.json"
-VERSION = 2
+VERSION = 3
 
 _REMEDY = "The model was trained with that type in this column. Correct the cell, or leave it empty."
 
@@ -88,7 +88,7 @@ class Preprocessing:
         try:
             saved = json.loads(path.read_bytes())
             version = saved["version"]
-            if version in (1, VERSION):
+            if version in (1, 2, VERSION):
                 saved["target"] = Target(**saved["target"])
                 saved["features"] = [Feature(**feature) for feature in saved["features"]]
                 saved["conventions"] = Conventions(**saved["conventions"])

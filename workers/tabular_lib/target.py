@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,6 +41,8 @@ class Target:
     positive: int | None = None
     """Of two classes, the one that F1 and average precision describe."""
     never_negative: bool = False
+    dtype: str = "str"
+    """The type of the classes' labels in the training table."""
 
     @classmethod
     def infer(cls, values: Values, name: str, settings: Settings) -> Target:
@@ -71,6 +75,7 @@ class Target:
             name,
             classes,
             positive=positive_class(classes, [counts[c] for c in classes]) if len(classes) == 2 else None,
+            dtype=values.table.dtypes.get(name) or _written_dtype(classes),
         )
 
     @classmethod
@@ -88,6 +93,13 @@ class Target:
     @property
     def outputs(self) -> list[str]:
         return [PROBABILITY + label for label in self.classes] or [PREDICTED + self.name]
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The classes in their own type."""
+        if self.dtype == "bool":
+            return np.array([label.lower() == "true" for label in self.classes])
+        return np.array(self.classes).astype(self.dtype)
 
     def read(self, values: Values, name: str, key: Callable[[str], str] = fold) -> Floats:
         """Each row's amount or class number: NaN if it has none, and -1 for an unknown class."""
@@ -112,13 +124,13 @@ class Target:
 
     def label(self, predictions: pd.DataFrame) -> pd.DataFrame:
         """Put the likeliest class before the probabilities."""
-        return (
-            with_likeliest(predictions, self.classes, PREDICTED + self.name) if self.classes else predictions
-        )
+        if not self.classes:
+            return predictions
+        return with_likeliest(predictions, self.classes, PREDICTED + self.name, self.labels)
 
-    def truth(self, y: Floats) -> Floats | list[str]:
-        """Amounts, or the names of classes."""
-        return [self.classes[number] for number in y.astype(int).tolist()] if self.classes else y
+    def truth(self, y: Floats) -> NDArray[Any]:
+        """Amounts, or the labels of classes."""
+        return self.labels[y.astype(int)] if self.classes else y
 
     def scores(self, predictions: Floats, y: Floats) -> dict[str, float]:
         """Not finite where the predictions are not, so that a diverged model never passes for a poor one."""
@@ -171,6 +183,16 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
         ):
             scores[name] = np.mean([score(y == label, probabilities[:, label]) for label in scored])
     return {name: float(value) for name, value in scores.items()}
+
+
+def _written_dtype(classes: Sequence[str]) -> str:
+    """The type that pandas gives these labels in a CSV file, except that a code such as 007 stays text."""
+    if sorted(label.lower() for label in classes) == ["false", "true"]:
+        return "bool"
+    for dtype, convert, ending in (("int64", int, ""), ("float64", float, r"(\.\d+)?")):
+        if all(re.fullmatch(r"[-+]?(0|[1-9]\d{0,17})" + ending, label, re.ASCII) for label in classes):
+            return dtype if len(set(map(convert, classes))) == len(classes) else "str"
+    return "str"
 
 
 def _is_amount(values: Values, name: str) -> bool:

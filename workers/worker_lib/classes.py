@@ -17,11 +17,15 @@ PROBABILITY = "prob_"
 _SMALLEST = 1e-7
 
 
-def with_likeliest(predictions: pd.DataFrame, classes: Sequence[str], heading: str) -> pd.DataFrame:
-    """Put each row's likeliest class before the probabilities, under `heading`."""
+def with_likeliest(
+    predictions: pd.DataFrame, classes: Sequence[str], heading: str, labels: NDArray[Any] | None = None
+) -> pd.DataFrame:
+    """Put each row's likeliest class before the probabilities, under `heading`: its label, or its name."""
     frame, columns = predictions.drop(columns=heading, errors="ignore"), [PROBABILITY + c for c in classes]
     values = frame[columns].to_numpy(dtype=float)
-    labels = np.where(np.isfinite(values).all(axis=1), np.array(classes)[values.argmax(axis=1)], "")
+    labels = (np.array(classes) if labels is None else labels)[values.argmax(axis=1)]
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        labels = np.where(finite, labels, "" if labels.dtype.kind == "U" else np.nan)
     frame.insert(frame.columns.get_loc(columns[0]), heading, labels)
     return frame
 

@@ -35,6 +35,8 @@ class Table:
     columns: dict[str, pa.ChunkedArray]
     lines: NDArray[np.int64]
     notes: list[str] = field(default_factory=list)
+    dtypes: dict[str, str] = field(default_factory=dict)
+    """For a format that has types: "str", or NumPy's name for the column's type."""
 
     def __len__(self) -> int:
         return len(self.lines)

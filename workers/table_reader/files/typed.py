@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from .format import Format
 from .rows import clean, name_columns
-from .table import Table, TableError
+from .table import Table, TableError, tidy
 
 
 def from_arrow(data: pa.Table, source: str, format: Format) -> Table:
     cells = [[clean(chunk) for chunk in _as_text(column).chunks] for column in data.columns]
-    return Table(source, format, name_columns(data.column_names, cells, source), np.arange(1, len(data) + 1))
+    columns = name_columns(data.column_names, cells, source)
+    dtypes = {tidy(field.name): _dtype(field.type) for field in data.schema}
+    return Table(source, format, columns, np.arange(1, len(data) + 1), dtypes=dtypes)
 
 
 def from_memory(data: Any, source: str) -> Table:
@@ -31,6 +33,12 @@ def from_memory(data: Any, source: str) -> Table:
     columns = [(str(name), _as_arrow(column)) for name, column in pd.DataFrame(data).items()]
     table = pa.table([column for _, column in columns], [name for name, _ in columns])
     return from_arrow(table, source, Format("in memory"))
+
+
+def _dtype(kind: pa.DataType) -> str:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    is_number = pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return str(np.dtype(kind.to_pandas_dtype())) if is_number else "str"
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
