@@ -1,4 +1,4 @@
-"""Unpacks what isorun 0.1.0 stored, in tests/fixtures/released-0.1. Never edit or remake those files."""
+"""Unpacks what isorun 0.1.0 stored, in tests/fixtures/released-*. Never edit or remake those files."""
 
 import csv
 import shutil
@@ -9,14 +9,18 @@ import pytest
 from harness import ROOT, strict_json
 
 
-def unpack(project, name):
+def unpack(project, name, release="0.1"):
     """Copy a fixture into the project, as if it had been made there."""
-    shutil.copytree(ROOT / "tests/fixtures/released-0.1" / name, project.path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / f"tests/fixtures/released-{release}" / name, project.path, dirs_exist_ok=True)
     paths = (f"/tmp/example/{name}", str(project.path))
     for ledger in project.path.glob("isorun-runs/*/ledger.sqlite"):
         with closing(sqlite3.connect(ledger)) as database, database:
             database.execute("UPDATE meta SET value = replace(value, ?, ?)", paths)
-    for document in [*project.path.glob("*.json"), *project.path.glob("*/history.json")]:
+    for document in [
+        *project.path.glob("*.json"),
+        *project.path.glob("**/history.json"),
+        *project.path.glob("*/fleet.json"),
+    ]:
         document.write_text(document.read_text().replace(*paths))
 
 
