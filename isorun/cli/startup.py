@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -23,7 +24,8 @@ def build_command(app: typer.Typer, arguments: list[str]) -> Any:
         # Left as None, --help would go through typer's conversion too.
         command.context_settings["default_map"] = {"help": False}
     for command in group.commands.values() if named else ():
-        hints = get_type_hints(command.callback)
+        # From Python 3.14, typer's wrapper no longer has the annotations that `with_options` gave the verb.
+        hints = get_type_hints(inspect.unwrap(command.callback))
         for parameter in command.params:
             parameter.process_value = partial(_process_value, parameter, hints[parameter.name] in _TEXT)
     return group
