@@ -127,8 +127,7 @@ def _experiment(settings: Settings, config: RetrainConfig) -> dict[str, Any]:
         kept["function"] = worker.function
     if gate := config.gate:
         kept["gate"] = [gate.metric, gate.maximize, gate.limit, gate.min_improvement]
-        if gate.tolerance is not None or gate.command:
-            kept["gate"] += [gate.tolerance, gate.command, gate.metric_regex]
+        kept["gate"] += [gate.tolerance, gate.command, gate.metric_regex]
         if gate.time:
             kept["gate.last"] = [gate.time, gate.last]
     return kept | {

@@ -13,6 +13,7 @@ from typing import Any
 
 from isorun.core.records import Fingerprint, known_fields
 from isorun.errors import StoreError
+from isorun.store import upgrade
 from isorun.system import atomic
 from isorun.trained.published import read_document
 
@@ -190,6 +191,7 @@ def load(path: Path, name: str) -> History:
     try:
         history = History(**checked_fields(History, {**document, "entries": []}))
         history.entries = list(map(_entry, document["entries"]))
+        history.settings = upgrade.retraining_settings(history.settings)
         history.inputs = {role: Fingerprint(**known) for role, known in document["inputs"].items()}
         times = (*history.starts, history.last_success or 0, *(entry.time for entry in history.entries))
         if not all(0 <= each < _MAX_TIME for each in times) or history.last_version < 0:

@@ -110,7 +110,7 @@ def _gate(gate: Mapping[str, Any] | None) -> str:
         return "none, so every model that trains is published"
     aim, limit = ("maximize", "floor") if gate["maximize"] else ("minimize", "ceiling")
     terms = "" if gate["limit"] is None else f", {limit} {gate['limit']:g}"
-    terms += "" if gate["tolerance"] is None else f", tolerance {gate['tolerance']}"
+    terms += f", tolerance {gate['tolerance']}"
     holdout = gate["holdout"] or f"the last {gate['last']} of {gate['time']}"
     return f"{aim} {gate['metric']} on {holdout}{terms}, min_improvement {gate['min_improvement']:g}"
 

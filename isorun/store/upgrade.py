@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from isorun.core.input_roles import CHOSEN_ROLE, IMPORTED_ROLE
 from isorun.core.notes import NoteKind
@@ -59,3 +60,9 @@ def comparable_inputs(
 def _is_library(role: str, known: Fingerprint) -> bool:
     name = modules.module_name(role.removeprefix("code "))
     return role.startswith("code ") and modules.is_library(name, known.path)
+
+
+def retraining_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A gate that had no tolerance is today's default gate, and so no reason to train again."""
+    gate = stored.get("gate")
+    return {**stored, "gate": [*gate, "auto", None, []]} if gate and len(gate) == 4 else stored

@@ -31,7 +31,7 @@ def manifest():
 @pytest.mark.parametrize(
     ("tolerance", "score", "noise", "decision"),
     [
-        (None, 10.1, Noise(), "rejected"),
+        (0.0, 10.1, Noise(), "rejected"),
         ("2%", 10.2, Noise(), "kept"),
         ("2%", 10.21, Noise(), "rejected"),
         (1.0, 11, Noise(), "kept"),

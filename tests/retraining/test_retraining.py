@@ -178,7 +178,7 @@ def test_a_bad_first_model_is_not_published(project, old, new, reason):
 
 
 def test_the_live_model_is_scored_now_and_by_the_same_measure(project):
-    set_up(project)
+    set_up(project, gate=GATE + "tolerance = 0")
     first = retrain(project)
     # The candidate beats the live model's old score, but not its score on the new holdout.
     project.write("holdout.csv", rows(300, 7, (1, 1, 0.3)))

@@ -75,8 +75,6 @@ def judge(
     if _at_least(sign * value, sign * live.metrics[gate.metric] + gate.min_improvement):
         return Verdict("promoted", compared)
     missed = f"misses min_improvement {gate.min_improvement:g}" if gate.min_improvement else "is worse"
-    if gate.tolerance is None:
-        return Verdict("rejected", f"{compared} {missed}", True)
     allowed = tolerance(gate, live.metrics[gate.metric], noise or Noise())
     if _at_least(sign * value, sign * live.metrics[gate.metric] - allowed):
         within = f"{missed}, but within the tolerance of {format_number(allowed)}"
@@ -92,7 +90,7 @@ def judge(
 def tolerance(gate: Gate, live: float, noise: Noise) -> float:
     """How much worse than `live` a candidate may score without an alarm."""
     if gate.tolerance != AUTO:
-        given = gate.tolerance or 0.0
+        given = gate.tolerance
         return abs(live) * float(given[:-1]) / 100 if isinstance(given, str) else given
     of_holdout = 0.0
     if len(parts := [part for part in noise.contributions if math.isfinite(part)]) > 1:

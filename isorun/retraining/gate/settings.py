@@ -24,8 +24,8 @@ class Gate(NamedTuple):
     limit: float | None = None
     min_improvement: float = 0.0
     allow_overlap: bool = False
-    # AUTO, a share of the live score such as "2%", an amount, or None if any loss is a rejection.
-    tolerance: str | float | None = None
+    # AUTO, a share of the live score such as "2%", or an amount.
+    tolerance: str | float = AUTO
     max_kept: int = 30
     time: str | None = None
     # A duration such as "14d", or an amount of a numeric time column.
@@ -103,9 +103,7 @@ def read_gate(publishing: Publishing, must_exist: bool = True) -> Gate:
         raise UsageError(
             f"{file}: gate.metric_regex reads the output of gate.command. Add that, or remove it."
         )
-    if "fleet" in publishing.table or "time" in values:
-        values.setdefault("tolerance", AUTO)
-    if "tolerance" in values and values.get("min_improvement", 0) < 0:
+    if values.get("min_improvement", 0) < 0:
         raise UsageError(
             f"{file}: a negative min_improvement publishes small losses, which add up night after night. "
             "Remove it: within gate.tolerance the live model is kept, without an alarm."
