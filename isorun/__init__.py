@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from isorun.api.final_model import compare, ensemble, publish, refit
     from isorun.api.functions import load, resume, run, search
     from isorun.api.listing import list_runs
-    from isorun.api.predict import predict
+    from isorun.api.predict import evaluate, load_model, predict
     from isorun.api.result import Result
     from isorun.api.retraining import accept, models, pin, promote, retrain, rollback
     from isorun.api.ui import ui
@@ -48,10 +48,12 @@ __all__ = [
     "call",
     "compare",
     "ensemble",
+    "evaluate",
     "isolate",
     "joblib_backend",
     "list_runs",
     "load",
+    "load_model",
     "models",
     "pin",
     "predict",
@@ -76,7 +78,7 @@ _HOMES = {
     **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
     **dict.fromkeys(("load", "resume", "run", "search"), "isorun.api.functions"),
-    "predict": "isorun.api.predict",
+    **dict.fromkeys(("evaluate", "load_model", "predict"), "isorun.api.predict"),
     **dict.fromkeys(("accept", "models", "pin", "promote", "retrain", "rollback"), "isorun.api.retraining"),
     "list_runs": "isorun.api.listing",
     "ui": "isorun.api.ui",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from isorun.api import session
@@ -61,7 +61,7 @@ def ensemble(
     metric: str | None = None,
     max_members: int | None = None,
     train_missing: bool = False,
-    worker: PathLike | None = None,
+    worker: PathLike | Mapping[str, PathLike] | None = None,
     include: Sequence[PathLike] = (),
     overwrite: bool = False,
     store: PathLike | None = None,
@@ -77,8 +77,13 @@ def ensemble(
 
     with in_python_terms():
         references, place = _references(sources, store)
+        workers = (
+            {run: os.fspath(own) for run, own in worker.items()}
+            if isinstance(worker, Mapping)
+            else _path(worker)
+        )
         request = command.EnsembleRequest(
-            references, name, place, metric, max_members, _path(worker), _paths(include), overwrite
+            references, name, place, metric, max_members, workers, _paths(include), overwrite
         )
         result = command.build(request, _trainer(quiet) if train_missing else None)
     with embedded.for_host(quiet) as observer:

@@ -149,9 +149,7 @@ def _start(
             request.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
         if data is not None:
             scratch = stack.enter_context(session.scratch())
-            request.given["data"] = memory_data.write(
-                data, scratch, request.given.get("worker"), training=True
-            )
+            request.given["data"] = memory_data.for_training(data, scratch, request.given.get("worker"))
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
         request.overwrite = overwrite
         return _open_and_supervise(request, quiet, opened=stack.close)

@@ -107,7 +107,10 @@ def ensemble(
     train_missing: Annotated[
         bool, typer.Option("--train-missing", help="Train members again whose models were deleted.")
     ] = False,
-    worker: _Worker = None,
+    worker: Annotated[
+        list[str] | None,
+        _option("--worker", "[RUN=]FILE", "Has predict for models that a command or a function trained."),
+    ] = None,
     include: _Include = None,
     overwrite: _Overwrite = False,
     store: flags.StoreFlag = None,
@@ -117,10 +120,11 @@ def ensemble(
     """Blend trials, with weights chosen from their out-of-fold rows."""
     from isorun.display import summary
     from isorun.results import derived
+    from isorun.trained import stand_ins
     from isorun.trained.ensemble import command
 
     request = command.EnsembleRequest(
-        sources, name, store, metric, max_members, worker, include or (), overwrite
+        sources, name, store, metric, max_members, stand_ins.parse(worker), include or (), overwrite
     )
     result = command.build(request, (lambda requests: _train(requests, quiet)) if train_missing else None)
     if json:

@@ -50,6 +50,10 @@ GROUPS = {
             "Predict a file with a run or a published model.",
             ["predict blend test.csv -o submission.csv --columns id,churn=prob_yes"],
         ),
+        "evaluate": Verb(
+            "Score a run or a published model on a labelled file.",
+            ["evaluate blend june.csv", "evaluate live june.csv --version 6"],
+        ),
         "publish": Verb("Copy a model into a folder for serving.", ["publish blend live"]),
     },
     "Retrain every night": {

@@ -157,10 +157,12 @@ class Returned:
     modules: dict[str, str] = field(default_factory=dict)
     # The `FitLog` from which the keeper settles `metrics`, `epoch` and `fit_epochs`. It is not stored.
     record: dict[str, Any] | None = None
-    # These three are copied to the Attempt.
+    # These are copied to the Attempt.
     epoch: int | None = None
     fit_epochs: list[int] = field(default_factory=list)
     newest_rows_unseen: int = 0
+    class_count: int = 0
+    absent_classes: list[int] = field(default_factory=list)
 
 
 @dataclass

@@ -101,6 +101,9 @@ class Attempt:
     fit_epochs: list[int] = field(default_factory=list)
     # After `job.split(ordered=True)`: how many rows are newer than all that it trained on.
     newest_rows_unseen: int = 0
+    # After a stratified split: how many classes there are, and which of them it never trained on.
+    class_count: int = 0
+    absent_classes: list[int] = field(default_factory=list)
     # The inputs that had changed since the run began, when this attempt started.
     changed_inputs: list[str] = field(default_factory=list)
     # The evidence that recovery works from.

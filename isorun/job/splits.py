@@ -20,6 +20,16 @@ class Split(NamedTuple):
     # A hash of every fold's rows. Two jobs have the same one only if they split the same data alike.
     signature: str
     ordered: bool = False
+    # Each row's class, as its position among the sorted classes, if the split is stratified.
+    strata: Any = None
+
+    @property
+    def classes(self) -> tuple[int, list[int]]:
+        """How many classes there are, and which of them have no training row."""
+        if self.strata is None:
+            return 0, []
+        count = int(self.strata.max()) + 1
+        return count, sorted(set(range(count)) - set(self.strata[self.fit].tolist()))
 
     @property
     def newest_rows_unseen(self) -> int:
@@ -69,7 +79,8 @@ def split(
         raise WorkerError(
             f"job.split cannot make {count} folds of {n} rows: {error} Use fewer --folds, {remedy}."
         ) from None
-    return Split(fit, validation, int(n), signature.hexdigest()[:16], ordered)
+    strata = None if stratify is None else np.unique(np.ravel(stratify), return_inverse=True)[1]
+    return Split(fit, validation, int(n), signature.hexdigest()[:16], ordered, strata)
 
 
 def _in_time(n: int, count: int, groups: Any, gap: int) -> Iterator[tuple[Any, Any]]:

@@ -56,6 +56,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
         attempt.unread_params = returned.unread_params
         attempt.epoch, attempt.fit_epochs = returned.epoch, returned.fit_epochs
         attempt.newest_rows_unseen = returned.newest_rows_unseen
+        attempt.class_count, attempt.absent_classes = returned.class_count, returned.absent_classes
         attempt.stack = attempt.stack or returned.traceback
     attempt.outcome, attempt.message = _classify(attempt, ending, settings)
     attempt.over_cap = ending.stopped == Stop.MEMORY and bool(settings.max_memory)

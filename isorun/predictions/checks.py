@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
 
+from isorun.loader.predictions import Predictions
+from isorun.loader.table import can_name_rows
+
 # Batched float32 arithmetic makes equal rows differ in their last digits.
 _ROUNDING = 1e-6
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|row|index))$|[a-z]I[dD]$")
 
 
-def flaw(columns: list[tuple[str, Any]]) -> str | None:
+def flaw(made: Predictions) -> str | None:
     """Say if the predictions are constant or not finite, in words that follow "Its predictions"."""
+    columns = made.columns()
     rows = len(columns[0][1]) if columns else 0
     if rows < 2:
         return "cover fewer than 2 rows"
-    outputs = [column for name, column in columns if not _identifies_rows(name, column)]
+    outputs = [
+        column for name, column in columns if name not in (made.ids or ()) and not _tells_rows_apart(column)
+    ]
     outputs = outputs or [column for _, column in columns]
     broken = np.zeros(rows, dtype=bool)
     for column in outputs:
@@ -30,17 +34,9 @@ def flaw(columns: list[tuple[str, Any]]) -> str | None:
     return None
 
 
-def is_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name))
-
-
-def _identifies_rows(name: str, column: Any) -> bool:
-    """Whether the column identifies rows. It varies even if the model is broken, so it proves nothing."""
-    if is_id(name):
-        return True
-    if column.dtype.kind == "f" or name.startswith("predict"):
-        return False
-    return len(np.unique(column)) > max(1, len(column) / 2)
+def _tells_rows_apart(column: Any) -> bool:
+    """Such a column may be an id, which varies even if the model is broken, so it proves nothing."""
+    return can_name_rows(column) and len(np.unique(column)) > max(2, len(column) / 2)
 
 
 def _is_constant(column: Any) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from isorun.core import spelling
 from isorun.errors import StoreError, WorkerError
-from isorun.predictions.format import FORMAT, Columns, Predictions, plain_array
+from isorun.loader.predictions import Columns, Predictions, plain_array
+from isorun.predictions import format as file_format
 from isorun.system import atomic
 
 
@@ -35,19 +36,24 @@ class OutOfFold(NamedTuple):
     def save(self, path: Path) -> None:
         optional = {name: values for name, values in (("ids", self.ids), ("y", self.y)) if values is not None}
         with atomic.replacing(path) as draft:
-            self.predictions.save(
-                draft, rows=self.rows, total=self.total, signature=self.signature, **optional
+            file_format.save(
+                self.predictions,
+                draft,
+                rows=self.rows,
+                total=self.total,
+                signature=self.signature,
+                **optional,
             )
 
     @classmethod
     def load(cls, path: Path) -> OutOfFold:
         try:
             with np.load(path) as stored:
-                if stored["format"] > FORMAT:
+                if stored["format"] > file_format.FORMAT:
                     raise StoreError(f"{path} was written by a newer isorun. Upgrade isorun to read it.")
                 ids, y = (stored[name] if name in stored.files else None for name in ("ids", "y"))
                 total, signature = int(stored["total"]), str(stored["signature"])
-                return cls(stored["rows"], Predictions.from_npz(stored), ids, y, total, signature)
+                return cls(stored["rows"], file_format.from_npz(stored), ids, y, total, signature)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise StoreError(
                 f"{path} is damaged. Train again under another {spelling.option('--name')}."
@@ -73,6 +79,11 @@ def save(path: Path, value: Any, ids: Any, rows: Any, total: int | None, split: 
         targets = Predictions.of(y, "job.save_oof", len(rows))
         y = y if targets.kind == "array" else np.column_stack([values for _, values in targets.columns()])
     ids, y = _for_rows(ids, "ids", rows, total), _for_rows(y, "values of y", rows, total)
+    named = getattr(getattr(value, "index", None), "name", None)
+    copied = [
+        n for n, v in predictions.columns() if n == named or any(np.array_equal(v, e) for e in (ids, rows))
+    ]
+    predictions = predictions._replace(ids=copied)
     OutOfFold(rows, predictions, ids, y, total or -1, split.signature if split else "").save(path)
 
 
@@ -81,6 +92,7 @@ def _for_rows(values: Any, what: str, rows: Any, total: int | None) -> Any:
     if values is None:
         return None
     values = plain_array(values, f"job.save_oof got as {what}")
+    values = values.astype(str) if values.dtype.hasobject else values
     if len(values) not in (len(rows), total):
         raise WorkerError(f"job.save_oof got {len(values)} {what} for {len(rows)} rows. Give one a row.")
     return values if len(values) == len(rows) else values[rows]

@@ -15,23 +15,12 @@ if TYPE_CHECKING:
 def finished_trial(result: RunResult, number: int | None) -> TrialResult:
     """That trial or else the best, if every fold of it succeeded and its models are still there."""
     trial = complete_trial(result, number)
-    if not has_models(trial):
+    if not (result.ensemble or has_models(trial)):
         raise UsageError(
             f"Trial {trial.number} of {result.name} no longer has its files. Choose another "
             f"{spelling.option('--trial')}, or train it again."
         )
     return trial
-
-
-def outdated(name: str, trial: TrialResult) -> tuple[str, ...]:
-    """A warning if the trial's folds come from an ordered split, and so each saw only part of the past."""
-    unseen = [job.attempts[-1].newest_rows_unseen for job in trial.jobs if job.attempts]
-    if len(unseen) < 2 or not any(unseen):
-        return ()
-    return (
-        f"{name} averages the folds of an ordered split, which never trained on the newest {min(unseen):,} "
-        f"to {max(unseen):,} rows. For one model that is trained on all rows, use `isorun refit`.",
-    )
 
 
 def has_models(trial: TrialResult) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 
 from isorun.core import spelling
 from isorun.core.records import Status
-from isorun.errors import UsageError
+from isorun.errors import UsageError, WorkerError
+from isorun.loader.folds import by_class
+from isorun.loader.predictions import Columns, to_frame
 from isorun.predictions import write as writer
-from isorun.predictions.format import Columns
 from isorun.predictions.oof import OutOfFold
 from isorun.results.chosen_trial import complete_trial
 from isorun.store import files
@@ -19,11 +20,12 @@ from isorun.store import files
 if TYPE_CHECKING:
     from isorun.results.result import JobResult, RunResult, TrialResult
 
+_MOST_CLASSES = 100_000
 _SAME_SPLIT = "Give job.split the same rows, in the same order, in every fold: job.seed differs by fold."
 
 
 def oof_frame(result: RunResult, trial: int | None = None) -> Any:
-    return writer.to_frame(_table(result, trial))
+    return to_frame(_table(result, trial))
 
 
 def write(result: RunResult, path: Path, trial: int | None = None) -> None:
@@ -54,6 +56,11 @@ def read_trial(result: RunResult, trial: TrialResult) -> list[OutOfFold]:
     _check_same_data(result, trial.jobs)
     folds = [read_fold(job) for job in trial.jobs]
     count = result.settings.folds or 1
+    try:
+        aligned = by_class([fold.predictions for fold in folds], classes_of(trial, folds, count))
+    except WorkerError as error:
+        raise UsageError(str(error)) from None
+    folds = [fold._replace(predictions=own) for fold, own in zip(folds, aligned, strict=True)]
     for repeat in (folds[start : start + count] for start in range(0, len(folds), count)):
         for fold in repeat:
             _check_lengths(fold)
@@ -63,6 +70,27 @@ def read_trial(result: RunResult, trial: TrialResult) -> list[OutOfFold]:
         if len(twice := rows[1:][np.diff(rows) == 0]):
             raise UsageError(f"Row {twice[0]} was validated more than once. {_SAME_SPLIT}")
     return folds
+
+
+def classes_of(trial: TrialResult, folds: list[OutOfFold], count: int) -> dict[str, Any] | None:
+    """How many classes there are, and which each job never trained on, if one lacks any.
+
+    The saved targets show it, or else what `job.split` stratified by. A repeat has `count` folds.
+    """
+    found = [(job.attempts[-1].class_count, job.attempts[-1].absent_classes) for job in trial.jobs]
+    first = folds[:count]
+    has_targets = count > 1 and folds and all(fold.y is not None and fold.y.ndim == 1 for fold in folds)
+    if has_targets and sum(len(fold.rows) for fold in first) == first[0].total:
+        labels, sizes = np.unique(np.concatenate([fold.y for fold in first]), return_counts=True)
+        if len(labels) <= min(_MOST_CLASSES, first[0].total / 2):
+            # A fold never trained on a class if it validated all that class's rows.
+            held = (
+                np.bincount(labels.searchsorted(fold.y), minlength=len(labels))[: len(labels)]
+                for fold in folds
+            )
+            found = [(len(labels), np.flatnonzero(each == sizes).tolist()) for each in held]
+    absent = [own for _, own in found]
+    return {"count": found[0][0], "absent": absent} if any(absent) else None
 
 
 def _table(result: RunResult, number: int | None) -> Columns:

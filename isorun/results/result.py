@@ -124,7 +124,6 @@ class RunResult:
     def __init__(self, folder: RunFolder, header: Header, records: list[TrialRecord]) -> None:
         _add_warnings(records)
         self.folder, self.header, self.records = folder, header, records
-        self._folder, self._header, self._records = folder, header, records
         self.settings, self.fingerprints = header.settings, header.fingerprints
         self.name: str = folder.name
         self.dir: Path = folder.path

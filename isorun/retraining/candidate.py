@@ -11,8 +11,9 @@ from isorun.core.text import plural
 from isorun.errors import IsorunError, UsageError
 from isorun.inputs import fingerprints
 from isorun.results.result import RunResult
-from isorun.retraining import changes, data_check
+from isorun.retraining import changes, data_check, draft
 from isorun.retraining.checks.run import Profile
+from isorun.retraining.draft import GATED_FOLDER
 from isorun.retraining.gate import rules
 from isorun.retraining.gate.rules import Score
 from isorun.retraining.gate.scoring import Scorer
@@ -24,9 +25,8 @@ from isorun.retraining.task import ModelTask, data_folder
 from isorun.retraining.training import Trainer
 from isorun.trained import published
 from isorun.trained.predict import steps
-from isorun.trained.publish import draft
-from isorun.trained.publish.draft import GATED_FOLDER
-from isorun.trained.published import Model
+from isorun.trained.publish.stage import seal
+from isorun.trained.published import Manifest, Model
 
 if TYPE_CHECKING:
     from isorun.retraining.gate.holdout import Cut
@@ -81,14 +81,14 @@ class Candidate:
         self._trainer = Trainer(task.inputs, task.publisher, observer)
         self._draft, self._baseline = task.publisher.versions.draft, task.publisher.baseline
         self._live_manifest = task.publisher.baseline_manifest()
-        self._staged: draft.Manifest = {}
+        self._staged: Manifest = {}
 
     def run(self) -> Steps[None]:
         data = self._cut.train if self._cut else self._inputs.settings.data
         trained = yield from self._trainer.train(data, self._previous(self._compared_folder()))
         if self._refuse_changed(trained) or not self._succeeded(trained):
             return
-        self._inputs = self._inputs.with_modules_of(trained._header.fingerprints)
+        self._inputs = self._inputs.with_modules_of(trained.fingerprints)
         final = chosen = trained if self._config.ensemble is None else self._trainer.blend(trained)
         refits = self._config.refit is not None
         if refits and not self._cut:
@@ -110,11 +110,11 @@ class Candidate:
             return
         entry = review.conclude(scorer, self._live_has_seen_holdout())
         if refits and scorer and self._cut and entry.decision in _STORED:
-            final = yield from self._refit_after_gate(chosen, scorer, entry)
+            yield from self._refit_after_gate(chosen, scorer, entry)
             if self._refuse_changed(trained):
                 return
         self._trainer.remember_search(trained, chosen, entry.decision is not Decision.REJECTED)
-        self._commit(entry, ours, final)
+        self._commit(entry, ours)
 
     def _live_folder(self) -> Path | None:
         return self._publisher.versions.version(self._baseline) if self._baseline else None
@@ -153,9 +153,7 @@ class Candidate:
         """A job may have seen a change that has since been undone, so what the jobs noticed counts too."""
         found = self._inputs
         started = {
-            role: known
-            for role, known in trained._header.fingerprints.items()
-            if role != "data" or not self._cut
+            role: known for role, known in trained.fingerprints.items() if role != "data" or not self._cut
         }
         changed = changes.changed_since(found)
         changed += fingerprints.differences(
@@ -182,11 +180,11 @@ class Candidate:
             review.judge(ours, theirs, (yield from scorer.contributions(ours, self._config.table_params)))
         return ours
 
-    def _refit_after_gate(self, chosen: RunResult, scorer: Scorer, entry: Entry) -> Steps[RunResult]:
+    def _refit_after_gate(self, chosen: RunResult, scorer: Scorer, entry: Entry) -> Steps[None]:
         """Replace the draft by a model of all rows. The gated one stays inside, for the next comparison."""
         assert self._gate
         final = yield from self._trainer.refit(chosen, self._previous(self._live_folder()))
-        published.write_manifest(self._draft, self._staged)
+        seal(self._draft, self._staged)
         os.rename(self._draft, gated := self._draft.with_name(f"{self._draft.name}-{GATED_FOLDER}"))
         self._staged = draft.stage(self._draft, final, self._inputs) | {"gated": GATED_FOLDER}
         os.rename(gated, self._draft / GATED_FOLDER)
@@ -196,20 +194,19 @@ class Candidate:
             raise IsorunError(f"the refitted model could not be scored: {score.trouble}")
         if problem := rules.refit_problem(self._gate, score, entry.score):
             entry.decision, entry.reason = Decision.REJECTED, f"after the refit on all rows, {problem}"
-        return final
 
-    def _commit(self, entry: Entry, score: Score, final: RunResult) -> None:
+    def _commit(self, entry: Entry, score: Score) -> None:
         assert entry.version
         publisher, known, inputs = self._publisher, self._publisher.history, self._inputs
         entry.warnings += self._task.warnings
         if entry.decision in _STORED:
-            facts: draft.Manifest = {
+            facts: Manifest = {
                 "name": self._task.name,
                 "parent": self._baseline,
                 "profile": self._profile,
             }
             facts["holdout_after"] = self._cut.after if self._cut else None
-            draft.write_manifest(self._draft, facts | self._staged, entry, score.metrics, final, inputs)
+            draft.write_manifest(self._draft, self._staged | facts, entry, score.metrics, inputs)
             publisher.versions.commit_draft(entry.version)
         else:
             # A kill may have left a folder of this number, which must not pass for a version.

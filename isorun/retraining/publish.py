@@ -72,13 +72,13 @@ class Publisher:
         kept = (number for number in self.history.lineage[-1:] if self.versions.version(number).is_dir())
         return self.live or next(kept, None)
 
-    def baseline_manifest(self) -> dict[str, Any]:
+    def baseline_manifest(self) -> published.Manifest:
         """Empty if there is no baseline, or if it is damaged, which scoring it will report."""
         with suppress(StoreError):
             return published.read_manifest(self.versions.version(self.baseline)) if self.baseline else {}
         return {}
 
-    def verified_manifest(self, number: int) -> dict[str, Any]:
+    def verified_manifest(self, number: int) -> published.Manifest:
         """A version's manifest. Raises StoreError if any folder or file that it lists is missing."""
         folder = self.versions.version(number)
         manifest = published.read_manifest(folder)

@@ -13,6 +13,7 @@ from isorun.retraining import changes
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks.run import Profile
 from isorun.retraining.checks.settings import Failure
+from isorun.retraining.draft import finite
 from isorun.retraining.gate import overlap, rules
 from isorun.retraining.gate.rules import Noise, Score, Verdict
 from isorun.retraining.gate.scoring import Scorer
@@ -20,7 +21,6 @@ from isorun.retraining.gate.settings import AUTO
 from isorun.retraining.history import BAD, Decision, Entry
 from isorun.retraining.task import ModelTask
 from isorun.trained import published
-from isorun.trained.publish.draft import finite
 from isorun.trained.published import Model
 
 # Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
@@ -77,7 +77,7 @@ class Review:
             from isorun.predictions import checks
             from isorun.results.oof import read_fold
 
-            if len((fold := read_fold(job)).rows) > 1 and (found := checks.flaw(fold.columns)):
+            if len((fold := read_fold(job)).rows) > 1 and (found := checks.flaw(fold.predictions)):
                 flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
         self._verdict = rules.judge_ungated(
             {name: summary.mean for name, summary in best.metrics.items()}, flaw
@@ -99,7 +99,6 @@ class Review:
         if scorer:
             self._check_overlap()
             self._check_gain(scorer)
-            self._warn_of_averaging(scorer)
         if entry.decision is Decision.KEPT:
             self._check_streak()
         if entry.decision is Decision.PROMOTED and self._publisher.history.on_hold:
@@ -182,22 +181,14 @@ class Review:
                 f"version {self._publisher.baseline} has been kept {streak} times, which is gate.max_kept"
             )
 
-    def _warn_of_averaging(self, scorer: Scorer) -> None:
-        """Floats that happen to be whole may well be amounts, so they are not worth a mail."""
-        for warning in scorer.results["candidate"].trials[-1].jobs[0].attempts[-1].warnings:
-            if warning["kind"].startswith("averaged_"):
-                self._warn(warning["message"], warning["kind"] == "averaged_floats")
-
     def _warn_of_unseen_rows(self) -> None:
         """It is worth a mail for the first such version, and not each night after that."""
         assert self._trained.best
-        unseen = [job.attempts[-1].newest_rows_unseen for job in self._trained.best.jobs]
-        if self._inputs.config.refit is not None or not any(unseen):
+        unseen = min(job.attempts[-1].newest_rows_unseen for job in self._trained.best.jobs)
+        if self._inputs.config.refit is not None or not unseen:
             return
-        which = f"the newest {' to '.join(f'{count:,}' for count in sorted({min(unseen), max(unseen)}))} rows"
-        subject = "the model" if len(unseen) == 1 else f"the {len(unseen)} models that are averaged"
         self._warn(
-            f"{subject} never saw {which}, which an ordered split keeps for validation; "
+            f"the model never saw the newest {unseen:,} rows, which an ordered split keeps for validation; "
             "add refit = true to train on all rows",
             self._publisher.history.warned_of_unseen_rows,
         )

@@ -1,29 +1,73 @@
-"""One published version: its models, the worker that reads them, and a manifest."""
+"""A published folder's manifest, and the model that it describes."""
 
 from __future__ import annotations
 
 import json
 import os
-import shutil
-import sys
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
-from isorun import __version__
-from isorun.core.protocol import OOF_FILE
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
-from isorun.store.folders import MANIFEST_FILE as MANIFEST_FILE
-from isorun.store.folders import WORKER_FOLDER as WORKER_FOLDER
+from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import atomic
+from isorun.trained import evidence
 
 FORMAT = 1
-_LIBRARIES = (
-    *("catboost", "jax", "joblib", "keras", "lightgbm", "numpy", "pandas", "pillow", "pyarrow"),
-    *("scikit-learn", "scipy", "tensorflow", "torch", "xgboost"),
-)
+ENSEMBLE_WORKER = "isorun_ensemble.py"
+
+
+class WorkerEntry(TypedDict):
+    # Its place in the worker's folder, and the name to import it by if it is part of a package.
+    file: str
+    module: str | None
+    # "tabular" or "image", for those workers and for copies of them.
+    built_in: NotRequired[str | None]
+    # The top-level names of the user's modules that it imports from other folders.
+    modules: NotRequired[list[str]]
+
+
+class Manifest(TypedDict, total=False):
+    """manifest.json. The loader reads the first group, and the rest is a record."""
+
+    format: int
+    # The folders whose predictions are combined.
+    models: list[str]
+    worker: WorkerEntry | None
+    params: dict[str, Any]
+    # "classes" or "amounts", if the run showed which.
+    whole_numbers: str | None
+    # The `count` of classes and, for each model, the positions of those `absent` from its training rows.
+    classes: dict[str, Any] | None
+    # The suffix of the table that it trained on.
+    table_format: str | None
+
+    name: str
+    time: float
+    created: str
+    command: list[str] | None
+    folds: int | None
+    seed: int
+    refit: dict[str, Any] | None
+    ensemble: dict[str, Any]
+    data_sha256: str | None
+    metrics: dict[str, Any]
+    versions: dict[str, str]
+    # From `publish`.
+    run: str
+    trial: int
+    # From `retrain`.
+    version: int
+    parent: int | None
+    git: dict[str, Any] | None
+    data: dict[str, Any]
+    inputs: dict[str, Any]
+    gate: dict[str, Any] | None
+    gated: str
+    holdout_after: Any
+    files: list[str]
+    profile: dict[str, Any]
 
 
 class Model(NamedTuple):
@@ -32,65 +76,19 @@ class Model(NamedTuple):
     worker: str | None
     cwd: str
     folders: list[str]
+    about: Manifest
     import_path: tuple[str, ...] = ()
-    # The worker's files that were edited after training.
-    edited: tuple[str, ...] = ()
-    # Each folder's share in the mean, if they are not equal.
-    weights: tuple[float, ...] = ()
-    params: Mapping[str, Any] | None = None
+    # For an ensemble: the workers that stand in for its members' own, as fields of a `Spec`.
+    members: Mapping[str, Mapping[str, Any]] | None = None
     # What to tell whoever predicts with it.
     warnings: tuple[str, ...] = ()
-
-
-def copy_models(
-    folder: Path, jobs: Mapping[int | None, Path], linked: Collection[str], share: bool = False
-) -> list[str]:
-    """Copy each fold's files, with links followed, except the links to the inputs in `linked`.
-
-    With `share`, the copies are hard links where the file system has them.
-    """
-    inputs = set(map(os.path.realpath, linked))
-
-    def left_out(parent: str, names: list[str]) -> list[str]:
-        paths = {name: os.path.join(parent, name) for name in names}
-        return [
-            name
-            for name, path in paths.items()
-            if name == OOF_FILE
-            or os.path.realpath(path) in inputs
-            or not (os.path.isfile(path) or os.path.isdir(path))
-        ]
-
-    names = {fold: "model" if fold is None else f"fold-{fold}" for fold in jobs}
-    for fold, source in jobs.items():
-        shutil.copytree(
-            source, folder / names[fold], ignore=left_out, copy_function=_link if share else shutil.copy2
-        )
-    return list(names.values())
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        shutil.copy2(source, target)
 
 
 def holds_files(model: Model) -> bool:
     return any(names for folder in model.folders for _, _, names in os.walk(folder))
 
 
-def library_versions() -> dict[str, str]:
-    from importlib import metadata
-
-    found = {"python": ".".join(map(str, sys.version_info[:3])), "isorun": __version__}
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
-
-
-def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
     text = json.dumps({"format": FORMAT, **manifest}, indent=1, allow_nan=False)
     atomic.write_text(folder / MANIFEST_FILE, text + "\n")
 
@@ -109,20 +107,23 @@ def read_document(path: Path, newest: int, remedy: str) -> dict[str, Any]:
     return document
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_document(folder / MANIFEST_FILE, FORMAT, "Restore it, or publish another version.")
+def read_manifest(folder: Path) -> Manifest:
+    remedy = "Restore it, or publish another version."
+    manifest = cast(Manifest, read_document(folder / MANIFEST_FILE, FORMAT, remedy))
+    return manifest if "whole_numbers" in manifest else manifest | evidence.of_old_manifest(folder, manifest)
 
 
-def model_of(folder: Path, manifest: Mapping[str, Any], cwd: str) -> Model:
+def model_of(folder: Path, manifest: Manifest, cwd: str) -> Model:
     code = folder / WORKER_FOLDER
     try:
         worker, folders = manifest["worker"], [str(folder / name) for name in manifest["models"]]
         if worker is None:
-            return Model(None, cwd, folders)
+            return Model(None, cwd, folders, manifest)
         if worker["module"]:
             # A module is looked for in the working folder first, where newer code may lie.
-            return Model(str(WorkerRef.named(worker["module"])), str(code), folders)
-        return Model(str(WorkerRef.named(code / worker["file"])), cwd, folders)
+            return Model(str(WorkerRef.named(worker["module"])), str(code), folders, manifest)
+        members: Any = {} if worker["file"] == ENSEMBLE_WORKER else None
+        return Model(str(WorkerRef.named(code / worker["file"])), cwd, folders, manifest, members=members)
     except (KeyError, TypeError):
         raise StoreError(f"{folder / MANIFEST_FILE} is damaged. Publish another version.") from None
 
@@ -130,5 +131,4 @@ def model_of(folder: Path, manifest: Mapping[str, Any], cwd: str) -> Model:
 def open_model(path: str | Path, cwd: str) -> Model:
     """The link is followed once, so that a publication meanwhile cannot mix two versions."""
     folder = Path(path).resolve()
-    manifest = read_manifest(folder)
-    return model_of(folder, manifest, cwd)._replace(params=manifest.get("params"))
+    return model_of(folder, read_manifest(folder), cwd)

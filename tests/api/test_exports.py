@@ -32,6 +32,8 @@ _FUNCTIONS = {
     "list_runs": "store",
     "ui": "port store",
     "predict": "name data trial worker columns vote store quiet options",
+    "evaluate": "name data trial version worker vote store quiet options",
+    "load_model": "name trial version store",
     "call": "function args kwargs",
     "refit": f"source name trial seeds epochs {_COMMON}",
     "ensemble": "sources name metric max_members train_missing worker include overwrite store quiet",

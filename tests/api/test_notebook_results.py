@@ -10,6 +10,7 @@ from PIL import Image
 
 from isorun import UsageError
 from isorun.api import memory_data
+from isorun.loader.memory import labelled
 
 PRELUDE = """
     import os, pathlib, shutil
@@ -69,7 +70,7 @@ def test_a_function_gets_data_as_given_and_a_file_gets_a_path(project):
     shuffled = frame.set_axis([2, 0, 3, 1])
     fresh = result.predict(shuffled, worker=lambda _, rows: pd.DataFrame({"x": rows.x.to_numpy()}))
     assert fresh.x.to_dict() == shuffled.x.to_dict()
-    assert result.predict(np.array([[2.0]]), worker=scaled).values.tolist() == [[7]]
+    assert result.predict(np.array([[2.0]]), worker=scaled, vote=False).values.tolist() == [[7]]
     assert result.predict(frame[["x"]], worker="worker.py").got_x.to_dict() == frame.x.to_dict()
     with pytest.raises(isorun.UsageError, match="two arguments"):
         result.predict(frame, worker=train)
@@ -116,18 +117,22 @@ def test_overwriting_starts_afresh_and_spares_what_is_live_published_or_needed(p
     )
 
 
+def built_in(name):
+    return {"worker": {"built_in": name}}
+
+
 def test_the_tabular_worker_gets_a_plain_table(tmp_path):
     frame = pd.DataFrame({0: [1, "a", None], "y": [1, 2, 3]}, index=pd.Index([5, 6, 7], name="row"))
-    table = pd.read_parquet(memory_data.write(frame, tmp_path, "tabular", training=True))
+    table = pd.read_parquet(memory_data.for_training(frame, tmp_path, "tabular"))
     assert table.fillna("").to_dict("list") == {"0": ["1", "a", ""], "y": [1, 2, 3]}
     assert frame[0].tolist() == [1, "a", None]
-    table = pd.read_parquet(memory_data.write(np.eye(2), tmp_path, "/live/worker/tabular.py:train", False))
+    table = pd.read_parquet(memory_data.write(np.eye(2), tmp_path, built_in("tabular")))
     assert table.to_dict("list") == {"1": [1, 0], "2": [0, 1]}
 
 
 def test_the_image_worker_gets_an_arrays_images_in_order(tmp_path):
     array = np.linspace(0, 1, 12)[:, None, None, None] * np.ones((1, 2, 3, 1))
-    memory_data.write(array, tmp_path, "image", training=False)
+    memory_data.write(array, tmp_path, built_in("image"))
     images = [np.asarray(Image.open(path)) for path in sorted(tmp_path.glob("*/*.png"))]
     assert [image[1, 2] for image in images] == [round(255 * n / 11) for n in range(12)]
 
@@ -136,21 +141,15 @@ def test_an_arrays_predictions_do_not_name_its_scratch_files(tmp_path):
     from isorun_workers.image_lib.labels import PATH
 
     array = np.zeros((1, 2, 2))
-    path = memory_data.write(array, tmp_path, "image", training=False)
-    assert list(memory_data.aligned(pd.DataFrame({PATH: ["0.png"], "p": [1]}), array, path)) == ["p"]
-
-
-def test_predictions_that_a_worker_sorted_meet_their_own_rows_by_id():
-    data = pd.DataFrame({"id": [3, 1, 2]}, index=list("cab"))
-    predictions = pd.DataFrame({"id": [1, 2, 3], "p": [10, 20, 30]})
-    assert memory_data.aligned(predictions, data, "data.parquet").p.to_dict() == {"c": 30, "a": 10, "b": 20}
+    path = memory_data.write(array, tmp_path, built_in("image"))
+    assert list(labelled(pd.DataFrame({PATH: ["0.png"], "p": [1]}), None, array, path)) == ["p"]
 
 
 @pytest.mark.parametrize(
     ("data", "worker", "message"),
     [
         (pd.DataFrame({"a": [1, "x"]}), "pickle:/f", "column a of data mixes"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "tabular", "two columns named a"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "tabular", "two columns named 'a'"),
         (np.array([{}, 1]), "pickle:/f", "Python objects"),
         (np.float32(1), "pickle:/f", "cannot be a float32"),
         (np.zeros((3, 64)), "image", r"this one has \(3, 64\)"),
@@ -159,4 +158,4 @@ def test_predictions_that_a_worker_sorted_meet_their_own_rows_by_id():
 )
 def test_data_that_cannot_be_sent_is_refused(tmp_path, data, worker, message):
     with pytest.raises(UsageError, match=message):
-        memory_data.write(data, tmp_path, worker, training=False)
+        memory_data.write(data, tmp_path, built_in(worker), exact=worker.startswith("pickle:"))

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 
 from isorun.errors import WorkerError
+from isorun.loader.folds import mean
+from isorun.loader.predictions import Predictions
+from isorun.predictions import format as file_format
 from isorun.predictions import oof
-from isorun.predictions.average import mean
 from isorun.predictions.checks import flaw
-from isorun.predictions.format import Predictions
-from isorun.predictions.write import printable, write_csv
+from isorun.predictions.write import guarded, printable, write_csv
 
 
 def of(value):
@@ -18,8 +19,8 @@ def of(value):
 
 def test_an_array_keeps_its_shape(tmp_path):
     cube = np.arange(12, dtype="float32").reshape(2, 3, 2)
-    of(cube).save(tmp_path / "p.npz")
-    averaged = mean([Predictions.load(tmp_path / "p.npz"), of(3 * cube)])
+    file_format.save(of(cube), tmp_path / "p.npz")
+    averaged = mean([file_format.load(tmp_path / "p.npz"), of(3 * cube)], "amounts")
     np.testing.assert_array_equal(averaged.value(), 2 * cube)
     assert [name for name, _ in averaged.columns()] == [f"prediction_{index}" for index in range(6)]
 
@@ -29,8 +30,8 @@ def test_a_frame_keeps_ids_and_votes_on_labels(tmp_path):
         frame = {"key": [2**60 + 1, 2], "note": ["007", None], "label": [label, "x"], 0: [number, None]}
         return of(pd.DataFrame(frame).astype({0: "Float64"}).set_index("key"))
 
-    mean([fold("a", 1), fold("bb", 2), fold("bb", 6)]).save(tmp_path / "p.npz")
-    frame = Predictions.load(tmp_path / "p.npz").value()
+    file_format.save(mean([fold("a", 1), fold("bb", 2), fold("bb", 6)], "amounts"), tmp_path / "p.npz")
+    frame = file_format.load(tmp_path / "p.npz").value()
     assert frame.iloc[0].to_dict() == {"key": 2**60 + 1, "note": "007", "label": "bb", 0: 3.0}
     assert frame["note"][1] == "" and np.isnan(frame[0][1])
 
@@ -41,7 +42,7 @@ def test_unlike_folds_are_refused(other):
         mean([of([1.0, 2.0]), of(other)])
 
 
-@pytest.mark.parametrize("value", [None, 3.0, {"y": [1]}, [[1], [1, 2]], pd.DataFrame({"y": [[1, 2]]})])
+@pytest.mark.parametrize("value", [None, 3.0, {"y": 1}, [[1], [1, 2]], pd.DataFrame({"y": [[1, 2]]})])
 def test_what_is_no_table_is_refused(value):
     with pytest.raises(WorkerError, match="predict returned"):
         of(value)
@@ -56,13 +57,14 @@ def test_what_is_no_table_is_refused(value):
         ({"y": [0.5, 0.5, 0.5, 0.50000006]}, "constant"),
         ({"label": list("aaaa")}, "constant"),
         ({"file": list("abcd"), "p": [0.3] * 4, "q": [0.7] * 4}, "constant"),
-        ({"CustomerId": [1.0, 1.0, 2.0, 2.0], "y": [0.0] * 4}, "constant"),
+        ({"Customer": [1.0, 1.0, 2.0, 2.0], "y": [0.0] * 4}, "constant"),
+        ({"row": [1, 2, 3, 4], "predicted_price_index": [0.5] * 4}, "constant"),
         ({"y": [0.1, np.inf, np.nan, 0.2]}, "not finite in 2 of 4"),
         ({"y": [0.1]}, "fewer than 2"),
     ],
 )
 def test_flaws(columns, expected):
-    found = flaw(of(pd.DataFrame(columns)).columns())
+    found = flaw(of(pd.DataFrame(columns))._replace(ids=["Customer"]))
     assert found is None if expected is None else expected in found
 
 
@@ -146,8 +148,16 @@ def test_signs_alone_are_no_formula():
     assert text.getvalue().split() == ["class", "+", "-", "+/-", "'+A1", "'-1+2"]
 
 
-def test_weights_and_votes():
-    parts = [of(np.array(labels)) for labels in ([0, 2], [2, 2], [0, 1])]
-    assert mean(parts, vote=True).value().tolist() == [0, 2]
-    assert mean(parts, [1, 3, 1], vote=True).value().tolist() == [2, 2]
-    assert mean(parts, [1, 2, 1]).value().tolist() == [1, 1.75]
+def test_ids_that_can_call_nothing_stay_exact():
+    exact = ["@alice", "-Nx3kQ9_ab", "+44 20 7946 0000", "+1 (555) 010-0000"]
+    risky = ["@SUM(A1)", "-cmd|x!A0", "+HYPERLINK(1)", "=x"]
+    write_csv(columns := [("id", np.array(exact + risky))], text := io.StringIO())
+    assert text.getvalue().splitlines()[1:] == exact + ["'" + each for each in risky]
+    assert guarded([*columns, ("exact", np.array(exact))]) == ["id"]
+
+
+def test_one_long_cell_does_not_pad_the_others(tmp_path):
+    cells = ["x" * 50_000, *map(str, range(5000))]
+    file_format.save(of(pd.DataFrame({"note": cells})), tmp_path / "p.npz")
+    assert (tmp_path / "p.npz").stat().st_size < 200_000
+    assert mean([file_format.load(tmp_path / "p.npz")] * 2).value()["note"].tolist() == cells

@@ -1,15 +1,13 @@
 """Publishing to a real MLflow server on loopback, and the manual's hook for TensorFlow Serving."""
 
 import json
-import os
 import re
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
 
 import pytest
-from harness import ROOT, wait_for
+from harness import ROOT
+from mlflow_servers import free_port, mlflow_server
 from shops import alarms, export, night, sales, set_up
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -26,27 +24,6 @@ READER = """
     [predicted] = model.predict(pandas.DataFrame({"visitors": [1]}))
     print(json.dumps([versions, champion.tags["isorun_version"], predicted]))
 """
-
-
-@contextmanager
-def mlflow_server(project, port):
-    def is_up():
-        assert server.poll() is None, project.lines("server.log")
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as connection:
-            connection.sendall(b"GET /health HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
-            return b" 200 " in connection.recv(100)
-
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--backend-store-uri", "sqlite:///server.db"]
-    env = {**project.env, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with open(project.path / "server.log", "w") as log:
-        server = subprocess.Popen(command, cwd=project.path, env=env, stdout=log, stderr=log, process_group=0)
-    try:
-        wait_for(is_up, 600)
-        yield
-    finally:
-        os.killpg(server.pid, 9)
-        server.wait()
 
 
 def registry(project, uri):
@@ -70,9 +47,7 @@ def slope(project):
 
 
 def test_an_outage_of_mlflow_is_caught_up_and_a_rollback_moves_the_alias(project, with_mlflow):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        port = unused.getsockname()[1]
+    port = free_port()
     uri = f"http://user:s3cret@127.0.0.1:{port}"
     set_up(project, tables=f'[publish]\nkeep = 1\nmlflow = "{uri}"')
     for luck in "123":

@@ -97,7 +97,7 @@ def test_the_live_folder_stands_alone(project):
     assert {"python", "isorun", "numpy"} <= made["versions"].keys()
     shutil.copytree(project.path / "live", copy := project.path / "elsewhere")
     assert sorted(str(path.relative_to(copy)) for path in copy.rglob("*") if path.is_file()) == [
-        *("fold-0/weights.npy", "fold-1/weights.npy", "manifest.json"),
+        *("fold-0/weights.npy", "fold-1/weights.npy", "isorun_model.py", "manifest.json", "requirements.txt"),
         *("worker/labels.json", "worker/reading.py", "worker/train.py"),
     ]
     for name in ("train.py", "reading.py"):

@@ -51,7 +51,7 @@ def test_an_unchanged_model_is_free_while_another_trains(project):
 
 
 @pytest.mark.parametrize("kind", ["int", "float"])
-def test_class_numbers_are_not_averaged_in_silence(project, kind):
+def test_class_numbers_are_voted_on_if_the_gate_scores_classes(project, kind):
     worker = f"""
         import numpy as np
 
@@ -66,10 +66,10 @@ def test_class_numbers_are_not_averaged_in_silence(project, kind):
     """
     set_up(project, "folds = 3")
     project.write("train.py", worker)
-    said = "if these are classes"
-    assert (said in project.isorun("retrain", "nightly.toml", "--quiet").stderr) == (kind == "int")
+    project.write("three.txt", "")
+    assert project.isorun("retrain", "nightly.toml", "--quiet").stderr == ""
+    assert list(map(float, project.isorun("predict", "live", "three.txt").stdout.split()[1:])) == [0, 2, 2]
     [model] = retrain(project, verb="models")["history"]
-    assert said in model["warnings"][0]
     project.write("train.py", worker + "    # edited")
-    done = project.isorun("predict", model["run"].rpartition("/")[2], "holdout.csv")
-    assert said in done.stderr and "train.py changed after training" in done.stderr
+    done = project.isorun("predict", model["run"].rpartition("/")[2], "three.txt", code=1)
+    assert "WHOLE_NUMBERS" in done.stderr and "train.py changed after training" in done.stderr

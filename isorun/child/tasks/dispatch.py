@@ -39,7 +39,9 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
         job._check_refit()
         returned = job._evidence(value)
         returned.unread_params = [] if spec.command else job._unread()
-        returned.newest_rows_unseen = job._split.newest_rows_unseen if job._split else 0
+        if job._split:
+            returned.newest_rows_unseen = job._split.newest_rows_unseen
+            returned.class_count, returned.absent_classes = job._split.classes
         return returned, 0
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else int(request.code is not None)

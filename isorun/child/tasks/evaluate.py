@@ -7,10 +7,8 @@ file. With `sound`, predictions that have a flaw are not scored.
 
 from __future__ import annotations
 
-import inspect
 import json
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,30 +17,31 @@ from isorun.child.tasks import predict
 from isorun.core.protocol import Spec
 from isorun.job.job import Job
 from isorun.job.metrics import from_return_value
+from isorun.loader import folds
+from isorun.loader.predictions import Predictions
 from isorun.predictions import checks
 from isorun.predictions import format as predictions
-from isorun.predictions.format import Predictions
 
 FINDINGS_FILE = "findings.json"
 _BLOCKS = 20
 
 
 def run(spec: Spec, job: Job) -> Any:
-    if not spec.params.get("last"):
+    if "about" not in spec.params:
         return predict.run(spec, job)
     worker = predict.load_worker(spec)
     if "other_path" in spec.params:
         return _scores_by_block(worker, spec, job)
     if "finished_path" in spec.params:
-        return _scores(worker, spec, job, Predictions.load(spec.params["finished_path"]))
-    parts = predict.fold_predictions(worker, spec, job)
+        return _scores(worker, spec, job, predictions.load(spec.params["finished_path"]))
+    parts, _ = predict.fold_predictions(worker, spec)
     flaw = _flaw(parts) if spec.params.get("sound") else None
     form = None
     if flaw is None:
-        finished = predict.finished_mean(worker, spec, job, parts)
-        finished.save(job.dir / predictions.FILE)
+        finished = predict.finished_mean(worker, spec, parts)
+        predictions.save(finished, job.dir / predictions.FILE)
         form = finished.form
-        if spec.params.get("sound") and (found := checks.flaw(finished.columns())):
+        if spec.params.get("sound") and (found := checks.flaw(finished)):
             flaw = f"its final predictions {found}"
     (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form, "rows": parts[0].rows}))
     return {} if flaw else _scores(worker, spec, job, finished)
@@ -51,14 +50,14 @@ def run(spec: Spec, job: Job) -> Any:
 def _flaw(parts: list[Predictions]) -> str | None:
     """Each fold is checked, since the mean hides one dead model among sound ones."""
     for fold, part in enumerate(parts):
-        if flaw := checks.flaw(part.columns()):
+        if flaw := checks.flaw(part):
             return f"fold {fold}'s predictions {flaw}" if len(parts) > 1 else f"its predictions {flaw}"
     return None
 
 
-def _scores_by_block(worker: ModuleType, spec: Spec, job: Job) -> dict[str, float]:
+def _scores_by_block(worker: Any, spec: Spec, job: Job) -> dict[str, float]:
     """Paired errors for any metric and any kind of data, since only the predictions are divided."""
-    ours, theirs = (Predictions.load(spec.params[key]) for key in ("finished_path", "other_path"))
+    ours, theirs = (predictions.load(spec.params[key]) for key in ("finished_path", "other_path"))
     scores = {}
     for number, rows in enumerate(np.array_split(np.arange(ours.rows), min(_BLOCKS, ours.rows))):
         start, end = rows[0], rows[-1] + 1
@@ -69,8 +68,5 @@ def _scores_by_block(worker: ModuleType, spec: Spec, job: Job) -> dict[str, floa
     return scores
 
 
-def _scores(worker: ModuleType, spec: Spec, job: Job, finished: Predictions) -> Any:
-    evaluate = predict.function(worker, "evaluate", "predictions, data")
-    wants_folder = "model_dir" in inspect.signature(evaluate).parameters
-    extra = {"model_dir": Path(spec.params["model_path"])} if wants_folder else {}
-    return evaluate(finished.value(), job.data, **extra)
+def _scores(worker: Any, spec: Spec, job: Job, finished: Predictions) -> Any:
+    return folds.scores(worker, finished.value(), job.data, Path(spec.params["model_path"]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -25,7 +24,7 @@ from isorun.retraining.publish import explain
 from isorun.retraining.steps import Steps, run_together
 from isorun.runs.open import open_run
 from isorun.store import files
-from isorun.store.folders import RunFolder
+from isorun.store.folders import WORKER_FOLDER, RunFolder
 from isorun.supervisor.run_state import RunState
 from isorun.trained import published
 from isorun.trained.predict import steps
@@ -41,9 +40,9 @@ class Scorer:
         self._gate, self._holdout, self._observer = gate, holdout, observer
         self._folder = trained.dir / "gate"
         self._stem = re.sub(r"-\d{8}-\d{6}(-\d+)?$", "", trained.name)
-        self._cwd = trained._header.settings.cwd
+        self._cwd = trained.settings.cwd
         # With the training's thread count, the template that imported the frameworks serves here too.
-        self._options = {name: getattr(trained._header.settings, name) for name in OPERATING}
+        self._options = {name: getattr(trained.settings, name) for name in OPERATING}
         self._labels = steps.Labels(observer)
         self._models: dict[str, Model] = {}
         self.results: dict[str, RunResult] = {}
@@ -70,7 +69,9 @@ class Scorer:
             return self._score("candidate"), Score({}, problem)
         if self._same_form() and not _same_code(candidate, live):
             # An edit may have changed what the metric means, so today's `evaluate` scores both if it can.
-            point = {"model_path": live.folders[0], "last": True, "finished_path": self._predictions("live")}
+            point = steps.last_step(
+                candidate, model_path=live.folders[0], finished_path=self._predictions("live")
+            )
             yield from self._run({"rescored": self._evaluation("rescored", candidate, [point])})
             if self.results["rescored"].ok:
                 return self._score("candidate"), Score(self.results["rescored"].trials[-1].jobs[0].metrics)
@@ -83,11 +84,7 @@ class Scorer:
             return (yield from self._command_contributions(params))
         if not self._same_form():
             return []
-        point = {
-            "model_path": model.folders[0],
-            "last": True,
-            "finished_path": self._predictions("candidate"),
-        }
+        point = steps.last_step(model, finished_path=self._predictions("candidate"))
         point |= {"other_path": self._predictions("live"), "metric": metric}
         yield from self._run({"noise": self._evaluation("noise", model, [point])})
         mixed = self.results["noise"].trials[-1].jobs[0].metrics if self.results["noise"].ok else {}
@@ -155,10 +152,7 @@ class Scorer:
         return Score(result.trials[-1].jobs[0].metrics, self._findings(role)["flaw"])
 
     def _findings(self, role: str) -> dict[str, Any]:
-        findings: dict[str, Any] = json.loads(
-            steps.output(self.results[role], steps.FINDINGS_FILE).read_bytes()
-        )
-        return findings
+        return steps.findings(self.results[role])
 
     def _predictions(self, role: str) -> str:
         return str(steps.output(self.results[role], steps.PREDICTIONS_FILE))
@@ -178,6 +172,6 @@ def _same_code(*models: Model) -> bool:
     """An ensemble keeps its members' workers further down."""
     codes = []
     for root in (Path(model.folders[0]).parent for model in models):
-        folders = [root / published.WORKER_FOLDER, *root.glob(f"model/member-*/{published.WORKER_FOLDER}")]
+        folders = [root / WORKER_FOLDER, *root.glob(f"model/member-*/{WORKER_FOLDER}")]
         codes.append({fingerprints.fingerprint(str(folder)).digest for folder in folders})
     return all(code == codes[0] for code in codes)

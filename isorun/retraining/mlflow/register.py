@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-_LOADER = Path(__file__).with_name("isorun_mlflow_loader.py")
-_LIBRARIES_LEFT_OUT = ("python", "isorun")
+from isorun.trained import published
+from isorun.trained.publish import loader_file, requirements
 
 
 def main() -> None:
@@ -32,9 +32,11 @@ def main() -> None:
 
 
 def _update(request: dict[str, Any]) -> None:
-    from mlflow import MlflowClient
+    from mlflow import MlflowClient, set_tracking_uri
     from mlflow.exceptions import MlflowException
 
+    # Some releases of MLflow upload through the global address, whatever the client's is.
+    set_tracking_uri(request["uri"])
     client, name = MlflowClient(request["uri"], request["uri"]), request["name"]
     try:
         client.create_registered_model(name)
@@ -42,7 +44,7 @@ def _update(request: dict[str, Any]) -> None:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     for folder in map(Path, request["versions"]):
-        manifest = json.loads((folder / "manifest.json").read_bytes())
+        manifest = published.read_manifest(folder)
         # Numbers start again when a live folder is deleted, so the time is part of a version's identity.
         identity = f"{manifest['version']}-{manifest['time']:.6f}"
         found = client.search_model_versions(f"tags.isorun_id = '{identity}'")
@@ -52,12 +54,16 @@ def _update(request: dict[str, Any]) -> None:
             client.set_registered_model_alias(name, request["alias"], registered.version)
 
 
-def _register(client: Any, name: str, folder: Path, manifest: dict[str, Any], identity: str) -> Any:
+def _register(client: Any, name: str, folder: Path, manifest: published.Manifest, identity: str) -> Any:
     """Upload a copy, since retention removes the folder, as a model that `mlflow.pyfunc` can load."""
     import mlflow.pyfunc
 
-    experiment = client.get_experiment_by_name(name)
-    experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
+    # Databricks names an experiment by a path in its workspace.
+    title = f"/Shared/{name}" if client.tracking_uri.startswith("databricks") else name
+    experiment = client.get_experiment_by_name(title)
+    if experiment and experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    experiment_id = experiment.experiment_id if experiment else client.create_experiment(title)
     tags = {"isorun_id": identity, "isorun_version": str(manifest["version"])}
     if git := manifest.get("git"):
         tags |= {"git_commit": git["commit"], "git_dirty": json.dumps(git["dirty"])}
@@ -68,12 +74,19 @@ def _register(client: Any, name: str, folder: Path, manifest: dict[str, Any], id
             client.log_metric(run.run_id, _key(metric), value)
     for parameter, value in manifest["params"].items():
         client.log_param(run.run_id, _key(parameter), str(value)[:500])
-    libraries = [f"{k}=={v}" for k, v in manifest["versions"].items() if k not in _LIBRARIES_LEFT_OUT]
     with tempfile.TemporaryDirectory(prefix="isorun-mlflow-") as scratch:
         model = Path(scratch, "model")
         if manifest["worker"]:
-            loader = {"loader_module": _LOADER.stem, "code_paths": [str(_LOADER)]}
-            mlflow.pyfunc.save_model(model, data_path=str(folder), pip_requirements=libraries, **loader)
+            loader = loader_file.write(Path(scratch))
+            mlflow.pyfunc.save_model(
+                model,
+                data_path=str(folder),
+                pip_requirements=requirements.lines(folder, manifest),
+                loader_module=loader.stem,
+                code_paths=[str(loader)],
+            )
+            # A version that an older release published gets what the loader needs to know.
+            published.write_manifest(model / "data" / folder.name, manifest)
         else:
             shutil.copytree(folder, model)
         client.log_artifacts(run.run_id, str(model), "model")

@@ -18,6 +18,7 @@ from isorun.results.chosen_trial import complete_trial
 from isorun.results.oof import path_of
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.store.folders import Store
+from isorun.trained import origins
 from isorun.trained.compare import text
 from isorun.trained.compare.unpaired import unpaired_difference
 from isorun.trained.ensemble import metrics, table
@@ -71,12 +72,13 @@ def _entry(reference: str, store: Store) -> Entry:
     [(result, number)] = resolve([reference], store)
     picked = number is None and len(result.trials) > 1
     if origin := result.refit:
-        [(result, number)] = resolve([f"{origin['run']}:{origin['trial']}"], store)
+        result, number = origins.refitted(result, store), origin["trial"]
     if result.ensemble and len(members := result.ensemble["members"]) == 1:
-        with suppress(UsageError):  # The member's run may have been deleted.
-            picked, [(result, number)] = (
+        with suppress(UsageError):  # The member's run may have been deleted or replaced.
+            picked, result, number = (
                 result.ensemble["candidates"] > 1,
-                resolve([f"{members[0]['run']}:{members[0]['trial']}"], store),
+                origins.members(result, store)[0].result,
+                members[0]["trial"],
             )
     source = RunTrial(result, complete_trial(result, number))
     saved = all(path_of(job).exists() for job in source.trial.jobs)
@@ -93,7 +95,7 @@ def _scores(entries: list[Entry], asked: str | None) -> tuple[str, bool | None, 
     usual += [result.objective.metric for result in results if result.objective]
     name = asked or next(iter(usual), None)
     keys = [_reported_name(entry, name) for entry in entries]
-    one_worker = len({(r._header.settings.worker, str(r._header.settings.command)) for r in results}) == 1
+    one_worker = len({(r.settings.worker, str(r.settings.command)) for r in results}) == 1
     has_targets = all(entry.folds and entry.folds[0].y is not None for entry in entries)
     computable = name is None or metrics.known(name) or name.removeprefix("val_") == "loss"
     if has_targets and not (all(keys) and one_worker) and (computable or not (asked or all(keys))):
@@ -135,7 +137,7 @@ def _from_rows(entries: list[Entry], name: str | None) -> tuple[str, bool, list[
 def _pair(
     a: Entry, first: list[float], b: Entry, second: list[float], maximize: bool | None
 ) -> dict[str, Any]:
-    folds = [entry.source.result._header.settings.folds for entry in (a, b)]
+    folds = [entry.source.result.settings.folds for entry in (a, b)]
     if reason := _why_not_paired(a, b):
         gap = unpaired_difference(first, second, *folds)
     else:
@@ -150,7 +152,7 @@ def _pair(
 
 
 def _why_not_paired(a: Entry, b: Entry) -> str | None:
-    one, two = (entry.source.result._header for entry in (a, b))
+    one, two = (entry.source.result.header for entry in (a, b))
     if one.settings.folds != two.settings.folds:
         return f"they have {one.settings.folds or 'no'} and {two.settings.folds or 'no'} folds"
     if a.folds and b.folds:
@@ -168,7 +170,7 @@ def _why_not_paired(a: Entry, b: Entry) -> str | None:
 
 
 def _same_data(a: Entry, b: Entry) -> bool:
-    prints = [entry.source.result._header.fingerprints.get("data") for entry in (a, b)]
+    prints = [entry.source.result.fingerprints.get("data") for entry in (a, b)]
     return len({known.digest for known in prints if known}) < 2
 
 

@@ -17,16 +17,16 @@ from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.records import Status
 from isorun.core.settings import Settings
 from isorun.errors import IsorunError, UsageError
-from isorun.predictions.format import Predictions
-from isorun.results.chosen_trial import complete_trial, has_models, outdated
+from isorun.loader.predictions import PROBABILITY, Predictions, is_whole
+from isorun.results.chosen_trial import complete_trial, has_models
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
+from isorun.trained import evidence, stand_ins
 from isorun.trained.ensemble import folder as storage
 from isorun.trained.ensemble import metrics
-from isorun.trained.ensemble.isorun_ensemble import PROBABILITY
 from isorun.trained.ensemble.metrics import Metric
 from isorun.trained.ensemble.selection import Choice, Selection, select
 from isorun.trained.ensemble.table import Candidate, Table, load
@@ -45,7 +45,7 @@ class EnsembleRequest:
     metric: str | None = None
     max_members: int | str | None = None
     # The worker whose `predict` serves the members that a command or a pickled function trained.
-    worker: str | None = None
+    worker: stand_ins.Workers = None
     # Files and folders beside a member's worker that it reads.
     include: Sequence[str] = ()
     overwrite: bool = False
@@ -64,6 +64,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
             f"{spelling.option('--name')}, or add {spelling.option('--overwrite')}."
         )
     table = load(trials)
+    _refuse_class_numbers(table)
     metric, selection = _select(table, request)
     gain = (selection.blend.score - selection.best_score) * (1 if metric.maximize else -1)
     improves = len(selection.blend.weights) > 1 and gain > 1e-9 * abs(selection.best_score)
@@ -97,7 +98,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     if before and repeated and not stored["missing"] and not all(has_models(s.trial) for s in sources):
         return before  # It holds the only copies of some models.
     models = _with_models(sources, train)
-    members = [_member(table, *pair, model, request) for pair, model in zip(chosen, models, strict=True)]
+    members = _members(table, chosen, models, request)
     stage.check_included(request.include, [member.code for member in members])
     document["missing"] = [member.plan["name"] for member in members if not member.source]
     document["without_predict"] = [
@@ -106,7 +107,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     # The blend takes the first member's layout, and one with named columns makes the best.
     named = {each.source.name for each, _ in chosen if each.named}
     members.sort(key=lambda member: member.plan["name"] not in named)
-    first = trials[0].result._header.settings
+    first = trials[0].result.settings
     settings = Settings(
         task="ensemble",
         ensemble=document,
@@ -145,6 +146,19 @@ def _trials(references: Sequence[str], store: Store) -> list[RunTrial]:
     return list(found.values())
 
 
+def _refuse_class_numbers(table: Table) -> None:
+    """A blend of the classes 0 and 2 would be class 1."""
+    for candidate, values in zip(table.candidates, table.values, strict=True):
+        if table.targets.classes or not (is_whole(values) and np.isin(values, table.targets.y).all()):
+            continue
+        if evidence.of_trial(candidate.source, None)["whole_numbers"] == "classes":
+            raise UsageError(
+                f"{candidate.source.name} saved class numbers, which cannot be blended. Give job.save_oof a "
+                "probability for each class, and return those from predict. If they are amounts, report an "
+                "error such as val_mae."
+            )
+
+
 def _pruned(references: Sequence[str], trials: list[RunTrial]) -> int:
     """How many trials of the runs that were named whole have too few folds to be members."""
     runs = {result.name: result for result, _ in trials if result.name in references}
@@ -160,7 +174,7 @@ def _select(table: Table, request: EnsembleRequest) -> tuple[Metric, Selection]:
         raise UsageError(
             f"An ensemble needs at least {_LEAST_ROWS} out-of-fold rows, and some in every fold."
         )
-    settings = table.candidates[0].source.result._header.settings
+    settings = table.candidates[0].source.result.settings
     asked = request.metric
     if asked is None and settings.objective and metrics.suits(settings.objective, table.targets):
         asked = settings.objective
@@ -172,6 +186,7 @@ def _select(table: Table, request: EnsembleRequest) -> tuple[Metric, Selection]:
         settings.repeats or 1,
         metric,
         count_of(request.max_members, "--max-members", 1000),
+        ordered=any(job.attempts[-1].newest_rows_unseen for job in table.candidates[0].source.trial.jobs),
     )
     if not math.isfinite(selection.blend.score + selection.best_score):
         raise UsageError(
@@ -202,19 +217,35 @@ def _with_models(sources: list[RunTrial], train: Train | None) -> list[RunTrial 
     return [source if has_models(source.trial) else again.get(source.name) for source in sources]
 
 
-def _member(
-    table: Table, candidate: Candidate, weight: float, model: RunTrial | None, request: EnsembleRequest
-) -> storage.Member:
-    plan = {
-        "name": candidate.source.name,
-        "weight": weight,
-        "classes": candidate.classes,
-        "width": table.targets.width,
-        "order": candidate.order,
-        "probabilities": candidate.probabilities,
-    }
-    code = stage.code_of(model.result, request.worker, request.include) if model else None
-    return storage.Member(plan, model, code)
+def _members(
+    table: Table,
+    chosen: list[tuple[Candidate, float]],
+    models: list[RunTrial | None],
+    request: EnsembleRequest,
+) -> list[storage.Member]:
+    members = []
+    for (candidate, weight), model in zip(chosen, models, strict=True):
+        plan = {
+            "name": candidate.source.name,
+            "weight": weight,
+            "classes": candidate.classes,
+            "width": table.targets.width,
+            "order": candidate.order,
+            "probabilities": candidate.probabilities,
+            "trainer": stand_ins.trainer_of(candidate.source.result),
+        }
+        members.append(
+            storage.Member(plan, model, model and stage.code_of(model.result, None, request.include))
+        )
+    given = stand_ins.by_member(
+        request.worker, [each.plan for each in members if each.source and not each.code]
+    )
+    return [
+        each._replace(code=stage.code_of(each.source.result, given[each.plan["name"]], request.include))
+        if each.source and each.plan["name"] in given
+        else each
+        for each in members
+    ]
 
 
 def _folds(table: Table, metric: Metric, choice: Choice) -> list[storage.Fold]:
@@ -238,7 +269,7 @@ def _folds(table: Table, metric: Metric, choice: Choice) -> list[storage.Fold]:
 
 def _warnings(table: Table, members: list[storage.Member]) -> list[Note]:
     edited = dict.fromkeys(path for member in members if member.code for path in member.code.edited)
-    texts = [f"{path} changed after training, and must still prepare its input as it did." for path in edited]
+    texts = stage.edit_warnings(edited)
     if missing := [member.plan["name"] for member in members if not member.source]:
         texts.append(
             f"the models of {', '.join(missing)} were deleted, so this ensemble cannot predict yet. "
@@ -246,7 +277,7 @@ def _warnings(table: Table, members: list[storage.Member]) -> list[Note]:
             f"{spelling.option('--train-missing')}."
         )
     if source := next((member.source for member in members if member.source), None):
-        texts += outdated("this ensemble", source.trial)
+        texts += stage.outdated(source, "this ensemble")
     if table.broken:
         texts.append(
             f"left out, as some of their predictions are not finite: {', '.join(table.broken[:20])}."

@@ -1,6 +1,6 @@
 """Stores an ensemble as a run of one trial, whose folder is also a published model.
 
-    manifest.json, worker/isorun_ensemble.py    what any published model has
+    manifest.json, isorun_model.py, worker/     what any published model has
     model/ensemble.json                         the members' weights and columns
     model/member-0/ ...                         each member, published in its turn
 
@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import socket
 import time
 from contextlib import closing
@@ -24,6 +23,7 @@ from isorun.core.protocol import OOF_FILE
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.loader.blend import PLAN_FILE
 from isorun.predictions.oof import OutOfFold
 from isorun.results.result import RunResult, read
 from isorun.results.trial_refs import RunTrial
@@ -33,12 +33,10 @@ from isorun.store.ledger import Header, LedgerWriter
 from isorun.system import atomic
 from isorun.system.lock import Lock
 from isorun.trained import published
-from isorun.trained.ensemble.isorun_ensemble import PLAN_FILE
 from isorun.trained.publish import stage
 from isorun.trained.published import Model
 
-MODEL_FOLDER = "model"
-_WORKER = Path(__file__).with_name("isorun_ensemble.py")
+MODEL_FOLDER = stage.ENSEMBLE_MODEL
 
 
 class Member(NamedTuple):
@@ -76,7 +74,7 @@ def write(
         try:
             for entry in (entry for entry in draft.path.iterdir() if entry != draft.lock):
                 files.remove(entry) if entry.is_dir() else entry.unlink()
-            _write_model(draft.path, members)
+            _write_model(draft.path, members, settings.ensemble or {})
             _write_run(draft, settings, folds, notes)
             atomic.sync_tree(draft.path)
         except BaseException:
@@ -92,7 +90,7 @@ def write(
     return read(folder)
 
 
-def _write_model(folder: Path, members: list[Member]) -> None:
+def _write_model(folder: Path, members: list[Member], document: dict[str, Any]) -> None:
     (folder / MODEL_FOLDER).mkdir()
     plans = []
     for number, member in enumerate(members):
@@ -100,14 +98,9 @@ def _write_model(folder: Path, members: list[Member]) -> None:
         if member.source:
             place = folder / MODEL_FOLDER / f"member-{number}"
             place.mkdir()
-            manifest = stage.stage_trial(member.source, place, member.code, link=True)
-            published.write_manifest(place, {**manifest, "params": member.source.trial.params})
+            published.write_manifest(place, stage.stage(member.source, place, member.code, link=True))
     (folder / MODEL_FOLDER / PLAN_FILE).write_text(json.dumps({"members": plans}, indent=1) + "\n")
-    (folder / published.WORKER_FOLDER).mkdir()
-    shutil.copyfile(_WORKER, folder / published.WORKER_FOLDER / _WORKER.name)
-    published.write_manifest(
-        folder, {"models": [MODEL_FOLDER], "worker": {"file": _WORKER.name, "module": None}}
-    )
+    stage.seal(folder, stage.ensemble_worker(folder) | {"ensemble": document, "whole_numbers": None})
 
 
 def _write_run(folder: RunFolder, settings: Settings, folds: list[Fold], notes: list[Note]) -> None:
@@ -132,17 +125,6 @@ def member_plans(model_dir: Path) -> list[dict[str, Any]]:
     return plans
 
 
-def members_of(model: Model) -> list[tuple[Model, float]]:
-    """An ensemble's members and their weights."""
+def members_of(model: Model) -> list[Model]:
     root = Path(model.folders[0])
-    return [(published.open_model(root / p["folder"], model.cwd), p["weight"]) for p in member_plans(root)]
-
-
-def as_weighted_folds(model: Model) -> Model:
-    """An ensemble as all its members' folds, for when one worker is to predict with all of them."""
-    folds = [(fold, weight / len(own.folders)) for own, weight in members_of(model) for fold in own.folders]
-    return model._replace(folders=[fold for fold, _ in folds], weights=tuple(weight for _, weight in folds))
-
-
-def is_ensemble(model: Model) -> bool:
-    return Path(model.folders[0]).with_name(published.WORKER_FOLDER).joinpath(_WORKER.name).is_file()
+    return [published.open_model(root / plan["folder"], model.cwd) for plan in member_plans(root)]

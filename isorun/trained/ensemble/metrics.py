@@ -92,7 +92,7 @@ def choose(name: str | None, targets: Targets) -> Metric:
             f"Choose from: {', '.join(suitable)}."
         )
     if metric.name in ("f1", "average_precision") and len(targets.classes) == 2:
-        from isorun_workers.tabular_lib.target import positive_class
+        from isorun_workers.table_reader import positive_class
 
         counts = np.bincount(targets.y, minlength=2).tolist()
         return metric._replace(first_class=positive_class(targets.classes, counts) == 0)

@@ -42,11 +42,18 @@ class Selection(NamedTuple):
 
 
 def select(
-    values: Any, y: Any, folds: list[slice], repeats: int, metric: Metric, max_members: int | None = None
+    values: Any,
+    y: Any,
+    folds: list[slice],
+    repeats: int,
+    metric: Metric,
+    max_members: int | None = None,
+    ordered: bool = False,
 ) -> Selection:
     """`values` is indexed by candidate, row, and class or amount. `folds` covers one repeat after another.
 
     A fold's weights come from the other folds of its repeat only, as other repeats contain its rows.
+    If the folds are `ordered` in time, they come from earlier rows only.
     """
     count = len(folds) // repeats
     groups = [
@@ -56,8 +63,14 @@ def select(
     selector = _Selector(values, y, metric, max_members)
     blended, alone = np.empty(values.shape[1:]), np.empty(values.shape[1:])
     for group in groups:
-        for part in group:
-            others = [other for other in group if other != part]
+        in_turn = [*_cut(group[0]), *group[1:]] if ordered else group
+        for number, part in enumerate(in_turn):
+            if not (others := in_turn[:number] if ordered else [other for other in group if other != part]):
+                # Nothing is known yet, so the oldest rows get the candidates' median.
+                middle = np.median(values[:, part], axis=0)
+                total = middle.sum(axis=1, keepdims=True) if y.ndim == 1 and middle.shape[1] > 1 else 1
+                alone[part] = blended[part] = middle / np.maximum(total, 1e-12)
+                continue
             alone[part] = values[selector.ranking(others)[0], part]
             blended[part] = sum(
                 values[n, part] * np.float64(weight) for n, weight in selector.weights(others).items()
@@ -87,7 +100,7 @@ class _Selector:
         self._values, self._y, self._metric = values, y, metric
         self._max_members = max_members or len(values)
         self._losses: dict[int, Any] = {}
-        self._products: dict[int, Any] = {}
+        self._products: dict[tuple[int, int], Any] = {}
 
     def ranking(self, parts: list[slice]) -> Any:
         """The candidates, best first, by their mean score over these parts."""
@@ -149,7 +162,7 @@ class _Selector:
 
     def _error_products(self, part: slice) -> Any:
         """For each two candidates, the sum of the products of their errors."""
-        if part.start not in self._products:
+        if (key := (part.start, part.stop)) not in self._products:
             count, _, width = self._values.shape
             step = max(1, _VALUES_AT_ONCE // (count * width))
             products = np.zeros((count, count))
@@ -160,8 +173,8 @@ class _Selector:
                 )
                 errors = errors.reshape(count, -1)
                 products += errors @ errors.T
-            self._products[part.start] = products
-        return self._products[part.start]
+            self._products[key] = products
+        return self._products[key]
 
 
 def _is_lower(value: float, best: float) -> bool:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isorun.errors import UsageError
+from isorun.loader import outputs as blending
+from isorun.loader.outputs import NotProbabilitiesError
+from isorun.loader.predictions import PredictionError, Predictions
 from isorun.predictions.oof import OutOfFold
 from isorun.results.oof import read_trial
 from isorun.results.trial_refs import RunTrial
-from isorun.trained.ensemble import isorun_ensemble as blending
-from isorun.trained.ensemble.isorun_ensemble import Columns, MemberError, NotProbabilitiesError
 from isorun.trained.ensemble.targets import Targets, class_order, interpret
 
 # A larger array is kept in a temporary file.
@@ -68,18 +69,18 @@ def _load(trials: list[RunTrial], as_amounts: bool) -> Table:
     for source in trials:
         try:
             folds = read_folds(source)
-            y, columns = _joined(folds)
-            names = [name for name, _ in columns]
+            y, made = _joined(folds)
+            names = made.names
             if table:
                 check_same_rows(folds, table.folds, trials[0].name)
             if last is None or names != last[1] or not np.array_equal(y, last[0]):
-                own = interpret(y, columns, as_amounts)
+                own = interpret(y, made, as_amounts)
                 table = table or Table(folds, own, _allocate(len(trials), own))
                 last = y, names, own, class_order(own, table.targets, trials[0].name)
             assert table
-            _add(table, source, columns, *last[2:])
-        except (MemberError, UsageError) as error:
-            if isinstance(error, NotProbabilitiesError) and not as_amounts and _is_one_score(y, columns):
+            _add(table, source, made, *last[2:])
+        except (PredictionError, UsageError) as error:
+            if isinstance(error, NotProbabilitiesError) and not as_amounts and _is_one_score(y, made):
                 raise
             reason = str(error).rstrip(".")
             raise UsageError(f"{source.name} cannot be used: {reason[0].lower()}{reason[1:]}.") from None
@@ -97,35 +98,36 @@ def _sorted(fold: OutOfFold) -> OutOfFold:
     if (np.diff(fold.rows) > 0).all():
         return fold
     order = np.argsort(fold.rows)
-    predictions = fold.predictions._replace(arrays=[array[order] for array in fold.predictions.arrays])
+    predictions = fold.predictions.take(order)
     ids, y = (None if values is None else values[order] for values in (fold.ids, fold.y))
     return fold._replace(rows=fold.rows[order], predictions=predictions, ids=ids, y=y)
 
 
-def _joined(folds: list[OutOfFold]) -> tuple[Any, Columns]:
+def _joined(folds: list[OutOfFold]) -> tuple[Any, Predictions]:
     if any(fold.y is None for fold in folds):
-        raise MemberError(
+        raise PredictionError(
             "it saved no targets with its out-of-fold rows. Call job.save_oof(predictions, y=y[val]) in "
             "the worker, and train again"
         )
     by_column = zip(*(fold.columns for fold in folds), strict=True)
     columns = [(parts[0][0], np.concatenate([values for _, values in parts])) for parts in by_column]
-    return np.concatenate([fold.y for fold in folds]), columns
+    made = Predictions("frame", [n for n, _ in columns], [v for _, v in columns], folds[0].predictions.ids)
+    return np.concatenate([fold.y for fold in folds]), made
 
 
 def check_same_rows(folds: list[OutOfFold], reference: list[OutOfFold], other: str) -> None:
     if len(folds) != len(reference):
-        raise MemberError(
+        raise PredictionError(
             f"it has {len(folds)} folds, and {other} has {len(reference)}. Use the same --folds and --repeats"
         )
     counts = [max(each[0].total, 0) or sum(len(fold.rows) for fold in each) for each in (folds, reference)]
     if counts[0] != counts[1] and (folds[0].total < 0) == (reference[0].total < 0):
-        raise MemberError(
+        raise PredictionError(
             f"its data has {counts[0]:,} rows, and that of {other} {counts[1]:,}. Use the same data"
         )
     for own, theirs in zip(folds, reference, strict=True):
         if not np.array_equal(own.rows, theirs.rows):
-            raise MemberError(
+            raise PredictionError(
                 f"its fold {own.number} validated other rows than that of {other}. Use the same --folds and "
                 "--seed, and give job.split the same arguments"
             )
@@ -146,17 +148,17 @@ def _allocate(count: int, targets: Targets) -> Any:
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
-def _add(table: Table, source: RunTrial, columns: Columns, own: Targets, order: list[int]) -> None:
-    values = blending.outputs(columns, own.classes, own.width)
+def _add(table: Table, source: RunTrial, made: Predictions, own: Targets, order: list[int]) -> None:
+    values = blending.outputs(made, own.classes, own.width)
     if not np.isfinite(values).all():
         table.broken.append(source.name)
         return
     table.values[len(table.candidates)] = values[:, order[-own.width :]]
-    name, first = columns[blending.output_positions(columns, own.classes, own.width)[0]]
+    name, first = made.columns()[blending.output_positions(made, own.classes, own.width)[0]]
     table.candidates.append(
         Candidate(source, own.classes, order, first.dtype.kind == "f", not name.startswith("prediction"))
     )
 
 
-def _is_one_score(y: Any, columns: Columns) -> bool:
-    return y.dtype.kind != "U" and len(blending.candidate_positions(columns)) == 1
+def _is_one_score(y: Any, made: Predictions) -> bool:
+    return y.dtype.kind != "U" and len(blending.candidate_positions(made)[0]) == 1

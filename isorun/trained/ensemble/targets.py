@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isorun.trained.ensemble.isorun_ensemble import PROBABILITY, Columns, MemberError, candidate_positions
+from isorun.loader.outputs import candidate_positions
+from isorun.loader.predictions import PROBABILITY, PredictionError, Predictions
 
 
 class Targets(NamedTuple):
@@ -24,17 +25,17 @@ class Targets(NamedTuple):
         return f"the classes {', '.join(self.classes)[:200]}" if self.classes else "amounts"
 
 
-def interpret(y: Any, columns: Columns, as_amounts: bool = False) -> Targets:
+def interpret(y: Any, made: Predictions, as_amounts: bool = False) -> Targets:
     """With `as_amounts`, targets of 0 and 1 that have one score in each row are not taken for classes."""
-    y = y.reshape(len(y), -1)
+    y, columns = y.reshape(len(y), -1), made.columns()
     if missing := int((y == "" if y.dtype.kind == "U" else ~np.isfinite(y)).any(axis=1).sum()):
-        raise MemberError(
+        raise PredictionError(
             f"the target is missing in {missing:,} of its rows. Leave those rows out of job.split"
         )
-    outputs = [columns[position][1] for position in candidate_positions(columns)]
+    outputs = [columns[position][1] for position in candidate_positions(made)[0]]
     if y.shape[1] > 1:
         if y.dtype.kind == "U":
-            raise MemberError("it has several labels in each row of y, and only one can be scored")
+            raise PredictionError("it has several labels in each row of y, and only one can be scored")
         one_hot = (
             np.isin(y, (0, 1)).all()
             and (y.sum(axis=1) == 1).all()
@@ -54,6 +55,9 @@ def interpret(y: Any, columns: Columns, as_amounts: bool = False) -> Targets:
     labels = [_label(value) for value in distinct.tolist()]
     if len(named) > 1:
         classes = named
+        # A column's name has the file's spelling, as in prob_TRUE or prob_1.50.
+        spellings = {} if y.dtype.kind == "U" else {_value(name): name for name in named}
+        labels = [spellings.get(_value(label), label) for label in labels]
     elif len(outputs) > len(labels) and all(map(str.isdecimal, labels)):
         classes = [str(number) for number in range(len(outputs))]
     else:
@@ -61,14 +65,21 @@ def interpret(y: Any, columns: Columns, as_amounts: bool = False) -> Targets:
     if not set(labels) <= set(classes) and len(named) > 1 and set(labels) <= set(map(str, range(len(named)))):
         labels = [classes[int(label)] for label in labels]
     if unknown := [label for label in labels if label not in classes]:
-        raise MemberError(f"it has no probability for the target {unknown[0][:60]!r}")
+        raise PredictionError(f"it has no probability for the target {unknown[0][:60]!r}")
     if len(classes) < 2:
-        raise MemberError(f"its target is always {classes[0][:60]!r}")
+        raise PredictionError(f"its target is always {classes[0][:60]!r}")
     return Targets(classes, np.array([classes.index(label) for label in labels])[codes])
 
 
 def _are_probabilities(outputs: list[Any]) -> bool:
     return all(each.dtype.kind == "f" and not ((each < 0) | (each > 1)).any() for each in outputs)
+
+
+def _value(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.casefold()
 
 
 def _label(value: Any) -> str:
@@ -82,16 +93,16 @@ def class_order(own: Targets, reference: Targets, other: str) -> list[int]:
     """
     if not own.classes and not reference.classes:
         if own.y.shape != reference.y.shape or not np.allclose(own.y, reference.y, rtol=1e-6, atol=0):
-            raise MemberError(f"its targets differ from those of {other}. Give y in the same units")
+            raise PredictionError(f"its targets differ from those of {other}. Give y in the same units")
         return list(range(own.width))
     if set(own.classes) == set(reference.classes):
         order = [own.classes.index(label) for label in reference.classes]
     elif len(own.classes) == len(reference.classes) and (_are_numbered(own) or _are_numbered(reference)):
         order = [int(own.y[np.argmax(reference.y == number)]) for number in range(len(own.classes))]
     else:
-        raise MemberError(f"it predicts {own}, and {other} predicts {reference}")
+        raise PredictionError(f"it predicts {own}, and {other} predicts {reference}")
     if len(set(order)) < len(order) or not np.array_equal(np.array(order)[reference.y], own.y):
-        raise MemberError(f"its targets differ from those of {other}. Train both on the same data")
+        raise PredictionError(f"its targets differ from those of {other}. Train both on the same data")
     return order
 
 

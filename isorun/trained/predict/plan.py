@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 
-from isorun.core.records import FINAL, JobRecord, Status, TrialRecord
+from isorun.core.records import FINAL, JobRecord, Params, Status, TrialRecord
 from isorun.plans.base import Plan, PlanContext
 
 
 class ScoringPlan(Plan):
-    def __init__(self, run: PlanContext) -> None:
+    def __init__(self, run: PlanContext, points: list[Params]) -> None:
         self._run = run
-        self._waiting = deque(range(len(run.trials)))
+        self._waiting = deque(run.add_trial(point).number for point in points)
 
     def propose(self) -> tuple[int, int | None] | None:
         folds = self._run.trials[:-1]

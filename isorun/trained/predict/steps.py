@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,9 +25,17 @@ PREDICTIONS_FILE = "predictions.npz"
 FINDINGS_FILE = "findings.json"
 
 
-def steps(model: Model, folder: RunFolder, **last: Any) -> list[Params]:
+def last_step(model: Model, vote: bool | None = None, **more: Any) -> Params:
+    """The parameters of the child that combines the folds."""
+    about = {key: model.about.get(key) for key in ("worker", "whole_numbers", "classes")}
+    about["asked"] = None if vote is None else "classes" if vote else "amounts"
+    members = None if model.members is None else dict(model.members)
+    return {"model_path": model.folders[0], "about": about, "members": members, **more}
+
+
+def steps(model: Model, folder: RunFolder, vote: bool | None = None, **last: Any) -> list[Params]:
     """A child for each fold and one for their mean, which also gets `last`. One model needs one child."""
-    final = {"model_path": model.folders[0], "last": True, **last}
+    final = last_step(model, vote, **last)
     if len(model.folders) == 1:
         return [final]
     parts = [f"{folder.job(number, None)}/{PREDICTIONS_FILE}" for number in range(len(model.folders))]
@@ -44,16 +53,20 @@ def open_scoring(
         "worker": model.worker,
         "cwd": model.cwd,
         "import_path": list(model.import_path),
-        "points": points,
     }
-    with open_run(RunRequest(given, folder.name, str(folder.path.parent)), Observer()) as run:
-        run.plan, run.observer = ScoringPlan(run), observer
+    request = RunRequest(given, folder.name, str(folder.path.parent))
+    with open_run(request, observer, lambda run: ScoringPlan(run, points)) as run:
         observer.steps[run.key] = len(points)
         yield run
 
 
 def output(result: RunResult, name: str) -> Path:
     return result.trials[-1].jobs[0].dir / name
+
+
+def findings(result: RunResult) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(output(result, FINDINGS_FILE).read_bytes())
+    return found
 
 
 def trouble(result: RunResult, with_log: bool = True) -> str | None:

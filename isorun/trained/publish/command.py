@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from isorun.config.options import absolute
 from isorun.core import spelling
 from isorun.core.observer import Observer
 from isorun.errors import UsageError
-from isorun.results.chosen_trial import finished_trial, outdated
+from isorun.results.chosen_trial import finished_trial
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.store import files
-from isorun.store.folders import Store
+from isorun.store.folders import MANIFEST_FILE, Store
 from isorun.system import atomic
 from isorun.trained import published
 from isorun.trained.publish import stage
@@ -44,8 +43,8 @@ def publish(
     draft, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{role}") for role in ("draft", "old"))
     draft.mkdir(parents=True)
     try:
-        staged = _stage(source, draft, observer, worker, include)
-        published.write_manifest(draft, _manifest(source, staged))
+        staged = stage.stage(source, draft, _code(source, observer, worker, include))
+        stage.seal(draft, staged | {"run": result.name, "trial": source.trial.number})
         atomic.sync_tree(draft)
         if folder.exists():
             os.rename(folder, old)
@@ -64,7 +63,7 @@ def _check_destination(folder: Path, overwrite: bool) -> None:
         )
     if not folder.exists() or (folder.is_dir() and not os.listdir(folder)):
         return
-    manifest = published.read_manifest(folder) if (folder / published.MANIFEST_FILE).is_file() else {}
+    manifest = published.read_manifest(folder) if (folder / MANIFEST_FILE).is_file() else {}
     if "run" not in manifest:
         raise UsageError(
             f"{folder} exists, and {spelling.verb('publish')} did not write it. Name a new folder."
@@ -75,44 +74,21 @@ def _check_destination(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _stage(
-    source: RunTrial, draft: Path, observer: Observer, worker: str | None, include: Sequence[str]
-) -> dict[str, Any]:
+def _code(
+    source: RunTrial, observer: Observer, worker: str | None, include: Sequence[str]
+) -> stage.Code | None:
     if source.result.ensemble:
         if worker or include:
             raise UsageError(
                 f"An ensemble holds its members' code. Give {spelling.option('--worker')} and "
                 f"{spelling.option('--include')} to {spelling.verb('ensemble')}."
             )
-        return stage.stage_ensemble(source.result, draft)
+        return None
     include = [absolute(path, os.getcwd()) for path in include]
     code = stage.code_of(source.result, worker, include)
     stage.check_included(include, [code])
-    for path in code.edited if code else ():
-        observer.warn(f"{path} changed after training, and must still prepare its input as it did.")
-    for warning in outdated(source.result.name, source.trial):
+    for warning in (*stage.edit_warnings(code.edited if code else ()), *stage.outdated(source)):
         observer.warn(warning)
     if not (code and code.predicts):
         observer.warn("the folder has no function predict(model_dir, data). Define it, or give --worker.")
-    return stage.stage_trial(source, draft, code)
-
-
-def _manifest(source: RunTrial, staged: dict[str, Any]) -> dict[str, Any]:
-    header, now = source.result._header, time.time()
-    data = header.fingerprints.get("data")
-    return {
-        "name": source.result.name,
-        "run": source.result.name,
-        "trial": source.trial.number,
-        "time": now,
-        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)),
-        **staged,
-        "command": header.settings.command,
-        "params": source.trial.params,
-        "folds": header.settings.folds,
-        "seed": header.settings.seed,
-        "refit": source.result.refit,
-        "data_sha256": data and data.digest,
-        "metrics": source.trial.to_dict()["metrics"],
-        "versions": published.library_versions(),
-    }
+    return code

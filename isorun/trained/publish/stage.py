@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from isorun.config import workers
 from isorun.core import spelling
 from isorun.core.input_roles import imported_modules
+from isorun.core.protocol import OOF_FILE
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
@@ -20,14 +22,28 @@ from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.runs.one_trial import edited_code, import_path
-from isorun.trained import published
+from isorun.store.folders import WORKER_FOLDER
+from isorun.trained import evidence, published
+from isorun.trained.publish import loader_file, requirements
+from isorun.trained.published import Manifest, WorkerEntry
+
+ENSEMBLE_MODEL = "model"
+_ENSEMBLE_WORKER = '''"""An ensemble's worker. The blending is in ../isorun_model.py."""
+
+import importlib.util
+from pathlib import Path
+
+_spec = importlib.util.spec_from_file_location("isorun_model", Path(__file__).parents[1] / "isorun_model.py")
+_spec.loader.exec_module(_loader := importlib.util.module_from_spec(_spec))
+predict, evaluate = _loader.Blend().predict, _loader.Blend().evaluate
+'''
 
 
 class Code(NamedTuple):
     """A worker, as it is to be published."""
 
     # The manifest's entry `worker`.
-    entry: dict[str, Any]
+    entry: WorkerEntry
     # Files and folders by their place in the published worker's folder.
     files: dict[str, str]
     # The user's other modules, by name.
@@ -41,7 +57,7 @@ class Code(NamedTuple):
 
 def code_of(result: RunResult, fallback: str | None = None, include: Sequence[str] = ()) -> Code | None:
     """The run's worker as it is now. A run that has no worker file takes the worker `fallback`, if given."""
-    settings, known, edited = result._header.settings, result._header.fingerprints, edited_code(result)
+    settings, known, edited = result.settings, result.fingerprints, edited_code(result)
     settings = replace(settings, import_path=import_path(result))
     worker = WorkerRef.parse(settings.worker)
     if settings.worker is None or worker.is_pickle or (worker.is_file and not os.path.exists(worker.target)):
@@ -56,41 +72,130 @@ def code_of(result: RunResult, fallback: str | None = None, include: Sequence[st
     files = sources.files | sources.vendored
     files |= {os.path.relpath(p, sources.root): p for p in include if Path(p).is_relative_to(sources.root)}
     imported = {name: path for name, path in imported_modules(known).items() if os.path.isfile(path)}
-    entry = {"file": next(iter(files)), "module": sources.module}
+    imported |= sources.imported
     try:
         functions.require(sources, "predict", "prediction")
     except UsageError:
-        return Code(entry, files, imported | sources.imported, False, edited)
-    return Code(entry, files, imported | sources.imported, True, edited)
+        return Code(entry_of(files, imported, sources.module), files, imported, False, edited)
+    return Code(entry_of(files, imported, sources.module), files, imported, True, edited)
+
+
+def entry_of(files: Mapping[str, str], imported: Mapping[str, str], module: str | None) -> WorkerEntry:
+    modules = sorted({name.partition(".")[0] for name in imported})
+    return {
+        "file": next(iter(files)),
+        "module": module,
+        "built_in": evidence.built_in_of(files),
+        "modules": modules,
+    }
+
+
+def edit_warnings(paths: Iterable[str]) -> list[str]:
+    return [f"{path} changed after training, and must still prepare its input as it did." for path in paths]
+
+
+def outdated(source: RunTrial, name: str | None = None) -> tuple[str, ...]:
+    """A warning if the folds come from an ordered split, so that even the last has not seen all the past."""
+    [job, *_] = evidence.predicting_jobs(source.trial)
+    if len(source.trial.jobs) < 2 or not (unseen := job.attempts[-1].newest_rows_unseen):
+        return ()
+    return (
+        f"{name or source.result.name} predicts with the last fold of an ordered split, which never "
+        f"trained on the newest {unseen:,} rows. For a model that is trained on all rows, "
+        "use `isorun refit`.",
+    )
 
 
 def published_code(folder: Path, result: RunResult) -> Code | None:
     """The code that was published in `folder`, with the run's own worker in place of its older copy."""
-    own, base = code_of(result), folder / published.WORKER_FOLDER
+    own, base = code_of(result), folder / WORKER_FOLDER
     if not base.is_dir():
         return own
-    return (own or Code(published.read_manifest(folder)["worker"], {}, {}, True))._replace(base=base)
+    entry = published.read_manifest(folder)["worker"]
+    assert entry
+    return (own or Code(entry, {}, {}, True))._replace(base=base)
 
 
-def stage_trial(source: RunTrial, folder: Path, code: Code | None, link: bool = False) -> dict[str, Any]:
-    """Fill `folder`, and return the manifest's `models` and `worker`. With `link`, models are hard links."""
-    jobs = {job.fold: job.dir for job in source.trial.jobs}
-    models = published.copy_models(folder, jobs, source.result._header.settings.link, link)
-    if code:
-        if code.base:
-            shutil.copytree(code.base, folder / published.WORKER_FOLDER)
-        copy_code(folder / published.WORKER_FOLDER, code.files, code.imported, code.entry["module"])
-    return {"models": models, "worker": code and code.entry}
+def stage(
+    source: RunTrial, folder: Path, code: Code | None, link: bool = False, metrics: Collection[str] = ()
+) -> Manifest:
+    """Fill `folder` with a trial or an ensemble, and return its manifest so far. Pass that to `seal`.
+
+    With `link`, models are hard links. `metrics` are the names of further scores that judge the model.
+    """
+    result, now = source.result, time.time()
+    manifest: Manifest = {"name": result.name, "params": source.trial.params, "whole_numbers": None}
+    if result.ensemble:
+        check_ensemble(result)
+        shutil.copytree(result.dir / ENSEMBLE_MODEL, folder / ENSEMBLE_MODEL)
+        manifest |= {**ensemble_worker(folder), "ensemble": result.ensemble}
+    else:
+        for job in source.trial.jobs:
+            _copy_model(job.dir, folder / _name(job.fold), result.settings.link, link)
+        if code:
+            if code.base:
+                shutil.copytree(code.base, folder / WORKER_FOLDER)
+            copy_code(folder / WORKER_FOLDER, code.files, code.imported, code.entry["module"])
+        manifest["models"] = [_name(job.fold) for job in evidence.predicting_jobs(source.trial)]
+        manifest["worker"] = code.entry if code else None
+        manifest |= evidence.of_trial(source, code.entry.get("built_in") if code else None, metrics)
+    data = result.fingerprints.get("data")
+    record: Manifest = {
+        "time": now,
+        "command": result.settings.command,
+        "folds": result.settings.folds,
+        "seed": result.settings.seed,
+        "refit": result.refit,
+        "data_sha256": data.digest if data else None,
+        "metrics": source.trial.to_dict()["metrics"],
+        "versions": requirements.library_versions(),
+    }
+    return manifest | record
 
 
-def stage_ensemble(result: RunResult, folder: Path) -> dict[str, Any]:
-    """Fill `folder`, and return the manifest's `models`, `worker` and `ensemble`."""
-    assert result.ensemble
-    check_ensemble(result)
-    manifest = published.read_manifest(result.dir)
-    for name in (*manifest["models"], published.WORKER_FOLDER):
-        shutil.copytree(result.dir / name, folder / name)
-    return {"models": manifest["models"], "worker": manifest["worker"], "ensemble": result.ensemble}
+def seal(folder: Path, manifest: Manifest) -> None:
+    """Make a staged folder one that can be served: add the loader, the requirements and the manifest."""
+    loader_file.write(folder)
+    requirements.write(folder, manifest)
+    created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(manifest.get("time")))
+    published.write_manifest(folder, manifest | {"created": created})
+
+
+def ensemble_worker(folder: Path) -> Manifest:
+    (folder / WORKER_FOLDER).mkdir()
+    (folder / WORKER_FOLDER / published.ENSEMBLE_WORKER).write_text(_ENSEMBLE_WORKER)
+    return {
+        "models": [ENSEMBLE_MODEL],
+        "worker": {"file": published.ENSEMBLE_WORKER, "module": None, "built_in": None},
+    }
+
+
+def _name(fold: int | None) -> str:
+    return "model" if fold is None else f"fold-{fold}"
+
+
+def _copy_model(source: Path, target: Path, linked: Collection[str], share: bool) -> None:
+    """Links are followed, except those to the inputs in `linked`."""
+    inputs = set(map(os.path.realpath, linked))
+
+    def left_out(parent: str, names: list[str]) -> list[str]:
+        paths = {name: os.path.join(parent, name) for name in names}
+        return [
+            name
+            for name, path in paths.items()
+            if name == OOF_FILE
+            or os.path.realpath(path) in inputs
+            or not (os.path.isfile(path) or os.path.isdir(path))
+        ]
+
+    shutil.copytree(source, target, ignore=left_out, copy_function=_link if share else shutil.copy2)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def check_ensemble(result: RunResult, own_code: bool = True) -> None:

@@ -17,6 +17,7 @@ from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
+from isorun.trained import origins
 from isorun.trained.refit.length import Length, best_length
 
 
@@ -44,14 +45,12 @@ def refit(request: RefitRequest, train: Train) -> RunResult:
 def run_requests(request: RefitRequest) -> list[RunRequest]:
     """One run for a trial, or one for each member of an ensemble. Pass their results to `conclude`."""
     source, name = _source(request)
-    if not (document := source.result.ensemble):
+    if not source.result.ensemble:
         return [_run_request(source, name, request)]
     from isorun.trained.refit import members
 
     members.check_name(source.result, name)
-    references = [f"{member['run']}:{member['trial']}" for member in document["members"]]
-    trials = [RunTrial(run, complete_trial(run, n)) for run, n in resolve(references, Store(request.store))]
-    members.check_same_trials(source.result, trials)
+    trials = origins.members(source.result, Store(request.store))
     return [_run_request(each, f"{name}-member-{n}", request) for n, each in enumerate(trials)]
 
 
@@ -79,7 +78,7 @@ def _source(request: RefitRequest) -> tuple[RunTrial, str]:
 
 
 def _run_request(source: RunTrial, name: str, request: RefitRequest) -> RunRequest:
-    settings = source.result._header.settings
+    settings = source.result.settings
     if settings.command and "refit" not in placeholders.names_in(settings.command):
         raise UsageError(
             f"{source.result.name} ran a command, which chooses its own rows. Put {{refit}} in the command, "
@@ -107,7 +106,7 @@ def _origin(source: RunTrial, length: Length) -> dict[str, Any]:
     return {
         "run": source.result.name,
         "trial": source.trial.number,
-        "folds": source.result._header.settings.folds,
+        "folds": source.result.settings.folds,
         **length._asdict(),
         "objective": objective and objective.metric,
         "estimate": {

@@ -50,7 +50,7 @@ def _curves(source: RunTrial) -> dict[int | None, _Curves]:
     """Each fold's reported values, by metric and step."""
     last_steps = {job.fold: job.attempts[-1].last_step for job in source.trial.jobs}
     curves: dict[int | None, _Curves] = {fold: {} for fold in last_steps}
-    with Ledger(source.result._folder.ledger) as ledger:
+    with Ledger(source.result.folder.ledger) as ledger:
         for report in (report for report in ledger.reports() if report.trial == source.trial.number):
             # An earlier attempt may have gone further than the one that succeeded.
             if (last := last_steps[report.fold]) is not None and report.step <= last:

@@ -11,7 +11,6 @@ from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.store.folders import Store
 from isorun.trained.ensemble import folder as storage
-from isorun.trained.ensemble.command import as_stored
 from isorun.trained.publish import stage
 
 
@@ -23,17 +22,6 @@ def check_name(ensemble: RunResult, name: str) -> None:
             f"The run {name} exists, and is no refit of {ensemble.name}. Choose another "
             f"{spelling.option('--name')}."
         )
-
-
-def check_same_trials(ensemble: RunResult, trials: list[RunTrial]) -> None:
-    """A member's run may have been replaced by another of the same name."""
-    assert ensemble.ensemble
-    for member, source in zip(ensemble.ensemble["members"], trials, strict=True):
-        if as_stored(source.trial.params) != member["params"]:
-            raise UsageError(
-                f"{source.name} has other parameters than when {ensemble.name} was chosen. Repeat its "
-                f"{spelling.verb('ensemble')} with {spelling.option('--overwrite')}, and then refit it."
-            )
 
 
 def assemble(ensemble: RunResult, results: list[RunResult], name: str, origin: dict[str, Any]) -> RunResult:
@@ -48,7 +36,7 @@ def assemble(ensemble: RunResult, results: list[RunResult], name: str, origin: d
         members.append(storage.Member(plan, RunTrial(result, result.trials[0]), code))
     lacking = [member.plan["name"] for member in members if not (member.code and member.code.predicts)]
     document = {**ensemble.ensemble, "name": name, "missing": [], "without_predict": lacking}
-    settings = replace(ensemble._header.settings, ensemble=document, refit=origin, folds=None, repeats=None)
+    settings = replace(ensemble.settings, ensemble=document, refit=origin, folds=None, repeats=None)
     estimate = {metric: summary["mean"] for metric, summary in origin["estimate"].items()}
     folder = Store(ensemble.dir.parent).folder(name)
     return storage.write(folder, settings, members, [storage.Fold(estimate, None)], [])

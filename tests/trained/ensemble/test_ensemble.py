@@ -211,7 +211,7 @@ def test_deleted_members_are_trained_again_and_an_ensemble_is_refitted(project):
     assert final["trials"][0]["metrics"]["val_log_loss"]["mean"] == pytest.approx(after["score"])
     expected = blend_of(after, table(40, 1))
     np.testing.assert_allclose(isorun.predict("final", "test.csv", quiet=True)["prob_yes"], expected)
-    worker = isorun.load("nets")._header.settings.worker
+    worker = isorun.load("nets").settings.worker
     np.testing.assert_allclose(
         isorun.predict("after", "test.csv", worker=worker, quiet=True)["prob_yes"], expected
     )

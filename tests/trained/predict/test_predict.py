@@ -12,6 +12,8 @@ TABLES = """
     import os
     import pandas as pd
 
+    WHOLE_NUMBERS = "amounts"
+
     def train(job):
         (job.dir / "weight").write_text(str((job.fold + 1) * job.params["scale"]))
         return {"val_loss": job.params["scale"]}
@@ -39,13 +41,16 @@ def test_predict_writes_the_finished_mean_of_the_best_trial(project):
         ["id", "y", "vote", "label"],
         ["007", "2.0", "odd", "007"],
         ["a,\nb", "-4.0", "odd", "007"],
-        ["'@x", "6.0", "odd", "'=big"],
+        ["@x", "6.0", "odd", "'=big"],
     ]
     assert len(set(project.lines("pids.log"))) == 3
 
     project.isorun("predict", "r", "new.csv", "-o", "out.parquet", "--trial", 0)
     frame = pd.read_parquet(project.path / "out.parquet")
     assert (frame["id"][2], frame["y"].tolist()) == ("@x", [4, -8, 12])
+
+    project.write("risky.csv", "x,id\n1,@SUM(A1)\n")
+    assert "text in id got an apostrophe" in project.isorun("predict", "r", "risky.csv", "-q").stderr
 
     project.write("bad.csv", "id\n1\n")
     before = set(os.listdir(project.path))

@@ -1,12 +1,12 @@
 """The worker that an ensemble carries, on members that are written by hand."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from isorun.trained.ensemble import isorun_ensemble
+from isorun.loader.blend import Blend
+from isorun.loader.predictions import PredictionError, Predictions
 from isorun.trained.ensemble.targets import interpret
 
 
@@ -21,7 +21,7 @@ def blend(folder, sources, classes=()):
         facts = {"classes": classes, "width": 1, "order": order, "probabilities": True}
         members.append({"name": f"run:{number}", "folder": f"m{number}", "weight": 1 / len(sources), **facts})
     (folder / "ensemble.json").write_text(json.dumps({"members": members}))
-    return isorun_ensemble.predict(folder, "unread.csv")
+    return Blend().predict(folder, "unread.csv")
 
 
 def predicts(value, finish=None):
@@ -71,7 +71,7 @@ def predict(fold, data):
 )
 def test_members_that_do_not_fit_are_refused(tmp_path, other, message):
     first = "{'id': np.array([1, 2]), 'p': np.array([0.1, 0.2])}"
-    with pytest.raises(isorun_ensemble.MemberError, match=message):
+    with pytest.raises(PredictionError, match=message):
         blend(tmp_path, [predicts(first), predicts(other)], ["0", "1"])
 
 
@@ -82,6 +82,8 @@ def test_members_that_do_not_fit_are_refused(tmp_path, other, message):
         ([0.0, 2.0, 0.0], ["p0", "p1", "p2"], ["0", "1", "2"], [0, 2, 0]),
         ([1, 0, 1], ["prob_b", "prob_a"], ["b", "a"], [1, 0, 1]),
         (["a", "b", "a"], ["prob_b", "prob_a"], ["b", "a"], [1, 0, 1]),
+        ([True, False, True], ["prob_FALSE", "prob_TRUE"], ["FALSE", "TRUE"], [1, 0, 1]),
+        ([1.5, 1.0, 1.5], ["prob_+1", "prob_1.50"], ["+1", "1.50"], [1, 0, 1]),
         ([True, False, True], ["p"], ["False", "True"], [1, 0, 1]),
         ([[0, 1], [1, 0], [0, 1]], ["p0", "p1"], ["0", "1"], [1, 0, 1]),
         ([1, 2, 3], ["p"], [], [[1], [2], [3]]),
@@ -89,17 +91,10 @@ def test_members_that_do_not_fit_are_refused(tmp_path, other, message):
     ],
 )
 def test_what_targets_mean(y, names, classes, codes):
-    found = interpret(np.array(y), [(name, np.full(3, 1 / len(names))) for name in names])
+    found = interpret(np.array(y), Predictions("frame", names, [np.full(3, 1 / len(names))] * len(names)))
     assert (found.classes, found.y.tolist()) == (classes, codes)
 
 
 @pytest.mark.parametrize(("predicted", "classes"), [([0.1, 0.9], ["-1", "1"]), ([-0.8, 0.9], [])])
 def test_two_whole_numbers_are_classes_if_the_predictions_are_probabilities(predicted, classes):
-    assert interpret(np.array([-1, 1]), [("p", np.array(predicted))]).classes == classes
-
-
-def test_the_folds_vote_on_other_text():
-    folds = {"a": ["x", "longer"], "b": ["y", "z"], "c": ["y", "w"]}
-    worker = SimpleNamespace(predict=lambda fold, data: {"tag": np.array(folds[fold])})
-    mean = isorun_ensemble._mean_over_folds(worker, list(folds), None, {"classes": [], "width": 1})
-    assert mean["tag"].tolist() == ["y", "longer"]
+    assert interpret(np.array([-1, 1]), Predictions("frame", ["p"], [np.array(predicted)])).classes == classes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import subprocess
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,12 @@ from typing import Any
 from isorun.core.input_roles import imported_modules, is_code
 from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
+from isorun.results.trial_refs import RunTrial
 from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Entry
-from isorun.trained import published
-
-Manifest = dict[str, Any]
+from isorun.store.folders import WORKER_FOLDER
+from isorun.trained.publish import stage as staging
+from isorun.trained.published import Manifest
 
 # In a version that was refitted on the holdout too: the model that the gate scored, published in its turn.
 GATED_FOLDER = "gated"
@@ -30,20 +30,17 @@ def finite(value: float | None) -> float | None:
 
 def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
     """Copy the result's best trial, or its ensemble, into `folder`. Return the start of its manifest."""
-    folder.mkdir()
-    if result.ensemble:
-        from isorun.trained.publish.stage import stage_ensemble
-
-        return stage_ensemble(result, folder)
     assert result.best
-    models = published.copy_models(
-        folder, {job.fold: job.dir for job in result.best.jobs}, inputs.settings.link
-    )
-    copy_code(
-        folder / published.WORKER_FOLDER, inputs.code, imported_modules(inputs.prints), inputs.sources.module
-    )
-    file = inputs.settings.worker and next(iter(inputs.sources.files))
-    return {"models": models, "worker": file and {"file": file, "module": inputs.sources.module}}
+    folder.mkdir()
+    imported, gate = imported_modules(inputs.prints), inputs.config.gate
+    code = None
+    if inputs.settings.worker:
+        code = staging.Code(
+            staging.entry_of(inputs.code, imported, inputs.sources.module), inputs.code, imported, True
+        )
+    elif not result.ensemble:
+        copy_code(folder / WORKER_FOLDER, inputs.code, imported, inputs.sources.module)
+    return staging.stage(RunTrial(result, result.best), folder, code, metrics=[gate.metric] if gate else [])
 
 
 def write_manifest(
@@ -51,13 +48,11 @@ def write_manifest(
     staged: Manifest,
     entry: Entry,
     scores: Mapping[str, float],
-    result: RunResult,
     inputs: Inputs,
 ) -> None:
-    """`staged` is all that is known already, and `result` the run whose models are in `folder`."""
-    assert result.best
-    best, settings, prints, profile = result.best.to_dict(), inputs.settings, inputs.prints, staged["profile"]
-    gate = inputs.config.gate and {
+    """`staged` is all that is known already."""
+    settings, prints, profile = inputs.settings, inputs.prints, staged["profile"]
+    gate = {
         "metric": entry.metric,
         "score": entry.score,
         "metrics": {name: finite(value) for name, value in scores.items()},
@@ -68,27 +63,19 @@ def write_manifest(
     schema = (
         {name: column["kind"] for name, column in profile["columns"].items()} if profile["unit"] else None
     )
-    manifest = {
+    assert entry.version
+    manifest: Manifest = {
         "version": entry.version,
         "time": entry.time,
-        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.time)),
-        **{name: value for name, value in staged.items() if name != "profile"},
-        "command": settings.command,
-        "params": best["params"],
         "folds": settings.folds,
-        "seed": settings.seed,
-        "refit": result.refit,
         "git": git_state(settings.cwd, [known.path for role, known in prints.items() if is_code(role)]),
         "data": {"rows": profile.get("rows"), "schema": schema},
         "data_sha256": prints["data"].digest if "data" in prints else None,
         "inputs": {role: {"path": known.path, "sha256": known.digest} for role, known in prints.items()},
-        "metrics": best["metrics"],
-        "gate": gate,
-        "versions": published.library_versions(),
+        "gate": gate if inputs.config.gate else None,
         "files": [str(path.relative_to(folder)) for path in saved][:_MAX_LISTED_FILES],
-        "profile": profile,
     }
-    published.write_manifest(folder, manifest)
+    staging.seal(folder, staged | manifest)
 
 
 def git_state(folder: str, code: list[str]) -> dict[str, Any] | None:

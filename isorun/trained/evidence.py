@@ -1,0 +1,104 @@
+"""What a run shows about how its folds are to be combined. A manifest records it for the loader."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from isorun.errors import IsorunError
+from isorun.results.trial_refs import RunTrial
+from isorun.store.folders import WORKER_FOLDER, Store
+from isorun.trained import origins
+
+if TYPE_CHECKING:
+    from isorun.results.result import JobResult, TrialResult
+    from isorun.trained.published import Manifest
+
+_TABLE_FORMATS = (".csv", ".tsv", ".parquet")
+# Words in a metric's name that say what kind of target it scores.
+_KINDS = {
+    **dict.fromkeys(("acc", "accuracy", "auc", "f1", "precision", "recall", "logloss", "kappa"), "classes"),
+    **dict.fromkeys(("rmse", "mse", "mae", "mape", "rmsle", "r2", "squared", "absolute"), "amounts"),
+}
+_FEW_CLASSES = 20
+
+
+def built_in_of(files: Iterable[str]) -> str | None:
+    """The built-in worker that these files, by their places in a worker's folder, are or were copied from."""
+    tops = {Path(file).parts[0] for file in files}
+    return next((name for name in ("tabular", "image") if f"{name}_lib" in tops), None)
+
+
+def predicting_jobs(trial: TrialResult) -> list[JobResult]:
+    """All of them or, after an ordered split, those that trained on the newest rows."""
+    unseen = [job.attempts[-1].newest_rows_unseen if job.attempts else 0 for job in trial.jobs]
+    return [job for job, count in zip(trial.jobs, unseen, strict=True) if count == min(unseen)]
+
+
+def of_trial(source: RunTrial, built_in: str | None, metrics: Collection[str] = ()) -> Manifest:
+    """`metrics` are the names of further scores that judge the model."""
+    from isorun.results import oof
+
+    jobs, settings = predicting_jobs(source.trial), source.result.settings
+    found: Manifest = {"params": source.trial.params, "table_format": _table_format(settings.data)}
+    if built_in or len(jobs) == 1:
+        return found | {"whole_numbers": "amounts" if built_in else None, "classes": None}
+    if settings.refit:
+        with suppress(IsorunError):  # Its folds, and so their out-of-fold rows, may be gone.
+            origin = origins.refitted(source.result, Store(source.result.dir.parent))
+            known = of_trial(RunTrial(origin, origin.trial(settings.refit["trial"])), None, metrics)
+            if known["whole_numbers"]:
+                return found | {"whole_numbers": known["whole_numbers"], "classes": None}
+    try:
+        folds = [oof.read_fold(job) for job in source.trial.jobs]
+    except IsorunError:
+        folds = []
+    names = [*source.trial.metrics, *(settings.refit or {}).get("estimate", ()), *metrics]
+    classes = oof.classes_of(source.trial, folds, settings.folds or 1)
+    if classes:
+        classes["absent"] = [classes["absent"][source.trial.jobs.index(job)] for job in jobs]
+    stratified = any(job.attempts[-1].class_count for job in jobs)
+    y = [fold.y for fold in folds if fold.y is not None]
+    found["whole_numbers"], found["classes"] = _whole_numbers(names, y, stratified), classes
+    return found
+
+
+def of_old_manifest(folder: Path, manifest: Manifest) -> Manifest:
+    """The same, as far as a folder that release 0.1.0 published shows it."""
+    found: Manifest = {}
+    with suppress(OSError, KeyError, TypeError):  # A damaged folder is refused where it is used.
+        names = [*manifest.get("metrics", ()), *(manifest.get("gate") or {}).get("metrics", ())]
+        found["whole_numbers"] = _whole_numbers(names, [], False)
+        found["table_format"] = _table_format(manifest.get("inputs", {}).get("data", {}).get("path"))
+        if worker := manifest["worker"]:
+            found["worker"] = {**worker, "built_in": built_in_of(os.listdir(folder / WORKER_FOLDER))}
+    return found
+
+
+def _table_format(data: str | None) -> str | None:
+    return next((suffix for suffix in Path(data or "").suffixes[::-1] if suffix in _TABLE_FORMATS), None)
+
+
+def _whole_numbers(metrics: Collection[str], y: list[Any], stratified: bool) -> str | None:
+    kinds = {_KINDS.get(word) for name in metrics for word in re.split(r"[\W_]+", name.lower())} - {None}
+    if len(kinds) == 1:
+        return kinds.pop()
+    if y:
+        import numpy as np
+
+        from isorun.loader.predictions import is_text, is_whole
+
+        targets = np.concatenate(y)
+        if is_text(targets) or targets.dtype.kind == "b":
+            return "classes"
+        if not is_whole(targets):
+            return "amounts"
+        distinct = len(np.unique(targets))
+        if not stratified and distinct > _FEW_CLASSES:
+            return "amounts" if distinct > len(targets) / 5 else None
+        return "classes" if stratified or distinct <= len(targets) / 5 else None
+    return "classes" if stratified else None
