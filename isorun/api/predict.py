@@ -135,7 +135,9 @@ def _task(
             elif own is not None:
                 workers[getattr(run, "name", run)] = as_text(own, "worker")
         place = None if store is None else as_text(store, "store")
-        model = find.find_model(as_text(name, "name"), place, trial, workers.get("", workers), version)
+        model = find.find_model(
+            as_text(name, "name"), place, trial, workers.get("", workers or None), version
+        )
         if sent:
             model = model._replace(import_path=tuple(sent.pop("import_path")))
             given |= sent

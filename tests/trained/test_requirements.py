@@ -35,9 +35,9 @@ def test_only_what_prediction_can_import_is_listed(tmp_path, monkeypatch, source
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("kind", ["trees", "network"])
+@pytest.mark.parametrize("kind", ["trees", "net"])
 def test_a_new_environment_predicts_from_the_requirements_alone(project, kind):
-    rows = [f"{n % 7},{'abc'[n % 3]},{int(n % 7 > 3)}\n" for n in range(120)]
+    rows = [f"{n % 7},{'abc'[n % 3]},{int(n % 7 + n * 5 % 11 > 8)}\n" for n in range(120)]
     project.write("rows.csv", "x,kind,y\n" + "".join(rows))
     project.isorun(
         "run",
