@@ -124,7 +124,7 @@ function showPicks() {
   for (const box of byId("board").querySelectorAll("input")) box.checked = names.includes(box.value);
   byId("compare").disabled = names.length < 2;
   byId("compare").textContent = names.length < 2 ? "Tick runs to compare" : `Compare ${names.length} runs`;
-  byId("compare").onclick = () => location.assign(`/compare?${new URLSearchParams(names.map((name) => ["run", name]))}`);
+  byId("compare").onclick = () => location.assign(`compare?${new URLSearchParams(names.map((name) => ["run", name]))}`);
 }
 
 function setPrinting(on) {
