@@ -61,11 +61,12 @@ def _json(value: object) -> Response:
     return Response(templates.as_json(value), mimetype="application/json")
 
 
-def create_app(store: Store) -> Flask:
+def create_app(store: Store, root: str) -> Flask:
+    """`root` is the start of every path."""
     app = Flask(__name__, static_folder=None)
     watched = WatchedStore(store)
     environment = templates.environment("isorun.web")
-    environment.globals.update(store=plain(str(store.path)), layout="live.html.j2")
+    environment.globals.update(store=plain(str(store.path)), layout="live.html.j2", root=root)
 
     # Pay for these at the start, and not while the first reader waits.
     _static("plotly.js")

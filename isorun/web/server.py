@@ -14,6 +14,7 @@ from waitress.server import create_server
 
 from isorun.errors import UsageError
 from isorun.store.folders import Store
+from isorun.web import token
 from isorun.web.app import create_app
 
 HOST = "127.0.0.1"
@@ -25,16 +26,17 @@ _POLL = 0.2
 class Server:
     """The page for a store, served from a thread until `stop` is called or the program ends.
 
-    `url` is its address. In a notebook, the object shows the page in a frame.
+    `url` is its address, with the token. In a notebook, the object shows the page in a frame.
     """
 
     def __init__(self, store: Store, port: int | None = None) -> None:
         if store.path.exists() and not store.path.is_dir():
             raise UsageError(f"{store.path} is a file. The store is the folder that holds the runs.")
-        app, listener = create_app(store), _listen(port)
+        secret = token.choose()
+        app, listener = token.required(create_app(store, f"/{secret}"), secret), _listen(port)
         self.store = store.path
         self.port: int = listener.getsockname()[1]
-        self.url = f"http://{HOST}:{self.port}/"
+        self.url = f"http://{HOST}:{self.port}/{secret}/"
         self._sockets: dict[int, Any] = {}
         # Its warnings are about queued or dropped requests, which are normal as a page loads or closes.
         logging.getLogger("waitress").setLevel(logging.ERROR)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import quote
 
+from flask import request
+
 from isorun.core.records import RunStatus
 from isorun.errors import StoreError, UsageError
 from isorun.export.curves import Curves
@@ -31,7 +33,7 @@ _FIRST_ROWS = 100
 
 
 def run_url(name: str) -> str:
-    return f"/runs/{quote(name, safe='', errors='replace')}"
+    return f"{request.script_root}/runs/{quote(name, safe='', errors='replace')}"
 
 
 class WatchedRun:

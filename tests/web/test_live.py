@@ -99,7 +99,9 @@ def test_from_an_empty_store_to_two_runs_compared_by_keyboard(browser, tmp_path)
         for key in (" ", "Tab", "Tab", " "):
             browser.press(key)
         browser.activate("#compare")
-        wait_for(lambda: browser.js("location.pathname === '/compare' && document.body?.ariaBusy") == "false")
+        wait_for(
+            lambda: browser.js("location.pathname.endsWith('/compare') && document.body?.ariaBusy") == "false"
+        )
         assert browser.trace("folds", "a & <b>")["y"] == [0.01, 0.02, 0.03]
         assert browser.trace("curves", "ü?#%")["y"][-1] == pytest.approx(1.02)
         assert browser.js("document.documentElement.scrollWidth") == 360

@@ -3,9 +3,12 @@
 import http.client
 import json
 import pickle
+import re
 import signal
 import socket
 import subprocess
+import urllib.request
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -23,7 +26,7 @@ def server(tmp_path):
 
 def ask(server, path, method="GET", **headers):
     connection = http.client.HTTPConnection("127.0.0.1", server.port)
-    connection.request(method, path, headers=headers)
+    connection.request(method, urlsplit(server.url).path + path[1:], headers=headers)
     response = connection.getresponse()
     response.text = response.read().decode()
     connection.close()
@@ -41,6 +44,22 @@ def test_only_local_host_names_are_answered_on_any_port(server):
         for path in ("/", "/runs/a", "/static/page.js", "/nothing"):
             response = ask(server, path, Host=host)
             assert response.status == 403 and str(server.store) not in response.text
+
+
+def test_nothing_is_served_without_the_token_and_every_link_has_it(server, monkeypatch):
+    root = urlsplit(server.url).path
+    for path in ("/", "/runs/a", "/static/page.js", "/models", f"{root[:-2]}/", "/%C3%A9/", f"/x/..{root}"):
+        with pytest.raises(urllib.error.HTTPError, match="403") as refusal:
+            urllib.request.urlopen(f"http://127.0.0.1:{server.port}{path}")
+        assert root[1:-1].encode() not in refusal.value.read()
+    for path in ("/", "/runs/a", "/runs/a/log", "/compare?run=a&run=a:3", "/models", "/nothing"):
+        response = ask(server, path)
+        links = re.findall(r'(?:href|src)="(/[^"]*)', response.text)
+        assert links and all(link.startswith(root) for link in links) and not response.headers["Set-Cookie"]
+    assert f'src="{server.url}"' in server._repr_html_()
+    monkeypatch.setenv("ISORUN_UI_TOKEN", "short")
+    with pytest.raises(isorun.UsageError, match="16 to 200"):
+        isorun.ui(port=0)
 
 
 def test_it_changes_nothing_and_unpickles_nothing(server, monkeypatch):

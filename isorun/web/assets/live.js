@@ -107,7 +107,7 @@ async function update() {
   } catch {
     version = null;
     const time = answeredAt.toLocaleTimeString();
-    return showProblem(`The server has stopped, or cannot be reached. This is the page as it was at ${time}. It carries on when isorun ui is back.`);
+    return showProblem(`The server has stopped, or cannot be reached. This is the page as it was at ${time}. It carries on when the server can be reached. After a restart, open its new address.`);
   }
   if (response.status >= 400 && !byId("message")) {
     version = null;
