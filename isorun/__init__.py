@@ -17,6 +17,7 @@ from isorun.errors import (
 )
 
 if TYPE_CHECKING:
+    from isorun.api.control import queue, stop, tag, wait
     from isorun.api.final_model import compare, ensemble, publish, refit
     from isorun.api.functions import load, resume, run, search
     from isorun.api.listing import list_runs
@@ -59,13 +60,17 @@ __all__ = [
     "predict",
     "promote",
     "publish",
+    "queue",
     "refit",
     "resume",
     "retrain",
     "rollback",
     "run",
     "search",
+    "stop",
+    "tag",
     "ui",
+    "wait",
 ]
 
 # Imported on first use, since every child and every `isorun --help` imports this module.
@@ -80,6 +85,7 @@ _HOMES = {
     **dict.fromkeys(("load", "resume", "run", "search"), "isorun.api.functions"),
     **dict.fromkeys(("evaluate", "load_model", "predict"), "isorun.api.predict"),
     **dict.fromkeys(("accept", "models", "pin", "promote", "retrain", "rollback"), "isorun.api.retraining"),
+    **dict.fromkeys(("queue", "stop", "tag", "wait"), "isorun.api.control"),
     "list_runs": "isorun.api.listing",
     "ui": "isorun.api.ui",
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Unpack
 
 import isorun
@@ -20,6 +21,7 @@ from isorun.errors import IsorunError, UsageError
 from isorun.pickling import inspect, send
 from isorun.results.result import read
 from isorun.runs import open as runs
+from isorun.runs.on_finish import afterwards
 from isorun.store.folders import RunFolder, Store
 
 Worker = Callable[[isorun.Job], Any] | PathLike
@@ -36,6 +38,11 @@ def run(
     overwrite: bool = False,
     allow_changes: bool = False,
     retry_failed: bool = False,
+    fold: int | Sequence[int] = (),
+    tag: str | Sequence[str] = (),
+    note: str | None = None,
+    queue: bool = False,
+    on_finish: str | None = None,
     quiet: bool = False,
     **options: Unpack[RunOptions],
 ) -> Result:
@@ -54,6 +61,10 @@ def run(
         overwrite: Delete the run of that name and start afresh. A run that is still going is refused.
         allow_changes: Resume even though the code, data or parameters have changed.
         retry_failed: On a resume, run the failed jobs again.
+        fold: Train only this fold, or these, for now. The same call without it trains the rest.
+        tag: Labels to find the run by. `note` is a text to keep with it.
+        queue: Return at once, and train in the background after the runs queued earlier. See `isorun.wait`.
+        on_finish: A shell command to run at the end, with the run's JSON as its input.
         quiet: Show no progress.
         options: The flags of `isorun run`, as in folds=5, timeout="30m" or max_memory="4G".
             `data` may also be a DataFrame or an array, which is stored with the run.
@@ -61,7 +72,8 @@ def run(
     A failed job raises nothing, so check `Result.ok`. Bad arguments raise `UsageError`.
     """
     table = {**options, "params": params, "grid": grid, "command": command, "name": name, "store": store}
-    return _start("run", worker, table, overwrite, allow_changes, retry_failed, quiet)
+    extras = _extras(fold, tag, note, on_finish)
+    return _start("run", worker, table, overwrite, allow_changes, retry_failed, quiet, queue, extras)
 
 
 def search(
@@ -75,6 +87,10 @@ def search(
     overwrite: bool = False,
     allow_changes: bool = False,
     retry_failed: bool = False,
+    tag: str | Sequence[str] = (),
+    note: str | None = None,
+    queue: bool = False,
+    on_finish: str | None = None,
     quiet: bool = False,
     **options: Unpack[SearchOptions],
 ) -> Result:
@@ -86,7 +102,8 @@ def search(
     `options` are the flags of `isorun search`. The other arguments are those of `isorun.run`.
     """
     table = {**options, "params": params, "space": space, "command": command, "name": name, "store": store}
-    return _start("search", worker, table, overwrite, allow_changes, retry_failed, quiet)
+    extras = _extras((), tag, note, on_finish)
+    return _start("search", worker, table, overwrite, allow_changes, retry_failed, quiet, queue, extras)
 
 
 def resume(
@@ -129,6 +146,21 @@ def _existing(name: str, store: PathLike | None) -> RunFolder:
     return Store(None if store is None else as_text(store, "store")).existing(as_text(name, "name"))
 
 
+def _extras(fold: Any, tag: str | Sequence[str], note: str | None, on_finish: str | None) -> dict[str, Any]:
+    """The fields of a request that belong to one command."""
+    folds = [
+        each.__index__() if hasattr(each, "__index__") else each
+        for each in (fold if hasattr(fold, "__len__") else [fold])
+    ]
+    tags = [tag] if isinstance(tag, str) else list(tag)
+    return {
+        "only_folds": folds,
+        "tags": tags,
+        "note": note,
+        "on_finish": on_finish and as_text(on_finish, "on_finish"),
+    }
+
+
 def _start(
     mode: str,
     worker: Worker | None,
@@ -137,6 +169,8 @@ def _start(
     allow_changes: bool,
     retry_failed: bool,
     quiet: bool,
+    queue: bool,
+    extras: dict[str, Any],
 ) -> Result:
     with in_python_terms(), ExitStack() as stack:
         data = table.pop("data") if memory_data.is_in_memory(table.get("data")) else None
@@ -151,14 +185,23 @@ def _start(
             scratch = stack.enter_context(session.scratch())
             request.given["data"] = memory_data.for_training(data, scratch, request.given.get("worker"))
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
-        request.overwrite = overwrite
+        request = replace(request, overwrite=overwrite, **extras)
+        if queue:
+            from isorun.queueing.commands import enqueue
+
+            return Result._of(enqueue(request))
         return _open_and_supervise(request, quiet, opened=stack.close)
 
 
 def _open_and_supervise(
     request: RunRequest, quiet: bool, opened: Callable[[], object] = lambda: None
 ) -> Result:
-    with embedded.for_host(quiet) as observer, runs.open_run(request, observer) as run:
+    with (
+        embedded.for_host(quiet) as observer,
+        afterwards(request.on_finish, observer) as ended,
+        runs.open_run(request, observer) as run,
+    ):
+        ended.append(run.folder)
         opened()
         try:
             return Result._of(session.supervise(run, observer))

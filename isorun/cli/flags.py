@@ -20,6 +20,7 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print nothing unless
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")]
 TrialFlag = Annotated[int | None, typer.Option("--trial", metavar="N", help="This trial, from 0.")]
 FoldFlag = Annotated[int | None, typer.Option("--fold", metavar="K", help="This fold, from 0.")]
+Note = Annotated[str | None, typer.Option("--note", metavar="TEXT", help="A note to keep with the run.")]
 Worker = Annotated[
     str | None,
     typer.Argument(

@@ -32,10 +32,16 @@ GROUPS = {
             ],
         ),
         "resume": Verb("Continue a stopped run.", ["resume tune", "resume tune --retry-failed"]),
+        "stop": Verb("Stop a run, or one of its trials.", ["stop tune", "stop tune:7"]),
+        "queue": Verb(
+            "List the runs that --queue left, or carry on after a reboot.", ["queue", "queue --start"]
+        ),
+        "wait": Verb("Wait for a run, and exit as it does.", ["wait tune"]),
     },
     "Watch and read": {
         "ui": Verb("Watch runs and models in a browser.", ["ui", "ui --port 9000 --store /data/runs"]),
-        "list": Verb("List the runs.", ["list"]),
+        "list": Verb("List the runs.", ["list", "list --tag baseline -p lr=0.01"]),
+        "tag": Verb("Give a run tags or a note.", ["tag tune baseline --note 'before the new features'"]),
         "show": Verb(
             "Show, follow or export a run's results.",
             ["show tune", "show tune --watch", "show tune --html report.html"],

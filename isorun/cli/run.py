@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ from isorun.core.text import format_params, format_value, one_line, plain, plura
 
 if TYPE_CHECKING:
     from isorun.config.request import RunRequest
+    from isorun.results.result import RunResult
 
 _NewName = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="The run's name. An existing one is resumed.")
@@ -22,6 +24,15 @@ _AllowChanges = Annotated[
     bool, typer.Option("--allow-changes", help="Resume although the code, data or parameters have changed.")
 ]
 _RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed jobs again.")]
+_Folds = Annotated[
+    list[int] | None, typer.Option("--fold", metavar="K", help="Train only this fold for now. Repeatable.")
+]
+_Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="T", help="A label to find the run by.")]
+_Queue = Annotated[bool, typer.Option("--queue", help="Return at once, and train in turn in the background.")]
+_OnFinish = Annotated[
+    str | None,
+    typer.Option("--on-finish", metavar="CMD", help="Run this at the end, with the run's JSON as input."),
+]
 _MAX_PREVIEW = 30
 
 
@@ -44,6 +55,11 @@ def _starter(mode: str) -> Any:
         store: flags.StoreFlag = None,
         allow_changes: _AllowChanges = False,
         retry_failed: _RetryFailed = False,
+        fold: _Folds = None,
+        tag: _Tags = None,
+        note: flags.Note = None,
+        queue: _Queue = False,
+        on_finish: _OnFinish = None,
         json: flags.JsonFlag = False,
         quiet: flags.Quiet = False,
         dry_run: flags.DryRun = False,
@@ -60,7 +76,8 @@ def _starter(mode: str) -> Any:
         }
         request = gather(mode, table, param)
         request.allow_changes, request.retry_failed = allow_changes, retry_failed
-        _execute(request, json, quiet, dry_run)
+        request = replace(request, only_folds=fold or [], tags=tag or [], note=note, on_finish=on_finish)
+        _execute(request, json, quiet, dry_run, queue)
 
     return start
 
@@ -71,6 +88,11 @@ def resume(
     store: flags.StoreFlag = None,
     allow_changes: _AllowChanges = False,
     retry_failed: _RetryFailed = False,
+    fold: _Folds = None,
+    tag: _Tags = None,
+    note: flags.Note = None,
+    queue: _Queue = False,
+    on_finish: _OnFinish = None,
     json: flags.JsonFlag = False,
     quiet: flags.Quiet = False,
     dry_run: flags.DryRun = False,
@@ -85,7 +107,8 @@ def resume(
     request = RunRequest(
         parse_options(_as_typed(keywords), os.getcwd()), name, store, allow_changes, retry_failed
     )
-    _execute(request, json, quiet, dry_run)
+    request = replace(request, only_folds=fold or [], tags=tag or [], note=note, on_finish=on_finish)
+    _execute(request, json, quiet, dry_run, queue)
 
 
 def _as_typed(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -94,23 +117,38 @@ def _as_typed(keywords: dict[str, Any]) -> dict[str, Any]:
     return {name: keywords[name] for name in typed if name in keywords} | keywords
 
 
-def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> None:
+def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool, queue: bool) -> None:
     if dry_run:
         _preview(request, json)
         return
+    if queue:
+        _enqueue(request, json, quiet)
+        return
     from isorun.core.records import RunStatus
-    from isorun.display import choice, summary
-    from isorun.results.leaderboard import unmet_note
+    from isorun.display import choice
+    from isorun.runs import on_finish
     from isorun.runs.open import open_run, supervise
     from isorun.supervisor.interrupts import Interrupts
 
     # Until the run is open, which may mean hashing much data, a signal simply ends the process.
     with (
         choice.for_terminal(quiet) as observer,
+        on_finish.afterwards(request.on_finish, observer) as ended,
         open_run(request, observer) as run,
         Interrupts().from_signals() as interrupts,
     ):
+        ended.append(run.folder)
         [result] = supervise([run], observer, interrupts)
+    report(result, json, quiet)
+    if interrupts.count and result.status is not RunStatus.COMPLETE:
+        raise typer.Exit(interrupts.exit_code)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def report(result: RunResult, json: bool, quiet: bool) -> None:
+    from isorun.display import summary
+    from isorun.results.leaderboard import unmet_note
+
     if json:
         flags.print_json(result.to_dict())
     elif not quiet:
@@ -120,9 +158,17 @@ def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool) -> Non
             "\n".join([summary.headline(result), *unmet_note(result), *summary.problems(result)]),
             file=sys.stderr,
         )
-    if interrupts.count and result.status is not RunStatus.COMPLETE:
-        raise typer.Exit(interrupts.exit_code)
-    raise typer.Exit(0 if result.ok else 1)
+
+
+def _enqueue(request: RunRequest, json: bool, quiet: bool) -> None:
+    from isorun.display.summary import command_for
+    from isorun.queueing.commands import enqueue
+
+    result = enqueue(request)
+    if json:
+        flags.print_json(result.to_dict())
+    elif not quiet:
+        print(plain(f"Queued {result.name}. To wait for it: {command_for(result, 'wait')}"))
 
 
 def _preview(request: RunRequest, json: bool) -> None:

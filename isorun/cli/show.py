@@ -1,11 +1,10 @@
-"""The verbs that read runs, also while they go on: list, show and logs."""
+"""The verbs that read runs, also while they go on: show and logs."""
 
 from __future__ import annotations
 
 import gc
 import os
 import sys
-import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,50 +18,8 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
-    app.command("list")(list_runs)
     app.command()(show)
     app.command()(logs)
-
-
-def list_runs(store: flags.StoreFlag = None, json: flags.JsonFlag = False) -> None:
-    """List the runs in the store, oldest first."""
-    from isorun.display.summary import spread
-    from isorun.display.table import aligned
-    from isorun.results.listing import read_all
-    from isorun.store.folders import Store
-
-    place = Store(store)
-    results, problems = read_all(place)
-    for problem in problems.values():
-        print(plain(f"isorun: {problem}"), file=sys.stderr)
-    entries: list[dict[str, Any]] = []
-    rows = [["name", "status", "created", "trials", "jobs", "best"]]
-    for result in results:
-        jobs = [job for trial in result.trials for job in trial.jobs]
-        done = sum(job.status == "succeeded" for job in jobs)
-        best = result.best
-        facts = {"trials": len(result.trials), "jobs": len(jobs), "succeeded": done}
-        about = {
-            "name": result.name,
-            "dir": str(result.dir),
-            "status": result.status,
-            "created": result.created,
-        }
-        entries.append({**about, **facts, "best": best.number if best else None})
-        metric = result.objective.metric if result.objective else next(iter(best.metrics if best else ()), "")
-        score = f"{metric} {spread(best.metrics.get(metric))}" if best else ""
-        created = time.strftime("%Y-%m-%d %H:%M", time.localtime(result.created))
-        rows.append(
-            [result.name, result.status, created, str(len(result.trials)), f"{done}/{len(jobs)}", score]
-        )
-    if json:
-        flags.print_json({"runs": entries})
-    else:
-        print(
-            "\n".join(aligned(rows))
-            if results
-            else plain(f"There are no {'readable ' * bool(place.names())}runs in {place.path}.")
-        )
 
 
 def _export(flag: str, help: str) -> Any:

@@ -178,7 +178,7 @@ _PROBED = _MACHINE.also_for("probe")
 _THREADS = _PROBED._replace(on_resume=OnResume.NEEDS_ALLOW_CHANGES)
 
 _DATA = _INPUT.also_for("resume", "probe")
-_REPEATS = _SPLIT._replace(verbs=_STARTING)
+_REPEATS = _SPLIT._replace(verbs=_TRAINING)
 _LINK = _INPUT.also_for("probe")
 _RETRIABLE = one_of("exception", "crash", "timeout", "no_result", "diverged")
 _SAMPLERS = one_of("auto", "gp", "tpe", "random", "grid", "qmc")

@@ -29,6 +29,11 @@ class RunRequest:
     allow_changes: bool = False
     retry_failed: bool = False
     overwrite: bool = False
+    # These belong to one command, and so are no settings.
+    only_folds: list[int] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    note: str | None = None
+    on_finish: str | None = None
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
+# The reason of a run or a trial that was stopped by hand. It is stored, so it cannot be reworded.
+STOPPED_BY_USER = "`isorun stop` was called"
+
 
 class NoteKind(StrEnum):
     """What a note, or the reason why a trial ended, is about. The values are stored: never change one."""

@@ -54,6 +54,10 @@ class RunStatus(StrEnum):
     COMPLETE = "complete"
     INTERRUPTED = "interrupted"
     STOPPED = "stopped"
+    # It waits for its turn in the background.
+    QUEUED = "queued"
+    # The folds that --fold named have ended, and others have yet to run.
+    PARTIAL = "partial"
 
 
 class JobKey(NamedTuple):

@@ -61,7 +61,9 @@ def problems(result: RunResult) -> list[str]:
     if result.reason:
         lines.append(f"Stopped: {plain(result.reason)}.")
     failed = any(job.status is Status.FAILED for trial in result.trials for job in trial.jobs)
-    if result.status is not RunStatus.RUNNING and not result.ok:
+    if result.status is RunStatus.PARTIAL and result.ok:
+        lines.append(f"To train the other folds: {command_for(result, 'resume')}")
+    if result.status not in (RunStatus.RUNNING, RunStatus.QUEUED) and not result.ok:
         if leaderboard.lacks_objective(result):
             lines.append(f"To carry on: {command_for(result, 'resume')} --maximize METRIC (or --minimize)")
         elif leaderboard.lacks_required_metric(result):
@@ -85,6 +87,9 @@ def scores(
     ranking_metrics = max(2, len(result.objectives.metrics))
     metrics = metric_names(result, None if everything else max(_MAX_METRICS, ranking_metrics))
     parts: list[list[str] | Table] = [[*map(plain, result.outdated)], [headline(result)]]
+    parts.append(
+        [plain(text) for text in (result.tags and f"Tags: {', '.join(result.tags)}", result.note) if text]
+    )
     if len(result.trials) > 1 and trial is None:
         parts.append(_trial_table(result, metrics if everything else metrics[:ranking_metrics], everything))
         parts.append(leaderboard.close_call(result))

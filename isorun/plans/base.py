@@ -20,6 +20,8 @@ class PlanContext(Protocol):
     folder: RunFolder
     # Indexed by trial number, and always current. A plan must not change them directly.
     trials: list[TrialRecord]
+    # The folds to train in this command. Empty for all.
+    only_folds: list[int]
 
     def add_trial(self, params: Params) -> TrialRecord: ...
 
@@ -85,6 +87,9 @@ class Plan:
 
     def ended(self, trial: TrialRecord, job: JobRecord) -> None:
         """A job has ended for good. The trial's status is already up to date."""
+
+    def closed(self, trial: TrialRecord) -> None:
+        """The user has ended a trial, so none of its jobs may be proposed any more."""
 
     def tick(self) -> None:
         """Called on each turn of the loop, and so at least once a second."""

@@ -34,10 +34,14 @@ class GridPlan(Plan):
             if identity(params) not in known:
                 run.add_trial(params)
         self._trials = len(run.trials)
+
+        def wanted(job: JobRecord) -> bool:
+            return job.status not in FINAL and (not run.only_folds or job.fold in run.only_folds)
+
         self._pending = OrderedDict(
             (trial.number, folds)
             for trial in run.trials
-            if (folds := [job.fold for job in reversed(trial.jobs) if job.status not in FINAL])
+            if (folds := [job.fold for job in reversed(trial.jobs) if wanted(job)])
         )
         self._left = sum(map(len, self._pending.values()))
         self._failures = 0
@@ -83,6 +87,9 @@ class GridPlan(Plan):
         self._failures = self._failures + 1 if job.status is Status.FAILED else 0
         self._metric_check.ended(job)
         self._keep.ended(trial)
+
+    def closed(self, trial: TrialRecord) -> None:
+        self._left -= len(self._pending.pop(trial.number, ()))
 
     def tick(self) -> None:
         if self._budget.left <= 0 and any(trial.status not in FINAL for trial in self._run.trials):

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from isorun.core.notes import NoteKind
+from isorun.core.notes import STOPPED_BY_USER, NoteKind
 from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.policy import ranking
-from isorun.store import database
+from isorun.store import database, labels
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, Ledger
 from isorun.system import lock
@@ -154,13 +155,37 @@ class RunResult:
     @property
     def ok(self) -> bool:
         """Whether the command line would exit with 0."""
+        if self.status is RunStatus.PARTIAL:
+            return not any(job.status is Status.FAILED for trial in self.trials for job in trial.jobs)
         if self.status is not RunStatus.COMPLETE:
             return False
         if self.settings.mode == "search":
             return self.best is not None
         if self.nearest:
             return False
-        return all(trial.status is Status.SUCCEEDED for trial in self.trials)
+        # A trial that the user stopped is no failure, unless nothing else is left.
+        kept = [trial for trial in self.trials if trial.reason != STOPPED_BY_USER] or self.trials
+        return all(trial.status is Status.SUCCEEDED for trial in kept)
+
+    @cached_property
+    def labels(self) -> labels.Labels:
+        return labels.read(self.folder)
+
+    @property
+    def tags(self) -> list[str]:
+        return self.labels.tags
+
+    @property
+    def note(self) -> str | None:
+        return self.labels.note
+
+    @cached_property
+    def is_nightly(self) -> bool:
+        """Whether `retrain` made it. It names its ensembles and refits after the night's run."""
+        night = re.sub(r"\.(?:ensemble|refit).*", "", self.name)
+        return self.labels.nightly or (
+            night != self.name and labels.read(RunFolder(self.dir.parent / night)).nightly
+        )
 
     @property
     def sampler(self) -> str | None:
@@ -203,6 +228,8 @@ class RunResult:
             "status": self.status.value,
             "reason": self.reason,
             "notes": self.notes,
+            "tags": self.tags,
+            "note": self.note,
             "refit": self.refit,
             "ensemble": self.ensemble,
             "sampler": self.sampler,

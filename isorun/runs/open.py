@@ -29,10 +29,11 @@ from isorun.launch.templates import Templates
 from isorun.plans.base import Plan
 from isorun.plans.choice import plan_for
 from isorun.results.result import RunResult
-from isorun.runs import backend, overwrite, resume, stored_data, stored_function, warm_start
-from isorun.store import files
+from isorun.runs import backend, overwrite, partial, resume, stored_data, stored_function, warm_start
+from isorun.store import files, labels
 from isorun.store.folders import ATTEMPTS_FOLDER, RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
+from isorun.supervisor import stop_requests
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.loop import Supervisor
 from isorun.supervisor.run_state import RunState
@@ -84,6 +85,8 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     found, space = source_scan.inspect(asked), Space(asked.params)
     asked = code_space.detect(asked, found)
     jobs = requests.check(asked, space)
+    partial.check(request.only_folds, asked)
+    labels.check(request.tags, request.note)
     if asked.mlflow:
         from isorun.export.mlflow.sender import require_mlflow
 
@@ -133,7 +136,8 @@ def open_run(
             checked = check(request, None)
         if request.name is None:
             assert checked is not None
-            folder = store.create_named_after(_stem(checked.header.settings))
+            stem = _stem(checked.header.settings)
+            folder = partial.earlier_part(store, stem, checked.header) or store.create_named_after(stem)
         else:
             folder = store.create(request.name)
         stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
@@ -183,7 +187,11 @@ def _open_state(
 
         observer = Observers(observer, TensorBoardWriter(folder.path, observer.warn))
     run = RunState(folder, ledger, checked.header, checked.sources, observer)
+    run.only_folds = request.only_folds
+    stop_requests.clear(folder)
+    labels.change(folder, request.tags, note=request.note)
     run.adopt()
+    run.add_repeats()
     run.measure_finished()
     if request.retry_failed:
         run.reopen_failed()

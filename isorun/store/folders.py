@@ -63,6 +63,11 @@ def _job_name(fold: int | None) -> str:
     return "job" if fold is None else f"fold-{fold}"
 
 
+def tidy_stem(stem: str) -> str:
+    """The start of an unnamed run's name."""
+    return re.sub(r"\W+", "-", stem)[:40].strip("-") or "run"
+
+
 def check_name(name: str) -> str:
     if (
         not name.isprintable()
@@ -113,8 +118,7 @@ class Store:
         return folder
 
     def create_named_after(self, stem: str) -> RunFolder:
-        stem = re.sub(r"\W+", "-", stem)[:40].strip("-") or "run"
-        base = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+        base = f"{tidy_stem(stem)}-{time.strftime('%Y%m%d-%H%M%S')}"
         names = (base if number == 1 else f"{base}-{number}" for number in count(1))
         return next(folder for folder in map(self.folder, names) if self._make(folder.path, exist_ok=False))
 

@@ -13,16 +13,19 @@ from isorun.core import questions
 from isorun.core.messages import Reply
 from isorun.core.observer import Observer
 from isorun.core.protocol import Ending, Stop
-from isorun.core.records import Capacity, JobKey, RunStatus, Status
+from isorun.core.records import FINAL, Capacity, JobKey, RunStatus, Status
 from isorun.errors import StoreError
 from isorun.launch.base import Asked, Ended, Event, Launcher, Output, Reported, Started, Usage, Warned
 from isorun.policy.scheduler import Evict, Request, Scheduler
+from isorun.supervisor import stop_requests
 from isorun.supervisor.attempt import RunningAttempt
 from isorun.supervisor.device_placement import Placer
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
 
 _LONGEST_WAIT = 1.0
+# How often to look for requests from `isorun stop`.
+_LOOK_EVERY = 0.2
 
 Refill = Callable[[list[RunState]], list[RunState]]
 
@@ -47,6 +50,7 @@ class Supervisor:
         # The jobs of the runs that have been handed to `refill`.
         self._done_earlier = 0
         self._told_of_memory = False
+        self._next_look = 0.0
 
     def run(self, refill: Refill | None = None) -> list[RunState]:
         """Return the runs that `refill` was not given. It gets each run as it ends, and may return more."""
@@ -98,6 +102,9 @@ class Supervisor:
         if run.halted:
             return RunStatus.STOPPED
         unfinished = run.plan.jobs_left() or run.done < sum(len(trial.jobs) for trial in run.trials)
+        asked = (job for trial in run.trials for job in trial.jobs if job.fold in run.only_folds)
+        if unfinished and run.only_folds and all(job.status in FINAL for job in asked):
+            return RunStatus.PARTIAL
         return RunStatus.INTERRUPTED if unfinished else RunStatus.COMPLETE
 
     def _turn(self) -> None:
@@ -106,6 +113,10 @@ class Supervisor:
             self._observer.note(
                 "Forcing." if self._interrupts_seen > 1 else "Stopping; a second Ctrl-C forces."
             )
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _LOOK_EVERY
+            for run in self._runs.values():
+                stop_requests.obey(run)
         for run in self._active():
             run.plan.tick()
         stops = self._jobs_to_stop()

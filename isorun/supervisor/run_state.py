@@ -56,6 +56,7 @@ class RunState:
         self.settings = header.settings
         self.trials = ledger.trials() if ledger.format else []
         self.plan = Plan()
+        self.only_folds: list[int] = []
         # The inputs as they were when last looked at.
         self.seen = dict(header.fingerprints)
         # The fraction of the machine that each of its jobs takes.
@@ -263,6 +264,15 @@ class RunState:
                     )
                     trial.status, job.metrics = Status.RUNNING, {}
                     self._set_job(trial, job, Status.PENDING)
+
+    def add_repeats(self) -> None:
+        """Give each trial the jobs that a higher --repeats adds. One that ended early stays as it is."""
+        for trial in self.trials:
+            ended_early = trial.status in (Status.PRUNED, Status.FAILED)
+            for fold in self.settings.fold_numbers[len(trial.jobs) :]:
+                trial.jobs.append(job := JobRecord(fold))
+                trial.status = Status.RUNNING if trial.status is Status.SUCCEEDED else trial.status
+                self._set_job(trial, job, Status.PRUNED if ended_early else Status.PENDING)
 
     def reopen_failed(self) -> None:
         for trial in self.trials:

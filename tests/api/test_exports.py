@@ -23,13 +23,17 @@ _ERRORS = [
 ]
 _CLASSES = ["Executor", "Job", "JobResult", "Result", "TrialResult"]
 _COMMON = "store allow_changes retry_failed quiet options"
-_STARTING = _COMMON.replace("store", "store overwrite")
+_STARTING = "store overwrite allow_changes retry_failed tag note queue on_finish quiet options"
 _FUNCTIONS = {
-    "run": f"worker params grid command name {_STARTING}",
+    "run": f"worker params grid command name {_STARTING.replace('tag', 'fold tag')}",
     "search": f"worker space params command name {_STARTING}",
+    "stop": "run store",
+    "wait": "run store",
+    "queue": "start store",
+    "tag": "run tags remove note store",
     "resume": f"name worker {_COMMON}",
     "load": "name store",
-    "list_runs": "store",
+    "list_runs": "tag worker note params store",
     "ui": "port store",
     "predict": "name data trial worker columns vote store quiet options",
     "evaluate": "name data trial version worker vote store quiet options",

@@ -236,6 +236,9 @@ class SearchPlan(Plan):
             self._note_reads(trial, job)
         self._settle()
 
+    def closed(self, trial: TrialRecord) -> None:
+        self._settle()
+
     def _note_reads(self, trial: TrialRecord, job: JobRecord) -> None:
         """Warn early if the first trials never read a parameter, which is probably misspelt."""
         self._readers.add(trial.number)

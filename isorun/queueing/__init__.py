@@ -1,0 +1,1 @@
+"""Runs that wait their turn in the background, and the verbs that stop a run or wait for it."""

@@ -1,0 +1,19 @@
+"""`--fold`, and more `--repeats`, add to a run without training anything twice."""
+
+WORKER = """
+    def train(job):
+        with open("trained.log", "a") as log:
+            print(job.params["x"], job.repeat, job.fold, file=log)
+        return {"val_loss": job.params["x"] + job.seed}
+"""
+
+
+def test_folds_and_repeats_are_added_to_one_run(project):
+    project.write("train.py", WORKER)
+    command = ["run", "train.py", "-p", "x=1,2", "--folds", 3]
+    first = project.json(*command, "--fold", 0)
+    assert (first["status"], first["best"]) == ("partial", None)
+    assert sorted(project.lines("trained.log")) == ["1 0 0", "2 0 0"]
+    assert "no fold 3" in project.refused(*command, "--fold", 3)
+    whole = project.json(*command)
+    assert (whole["name"], whole["status"], whole["best"]) == (first["name"], "complete", 0)
