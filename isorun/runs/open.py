@@ -17,7 +17,7 @@ from isorun.core import function_file, spelling
 from isorun.core.observer import Observer, Observers
 from isorun.core.param_values import to_stored
 from isorun.core.protocol import CALL_TASKS
-from isorun.core.records import RunStatus, Status
+from isorun.core.records import RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.core.text import plural
 from isorun.core.uris import without_password
@@ -28,6 +28,7 @@ from isorun.inputs.watched import fingerprint_inputs
 from isorun.launch.templates import Templates
 from isorun.plans.base import Plan
 from isorun.plans.choice import plan_for
+from isorun.plans.search import earlier
 from isorun.results.result import RunResult
 from isorun.runs import backend, overwrite, partial, resume, stored_data, stored_function, warm_start
 from isorun.store import files, labels
@@ -49,6 +50,8 @@ class Checked(NamedTuple):
     # What differs from the stored run, under --allow-changes.
     changes: list[str]
     jobs: int
+    # The trials of the search that --from names, if they hold for this one.
+    learnt: list[TrialRecord]
 
 
 def stored_header(request: RunRequest) -> Header | None:
@@ -106,7 +109,13 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
         changes += resume.check_inputs(name, stored, prints, request.allow_changes)
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
     header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
-    return Checked(header, found, stored is not None, changes, jobs)
+    learnt = (
+        warm_start.comparable_trials(header, space, Store(request.store))
+        if settings.from_run and not stored
+        else []
+    )
+    header.settings = replace(settings, points=[]) if learnt else header.settings
+    return Checked(header, found, stored is not None, changes, jobs, learnt)
 
 
 def _stem(settings: Settings) -> str:
@@ -198,6 +207,13 @@ def _open_state(
     if checked.changes:
         files.remove(folder.cache)
         run.drop_checkpoints()
+    if checked.learnt:
+        earlier.save(folder, checked.learnt)
+        run.say(
+            f"Learning from {plural(len(checked.learnt), 'trial')} of {run.settings.from_run}. "
+            f"They are not trained again and not ranked here, "
+            f"so compare the two runs' best with {spelling.verb('compare')}."
+        )
     run.plan = plan(run)
     resume.say_which_code_runs(run, request, checked.changes)
     at_once = backend.jobs_at_once(run.settings)

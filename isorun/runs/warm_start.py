@@ -1,4 +1,4 @@
-"""`--from NAME`: another run's best configurations, fitted to this search's space."""
+"""`--from NAME`: another search's results or, if they do not hold here, its best configurations."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from typing import Any
 from isorun.config.request import trial_count
 from isorun.config.space import Dimension, Range, Space
 from isorun.core import spelling
-from isorun.core.records import Params
+from isorun.core.records import Params, Status, TrialRecord
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
+from isorun.inputs import fingerprints
 from isorun.policy import ranking
-from isorun.results.result import TrialResult, read
+from isorun.results.result import RunResult, TrialResult, read
 from isorun.store.folders import Store
+from isorun.store.ledger import Header
 
 _MAX_STARTS = 5
+_MAX_EARLIER = 1000
+_SCORING = ("command", "folds", "repeats", "seed", "metric_regex")
 
 
 def points(settings: Settings, space: Space, stored: Settings | None, store: Store) -> list[Params] | None:
@@ -49,6 +54,46 @@ def points(settings: Settings, space: Space, stored: Settings | None, store: Sto
         }
         for trial in best[:count]
     ]
+
+
+def comparable_trials(new: Header, space: Space, store: Store) -> list[TrialRecord]:
+    """The other search's ended trials in this space, if it had the same code, data and folds."""
+    other, settings = read(store.existing(new.settings.from_run or "")), new.settings
+    if other.settings.mode != "search" or any(
+        getattr(other.settings, name) != getattr(settings, name) for name in _SCORING
+    ):
+        return []
+    functions = {WorkerRef.parse(each.worker).function for each in (other.settings, settings)}
+    # The other run may know of more inputs, which only its jobs revealed.
+    same_inputs = all(
+        role in other.fingerprints and other.fingerprints[role].digest == known.digest
+        for role, known in new.fingerprints.items()
+    )
+    resumed_with_changes = any(note.startswith("Resumed after a change") for note in other.notes)
+    if (
+        len(functions) > 1
+        or not same_inputs
+        or resumed_with_changes
+        or _has_changed(other.fingerprints.keys() - new.fingerprints.keys(), other)
+    ):
+        return []
+    wanted = {each.metric for each in ranking.objectives_of(settings, other.records).all} | set(
+        settings.named_metrics
+    )
+    ended = (trial for trial in other.records if trial.status in (Status.SUCCEEDED, Status.PRUNED))
+    found = [trial for trial in ended if space.holds(trial.given) and wanted <= ranking.metrics_seen([trial])]
+    return found[-_MAX_EARLIER:] if any(trial.status is Status.SUCCEEDED for trial in found) else []
+
+
+def _has_changed(roles: set[str], other: RunResult) -> bool:
+    try:
+        known = (other.fingerprints[role] for role in roles)
+        return any(
+            not each.stamp or fingerprints.fingerprint(each.path, each).digest != each.digest
+            for each in known
+        )
+    except UsageError:
+        return True
 
 
 def _suggested(trial: TrialResult, space: Space) -> Params:

@@ -93,6 +93,20 @@ def test_from_starts_with_the_best_of_another_run(project):
     assert "no run named first" in project.refused("search", "w.py", "-p", "x=0..1", "--from", "first")
 
 
+@pytest.mark.parametrize("sampler", ["gp", "tpe"])
+def test_from_learns_from_a_search_of_the_same_code(project, sampler):
+    project.write("bowl.py", "def train(job): return {'loss': (job.params['x'] - 0.83) ** 2}")
+    line = ("search", "bowl.py", "-p", "x=0..1", "--minimize", "loss", "--jobs", 1, "--sampler")
+    first = project.json(*line, "qmc", "--trials", 12, "--name", "first")
+    second = project.json(*line, sampler, "--trials", 3, "--from", "first", "--name", "second")
+    old, new = ([trial["params"]["x"] for trial in run["trials"]] for run in (first, second))
+    assert len(new) == 3 and not set(new) & set(old) and "Learning from 12 trials" in second["notes"][0]
+    assert sorted(abs(x - 0.83) for x in new)[1] < (0.05 if sampler == "gp" else 0.2)
+    project.write("bowl.py", "def train(job): return {'loss': job.params['x']}")
+    edited = project.json(*line, sampler, "--trials", 1, "--from", "first")
+    assert edited["trials"][0]["params"] == first["trials"][first["best"]]["params"]
+
+
 def test_from_ranks_a_grid_that_named_no_objective(project):
     project.write("w.py", WORKER.replace("val_accuracy", "gain"))
     project.isorun("run", "w.py", "-p", "x=0.9,0.25", "--name", "first")

@@ -51,7 +51,7 @@ def test_values_that_the_code_defines_can_be_tried_and_inherited(project):
     project.isorun(*line, "--name", "a")
     trials = project.json("resume", "a", "--trials", "3")["trials"]
     assert [trial["params"]["x"] in (0.25, 0) for trial in trials] == [True, True, False]
-    [trial] = project.json("search", "w.py", "--trials", "1", "--from", "a")["trials"]
+    [trial] = project.json("search", "w.py", "--trials", "1", "--from", "a", "--seed", 1)["trials"]
     assert trial["params"] == {"x": 0, "n": 1}
 
 

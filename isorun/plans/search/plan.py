@@ -21,6 +21,7 @@ from isorun.core.text import plural
 from isorun.plans.base import Plan, PlanContext
 from isorun.plans.limits import Budget, Keep, is_cut_short
 from isorun.plans.missing_metrics import MetricCheck
+from isorun.plans.search import earlier
 from isorun.plans.search.code_space import CodeSpace
 from isorun.plans.search.pruning import Pruner
 from isorun.plans.search.samplers.choice import sampler_for
@@ -52,6 +53,7 @@ class SearchPlan(Plan):
         self._planned = min(self._wanted, self._possible)
         self._pruner = Pruner(run)
         self._sampler = sampler_for(settings, self._space, run.trials, self._wanted, self._pruner)
+        self._sampler.learn(earlier.load(run.folder) if settings.from_run else [])
         self._code_space = CodeSpace(self._space, run.trials)
         if settings.space_in_code:
             self._sampler.may_repeat = self._code_space.may_repeat

@@ -26,7 +26,15 @@ class Sampler:
         self._tried = {identity(trial.given) for trial in trials}
         # Whether a trial with these -p values could still differ in what the worker's code defines.
         self.may_repeat: Callable[[Params], bool] = lambda params: False
+        self._earlier: list[TrialRecord] = []
         self._walk = space.points() if space.size(MAX_JOBS + 1) <= MAX_JOBS else iter(())
+
+    def learn(self, earlier: list[TrialRecord]) -> None:
+        """Take in another search's trials, as if they had come before this one's first."""
+        self._earlier = earlier
+        for trial in earlier:
+            self._tried.add(identity(trial.given))
+            self.tell(trial)
 
     def claim(self, params: Params) -> bool:
         """Mark these parameters as tried, and return whether they were new."""

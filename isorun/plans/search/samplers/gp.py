@@ -105,10 +105,15 @@ class GaussianProcessSampler(Sampler):
 
     def _candidates(self, number: int) -> Iterator[Fractions]:
         """Untried points, most promising first. An empty point stands for the initial design."""
-        earlier = self._trials[:number]
+        earlier = [*self._earlier, *self._trials[:number]]
         ended = [trial for trial in earlier if trial.number in self._ended]
         has_score = any(map(self._pruner.objectives.losses, ended))
-        if number <= _DESIGN or len(ended) < _MIN_RESULTS or not has_score or not (axes := self._axes(ended)):
+        if (
+            len(earlier) <= _DESIGN
+            or len(ended) < _MIN_RESULTS
+            or not has_score
+            or not (axes := self._axes(ended))
+        ):
             yield {}
             return
         cube = UnitCube(self._space, axes, [self._ended[t.number] for t in ended if _asked_all(t)])
