@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from isorun.isolation.call import call
     from isorun.isolation.executor import Executor
     from isorun.isolation.functions import isolate, joblib_backend
+    from isorun.job.current import current_job
+    from isorun.job.fit import Fit
     from isorun.job.job import Job
     from isorun.results.result import JobResult, TrialResult
 
@@ -37,6 +39,7 @@ __all__ = [
     "CallError",
     "ChangedInputsError",
     "Executor",
+    "Fit",
     "IsorunError",
     "Job",
     "JobResult",
@@ -48,6 +51,7 @@ __all__ = [
     "accept",
     "call",
     "compare",
+    "current_job",
     "ensemble",
     "evaluate",
     "isolate",
@@ -78,6 +82,8 @@ _HOMES = {
     "Executor": "isorun.isolation.executor",
     **dict.fromkeys(("isolate", "joblib_backend"), "isorun.isolation.functions"),
     "Job": "isorun.job.job",
+    "Fit": "isorun.job.fit",
+    "current_job": "isorun.job.current",
     "call": "isorun.isolation.call",
     "Result": "isorun.api.result",
     **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),

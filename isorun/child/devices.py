@@ -24,8 +24,8 @@ def prepare(spec: Spec) -> None:
     """Set the variables that frameworks read when their runtime starts, which is after the fork."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(spec.threads)
     # By default a framework takes most of a GPU at once, which would hide the job's real peak.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "false" if spec.one_region else "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "true" if spec.one_region else "false")
     if spec.device in ("cpu", "tpu"):
         os.environ[_VISIBLE] = ""
     elif spec.gpus:

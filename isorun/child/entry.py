@@ -8,21 +8,25 @@ import os
 import shutil
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import devices, fast_exit, fork_safety, load_worker
+from isorun.child import devices, fast_exit, fork_safety, load_worker, training
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started
 from isorun.core.protocol import RETURNED_FILE, SPEC_FILE, STACK_FILE, Spec
 from isorun.core.worker_ref import WorkerRef
+from isorun.job import carried
 from isorun.job.channel import Channel
 from isorun.job.job import Job
+from isorun.job.scores import journal
 from isorun.system import modules
 from isorun.system.interpreter import python_command
+from isorun.system.model_files import may_hold_model
 from isorun.system.process_memory import resident
 from isorun.system.process_tree import STACK_SIGNAL
 
@@ -32,11 +36,12 @@ def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateS
     with suppress(OSError):
         # When memory runs out, the kernel should kill a child and not the parent.
         Path("/proc/self/oom_score_adj").write_text("900")
-    environment = dict(os.environ)
+    environment, has_files = dict(os.environ), carried.begin(spec)
 
     def restart(reason: str | None) -> NoReturn:
         connection.set_inheritable(True)
-        shutil.rmtree(spec.dir, ignore_errors=True)
+        if not has_files:
+            shutil.rmtree(spec.dir, ignore_errors=True)
         os.makedirs(spec.dir, exist_ok=True)
         command = python_command(__name__, os.path.join(spec.folder, SPEC_FILE), connection.fileno())
         os.execve(command[0], [*command, reason or ""], environment)
@@ -91,6 +96,9 @@ def prepare(spec: Spec) -> None:
         "DIR": spec.dir,
         "DATA": spec.data,
         "PROBE": 1 if spec.probe else None,
+        # These are inherited if a job started this run.
+        "JOB_SPEC": None,
+        "JOB_PYTHON": None,
     }
     for name, value in facts.items():
         os.environ.pop(f"ISORUN_{name}", None)
@@ -114,6 +122,8 @@ def _record_stacks(spec: Spec) -> None:
     faulthandler.enable(descriptor)
     faulthandler.register(STACK_SIGNAL, descriptor)
     os.replace(draft, os.path.join(spec.folder, STACK_FILE))
+    if spec.task == "train":
+        training.record_signals(spec.folder)
 
 
 def _work(spec: Spec, channel: Channel) -> int:
@@ -125,9 +135,20 @@ def _work(spec: Spec, channel: Channel) -> int:
         os._exit(exit_code)
     returned = devices.record_device(spec, returned, channel.warn)
     if spec.task == "train":
+        training.stop_recording_signals()
+        returned.threads = sum(not thread.daemon for thread in threading.enumerate()) - 1
+        returned.writing = _being_written(spec.dir)
+        returned.files = journal.stamps(spec.dir, [])
         returned.modules = modules.own_loaded(modules.loaded_since_mark(), started)
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))
     draft.replace(Path(spec.folder, RETURNED_FILE))
     return exit_code
+
+
+def _being_written(folder: str) -> list[str]:
+    """The model files in `folder` that this process has open for writing."""
+    paths = (os.path.realpath(f"/dev/fd/{descriptor}") for descriptor in fast_exit.open_descriptors())
+    inside = os.path.join(os.path.realpath(folder), "")
+    return [path.removeprefix(inside) for path in paths if path.startswith(inside) and may_hold_model(path)]

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
@@ -55,6 +56,10 @@ def late_imports() -> Iterator[str]:
     if keras := sys.modules.get("keras"):
         yield "tensorflow"  # keras.utils.set_random_seed imports it on every backend.
         yield from _KERAS_IMPORTS_ON_USE.get(keras.backend.backend(), ())
+    if "torch" in sys.modules:
+        yield "torch._dynamo"  # Making any optimizer imports it, which takes seconds.
+    if "transformers" in sys.modules and find_spec("torch") and find_spec("accelerate"):
+        yield "transformers.trainer"  # The package itself imports nothing until it is used.
 
 
 def started_runtime() -> str | None:

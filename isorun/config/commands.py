@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 import math
 import os
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from isorun.config.options import suggestion
 from isorun.config.space import Space
@@ -31,7 +35,10 @@ def check(settings: Settings) -> None:
                 "for a worker."
             )
         return
-    _check_placeholders(settings, placeholders.names_in(settings.command))
+    used = placeholders.names_in(settings.command)
+    _check_placeholders(settings, used)
+    if not asks_for_job(settings):
+        _check_all_used(settings, used)
     first = settings.command[0]
     if settings.backend.shares_files and not placeholders.names_in([first]) and _program(settings) is None:
         fixed = spelling.either(f"-- python {first}", f"command={['python', first]}")
@@ -58,12 +65,19 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
             f"The command has the unknown placeholder {{{name}}}. {suggestion(name, known)} "
             f"To define it {define}; for literal braces write {{{{{name}}}}}."
         )
+    _check_switches(settings)
+    folds = (settings.refit or {}).get("folds", settings.folds)
+    for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
+        if name in used - settings.params.keys() and (folds if option == "folds" else settings.data) is None:
+            raise UsageError(f"The command uses {{{name}}}, which needs {spelling.option('--' + option)}.")
+
+
+def _check_all_used(settings: Settings, used: set[str]) -> None:
     for name in sorted(settings.params.keys() - used):
         raise UsageError(
             f"The command never uses the parameter {name}. Put {{{name}}} in it, or drop the parameter. "
             f"For a switch write the word {{{name}?--{name}}}, and for the items of a list {{*{name}}}."
         )
-    _check_switches(settings)
     folds = (settings.refit or {}).get("folds", settings.folds)
     if folds and "fold" not in used:
         raise UsageError(
@@ -74,9 +88,14 @@ def _check_placeholders(settings: Settings, used: set[str]) -> None:
         raise UsageError(
             "With repeats the command must use {repeat} or {seed}, or each would train the same model."
         )
-    for name, option in (("fold", "folds"), ("folds", "folds"), ("data", "data")):
-        if name in used - settings.params.keys() and (folds if option == "folds" else settings.data) is None:
-            raise UsageError(f"The command uses {{{name}}}, which needs {spelling.option('--' + option)}.")
+
+
+def asks_for_job(settings: Settings) -> bool:
+    """Whether the script uses `isorun.current_job`, and so needs no placeholder to know its fold."""
+    with suppress(OSError, SyntaxError, ValueError, UsageError), warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(Path(module_of(settings) or script_of(settings) or "").read_bytes())
+        return any(getattr(node, "attr", getattr(node, "id", "")) == "current_job" for node in ast.walk(tree))
+    return False
 
 
 def _check_switches(settings: Settings) -> None:

@@ -12,6 +12,7 @@ _FAMILIES: dict[tuple[str, ...], tuple[str, ...]] = {
     ("TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTORCH_", "ATEN_"): ("torch",),
     ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "BLIS_", "VECLIB_"): _NATIVE,
     ("ONEDNN_", "DNNL_", "CUDA_MODULE_LOADING"): ("tensorflow", "torch", "jax"),
+    ("HF_", "HUGGINGFACE_", "HUGGING_FACE_", "TRANSFORMERS_", "USE_T", "XDG_CACHE_HOME"): ("transformers",),
     ("NPY_", "NUMPY_"): ("numpy",),
     ("SCIPY_",): ("scipy",),
     ("PANDAS_",): ("pandas",),
@@ -40,6 +41,15 @@ _READ_ON_USE = (
 # These set such variables for their own use while they load, which is no request of the worker's.
 SELF_CONFIGURING = frozenset(
     {*(name for names in _FAMILIES.values() for name in names), "jaxlib", "threadpoolctl"}
+    | {
+        "lightning",
+        "lightning_fabric",
+        "pytorch_lightning",
+        "transformers",
+        "accelerate",
+        "xgboost",
+        "lightgbm",
+    }
 )
 
 

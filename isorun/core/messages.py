@@ -49,6 +49,23 @@ class Warn(NamedTuple):
     message: str
 
 
+class Reporting(NamedTuple):
+    """A framework's fit begins or ends. Meanwhile it reports by itself, and its output gives no reports."""
+
+    running: bool
+
+
+class Printed(NamedTuple):
+    """A line of rank 0. From the first of these on, the other ranks' output gives no reports."""
+
+    line: str
+
+
+class RankFailed(NamedTuple):
+    rank: int
+    returned: dict[str, Any]
+
+
 class Alive(NamedTuple):
     """Resets the clock of --stall-timeout."""
 
@@ -110,6 +127,9 @@ Message = (
     | Request
     | BatchSize
     | Warn
+    | Reporting
+    | Printed
+    | RankFailed
     | Alive
     | Accepted
     | Unforkable

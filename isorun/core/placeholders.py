@@ -14,7 +14,19 @@ from typing import Any
 
 from isorun.core.param_values import from_stored, python_value
 
-BUILT_IN = ("fold", "folds", "seed", "dir", "data", "trial", "attempt", "repeat", "refit", "previous")
+BUILT_IN: tuple[str, ...] = (
+    "fold",
+    "folds",
+    "seed",
+    "dir",
+    "data",
+    "trial",
+    "attempt",
+    "repeat",
+    "refit",
+    "previous",
+)
+BUILT_IN += ("checkpoint_dir", "epochs", "accumulation_steps")
 _NAME = r"[^\W\d][\w./-]*"
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|(?<!\$)\{{({_NAME})\}}")
 LIST = re.compile(rf"\{{\*({_NAME})\}}")

@@ -18,6 +18,18 @@ TOKEN_VARIABLE = "ISORUN_ATTEMPT_ID"
 RETURNED_FILE = "returned.json"
 RESULT_FILE = "result.json"
 OOF_FILE = "oof.npz"
+# Each step of the job, as evidence for its score.
+JOURNAL_FILE = "steps.jsonl"
+# Messages from those of the job's processes that have no socket.
+OUTBOX_FILE = "messages.jsonl"
+# A byte for each signal that the job's own handlers took.
+SIGNALS_FILE = "signals"
+# Within `checkpoint_dir`: what isorun keeps for a retry.
+CARRIED_FOLDER = ".isorun"
+# An earlier attempt's `job.dir`. It waits there, then in the retry's folder, until a checkpoint is resumed.
+EARLIER_FILES = "earlier"
+# Holds the path of the spec in a command's processes.
+SPEC_VARIABLE = "ISORUN_JOB_SPEC"
 
 # Function calls are never resumed, so nothing of theirs waits for the disk.
 CALL_TASKS = ("call", "pooled_call")
@@ -62,12 +74,12 @@ class Spec:
     fold: int | None = None
     folds: int | None = None
     repeat: int = 0
-    # Whether to train on all rows and, if so, for how many epochs in all and in each Keras fit.
+    # Whether to train on all rows and, if so, for how many epochs in all and in each fit.
     refit: bool = False
     # `job.previous`.
     previous: str | None = None
     epochs: int | None = None
-    fit_epochs: list[int] = field(default_factory=list)
+    fit_epochs: list[float] = field(default_factory=list)
     attempt: int = 1
     run_seed: int = 0
     data: str | None = None
@@ -90,6 +102,8 @@ class Spec:
     # Entries for CUDA_VISIBLE_DEVICES. None leaves the launcher's own, of which `gpu_count` are used.
     gpus: list[str] | None = None
     gpu_count: int | None = None
+    # Whether TensorFlow and JAX take their GPU memory at once, which cannot fragment as growing does.
+    one_region: bool = False
     # The cap on each GPU, and the size of the largest, which JAX's cap is a fraction of.
     gpu_memory: int | None = None
     gpu_total: int | None = None
@@ -102,6 +116,7 @@ class Spec:
     # Whether a command's code asks Keras to keep the best epoch, which its output may not show.
     keeps_best: bool = False
     objective: str | None = None
+    maximize: bool = False
     # Every metric that an objective or a requirement names. The limit on metrics never drops these.
     more_objectives: list[str] = field(default_factory=list)
     # Under `isorun probe`, `job.callbacks()` ends each fit after a few batches.
@@ -155,11 +170,16 @@ class Returned:
     file_memory: int = 0
     # The user's own modules that the job loaded: each name with its file.
     modules: dict[str, str] = field(default_factory=dict)
+    # As the worker returned: its other threads, its files' stamps, and the files that it was writing.
+    threads: int = 0
+    files: dict[str, str] = field(default_factory=dict)
+    writing: list[str] = field(default_factory=list)
     # The `FitLog` from which the keeper settles `metrics`, `epoch` and `fit_epochs`. It is not stored.
     record: dict[str, Any] | None = None
     # These are copied to the Attempt.
     epoch: int | None = None
-    fit_epochs: list[int] = field(default_factory=list)
+    fit_epochs: list[float] = field(default_factory=list)
+    length: float | None = None
     newest_rows_unseen: int = 0
     class_count: int = 0
     absent_classes: list[int] = field(default_factory=list)
@@ -174,6 +194,12 @@ class Ending:
     exit_code: int | None = None
     signal: int | None = None
     stopped: str | None = None
+    # A signal from outside that told the job to end, and that the job handled itself.
+    handled_signal: int | None = None
+    # A file that was still being written when the process died, after its worker had returned.
+    torn_file: str | None = None
+    # The first exception in a rank of distributed training: "rank", and the fields of a `Returned`.
+    failed_rank: dict[str, Any] | None = None
     # Set when the attempt's keeper or node vanished: what is known of it.
     lost: str | None = None
     pid: int | None = None

@@ -12,7 +12,13 @@ Metrics = dict[str, float]
 Params = dict[str, Any]
 
 # If the user names no objective, the first of these that the jobs have ranks the trials. True means maximize.
-USUAL_OBJECTIVES = {"val_accuracy": True, "val_loss": False, "accuracy": True, "loss": False}
+USUAL_OBJECTIVES = {
+    "val_accuracy": True,
+    **dict.fromkeys(("val_loss", "eval_loss", "val/loss", "valid_loss"), False),
+    **dict.fromkeys(("val_acc", "val/acc", "accuracy"), True),
+    "loss": False,
+    "val_score": True,
+}
 
 
 class Outcome(StrEnum):
@@ -100,9 +106,11 @@ class Attempt:
     unread_params: list[str] = field(default_factory=list)
     # The job's metrics that isorun measured, where the worker returned none of that name.
     measured: list[str] = field(default_factory=list)
-    # The Keras epoch that its scores describe, from 1; and the epoch that each of its fits kept.
+    # The epoch that its scores describe, from 1; and the epoch that each of its fits kept.
     epoch: int | None = None
-    fit_epochs: list[int] = field(default_factory=list)
+    fit_epochs: list[float] = field(default_factory=list)
+    # The epochs that a refit should take from it. 0 if its steps cannot be turned into epochs.
+    length: float | None = None
     # After `job.split(ordered=True)`: how many rows are newer than all that it trained on.
     newest_rows_unseen: int = 0
     # After a stratified split: how many classes there are, and which of them it never trained on.
@@ -146,6 +154,7 @@ class Terms:
     gpu_memory: int | None = None
     whole_gpu: bool = False
     clear_gpu: bool = False
+    one_region: bool = False
     xla_cache: bool = True
     # Attempts before this number no longer count, after --retry-failed.
     since: int = 1

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from isorun.core.hardware import Device, GpuProcess, Reading
@@ -131,8 +132,18 @@ def _processes(processes: list[Any] | None) -> tuple[GpuProcess, ...] | None:
     for process in processes:
         if not process.usedGpuMemory or (ancestors := _ancestors(process.pid)) is None:
             return None
-        found.append(GpuProcess(process.pid, process.usedGpuMemory, ancestors))
+        found.append(GpuProcess(process.pid, process.usedGpuMemory, ancestors, not _is_mps(process.pid)))
     return tuple(found)
+
+
+def _is_mps(pid: int) -> bool:
+    """The MPS server holds a GPU in exclusive mode on behalf of its clients, and so keeps no job out."""
+    with suppress(OSError):
+        name, line = (Path(f"/proc/{pid}/{file}").read_bytes() for file in ("comm", "cmdline"))
+        return any(
+            os.path.basename(each).startswith(b"nvidia-cuda-mps") for each in (name, line.split(b"\0")[0])
+        )
+    return False
 
 
 def parent_of(pid: int) -> int | None:

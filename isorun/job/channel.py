@@ -15,10 +15,10 @@ from isorun.errors import WorkerError
 
 
 class Channel:
-    """Without a socket, as under `Job.local` and `replay`, messages go nowhere."""
+    """Without a socket, messages go to the file `outbox` or, as under `Job.local` and `replay`, nowhere."""
 
-    def __init__(self, connection: socket.socket | None = None) -> None:
-        self.connection = connection
+    def __init__(self, connection: socket.socket | None = None, outbox: str | None = None) -> None:
+        self.connection, self._outbox = connection, outbox
         self.has_reported = False
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -28,7 +28,7 @@ class Channel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A job may be handed to a pool, but its socket stays here."""
-        return Channel, ()
+        return Channel, (None, self._outbox)
 
     @property
     def can_ask(self) -> bool:
@@ -69,6 +69,9 @@ class Channel:
         if self.connection:
             with self._lock, suppress(OSError):
                 self.connection.sendall(line)
+        elif self._outbox:
+            with suppress(OSError), open(self._outbox, "ab", buffering=0) as file:
+                file.write(line)
 
     def _exchange(self, line: bytes) -> messages.Reply | None:
         """The reply to `line`, or None if the keeper is gone."""

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from isorun.core.messages import BatchSize
-from isorun.core.protocol import OOF_FILE, Returned, Spec
+from isorun.core import placeholders
+from isorun.core.messages import BatchSize, Message
+from isorun.core.protocol import OOF_FILE, OUTBOX_FILE, SPEC_FILE, Returned, Spec
+from isorun.core.records import Metrics
 from isorun.errors import UsageError, WorkerError
 from isorun.job import seeding, splits, strategy
 from isorun.job.channel import Channel
 from isorun.job.early_endings import Diverged, Pruned
-from isorun.job.frameworks.keras.refit import RefitLength
+from isorun.job.fit import Fit
 from isorun.job.frameworks.keras.renamed import RenamedMetrics
 from isorun.job.metrics import entries, from_return_value, history_of, number, numbers
 from isorun.job.params import WatchedParams
+from isorun.job.refit import RefitLength
+from isorun.job.scores import marks
 from isorun.job.scores.fits import FitLog
+from isorun.job.scores.journal import Journal
 from isorun.job.suggest import Suggestions
+from isorun.system.interpreter import python_command
 from isorun.system.process_memory import resident
 
 _Choice = TypeVar("_Choice")
@@ -39,7 +46,8 @@ class Job:
         attempt: 1 at first, and one more for each retry.
         seed: The seed that Python, NumPy and the frameworks were given. All trials share a fold's seed.
         data: The path given as --data, or None. A notebook's function gets a DataFrame or array as given.
-        dir: An empty folder for the model and whatever else the job saves.
+        dir: A folder for the model and whatever else the job saves. It is empty, unless this is a retry
+            that carries on from a checkpoint.
     """
 
     def __init__(self, spec: Spec, channel: Channel) -> None:
@@ -49,7 +57,15 @@ class Job:
         self._requested: int | None = None
         self._fits = FitLog(RenamedMetrics(spec.objectives).aliases)
         self._asked_if_refit = False
-        self._refit_length = RefitLength(spec, channel.warn)
+        self._refit_length = RefitLength(spec)
+        self._journal = Journal(spec)
+        self._pid = os.getpid()
+        # The framework's fit that is running, and the step from which the next one counts.
+        self._fit: Fit | None = None
+        self._next_step = 0
+        self._reported_names: set[str] = set()
+        # A rank that was inherited from whatever started isorun says nothing about the job's processes.
+        self._outer_rank = _rank_variable()
         self._params = WatchedParams(spec.params)
         self.params: dict[str, Any] = self._params
         self.trial: int = spec.trial
@@ -63,6 +79,12 @@ class Job:
         # True only in a search that was given no ranges, so that the worker's own are all there is.
         self.tuning: bool = spec.tuning
         self._suggestions = Suggestions(self._params, channel, spec.searching)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The copy in a process that the job spawns reaches the keeper through a file."""
+        if not self._channel.connection:
+            return vars(self)
+        return vars(self) | {"_channel": Channel(outbox=os.path.join(self._spec.folder, OUTBOX_FILE))}
 
     def __repr__(self) -> str:
         return f"Job(trial={self.trial}, fold={self.fold}, attempt={self.attempt}, params={self.params})"
@@ -187,7 +209,28 @@ class Job:
 
     def epochs(self, default: int) -> int:
         """Return how long to train: `default` or, in a refit, the length that the folds found best."""
+        if not self._refit_length.fits_begun:
+            self._record(asked_epochs=number(default))
         return self._refit_length.epochs() or default
+
+    @property
+    def probe(self) -> bool:
+        """Whether this is `isorun probe`, which needs only a few batches of training."""
+        return self._spec.probe
+
+    @property
+    def rank(self) -> int:
+        """This process's rank in distributed training, or else 0. Only rank 0's reports count."""
+        group = sys.modules.get("torch.distributed")
+        if group and hasattr(group, "is_initialized") and group.is_initialized():
+            return int(group.get_rank())
+        return 0 if (rank := _rank_variable()) == self._outer_rank else rank
+
+    @property
+    def rank_command(self) -> list[str] | None:
+        """The command that runs a worker again as another rank. None for a script, which is its own."""
+        path = os.path.join(self._spec.folder, SPEC_FILE)
+        return None if self._spec.command else python_command("isorun.child.ranks", path)
 
     def batch_size(self, default: int) -> int:
         """Return the batch size to use: the parameter `batch_size` if there is one, else `default`.
@@ -234,14 +277,61 @@ class Job:
         if position is None or not math.isfinite(position):
             raise WorkerError("job.report takes the step first, as in job.report(epoch, loss=loss).")
         step = int(position) if position.is_integer() else position
+        if self.rank:
+            return
         values = numbers(metrics, self._channel.warn, self._spec.objectives)
         self._fits.add_report(values, by_worker)
-        memory = resident(os.getpid()).own
-        pruned = self._channel.report(step, values, memory, wait=self._spec.prunable)
+        self._reported_names |= values.keys()
+        if self._fit:
+            self._fit._own |= values
+            self._fit._own_steps.append(step)
+        elif self._journal.holds_score(values) and not self._fits.fits:
+            self._journal.remember(metrics, values)
+            self._record(
+                step=step, values=values, marks=marks.of_callers(), files=self._journal.changed_files()
+            )
+        else:
+            self._journal.add_unscored(step=step, values=values)
+        pruned = self._send_report(step, values)
         if math.isnan(values.get("loss", 0)):
             raise Diverged(f"the loss became NaN at step {step}")
         if pruned:
             raise Pruned(f"pruned at step {step}")
+
+    def _send_report(self, step: float, values: Metrics) -> bool:
+        return self._channel.report(step, values, resident(os.getpid()).own, wait=self._spec.prunable)
+
+    def _show_unasked(self, step: float, values: Metrics) -> None:
+        """Report for a framework those of its metrics that the job does not report itself."""
+        left = {name: value for name, value in values.items() if name not in self._reported_names}
+        if left and not self.rank and self._send_report(step, left):
+            raise Pruned(f"pruned at step {step}")
+
+    def _record(self, **entry: Any) -> None:
+        if not self.rank:
+            self._journal.add(**entry)
+
+    def _tell(self, message: Message) -> None:
+        if not self.rank:
+            self._channel.send(message)
+
+    def keep(self, step: float) -> None:
+        """Say that the saved model is that of this reported step. It sets the score and a refit's length."""
+        if (position := number(step)) is None or not math.isfinite(position):
+            raise WorkerError(f"job.keep takes a step that was given to job.report, and not {step!r}.")
+        self._record(keep=int(position) if position.is_integer() else position)
+
+    def saved(self, path: str | os.PathLike[str]) -> None:
+        """Say that a model was saved outside `job.dir`, so that its step can be found there too."""
+        if not self.rank:
+            self._journal.watch(os.fsdecode(path))
+
+    def fit(self, identity: object = None) -> Fit:
+        """For a framework's callback: `with job.fit() as fit` surrounds one call that trains a model.
+
+        A retry resumes the fit only if the `repr` of `identity`, such as the model's settings, is the same.
+        """
+        return Fit(self, identity)
 
     def warn(self, message: str, kind: str = "worker") -> None:
         """Attach a warning to this job. The run's summary shows one of each `kind`, and JSON has all."""
@@ -275,7 +365,7 @@ class Job:
         A worker that split only some of its file's rows gives their positions in the file as `rows`,
         and the file's length as `total`.
         """
-        if not self._spec.refit:
+        if not (self._spec.refit or self.rank):
             from isorun.predictions import oof
 
             oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split, y)
@@ -298,19 +388,36 @@ class Job:
         """
         return strategy.for_job(self._spec, self._channel.warn)
 
-    def _check_refit(self) -> None:
-        """Warn if the worker that has just returned cannot have known that it was to train on all rows."""
-        if self._spec.refit and not (self._spec.command or self._split or self._asked_if_refit):
-            message = "the worker neither called job.split nor read job.refit, so it may have left rows out"
-            self._channel.warn("refit_ignored", message)
+    def _check(self) -> None:
+        """Fail a worker that has returned, if it cannot have trained what it was asked to."""
+        spec = self._spec
+        if spec.task != "train":
+            return
+        is_told = "refit" in placeholders.names_in(spec.command or [])
+        if spec.refit and not (self._split or self._asked_if_refit or is_told):
+            raise WorkerError(
+                "The worker neither called job.split nor read job.refit, so it cannot have known to train "
+                "on all rows. Take the rows from job.split, or use all of them when job.refit is true."
+            )
+        if not spec.command and (twins := self._params.misspelt()):
+            raise WorkerError(
+                f"The parameter {twins[0]} was given and never read, while the worker asked for {twins[1]} "
+                "and used its default. Spell them alike."
+            )
 
     def _evidence(self, value: Any) -> Returned:
         """What the keeper needs to settle the score of a worker that returned `value`."""
         values = from_return_value(value, self._channel.warn, self._spec.objectives)
         if values:
             self._fits.trace(entries(value))
+            self._journal.trace(entries(value))
             self._fits.returned_history = history_of(value) is not None
         return Returned("returned", values, record=self._fits.to_json())
 
     def _unread(self) -> list[str]:
         return sorted(self._params.unread)
+
+
+def _rank_variable() -> int:
+    text = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
+    return int(text) if text.isdecimal() else 0

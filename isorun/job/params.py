@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ class WatchedParams(dict[str, Any]):
     def __init__(self, values: Params) -> None:
         super().__init__(from_stored(values))
         self.unread = set(values)
+        # The names that the worker asked for in vain.
+        self._absent: set[str] = set()
         for name, value in super().items():
             if isinstance(value, dict):
                 self._nest(name, value)
@@ -30,6 +33,7 @@ class WatchedParams(dict[str, Any]):
             outer, dot, inner = name.rpartition(".")
             if dot and isinstance(table := self.get(outer), dict) and inner in table:
                 return table[inner]
+            self._absent.add(name)
         error = KeyError(name)
         error.add_note(f"This job has no such parameter. Give it with -p {name}=VALUE.")
         raise error
@@ -47,7 +51,18 @@ class WatchedParams(dict[str, Any]):
                 place[last] = value
         return table
 
+    def misspelt(self) -> tuple[str, str] | None:
+        """Return a parameter that was given and never read, with a near twin that was asked for in vain."""
+        pairs = ((given, asked) for given in sorted(self.unread) for asked in sorted(self._absent))
+        return next((pair for pair in pairs if _are_twins(*pair)), None)
+
+    def __contains__(self, name: object) -> bool:
+        if not (found := super().__contains__(name)) and isinstance(name, str):
+            self._absent.add(name)
+        return found
+
     def _mark_read(self, name: str) -> None:
+        self.__contains__(name)
         self.unread.discard(name)
         if self.unread and isinstance(super().get(name, {}), dict):
             self.unread = {other for other in self.unread if not other.startswith(f"{name}.")}
@@ -80,3 +95,15 @@ class WatchedParams(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+def _are_twins(given: str, asked: str) -> bool:
+    """Whether two names differ only in case and separators or, if long, by one slip of a letter."""
+    short, long = sorted((re.sub(r"[-_ ]", "", name).casefold() for name in (given, asked)), key=len)
+    if short == long or len(short) < 4:
+        return short == long
+    slips = {long[:at] + long[at + 1 :] for at in range(len(long)) if long[at].isalpha()}
+    slips |= {long[:at] + long[at + 1] + long[at] + long[at + 2 :] for at in range(len(long) - 1)}
+    # `lr_d` beside `lr`, and `layer12` beside `layer21`, are other parameters.
+    same_parts = len(re.split(r"[-_.]", given)) == len(re.split(r"[-_.]", asked))
+    return short in slips and same_parts and re.findall(r"\d+", short) == re.findall(r"\d+", long)

@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 
 _SEEDED = ("numpy.random", "tensorflow", "keras", "torch")
+# Seeding these with a random number leaves a script as it would be. TensorFlow would act differently.
+UNSEEDED_AT_IMPORT = ("numpy.random", "torch")
 
 
 def seed_loaded(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
@@ -28,22 +30,22 @@ def seed_loaded(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
     random.seed(seed)
 
 
-def seed_all(seed: int) -> None:
+def seed_all(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
     """Seed what is imported now, and each of the others as soon as it is."""
-    seed_loaded(seed)
+    seed_loaded(seed, modules)
     if not any(isinstance(finder, _SeedOnImport) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _SeedOnImport(seed))
+        sys.meta_path.insert(0, _SeedOnImport(seed, modules))
 
 
 class _SeedOnImport:
     """An import hook that seeds a framework, and leaves the random streams already in use as they were."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, seed: int, modules: tuple[str, ...]) -> None:
+        self._seed, self._modules = seed, modules
         self._busy = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _SEEDED or self._busy:
+        if name not in self._modules or self._busy:
             return None
         with self._stepping_aside():
             spec = importlib.util.find_spec(name)
@@ -69,7 +71,7 @@ class _SeedOnImport:
 
     @contextmanager
     def _seeding(self, name: str) -> Iterator[None]:
-        new = tuple(module for module in _SEEDED if module == name or module not in sys.modules)
+        new = tuple(module for module in self._modules if module == name or module not in sys.modules)
         numpy = None if "numpy.random" in new else sys.modules["numpy.random"]
         python_state, numpy_state = random.getstate(), numpy and numpy.get_state()
         yield

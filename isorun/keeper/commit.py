@@ -4,16 +4,31 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from isorun.child.failures import describe
 from isorun.child.tasks import command
-from isorun.core.protocol import CALL_TASKS, RESULT_FILE, RETURNED_FILE, STACK_FILE, Ending, Returned, Spec
-from isorun.job.scores import settle
+from isorun.core.protocol import (
+    CALL_TASKS,
+    OUTBOX_FILE,
+    RESULT_FILE,
+    RETURNED_FILE,
+    SIGNALS_FILE,
+    STACK_FILE,
+    Ending,
+    Returned,
+    Spec,
+)
+from isorun.errors import WorkerError
+from isorun.job.scores import journal, settle, settle_steps
 from isorun.job.scores.fits import FitLog
+from isorun.job.scores.steps import Course
 from isorun.keeper import script_scores
 from isorun.keeper.logfile import LogFile
+from isorun.keeper.printed_reports import scraper_for
 from isorun.keeper.scrape_metrics import Scraper
 from isorun.system import atomic, process_tree
 from isorun.system.process_memory import Meter
@@ -55,13 +70,20 @@ def commit(
     ending.memory = meter.samples
     if scraper:
         command.remove_links(spec)
-        ending.reported = scraper.metrics
+        ending.reported = scraper.metrics | ending.reported
         if ending.exit_code == 0:
             ending.returned = ending.returned or Returned("returned")
+    ending.handled_signal = _handled_signal(folder)
+    if ending.returned:
+        ending.torn_file = _torn_file(spec, ending.returned) if ending.exit_code != 0 else None
+        ending.returned.files = {}
     if ending.returned and ending.returned.how == "returned":
         score(spec, ending, ending.returned, scraper)
+    for name in (OUTBOX_FILE, SIGNALS_FILE):
+        with suppress(OSError):
+            (folder / name).unlink()
     returned = ending.returned is not None and ending.returned.how == "returned"
-    if not returned or ending.exit_code != 0:
+    if not returned or ending.exit_code != 0 or ending.handled_signal:
         ending.log_tail = log.tail(_LOG_TAIL).decode(errors="replace")
         ending.checkpointed = _written_since(spec.checkpoint_dir, ending.started or 0)
         ending.used_xla_cache = spec.xla_cache and _written_since(spec.xla_cache_dir, 0)
@@ -92,7 +114,33 @@ def score(spec: Spec, ending: Ending, returned: Returned, scraper: Scraper | Non
         log, given = script_scores.of_command(spec, log, scraper, warn)
     else:
         given = settle.of_worker(log, returned.metrics, ending.reported, spec.objectives)
-    returned.metrics, returned.epoch, returned.fit_epochs = settle.settle(log, given, spec.objectives, warn)
+    course = Course(journal.read(spec), spec, scraper_for(spec).read)
+    # Keras's own record is used unless the job has overruled it, or has gone on to train with something else.
+    by_steps = not log.trained() or course.last("keep") is not None or course.by_framework
+    try:
+        if by_steps and course.live and not (spec.refit or spec.probe):
+            found = settle_steps.settle(course, given, spec, warn)
+        else:
+            found = settle.settle(log, given, spec.objectives, warn)
+    except WorkerError as error:
+        ending.returned = describe(error, silent=True)
+        ending.returned.traceback = None
+        return
+    returned.metrics, returned.epoch, returned.fit_epochs, returned.length = found
+
+
+def _handled_signal(folder: Path) -> int | None:
+    with suppress(OSError):
+        return signal.SIGTERM if signal.SIGTERM in (folder / SIGNALS_FILE).read_bytes() else None
+    return None
+
+
+def _torn_file(spec: Spec, returned: Returned) -> str | None:
+    """Name a file that was open, or has changed, since the worker returned."""
+    if returned.how != "returned" or spec.task != "train":
+        return None
+    changed = (name for name, _ in journal.stamps(spec.dir, []).items() - returned.files.items())
+    return min((*returned.writing, *changed), default=None)
 
 
 def _written_since(folder: str, moment: float) -> bool:

@@ -35,12 +35,15 @@ _SPACED_PAIR = re.compile(
 # A row of a table with two columns, as Lightning and Stable Baselines draw them.
 _TABLE_ROW = re.compile(rf"[^|│┃]*[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
+_HEADING = re.compile(r"\W{0,40}epoch:? (\d{1,9})(?: ?(?:/|of) ?\d+)?\W{0,40}$", re.I)
 # What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s forms.
 _LOG_PREFIX = re.compile(
     r"(?:[IWEF]\d{4,8} \d\d:[\d:.]+ +\w+|\d{4}-\d\d-\d\d [\d:.]+ [IWEF]) \S+\.(\w+):\d+\] ?"
     r"|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]+:"
     r"|\d{4}-\d\d-\d\d [\d:,]+-(?:[\w.]+-)?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)-"
 )
+# What Lightning says of the machine as it starts.
+_DEVICES = re.compile(r"\b[GTIH]PU available: |\bLOCAL_RANK: \d|^Initializing distributed: ")
 _NATIVE_SOURCES = ("cc", "cpp", "h", "cu")
 _SCORE_NAME = re.compile(r"(?:^|[_/-])(?:val|loss|acc|accuracy|auc|f1|rmse|mae|mse|score)(?:$|[_/-])", re.I)
 
@@ -151,6 +154,11 @@ class Scraper:
         self._patterns = list(map(re.compile, patterns))
         self._unnamed, self._objectives = unnamed, objectives
         self._claimed: set[str] = set()
+        # The epoch of the last heading, and the metrics under it and under the one before.
+        self._heading: float | None = None
+        self._is_first_heading = False
+        self._first: tuple[float, Metrics] | None = None
+        self._under, self._before = set[str](), set[str]()
         self.keras = KerasOutput(objectives)
         self.metrics: Metrics = {}
         # The metrics whose last value came from the progress bar of a Keras epoch.
@@ -160,9 +168,22 @@ class Scraper:
 
     def feed(self, line: str) -> tuple[float, Metrics] | None:
         """Return a step and its metrics, if the line completes an epoch or names a step."""
-        message, _ = _message(line)
-        if self.keras.announces(message):
-            return None
+        before = self._heading
+        step, found = self.read(line)
+        if self._heading != before and self._first and not self.keras.final_epoch():
+            (step, found), self._first = self._first, None
+        elif step is not None and self._is_first_heading:
+            # Only the next heading shows that these are no lines of a Keras callback.
+            self._first, step = (step, (self._first[1] if self._first else {}) | found), None
+        return None if step is None else (step, found)
+
+    def read(self, line: str) -> tuple[float | None, Metrics]:
+        """Return the line's step, if it has one, and its metrics."""
+        message, self._is_first_heading = _message(line)[0], False
+        if heading := _HEADING.match(message):
+            self._heading, self._before, self._under = float(heading[1]), self._under, set()
+        if self.keras.announces(message) or _DEVICES.search(message):
+            return None, {}
         matched = dict(self._matches(line))
         self._claimed |= matched.keys()
         printed = in_line(line, self._objectives)
@@ -170,7 +191,7 @@ class Scraper:
         counters = [found.pop(name) for name in ("epoch", "Epoch", "step", "Step") if name in found]
         found = {name: value for name, value in found.items() if self._keep(name, value)}
         if not found:
-            return None
+            return None, {}
         if epoch := self.keras.epoch_of(message, found):
             self.from_keras |= found.keys()
             return epoch.number - 1, epoch.metrics()
@@ -180,7 +201,13 @@ class Scraper:
                 series.append(value)
         if not counters and (named := _EPOCH.search(line)):
             counters = [float(named[1])]
-        return (counters[0], found) if counters and abs(counters[0]) < 1e15 else None
+        if not counters and self._heading is not None and not self.keras.final_epoch():
+            # A score that is printed after the last epoch's is none of that epoch's.
+            new = found.keys() - self._under
+            counters = [self._heading] if new and (new <= self._before or not self._before) else []
+            self._under |= new
+            self._is_first_heading = not self._before
+        return counters[0] if counters and abs(counters[0]) < 1e15 else None, found
 
     def _keep(self, name: str, value: float) -> bool:
         if name in self._claimed or fits_in(self.metrics, name, self._objectives):

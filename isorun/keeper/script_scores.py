@@ -38,4 +38,4 @@ def of_command(spec: Spec, log: FitLog, scraper: Scraper, warn: Warn) -> tuple[F
             logged.add(name)
             for each, value in zip(trained, series, strict=True):
                 each.reported[name] = value
-    return log, Given(scraper.metrics | written, logged, doubt)
+    return log, Given(scraper.metrics | written, logged, doubt, written.keys() - lists)

@@ -15,7 +15,8 @@ from isorun.core.protocol import RETURNED_FILE, Ending, Spec, Stop
 from isorun.job.metrics import fits_in
 from isorun.keeper import commit
 from isorun.keeper.logfile import LogFile
-from isorun.keeper.scrape_metrics import Scraper
+from isorun.keeper.outbox import Outbox
+from isorun.keeper.printed_reports import PrintedReports
 from isorun.system import process_tree
 from isorun.system.cgroup import Cgroup
 from isorun.system.log_tail import Tail
@@ -46,9 +47,8 @@ class Watch:
         # Bytes that wait to go to the parent, and to the child.
         self.backlog, self.replies = bytearray(), bytearray()
         self.output = Tail(log.path, live=False)
-        self.scraper = (
-            Scraper(spec.metric_regex, spec.objective or "value", spec.objectives) if spec.command else None
-        )
+        self.outbox = Outbox(spec.folder)
+        self.printed = PrintedReports(spec) if spec.command else None
         self.began = self.awake_at = self.active_at = self.listed_at = self.told_at = time.monotonic()
         self.stopping: Stop | None = None
         self.kill_at: float | None = None
@@ -152,15 +152,14 @@ class Watch:
                 ending.start, ending.start_reason = message.start, message.reason
                 self._tell(message._replace(pid=self.pid, host=ending.host or ""))
             case messages.Report():
-                ending.last_step = message.step
-                for name, value in message.metrics.items():
-                    # The ending must fit in one message.
-                    if fits_in(ending.reported, name, self.spec.objectives):
-                        ending.reported[name] = value
-                self.awaits_reply |= message.waits
-                others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
-                if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
-                    self._tell(message._replace(memory=message.memory + others))
+                if self.printed:
+                    self.printed.reports_itself = True
+                self._report(message)
+            case messages.Reporting() | messages.Printed() if self.printed:
+                for step, metrics in self.printed.told(message):
+                    self._report(messages.Report(step, metrics, 0))
+            case messages.RankFailed():
+                ending.failed_rank = ending.failed_rank or {"rank": message.rank, **message.returned}
             case messages.Request():
                 self.awaits_reply = True
                 self._tell(message)
@@ -169,11 +168,26 @@ class Watch:
             case messages.Warn():
                 self._warn(message.name, message.message)
 
+    def _report(self, message: messages.Report) -> None:
+        ending = self.ending
+        ending.last_step, self.active_at = message.step, time.monotonic()
+        for name, value in message.metrics.items():
+            # The ending must fit in one message.
+            if fits_in(ending.reported, name, self.spec.objectives):
+                ending.reported[name] = value
+        self.awaits_reply |= message.waits
+        others = sum(size for pid, size in self.meter.each.items() if pid != self.pid)
+        if self.spec.prunable or len(self.backlog) < _MAX_BACKLOG:
+            self._tell(message._replace(memory=message.memory + others))
+
     def _scrape(self, read: Callable[[], list[str]]) -> None:
-        """A command has no channel, so its reports come from its output."""
-        if self.scraper:
-            for step, metrics in filter(None, map(self.scraper.feed, read())):
-                self._from_child(messages.Report(step, metrics, self.meter.each.get(self.pid, 0)))
+        """Take in what came through files. The messages go first, as they say which lines are reports."""
+        lines = read() if self.printed else []
+        self._listen(self.channel, self._from_child)
+        for message in self.outbox.read():
+            self._from_child(message)
+        for step, metrics in self.printed.read(lines) if self.printed else ():
+            self._report(messages.Report(step, metrics, self.meter.each.get(self.pid, 0)))
 
     def _from_parent(self, message: messages.Message) -> None:
         match message:
@@ -257,8 +271,10 @@ class Watch:
         returned = commit.account(self.spec)
         if returned and returned.how != "returned" and not self.spec.command:
             process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
-        else:
+        elif len(self.pids) > 1 or (returned and returned.threads):
             self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
+        else:
+            self._warn("slow_exit", "the worker has returned, but its exit is slow, as in an atexit handler")
 
     def _finish(self) -> None:
         with suppress(OSError):
@@ -276,7 +292,8 @@ class Watch:
         ending.seconds = round(time.monotonic() - self.began, 3)
         if ending.signal == signal.SIGKILL or ending.exit_code:
             ending.oom_kills = self.cgroup.oom_kills() - self.kills_before
-        commit.commit(self.spec, ending, self.log, self.meter, self.high_water, self.scraper)
+        scraper = self.printed.final() if self.printed else None
+        commit.commit(self.spec, ending, self.log, self.meter, self.high_water, scraper)
         self._tell(messages.Ended(ending.to_dict()))
         if self.link in self.decoders:
             self.link.setblocking(True)

@@ -42,7 +42,10 @@ _EITHER = re.compile(
     r"|RESOURCE_EXHAUSTED: Failed to allocate|ResourceExhaustedError[\s\S]*\b(?:allocate|memory|OOM)\b",
     re.I,
 )
-_PROBABLY_DEVICE = re.compile(r"Dst tensor is not initialized")
+_PROBABLY_DEVICE = re.compile(
+    # On MIG, PyTorch fails as it asks NVML for the figures of its message that memory ran out.
+    r"Dst tensor is not initialized|NVML_SUCCESS == r INTERNAL ASSERT FAILED(?! at \S*PeerToPeer)"
+)
 # CUDA's libraries fail like this for many reasons. The log must show that memory was short.
 _MAYBE_DEVICE = re.compile(
     r"Could not create cudnn handle|DNN library initialization failed|failed to create cublas handle"

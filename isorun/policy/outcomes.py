@@ -7,7 +7,7 @@ import re
 import signal
 
 from isorun.core.protocol import Ending, Returned, Stop
-from isorun.core.records import OUT_OF_MEMORY, Attempt, Metrics, Outcome
+from isorun.core.records import OUT_OF_MEMORY, Attempt, Metrics, Outcome, known_fields
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.core.units import format_duration, format_size
@@ -31,6 +31,11 @@ _FROM_A_SHELL = {
     for name in ("KILL", "TERM", "SEGV", "ABRT", "BUS", "ILL", "FPE")
 }
 _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
+# In the words of torchrun, and of Lightning.
+_RANK_DIED = re.compile(
+    r"rank +: (\d+) \(local_rank: \d+\)\s+exitcode +: -(\d+)"
+    r"|\[rank: (\d+)\] Child process with PID \d+ terminated with code -(\d+)"
+)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+),? in (\S+)')
 _COPIED = ("pid", "host", "start", "start_reason", "started", "seconds", "peak_memory", "stack", "gpus")
 _EVIDENCE = ("batch_size", "requested_batch_size", "last_step", "checkpointed", "used_xla_cache")
@@ -55,6 +60,7 @@ def judge(attempt: Attempt, ending: Ending, settings: Settings) -> None:
         attempt.peak_device_memory = max(attempt.peak_device_memory or 0, returned.device_memory or 0) or None
         attempt.unread_params = returned.unread_params
         attempt.epoch, attempt.fit_epochs = returned.epoch, returned.fit_epochs
+        attempt.length = returned.length
         attempt.newest_rows_unseen = returned.newest_rows_unseen
         attempt.class_count, attempt.absent_classes = returned.class_count, returned.absent_classes
         attempt.stack = attempt.stack or returned.traceback
@@ -80,6 +86,17 @@ def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
         return Outcome.EXCEPTION, "the disk is full" + (f" on {ending.full_node}" if ending.full_node else "")
     if ending.lost:
         return Outcome.LOST, ending.lost
+    is_whole = returned is not None and returned.how in ("returned", "pruned") and not ending.torn_file
+    if not is_whole and (found := _of_rank(attempt, ending)):
+        return found
+    if ending.handled_signal and (not returned or returned.how in ("returned", "exited")):
+        return Outcome.KILLED, f"{_signal_name(ending.handled_signal)} cut it short, and it ended by itself"
+    if ending.torn_file and ending.signal not in _FROM_OUTSIDE:
+        how = _signal_name(ending.signal) if ending.signal else f"status {ending.exit_code}"
+        return (
+            Outcome.CRASH,
+            f"the worker returned, but its process ended with {how} while it wrote {ending.torn_file}",
+        )
     if returned is None or (returned.how == "returned" and ending.signal in _FROM_OUTSIDE):
         return _without_result(attempt, ending, settings)
     match returned.how:
@@ -93,6 +110,26 @@ def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
             outcome = Outcome.EXCEPTION if ending.exit_code else Outcome.NO_RESULT
             return outcome, f"the worker called {returned.message} and returned no result"
     return Outcome(returned.how), returned.message
+
+
+def _of_rank(attempt: Attempt, ending: Ending) -> tuple[Outcome, str] | None:
+    """Why a rank of distributed training ended. The other ranks, and its launcher, only fail in turn."""
+    deaths = [(each[1] or each[3], int(each[2] or each[4])) for each in _RANK_DIED.finditer(ending.log_tail)]
+    # A launcher ends the survivors with SIGTERM, and a rank aborts when its peer has gone.
+    sudden = [each for each in deaths if each[1] not in (signal.SIGTERM, signal.SIGABRT)]
+    if ending.failed_rank and not sudden:
+        failure = Returned(**known_fields(Returned, ending.failed_rank))
+        if failure.how != "raised":
+            return Outcome(failure.how), failure.message or ""
+        outcome, message = _raised(attempt, failure, ending)
+        attempt.stack = failure.traceback
+        return outcome, f"rank {ending.failed_rank['rank']}: {message}"
+    for rank, number in (sudden or deaths)[:1]:
+        if number == signal.SIGKILL and ending.oom_kills:
+            return Outcome.HOST_OOM, f"the kernel killed rank {rank} for lack of memory (SIGKILL)"
+        outcome = Outcome.KILLED if number in _FROM_OUTSIDE else Outcome.CRASH
+        return outcome, f"rank {rank} was ended by {_signal_name(number)}"
+    return None
 
 
 def _stopped(reason: Stop, ending: Ending, settings: Settings) -> tuple[Outcome, str | None]:

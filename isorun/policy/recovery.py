@@ -17,6 +17,8 @@ _BAD_CACHE = re.compile(
     r"|(?i:load in-memory CUBIN|compute capability mismatch|no kernel image is available|Failed to load PTX)"
     r"|CUDA_ERROR_(?:NO_BINARY_FOR_GPU|INVALID_IMAGE|INVALID_PTX|UNSUPPORTED_PTX_VERSION)"
 )
+# The errors of TensorFlow and JAX, which isorun tells to take GPU memory only as they need it.
+_GROWING_ALLOCATOR = re.compile(r"ResourceExhaustedError|RESOURCE_EXHAUSTED|OOM when allocating|GPU_\d+_bfc")
 _MAX_DELAY = 120.0
 # Seconds for the processes of a failed attempt to go.
 _PROCESSES_END = 0.2
@@ -111,6 +113,11 @@ def _after_oom(history: list[Attempt], terms: Terms, settings: Settings) -> Retr
     on_gpu = last.outcome is Outcome.DEVICE_OOM and bool(last.gpus)
     if on_gpu and (retry := _more_gpu_memory(history, terms)):
         return retry
+    if on_gpu and not terms.one_region and _GROWING_ALLOCATOR.search(last.message or ""):
+        reason = (
+            "memory that grows in pieces can fragment, so it runs again with the GPU's memory in one piece"
+        )
+        return Retry(replace(terms, one_region=True), reason)
     if _advanced(history):
         return Retry(terms, "it had advanced, so it carries on from its checkpoint")
     # Running alone cannot help if the job exceeded --max-memory or already had a whole GPU.

@@ -6,7 +6,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from isorun.core.protocol import OOF_FILE
+from isorun.core.protocol import CARRIED_FOLDER, EARLIER_FILES, JOURNAL_FILE, OOF_FILE
 from isorun.core.records import Status, TrialRecord
 from isorun.store.folders import RunFolder
 
@@ -20,14 +20,36 @@ def remove(path: str | os.PathLike[str]) -> None:
 
 
 def set_aside(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> None:
-    """Move `job.dir` out of the way of the next attempt. Only the newest leftovers are kept."""
-    source = folder.job(trial, fold)
+    """Move `job.dir` out of the way of the next attempt. Only the newest leftovers are kept.
+
+    If the job has a checkpoint, its files and its journal go there, as a retry will need them.
+    """
+    source, checkpoint = folder.job(trial, fold), folder.checkpoints(trial, fold)
+    own, carried = folder.attempt(trial, fold, attempt), f"{checkpoint}/{CARRIED_FOLDER}"
+    # Files that the attempt never took back belong to the checkpoint. A later move onto them fails.
+    moves = {f"{own}/{name}": name for name in (JOURNAL_FILE, EARLIER_FILES)} | {source: EARLIER_FILES}
+    for path, name in moves.items() if has_checkpoint(checkpoint) else ():
+        with suppress(OSError):
+            os.makedirs(carried, exist_ok=True)
+            os.replace(path, f"{carried}/{name}")
+    remove_evidence(folder, trial, fold, attempt)
     with suppress(OSError):
         if os.listdir(source):
             for number in range(1, attempt + 1):
                 remove(folder.leftovers(trial, fold, number))
             os.rename(source, folder.leftovers(trial, fold, attempt))
     remove(source)
+
+
+def has_checkpoint(path: str) -> bool:
+    return any(names for _, _, names in os.walk(path))
+
+
+def remove_evidence(folder: RunFolder, trial: int, fold: int | None, attempt: int) -> None:
+    """Delete what only a retry from a checkpoint could use."""
+    remove(f"{folder.attempt(trial, fold, attempt)}/{EARLIER_FILES}")
+    with suppress(OSError):
+        os.unlink(f"{folder.attempt(trial, fold, attempt)}/{JOURNAL_FILE}")
 
 
 def temporary_paths(folder: RunFolder, trial: TrialRecord) -> list[str]:

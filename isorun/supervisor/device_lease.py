@@ -48,7 +48,12 @@ class Lease:
         """Record a reading that was taken while the job runs."""
         held = max(reclaim.held_by(self._keeper, view.reading) for view in views)
         self._peak = max(self._peak, held)
-        if held or any(self._unreleased(views)) or not all(map(self._would_show, views)):
+        if (
+            held
+            or any(self._unreleased(views))
+            or self._has_grown(views)
+            or not all(map(self._would_show, views))
+        ):
             self._untouched = None
         elif self._untouched is not None and self._keeper:
             self._untouched += 1
@@ -83,6 +88,14 @@ class Lease:
             reclaim.unreleased(before, view.reading, view.reserved_beside(self.grant.claim))
             for before, view in zip(self._before, views, strict=True)
         ]
+
+    def _has_grown(self, views: list[View]) -> bool:
+        """Where NVML names no process that computes, as in a container or under MPS, growth may be ours."""
+        return any(
+            (view.reading.used or 0) > (before.reading.used or 0)
+            and not any(process.computes for process in view.reading.processes or ())
+            for before, view in zip(self.grant.views, views, strict=True)
+        )
 
     def _would_show(self, view: View) -> bool:
         return view.reading.used is not None and (bool(view.reading.processes) or len(view.claims) == 1)

@@ -36,6 +36,7 @@ from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 from isorun.supervisor.measured_metrics import add_measured
 from isorun.supervisor.overwrites import Overwrites
+from isorun.supervisor.same_models import refuse_same_model
 from isorun.system import lock
 from isorun.system.survivors import end_survivors
 
@@ -169,6 +170,8 @@ class RunState:
         """Record the end of the job's last attempt, and decide whether it gets another."""
         attempt = job.attempts[-1]
         outcomes.judge(attempt, ending, self.settings)
+        if self.settings.refit and attempt.outcome is Outcome.SUCCEEDED:
+            refuse_same_model(self.folder, trial, job)
         retry = None
         if ending.returned and self.settings.backend.shares_files:
             self._add_modules(ending.returned.modules)
@@ -189,10 +192,11 @@ class RunState:
             status, retry, job.terms = Status.PENDING, decision, decision.terms
         else:
             status, attempt.remedy = Status.FAILED, decision.remedy
-        if status is not Status.SUCCEEDED:
-            files.set_aside(self.folder, trial.number, job.fold, attempt.number)
         if status in (Status.SUCCEEDED, Status.PRUNED) or attempt.outcome is Outcome.DIVERGED:
             files.remove(self.folder.checkpoints(trial.number, job.fold))
+            files.remove_evidence(self.folder, trial.number, job.fold, attempt.number)
+        if status is not Status.SUCCEEDED:
+            files.set_aside(self.folder, trial.number, job.fold, attempt.number)
         self.ledger.put_attempt(trial.number, job.fold, attempt, ending.memory)
         self._set_job(trial, job, status)
         return retry

@@ -66,6 +66,8 @@ def build(
         metric_regex=settings.metric_regex,
         keeps_best=sources.keeps_best,
         objective=next((each.metric for each in settings.objectives if each.metric not in MEASURED), None),
+        maximize=next((each.maximize for each in settings.objectives if each.metric not in MEASURED), False),
+        one_region=job.terms.one_region,
         more_objectives=[name for name in settings.named_metrics if name not in MEASURED],
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,

@@ -15,6 +15,7 @@ from itertools import takewhile
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = NUMERIC | {"tensorflow", "keras", "tf_keras", "torch", "jax"}
+PRELOADABLE |= {"lightning", "pytorch_lightning", "transformers"}
 # What `Job` imports when a worker uses these methods.
 NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy", "hp": "keras"}
 # These are libraries even when they are installed from a checkout.

@@ -272,6 +272,14 @@ def returns_an_unsaved_minimum(job):
     return {"val_loss": np.min(saved(job, fit(network())).history["val_loss"])}
 
 
+@style
+def measures_by_calling_the_model(job):
+    history = saved(job, fit(network(), restoring()))
+    history.model(X)
+    # A measurement that equals the last epoch's by chance. The test expects no warning that it is replaced.
+    return {"val_mae": history.history["val_mae"][-1] + 0.0}
+
+
 def main():
     hooks = FitHooks(FitLog())
     hooks.install(keras)

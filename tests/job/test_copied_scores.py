@@ -41,8 +41,6 @@ def test_a_reported_measurement_is_kept():
 @pytest.mark.parametrize(
     ("value", "objectives"),
     [
-        ({"accuracy": LAST["val_accuracy"]}, []),
-        ({"loss": LAST["val_loss"]}, []),
         ({"loss": -LAST["val_accuracy"]}, []),
         ({"error": 1 - LAST["val_accuracy"]}, ["error"]),
         ({"val_accuracy": 100 * LAST["val_accuracy"]}, []),
@@ -71,3 +69,10 @@ def test_a_mean_of_several_fits_last_epochs_gets_a_warning(kept, expected):
     mean = sum(fit.epochs[-1].logs["val_loss"] for fit in log.fits) / 2
     returned, warnings = settled(job, {"val_loss": mean}, {}, [])
     assert (returned.metrics, list(warnings)) == ({"val_loss": mean}, expected)
+
+
+@pytest.mark.parametrize(("name", "source"), [("accuracy", "val_accuracy"), ("loss", "val_loss")])
+def test_an_objective_that_is_the_last_epochs_under_another_name_is_replaced(name, source):
+    expected = {name: BEST[source], f"returned_{name}": LAST[source]}
+    assert finish({name: LAST[source]}) == (expected, ["last_epoch_score"])
+    assert finish({name: LAST[source]}, restored=False) == ({name: LAST[source]}, [])

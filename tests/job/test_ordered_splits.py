@@ -69,4 +69,4 @@ def test_averaging_models_that_never_saw_the_newest_rows_gives_a_warning(project
     )
     project.write("new.csv", "x\n1")
     project.isorun("run", "w.py", "--folds", "2", "--name", "r")
-    assert "never trained on the newest 200 to 400 rows" in project.isorun("predict", "r", "new.csv").stderr
+    assert "never trained on the newest 200 rows" in project.isorun("predict", "r", "new.csv").stderr

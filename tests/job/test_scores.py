@@ -17,6 +17,7 @@ QUICK = {
     "returns_the_last_entries": (2, "last_epoch_score"),
     "best_checkpoint_alone": (2, "scored_epoch"),
     "fine_tuned": (2, None),
+    "measures_by_calling_the_model": (2, None),
 }
 OTHERS = {
     "evaluates_a_model_that_it_saves_by_hand": (2, None),
@@ -47,7 +48,7 @@ OTHERS = {
     "fine_tuned_but_returns_the_first_history": (5, None),
     "second_model_is_the_one": (2, None),
     "changed_after_the_fit": (5, "earlier_score"),
-    "returns_an_unsaved_minimum": (5, "earlier_score"),
+    "returns_an_unsaved_minimum": (5, "last_epoch_score"),
 }
 
 

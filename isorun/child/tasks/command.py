@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import re
 import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+from isorun.child import ranks, training
 from isorun.core import placeholders
-from isorun.core.protocol import Spec
+from isorun.core.protocol import SPEC_FILE, Spec
 from isorun.core.scripts import is_script
+from isorun.job import seeding
 from isorun.job.job import Job
+from isorun.job.scores import journal
 
 
 def links(spec: Spec) -> dict[Path, str]:
@@ -31,13 +35,24 @@ def links(spec: Spec) -> dict[Path, str]:
 
 def _prepare(spec: Spec, job: Job) -> list[str]:
     """Set the variables and the folder, and return the command's words."""
-    facts = {name: getattr(spec, name) for name in placeholders.BUILT_IN if getattr(spec, name) is not None}
-    values = {**facts, **spec.params}
+    facts = {name: getattr(spec, name, None) for name in placeholders.BUILT_IN}
+    facts |= {"checkpoint_dir": str(job.checkpoint_dir), "epochs": None}
+    values = {name: value for name, value in facts.items() if value is not None} | spec.params
+    given = values.get("epochs")
+    uses_epochs = "epochs" in placeholders.names_in(spec.command or [])
+    if uses_epochs and (type(given) is int or spec.epochs):
+        values["epochs"] = job.epochs(given if type(given) is int else 0)
+    elif spec.epochs:
+        values["epochs"] = spec.epochs
     if type(values.get("batch_size")) is int and values["batch_size"] > 0:
         values["batch_size"] = job.batch_size(values["batch_size"])
+    if type(own_steps := values.get("accumulation_steps", 1)) is int:
+        values["accumulation_steps"] = own_steps * (job.accumulation_steps or 1)
+    os.environ.pop("ISORUN_EPOCHS", None)
+    os.environ |= ranks.watched_environment(os.path.join(spec.folder, SPEC_FILE))
     for name in values.keys() - {"store"}:
         os.environ["ISORUN_" + re.sub(r"\W", "_", name).upper()] = placeholders.as_text(values[name])
-    words = placeholders.fill(spec.command or [], values)
+    words = _with_own_port(placeholders.fill(spec.command or [], values))
     if spec.link:
         for place, target in sorted(links(spec).items()):
             if not os.path.lexists(place):
@@ -49,6 +64,20 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
         words = [os.path.abspath(word) if word in found else word for word in words]
         os.chdir(spec.dir)
     os.environ["PWD"] = os.getcwd()
+    return words
+
+
+def _with_own_port(words: list[str]) -> list[str]:
+    """torchrun and accelerate meet at one fixed port by default, where two jobs would join each other."""
+    port = 0
+    with suppress(OSError), socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        os.environ.setdefault("PET_MASTER_PORT", str(port))
+    for at, word in enumerate(words if port else ()):
+        is_launch = word == "launch" and os.path.basename(words[at - 1]) == "accelerate"
+        if is_launch or os.path.basename(word) in ("accelerate-launch", "accelerate.commands.launch"):
+            return [*words[: at + 1], f"--main_process_port={port}", *words[at + 1 :]]  # A later one wins.
     return words
 
 
@@ -78,10 +107,11 @@ def run_script(spec: Spec, job: Job) -> None:
     """Run the script as `python script.py` would: as `__main__`, and unseeded."""
     words = _prepare(spec, job)
     sys.orig_argv, sys.argv = words, words[2:] if words[1] == "-u" else words[1:]
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()
+    # A retry gets the same random numbers, or it would carry on from its checkpoint with another split.
+    earlier = [entry["entropy"] for entry in journal.read(spec) if "entropy" in entry]
+    job._record(entropy=(entropy := earlier[0] if earlier else int.from_bytes(os.urandom(4))))
+    seeding.seed_all(entropy, seeding.UNSEEDED_AT_IMPORT)
+    training.watch_output(job)
     path = os.path.abspath(sys.argv[0])
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
     main.__file__ = path

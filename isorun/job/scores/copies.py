@@ -28,13 +28,13 @@ def origins(log: FitLog, own: Metrics) -> Origins:
 
 def _is_copy(log: FitLog, epoch: Epoch, source: str, logged: float, value: float) -> bool:
     if not log.measured_after_fit:
-        return _is_written_as(logged, value)
+        return is_written_as(logged, value)
     # The job ran its model, so this may be a measurement. An accuracy can be equal by chance, but no loss.
-    is_equal = _is_written_as(logged, value) if epoch is epoch.fit.epochs[-1] else logged == value
+    is_equal = is_written_as(logged, value) if epoch is epoch.fit.epochs[-1] else logged == value
     return is_equal and "loss" in source and epoch is not epoch.fit.held
 
 
-def _is_written_as(exact: float, value: float) -> bool:
+def is_written_as(exact: float, value: float) -> bool:
     if not math.isfinite(exact):
         return repr(exact) == repr(value)
     return math.isclose(exact, value, rel_tol=1e-6) or any(round(exact, n) == value for n in range(3, 8))
@@ -54,15 +54,17 @@ def corrections(
             continue
         origin, source = copied[name]
         right = scored.metrics().get(source)
-        if right is None or _is_written_as(right, value) or name not in (source, *ranking):
+        if right is None or is_written_as(right, value) or name not in (source, *ranking):
             continue
-        facts = f"{name} is the {format_number(value)} of {label(log, origin)}, but {model}"
-        if origin is not next(each for each in reversed(origin.fit.epochs) if source in each.logs):
-            if log.saved and source.startswith("val_"):
-                warn("earlier_score", f"{facts}. To score the saved model, return the History")
-        elif name in (source, "value"):
-            found[name] = right
-            warn("last_epoch_score", f"{facts}, so its {format_number(right)} is used")
-        else:
-            warn("last_epoch_score", f"{facts}, which has {format_number(right)}. To score it, {OWN_SCORES}")
+        is_last = origin is next(each for each in reversed(origin.fit.epochs) if source in each.logs)
+        # A job that saved no model has only its word for which epoch it means.
+        if is_last or (log.saved and source.startswith("val_")):
+            found |= replaced(name, value, right, label(log, origin), label(log, scored), warn)
     return found
+
+
+def replaced(name: str, value: float, right: float, origin: str, saved: str, warn: Warn) -> Metrics:
+    """Return the saved model's number under `name`, and the job's own under another."""
+    facts = f"{name} was given as the {format_number(value)} of {origin}, but the model is that of {saved}"
+    warn("last_epoch_score", f"{facts}, so its {format_number(right)} is used")
+    return {name: right, f"returned_{name}": value}

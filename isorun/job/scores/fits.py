@@ -13,7 +13,7 @@ from isorun.job.metrics import number
 
 # Some programs call `fit` once for each batch, so older fits are forgotten.
 _KEPT_FITS = 1000
-_SETS = ("reported_by_worker", "reported_after_fit")
+_SETS = ("reported_by_worker", "reported_after_fit", "reported_unasked")
 _FLAGS = ("measured_after_fit", "returned_history")
 
 
@@ -72,7 +72,9 @@ class FitLog:
         self.reported_by_worker: set[str] = set()
         # Those of them that were reported after the last fit had ended.
         self.reported_after_fit: set[str] = set()
-        # Whether `evaluate` or `predict` was called after the last fit had ended.
+        # Those that only isorun reported, for the curves of a fit without `job.callbacks()`.
+        self.reported_unasked: set[str] = set()
+        # Whether a model was run after the last fit had ended.
         self.measured_after_fit = False
         # The returned numbers that are the very objects in an epoch's logs: that epoch, and the name there.
         self.copies: dict[str, tuple[Epoch, str]] = {}
@@ -101,6 +103,7 @@ class FitLog:
         return fit.aliases
 
     def add_report(self, values: Metrics, by_worker: bool) -> None:
+        self.reported_unasked -= values.keys()
         if not by_worker:
             self.reported_by_worker -= values.keys()
             return

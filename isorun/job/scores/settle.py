@@ -27,23 +27,30 @@ class Given(NamedTuple):
     logged: set[str]
     # A warning, if the record itself may be wrong about the weights that were kept.
     doubt: str | None = None
+    # The names that the job returned or wrote as its result, and whether it wants no others.
+    stated: Collection[str] = ()
+    is_whole: bool = False
 
 
 class Score(NamedTuple):
     metrics: Metrics
     epoch: int | None
     # The epoch that each of the job's fits kept.
-    fit_epochs: list[int]
+    fit_epochs: list[float]
+    # See `Attempt.length`.
+    length: float | None = None
 
 
 def of_worker(log: FitLog, returned: Metrics | None, reported: Metrics, objectives: Collection[str]) -> Given:
     """What the worker returned, or else its reports. A missing objective comes from them too."""
+    reported = {name: value for name, value in reported.items() if name not in log.reported_unasked}
     if returned is None:
         return Given(reported, set(reported))
     missing = {
         name: reported[name] for name in (*objectives, *MEASURED) if name in reported.keys() - returned
     }
-    return Given(missing | returned, {*missing, *(returned if log.returned_history else ())})
+    logged = {*missing, *(returned if log.returned_history else ())}
+    return Given(missing | returned, logged, stated=returned.keys() - logged, is_whole=True)
 
 
 def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -> Score:

@@ -16,6 +16,8 @@ _START, _END = 0.1, 0.6
 _MIN_REPORTS = 4
 # How many of the best finished jobs show what can still be gained after a step.
 _REFERENCES = 5
+# A curve is at rest if two reports have closed no more than this share of its gap to the best.
+_AT_REST = 0.01
 
 
 class Forecasts:
@@ -50,7 +52,14 @@ class Forecasts:
         gains, own = self._gains(fold, curve), _own_gain(curve, length * (1 + varies), hopeful=True)
         if not gains or not math.isfinite(own):
             return False
+        own = 0.0 if self._has_diverged(fold, curve) else own
         return next(reversed(curve.values())) - max(*gains, own) > self.leader(fold)[0]
+
+    def _has_diverged(self, fold: int | None, curve: Curve) -> bool:
+        """Whether it rests behind where every good job began. Its fall so far then promises nothing."""
+        *_, earlier, _, now = curve.values()
+        starts = [next(iter(other.values())) for _, _, other in self._best[fold]]
+        return now > max(starts) and earlier - now <= _AT_REST * (now - self.leader(fold)[0])
 
     def estimate(self, fold: int | None, curve: Curve) -> tuple[float, float]:
         """The final loss that a stopped job was heading for, and its standard error."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from isorun.config.commands import asks_for_job
 from isorun.config.options import MAX_REPEATS, count_of
 from isorun.config.request import RunRequest
 from isorun.core import placeholders, spelling
@@ -18,7 +19,7 @@ from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
 from isorun.trained import origins
-from isorun.trained.refit.length import Length, best_length
+from isorun.trained.refit.length import Length, best_length, is_unknown
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ def _source(request: RefitRequest) -> tuple[RunTrial, str]:
 
 def _run_request(source: RunTrial, name: str, request: RefitRequest) -> RunRequest:
     settings = source.result.settings
-    if settings.command and "refit" not in placeholders.names_in(settings.command):
+    if settings.command and not (
+        "refit" in placeholders.names_in(settings.command) or asks_for_job(settings)
+    ):
         raise UsageError(
             f"{source.result.name} ran a command, which chooses its own rows. Put {{refit}} in the command, "
             "which is true when it should train on all of them, and run it again."
@@ -89,6 +92,11 @@ def _run_request(source: RunTrial, name: str, request: RefitRequest) -> RunReque
     length = best_length(source)
     if epochs := count_of(request.epochs, "--epochs", 10**9):
         length = Length(epochs, [*length.fit_epochs[:-1], epochs] if length.fit_epochs else [])
+    elif is_unknown(source):
+        raise UsageError(
+            f"The steps that {source.result.name} reported are not the epochs of job.epochs, so "
+            f"their best gives no length. Give {spelling.option('--epochs')}, or report once for each epoch."
+        )
     seeds = count_of(request.seeds, "--seeds", MAX_REPEATS)
     seeds = None if seeds == 1 else seeds
     run = one_trial.request(source, name, folds=None, repeats=seeds, refit=_origin(source, length))

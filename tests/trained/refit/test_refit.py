@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from harness import jobs_of, wait_for, warnings_of
+from harness import jobs_of, wait_for
 
 import isorun
 
@@ -94,8 +94,8 @@ def test_a_refit_trains_on_all_rows_and_shows_only_the_estimate(project):
 
     project.write("train.py", "def train(job): job.params['x']")
     assert "--allow-changes" in project.refused("refit", "tune", "--name", "edited")
-    document = project.json("refit", "tune:0", "--allow-changes")
-    assert warnings_of(jobs_of(document)[0]) == {"refit_ignored"}
+    document = project.json("refit", "tune:0", "--allow-changes", code=1)
+    assert "neither called job.split" in jobs_of(document)[0]["attempts"][0]["message"]
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ import keras
 import numpy as np
 
 from isorun.errors import WorkerError
+from isorun.job import carried
 from isorun.job.early_endings import Diverged
 from isorun.job.frameworks.keras.callback_state import OtherCallbacks, move_after_others
 from isorun.job.frameworks.keras.checkpoint import Checkpoint, FitProgress, JobCheckpoints, NoCheckpoint
@@ -89,6 +90,8 @@ class Recorder(_Callback):
         self._fit = job._fits.fits[-1] if job._fits.fits else None
         self._latest: Logs | None = None
         self._progress = self._checkpoint.restore() or FitProgress()
+        if self._progress.epochs:
+            carried.restore_files(job._spec)
         self._saved = self._progress_key()
         self._resuming = bool(self._progress.epochs)
         if self._resuming:

@@ -14,7 +14,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,9 @@ class FitHooks:
         self._running: weakref.WeakKeyDictionary[Any, _Running] = weakref.WeakKeyDictionary()
         self._last_fit: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
         self._saving = self._saving_best = False
+        self._models: list[Any] = []
+        # Puts back the models' own `__call__`.
+        self._watching = ExitStack()
 
     def install(self, keras: Any) -> None:
         if not hasattr(keras, "callbacks"):
@@ -54,6 +57,9 @@ class FitHooks:
         _wrap(callbacks.CallbackList, "on_test_begin", self._measure)
         _wrap(callbacks.CallbackList, "on_test_end", self._test_end)
         _wrap(callbacks.CallbackList, "on_predict_begin", self._measure)
+        for name in ("predict_on_batch", "test_on_batch"):
+            _wrap(keras.Model, name, self._measure)
+        self._models.append(keras.Model)
         _wrap(callbacks.ModelCheckpoint, "on_epoch_end", self._checkpoint)
         _wrap(keras.Model, "evaluate", self._evaluate)
         for name in ("load_weights", "set_weights"):
@@ -68,6 +74,7 @@ class FitHooks:
                 _wrap(module, function, self._save)
 
     def _train_begin(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
+        self._watching.close()
         if hasattr(model := callbacks.model, "fit"):  # A custom training loop may pass no model.
             fit = self._last_fit[model] = self._log.begin(self._last_fit.get(model))
             self._running[callbacks] = _Running(fit)
@@ -107,7 +114,24 @@ class FitHooks:
             if running.validation and not any(name.startswith("val_") for name in fit.held.logs):
                 self._validate(model, fit.held, running.validation)
         fit.running = False
+        self._watch_calls()
         return result
+
+    def _watch_calls(self) -> None:
+        """Notice the next `model(x)`. The hook then removes itself, so that it slows nothing."""
+
+        def called(call: Callable[[], Any], *_: Any, **__: Any) -> Any:
+            self._watching.close()
+            return call() if self._saving else self._measure(call)
+
+        self._watching.close()
+        for kind in self._models:
+            if own := vars(kind).get("__call__"):
+                self._watching.callback(setattr, kind, "__call__", own)
+            else:
+                self._watching.callback(delattr, kind, "__call__")
+            _wrap(kind, "__call__", called)
+            kind.__call__.autograph_info__ = None  # AutoGraph leaves a function with this as it is.
 
     def _validate(self, model: Any, epoch: Epoch, arguments: dict[str, Any]) -> None:
         """Measure final weights that no epoch validated, as with `use_ema=True` or `validation_freq=5`."""
@@ -157,6 +181,8 @@ class FitHooks:
             self._saving = False
         if not (self._log.fits and hasattr(model, "fit")):
             return result
+        if not (self._log.fits[-1].running or self._log.measured_after_fit):
+            self._watch_calls()  # An export calls the model, and measures nothing.
         fit = self._last_fit.get(model)
         # A reloaded copy of a trained model, or a model that wraps one, is recognised by its weights alone.
         epoch = (

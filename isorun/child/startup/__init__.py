@@ -1,0 +1,1 @@
+"""A folder for PYTHONPATH, and not a package to import."""

@@ -1,0 +1,103 @@
+"""XGBoost's `train`, and the estimators that call it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from isorun.job.frameworks import rounds
+
+if TYPE_CHECKING:
+    from isorun import Fit, Job
+
+_HIGHER_IS_BETTER = ("auc", "pre", "map@", "map-", "ndcg", "ams", "interval-regression-accuracy")
+
+
+def install(job: Job, xgboost: Any) -> None:
+    if not hasattr(xgboost, "Booster"):
+        return  # A module of the user's that has the same name.
+    fits: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
+
+    def watched(original: Callable[..., Any], by_estimator: bool) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def train(*arguments: Any, **keywords: Any) -> Any:
+            call = inspect.signature(original).bind(*arguments, **keywords)
+            with job.fit() as fit:
+                _prepare(job, fit, xgboost, call.arguments)
+                booster = original(*call.args, **call.kwargs)
+                # An estimator predicts with its best round, and a Booster with all the rounds that it has.
+                best = booster.attr("best_iteration") if by_estimator else None
+                fit.keep(booster.num_boosted_rounds() - 1 if best is None else int(best))
+            fits[booster] = fit
+            return booster
+
+        return train
+
+    xgboost.sklearn.train = watched(xgboost.training.train, by_estimator=True)
+    xgboost.train = xgboost.training.train = watched(xgboost.training.train, by_estimator=False)
+    _follow_cuts(xgboost.Booster, fits)
+
+
+def _prepare(job: Job, fit: Fit, xgboost: Any, arguments: dict[str, Any]) -> None:
+    callbacks = list(arguments.get("callbacks") or ())
+    stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
+    if job.probe or fit.length:
+        arguments["num_boost_round"] = math.ceil(fit.length or rounds.PROBED_ROUNDS)
+    if not fit.early_stopping:
+        arguments["early_stopping_rounds"] = None
+        callbacks = [each for each in callbacks if each not in stoppers]
+    stopper = stoppers[0] if stoppers else None
+    maximize = getattr(stopper, "maximize", arguments.get("maximize"))
+    held_out = [name for rows, name in arguments.get("evals") or () if rows is not arguments["dtrain"]]
+
+    class Reporter(xgboost.callback.TrainingCallback):
+        def before_training(self, model: Any) -> Any:
+            self.first = model.num_boosted_rounds()
+            return model
+
+        def after_iteration(self, model: Any, epoch: int, log: dict[str, dict[str, list[float]]]) -> bool:
+            results = [
+                rounds.Result(rows, name, values[-1], name == "map" or name.startswith(_HIGHER_IS_BETTER))
+                for rows, metrics in log.items()
+                for name, values in metrics.items()
+            ]
+            # As in XGBoost's early stopping: the last metric of the last set, unless others are named.
+            sets = [stopper.data] if stopper and stopper.data else held_out
+            wanted = getattr(stopper, "metric_name", None)
+            found = [each for each in results if each.rows in sets and wanted in (None, each.metric)]
+            last = found[-1] if found else None
+            if last and maximize is not None:
+                last = last._replace(higher_is_better=maximize)
+            rounds.report(fit, self.first + epoch, self.first, results, last)
+            return False
+
+    # Before any that stops the training, since XGBoost then skips the rest.
+    first = next((at for at, each in enumerate(callbacks) if each in stoppers), len(callbacks))
+    arguments["callbacks"] = [*callbacks[:first], Reporter(), *callbacks[first:]]
+
+
+def _follow_cuts(kind: Any, fits: weakref.WeakKeyDictionary[Any, Fit]) -> None:
+    """A job may cut a Booster back to its best round, by slicing it or each time that it predicts."""
+    cut, predict = kind.__getitem__, kind.predict
+
+    def note(booster: Any, start: int | None, end: int | None) -> None:
+        best = booster.attr("best_iteration") if booster in fits else None
+        if best is not None and not start and end == int(best) + 1:
+            fits[booster].keep(int(best))
+
+    @functools.wraps(cut)
+    def sliced(booster: Any, index: Any) -> Any:
+        if isinstance(index, slice):
+            note(booster, index.start, index.stop)
+        return cut(booster, index)
+
+    @functools.wraps(predict)
+    def predicted(booster: Any, *arguments: Any, **keywords: Any) -> Any:
+        note(booster, *keywords.get("iteration_range") or (0, 0))
+        return predict(booster, *arguments, **keywords)
+
+    kind.__getitem__, kind.predict = sliced, predicted

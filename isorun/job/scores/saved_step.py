@@ -1,0 +1,151 @@
+"""Works out which step's model a job left in its files."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection
+from itertools import accumulate
+from typing import NamedTuple
+
+from isorun.job.scores import journal, marks
+from isorun.job.scores.steps import Course, Step
+
+
+class Saved(NamedTuple):
+    path: str
+    # None if nothing shows which step it holds.
+    step: Step | None
+    # Whether it was written only after training.
+    at_end: bool
+
+
+class Finding(NamedTuple):
+    step: Step
+    # Whether the files or a framework's record show it. Otherwise it is merely the last.
+    shown: bool
+    # Why the job could mean another step.
+    doubt: str | None = None
+
+
+def best_step(course: Course) -> Step:
+    """Of equal ones the first, which is the one that `if loss < best` keeps."""
+    steps = [step for step in course.live if math.isfinite(step.values.get(course.metric, math.nan))]
+    pick = max if course.maximize else min
+    return pick(steps, key=lambda step: step.values[course.metric], default=course.live[-1])
+
+
+def find(course: Course, folder: str, picked: Collection[Step]) -> Finding:
+    """`picked` are the steps whose score the job gave as its result."""
+    last, best = course.live[-1], best_step(course)
+    scored = [step for step in course.live if course.metric in step.values] or course.live
+    record = course.kept_by(scored[-1].fit) if course.by_framework else None
+    if len(course.steps) == 1:
+        return Finding(last, bool(record))
+    bests = [*filter(None, [record]), best, *_extremes(course.live)]
+    files = _saved(course, folder, bests)
+    known = [(each, each.step) for each in files if each.step]
+    held = {step for _, step in known}
+    if record and not held:
+        return Finding(record, True)
+    if unknown := [each for each in files if not each.step]:
+        # A file that follows the best step is the model, whatever else the job wrote.
+        if not held.isdisjoint(bests) and held != {last}:
+            unknown = []
+        if unknown:
+            return Finding(last, False, f"nothing shows which step's model {unknown[0].path} holds")
+    if len(held) <= 1:
+        return Finding(next(iter(held), last), bool(held))
+    if len(chosen := held.intersection(picked) - {last}) == 1:
+        return Finding(chosen.pop(), True)
+    final = next(((each, step) for each, step in reversed(known) if each.at_end), None)
+    kept = next(((each, step) for wanted in bests for each, step in known if step is wanted), None)
+    if final and (not kept or final[1] in bests[:1] or (final[1] in bests and final[1] is not last)):
+        return Finding(final[1], True)
+    if final and kept:
+        doubt = f"{kept[0].path} holds step {kept[1].number}, and {final[0].path} step {final[1].number}"
+        return Finding(final[1], True, doubt)
+    if not record and len(course.live) > 2 and held >= set(course.live):
+        return Finding(last, False, "it kept a file of every step")
+    return Finding(kept[1] if kept else max(held, key=course.steps.index), True)
+
+
+def _extremes(steps: list[Step]) -> list[Step]:
+    """The steps that a job would keep if it watched another of its metrics."""
+    found = []
+    for name in steps[-1].values:
+        having = [step for step in steps if math.isfinite(step.values.get(name, math.nan))]
+        if having and name.startswith(("val", "eval", "test", "dev")):
+            pick = min if "loss" in name or "err" in name else max
+            found.append(pick(having, key=lambda step: step.values[name]))
+    return found
+
+
+def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
+    """The files in which some step's weights are found or, for a loop that has none, all the others."""
+    elsewhere = [entry["elsewhere"] for entry in course.entries if "elsewhere" in entry]
+    now = journal.stamps(folder, elsewhere[-20:])
+    fresh = _fresh_marks(course.steps)
+    order = dict.fromkeys([course.live[-1], *likely, *reversed(course.steps)])
+    candidates = [(step, fresh[step]) for step in order if fresh[step]]
+    during = {item for entry in course.entries for item in entry.get("files", {}).items()}
+    written = {path for step in course.steps for path in step.files}
+    own = [path for path in now if not os.path.isabs(path)]
+    for paths in (own, [path for path in now if path not in own]) if candidates else ():
+        found = [
+            Saved(path, step, (path, now[path]) not in during if course.by_framework else path not in written)
+            for path in paths
+            if (step := marks.find(os.path.join(folder, path), candidates))
+        ]
+        if found:
+            return found
+    if course.by_framework:
+        return []
+    return [each for path in own or now if (each := _by_timing(course, path, now[path]))]
+
+
+def _fresh_marks(steps: list[Step]) -> dict[Step, list[str]]:
+    """Each step's marks that no step before it had, of those arrays that training changes."""
+    values: dict[str, set[str]] = {}
+    for name, mark in (item for step in steps for item in step.marks):
+        values.setdefault(name, set()).add(mark)
+    changing = {mark for each in values.values() if len(each) > 1 for mark in each}
+    fresh = {}
+    for step in steps:
+        fresh[step] = list(dict.fromkeys(mark for _, mark in step.marks if mark in changing))
+        changing.difference_update(fresh[step])
+    return fresh
+
+
+def _by_timing(course: Course, path: str, final: str) -> Saved | None:
+    """Go by when the file changed. A loop saves either before each report, or after it."""
+    steps, count = course.steps, len(course.steps)
+    writes, stamp = [], None
+    for place, found in enumerate([*(step.files.get(path) for step in steps), final]):
+        if found not in (None, stamp):
+            writes.append(place)
+            stamp = found
+    if writes == [0]:
+        # The settings, say, unless the first step was never bettered.
+        is_best = steps[0] is best_step(course) or steps[0] in _extremes(course.live)
+        return Saved(path, steps[0], False) if is_best else None
+    if writes == [count] or (writes[0] == 0 and writes[-1] == count):
+        every_step = len(writes) > count
+        return Saved(path, steps[-1] if every_step else None, True)
+    if writes[0] == 0:
+        return Saved(path, steps[writes[-1]], False)
+    if writes[-1] == count:
+        return Saved(path, steps[-1], False)
+    gains = _gains(steps, course.metric, course.maximize)
+    fitting = [lag for lag in (0, 1) if all(place - lag in gains for place in writes)]
+    if len(fitting) == 2:  # Then the one that ends with the best step.
+        fitting = [lag for lag in fitting if writes[-1] - lag == max(gains)]
+    if not fitting and (writes[-1] == count - 1 or writes[0] == 1):
+        fitting = [int(writes[0] == 1)]
+    return Saved(path, steps[writes[-1] - fitting[0]] if fitting else None, False)
+
+
+def _gains(steps: list[Step], name: str, maximize: bool | None) -> set[int]:
+    """The places of the steps that were at least as good as all before them."""
+    losses = [-step.values[name] if maximize else step.values[name] for step in steps]
+    return {place for place, least in enumerate(accumulate(losses, min)) if losses[place] <= least}
