@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 __all__ = ["TableError", "build", "evaluate", "finish", "predict", "train"]
 
+PARAMETERS = (*settings.PARAMETERS,)  # Any other is refused, so add your own here.
+
 
 def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> keras.Model:
     """Several networks side by side, from a row of inputs to (member, output).
@@ -56,6 +58,7 @@ def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> kera
 
 
 def train(job: Job) -> dict[str, float]:
+    shared.Parameters(job.params, TableError).refuse_unknown(PARAMETERS)
     dataset = cache.cached_dataset(job.cache, job.data, settings.Settings.read(job.params))
     if not job.fold and not job.repeat:
         if not (job.tuning and job.trial):  # Such a search's trials all read the table alike.

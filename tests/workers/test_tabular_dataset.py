@@ -77,10 +77,8 @@ def test_without_a_header_the_target_may_be_left_out_of_new_rows(save, tmp_path)
 @pytest.mark.parametrize(
     ("columns", "kind"),
     [
-        ({"c": np.where(YES, "closed", "open")}, "target_leak"),
-        ({"c": np.where(YES, NOISE, np.nan)}, "target_leak"),
-        ({"c": YES * 10 + NOISE}, "target_leak"),
-        ({"c": np.exp(NOISE), "target": NOISE * 3}, "target_leak"),
+        ({"c": NOISE, "target": NOISE > 0}, "target_leak"),
+        ({"c": NOISE + X / 30, "target": NOISE}, "target_leak"),
         ({"c": RANDOM.permutation(N) + 5000}, "identifier_used"),
         ({"c": YES * 3 + NOISE[::-1]}, None),
         ({"c": NOISE + X / 3, "target": NOISE}, None),
@@ -90,6 +88,91 @@ def test_without_a_header_the_target_may_be_left_out_of_new_rows(save, tmp_path)
 def test_only_a_column_that_gives_the_target_away_or_numbers_rows_is_warned_of(save, columns, kind):
     warnings = read(save(**columns)).warnings
     assert {name: "'c'" in message for name, message in warnings.items()} == ({kind: True} if kind else {})
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"c": np.where(YES, "closed", "open")},
+        {"c": np.where(YES, NOISE, np.nan)},
+        {"c": np.where(YES, NOISE**2 + 0.01, 0)},
+        {"c": YES * 10 + NOISE},
+        {"c": YES * 1},
+        {"c": np.exp(NOISE), "target": NOISE * 3},
+    ],
+)
+def test_the_target_in_another_form_stops_the_run_until_the_user_decides(save, columns):
+    with pytest.raises(TableError, match=r"alone: 'c'.*-p drop=c.*-p fair=c"):
+        read(path := save(**columns))
+    assert (read(path, fair="c").warnings, list(read(path, drop="c").columns)) == ({}, ["x"])
+    assert list(read(path, drop="x").columns) == ["c"]
+
+
+def together(dataset, keys):
+    """Whether no key is on both sides of a fold or of a part for early stopping."""
+    fit, val = splits.split(isorun.Job.local(fold=1, folds=3), dataset)
+    assert sorted([*fit, *val]) == list(range(N))
+    parts = [val, *(fit[part] for part in splits.holdouts(dataset, fit, 4, 0))]
+    return sum(len(set(keys[part])) for part in parts) == len(set(keys))
+
+
+@pytest.mark.parametrize("distinct", [60, 200, 235])
+def test_copies_of_a_row_share_a_fold(save, distinct):
+    path = save(x=X[:distinct], z=NOISE[:distinct], target=YES[:distinct], id=np.arange(N) + 7)
+    assert together(read(path), np.arange(N) % distinct)
+    assert f"Copies of a row stay in its fold: {N - distinct} rows" in read(path).account
+
+
+def test_rows_of_one_id_share_a_fold(save):
+    patient = np.arange(N) % 60
+    assert together(read(save(who=patient), id="who"), patient)
+    named = read(save(patient_id=patient))
+    assert (together(named, patient), list(named.columns)) == (True, ["patient_id", "x"])
+    one_target_each = read(save(patient_id=patient, target=YES[:60]))
+    assert (together(one_target_each, patient), list(one_target_each.columns)) == (True, ["x"])
+    copies = read(save(x=X[:200], z=NOISE[:200], target=YES[:200], g=np.arange(N) // 2), group="g")
+    assert together(copies, np.arange(N) % 200)
+    assert together(copies, np.arange(N) // 2)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"x": X.round(), "z": NOISE.round(), "target": YES[::-1]},
+        {"x": X.round(1), "twice": 2 * X.round(1)},
+        {"x": X.clip(0), "z": X.clip(0) * NOISE},
+        {"shop_id": np.arange(N) % 8},
+    ],
+)
+def test_rows_that_repeat_by_chance_and_a_few_shops_are_split_as_any_others(save, columns):
+    assert read(save(**columns)).related is None
+
+
+@pytest.mark.parametrize(("code", "amounts"), [(-200, 15 + 5 * X), (-999, 5e4 * X**2), (9999, 50 + X)])
+def test_a_code_for_missing_in_the_target_stops_the_run(save, code, amounts):
+    path = save(target=np.where(np.arange(N) % 30, amounts, code), x=NOISE)
+    with pytest.raises(TableError, match=f"-p missing={code}.*-p not_missing={code}"):
+        read(path)
+    assert (len(read(path, missing=code).rows), len(read(path, not_missing=code).rows)) == (N - 8, N)
+
+
+@pytest.mark.parametrize(
+    ("real", "amounts"), [(0, 1000 + X), (500, 5 + X), (-5, 20 * X**2), (999, 300 * X**2)]
+)
+def test_a_real_amount_that_repeats_is_trained_on(save, real, amounts):
+    assert len(read(save(target=np.where(np.arange(N) % 30, amounts, real), x=NOISE)).rows) == N
+
+
+def test_na_is_a_class_among_such_codes_in_parquet_and_on_request(save, tmp_path):
+    assert read(save(target=["EU", "NA", "AS"])).target.classes == ["AS", "EU", "NA"]
+    assert read(save(target=["EU", "NA", "AS"]), missing="NA").target.classes == ["AS", "EU"]
+    path = save(target=["YES", "NA", "NO"])
+    assert "Taken for no target: 'NA'. For a class, give -p not_missing" in read(path).account
+    assert read(path, not_missing="NA").target.classes == ["NA", "NO", "YES"]
+    pd.DataFrame({"x": X, "target": np.resize(["a", "NA", None], N)}).to_parquet(
+        path := tmp_path / "t.parquet"
+    )
+    assert (read(path).target.classes, len(read(path).rows)) == (["a", "NA"], N * 2 / 3)
 
 
 def test_time_orders_the_folds_and_keeps_a_day_whole(save):

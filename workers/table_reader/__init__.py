@@ -1,14 +1,16 @@
 """Reads a CSV, Parquet or xlsx file as people save it, or a DataFrame. This imports no ML framework."""
 
-from .columns.dates import DAY, ORDERS
+from .columns.dates import DAY, has_short_years, zones
 from .columns.kinds import (
     CATEGORY,
     CONSTANT,
     DATE,
     ID_LIKE,
+    MEASURE,
     NUMBER,
     ROW_COUNT,
     TEXT,
+    TIME,
     UNUSED,
     Verdict,
     has_leading_zeros,
@@ -17,25 +19,30 @@ from .columns.kinds import (
     judge,
 )
 from .columns.labels import Labels, fold, positive_class
-from .columns.numbers import DECIMALS, Floats, matching
-from .columns.values import Conventions, Values
+from .columns.numbers import Floats, matching
+from .columns.times import parse_times
+from .columns.units import COUNT, measure
+from .columns.values import Values
 from .files.archive import unpack
 from .files.encoding import UNICODE
 from .files.table import UNNAMED, Table, TableError, find_name, name_key, quote
-from .options import ReadOptions
+from .options import DECIMALS, ORDERS, Conventions, ReadOptions
 from .read import read_table, read_values
 
 __all__ = [
     "CATEGORY",
     "CONSTANT",
+    "COUNT",
     "DATE",
     "DAY",
     "DECIMALS",
     "ID_LIKE",
+    "MEASURE",
     "NUMBER",
     "ORDERS",
     "ROW_COUNT",
     "TEXT",
+    "TIME",
     "UNICODE",
     "UNNAMED",
     "UNUSED",
@@ -50,14 +57,18 @@ __all__ = [
     "find_name",
     "fold",
     "has_leading_zeros",
+    "has_short_years",
     "is_id_name",
     "is_mostly",
     "judge",
     "matching",
+    "measure",
     "name_key",
+    "parse_times",
     "positive_class",
     "quote",
     "read_table",
     "read_values",
     "unpack",
+    "zones",
 ]

@@ -6,11 +6,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .columns.dates import ORDERS
-from .columns.numbers import DECIMALS
-from .columns.values import Conventions
-from .files.table import TableError
+from .error import TableError
 from .shared import Parameters
+
+DECIMALS = ("point", "comma")
+ORDERS = ("dmy", "mdy")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How values are written."""
+
+    decimal: str | None = None
+    dates: str | None = None
+    missing: tuple[str, ...] = ()
+    not_missing: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls, saved: Mapping[str, Any]) -> Conventions:
+        """From JSON, which has lists for tuples."""
+        return cls(
+            saved["decimal"], saved["dates"], tuple(saved["missing"]), tuple(saved.get("not_missing", ()))
+        )
 
 
 @dataclass(frozen=True)
@@ -19,7 +36,11 @@ class ReadOptions:
     encoding: str | None = None
     """Of a text file that is not Unicode."""
     sheet: str | None = None
-    conventions: Conventions = Conventions()  # noqa: RUF009 (frozen)
+    conventions: Conventions = Conventions()
+    every_row: bool = False
+    """Whether a row of empty cells is a row, as in a file to predict."""
+    known: frozenset[str] = frozenset()
+    """Values of the data, in lower case. A row that begins with one is never a total, a note or units."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> ReadOptions:
@@ -32,6 +53,12 @@ class ReadOptions:
                 "encoding", "an encoding that Python knows, such as cp1251 or shift_jis"
             ) from None
         conventions = Conventions(
-            given.unless_auto("decimal", DECIMALS), given.unless_auto("dates", ORDERS), given.names("missing")
+            given.unless_auto("decimal", DECIMALS),
+            given.unless_auto("dates", ORDERS),
+            given.names("missing"),
+            given.names("not_missing"),
         )
         return cls(given.flag("header", True), given.name("encoding"), given.name("sheet"), conventions)
+
+
+USUAL = ReadOptions()

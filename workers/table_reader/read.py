@@ -16,17 +16,15 @@ from .files.table import Table, TableError, check_size, quote
 from .files.text import read_text
 from .files.typed import from_arrow, from_memory
 from .files.workbook import read_workbook
-from .options import ReadOptions
-
-_USUAL = ReadOptions()
+from .options import USUAL, ReadOptions
 
 
-def read_values(data: Any, wanted: Sequence[str] = (), options: ReadOptions = _USUAL) -> Values:
+def read_values(data: Any, wanted: Sequence[str] = (), options: ReadOptions = USUAL) -> Values:
     """The table, whose columns can be read one at a time as numbers, dates or labels."""
     return Values(read_table(data, wanted, options), options.conventions)
 
 
-def read_table(data: Any, wanted: Sequence[str] = (), options: ReadOptions = _USUAL) -> Table:
+def read_table(data: Any, wanted: Sequence[str] = (), options: ReadOptions = USUAL) -> Table:
     """Read a path, a DataFrame or an array.
 
     `wanted` holds names that the header should have, which tell it from a title and choose a sheet.
@@ -68,12 +66,12 @@ def _read(opener: Opener, source: str, wanted: Sequence[str], options: ReadOptio
             file = pq.ParquetFile(pa.BufferReader(_whole(stream, source)))
             return from_arrow(file.read(use_threads=False), source, Format("Parquet"))
         if start.startswith(ZIP):
-            return read_workbook(_whole(stream, source), source, wanted, options.sheet, options.header)
+            return read_workbook(_whole(stream, source), source, wanted, options)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise TableError(
             f"{source} is an old .xls workbook, or has a password. Save it as plain xlsx or CSV."
         )
-    return read_text(opener, source, wanted, options.encoding, options.header)
+    return read_text(opener, source, wanted, options)
 
 
 def _whole(stream: IO[bytes], source: str) -> bytes:

@@ -45,10 +45,15 @@ def describe(
             "If they are, give -p datetime=NAME."
         )
     if len(unlabelled := np.flatnonzero(np.isnan(y))):
+        marks = sorted(set(table.columns[target.name].take(unlabelled).unique().to_pylist()) - {""})
         lines.append(
             f"Neither trained on nor validated, with no target: {counted(len(unlabelled), 'row')} "
             f"({table.where(unlabelled)})."
         )
+        if marks and target.classes:
+            lines.append(
+                f"Taken for no target: {listed(map(quote, marks))}. For a class, give -p not_missing=VALUE."
+            )
     return "\n  ".join([f"Read {table.source} ({table.form}): {counted(len(table), 'row')}", *lines])
 
 

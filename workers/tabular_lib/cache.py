@@ -17,9 +17,10 @@ from .dataset import Dataset, read_dataset
 from .reader import Conventions, Labels, Verdict
 from .settings import Settings
 from .target import Target
+from .written import Written
 
 _CODE = ("table_reader", "tabular_lib")
-_ARRAYS = ("y", "ids", "groups", "times")
+_ARRAYS = ("y", "ids", "groups", "related", "times")
 
 Bytes = NDArray[np.uint8]
 
@@ -70,7 +71,7 @@ def _unpack(packed: Bytes, text: Bytes) -> Dataset:
             is_text = pa.types.is_dictionary(array.type)
             value = Labels(array.indices.to_numpy(), array.dictionary) if is_text else array.to_numpy()
             facts["columns"][name.removeprefix("column ")] = value
-    facts["conventions"]["missing"] = tuple(facts["conventions"]["missing"])
-    facts["target"], facts["conventions"] = Target(**facts["target"]), Conventions(**facts["conventions"])
+    facts["written"] = {name: Written(**each) for name, each in facts["written"].items()}
+    facts["target"], facts["conventions"] = Target(**facts["target"]), Conventions.load(facts["conventions"])
     facts["verdicts"] = {name: Verdict(*verdict) for name, verdict in facts["verdicts"].items()}
     return Dataset(**facts)

@@ -11,15 +11,17 @@ import pyarrow.compute as pc
 
 from .account import describe
 from .features import Column, Rows, read_column
-from .leaks import HARMLESS, column_warnings
+from .leaks import HARMLESS, column_warnings, refuse_leaks
 from .reader import (
     CATEGORY,
     DATE,
     DECIMALS,
     ID_LIKE,
+    MEASURE,
     NUMBER,
     ORDERS,
     TEXT,
+    TIME,
     UNICODE,
     UNUSED,
     Conventions,
@@ -37,9 +39,11 @@ from .reader import (
     quote,
     read_table,
 )
+from .related import entity_column, related_rows
 from .settings import Settings
 from .shared import listed
 from .target import Target
+from .written import Written
 
 REMEDY = (
     "Correct the cell, name its value in -p missing=VALUE if it means that there is none, or give the "
@@ -59,6 +63,10 @@ class Dataset:
     id: str | None
     ids: pa.ChunkedArray | None
     groups: Rows | None
+    related: Rows | None
+    """Without `groups`: a number that copies of a row, and the rows of one id, share."""
+    written: dict[str, Written]
+    """For each input, and a target of amounts."""
     times: Floats | None
     conventions: Conventions
     delimiter: str | None
@@ -96,8 +104,26 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
     columns = _inputs(values, verdicts, settings.keep_case)
     groups = _groups(values, group, rows) if group else None
     times = _times(values, time, verdicts[time].kind, columns, rows) if time else None
+    entity = None
+    if not (group or time):
+        entity = entity_column(values, verdicts, id, y, parts)
+        if entity and entity.decides and entity.name in columns and len(columns) > 1:
+            verdicts[entity.name], id = Verdict(UNUSED, "id"), id or entity.name
+            del columns[entity.name]
+    related = None if time else related_rows(values, columns, y, groups, entity)
+    if groups is not None and related is not None:
+        groups, related = related, None
     account = describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time})
-    warnings = column_warnings(columns, verdicts, y, bool(target.classes), settled={time, *parts})
+    fair = {table.require(column, "-p fair") for column in settings.fair}
+    warnings, leaks = column_warnings(columns, verdicts, y, bool(target.classes), {time, *parts}, fair)
+    refuse_leaks(table.source, name, [column for column in leaks if column != time])
+    unchecked = {table.require(column, "-p unchecked") for column in settings.unchecked}
+    written = {
+        each: Written.of(values, each, verdicts[each].kind, column, each not in unchecked)
+        for each, column in columns.items()
+    }
+    if not target.classes:
+        written[name] = Written.of(values, name, NUMBER, y, False)
     if HARMLESS in warnings:
         account += f"\n  Warning: {warnings.pop(HARMLESS)}."
     given, used = settings.options.conventions, set(values.used.values())
@@ -110,6 +136,8 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
         id=id,
         ids=table.columns[id] if id else None,
         groups=groups,
+        related=related,
+        written=written,
         times=times,
         conventions=replace(
             given, decimal=given.decimal or _only(used, DECIMALS), dates=given.dates or _only(used, ORDERS)
@@ -129,7 +157,7 @@ def _inputs(values: Values, verdicts: dict[str, Verdict], keep_case: bool) -> di
         kind = verdicts[name].kind
         if kind == CATEGORY:
             columns[name] = values.categories(name, keep_case)
-        elif kind in (NUMBER, DATE, TEXT):
+        elif kind in (NUMBER, DATE, TIME, MEASURE, TEXT):
             columns[name] = read_column(values, name, kind, REMEDY)
     if not columns:
         why = listed(f"{quote(name)} ({v.reason or v.kind})" for name, v in verdicts.items())

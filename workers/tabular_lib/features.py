@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .reader import CATEGORY, DATE, DAY, NUMBER, TEXT, Floats, Labels, Values, fold
+from .reader import CATEGORY, DATE, DAY, MEASURE, NUMBER, TEXT, TIME, Floats, Labels, Values, fold
 
 Inputs = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -50,6 +50,8 @@ class Feature:
             return cls(name, kind, scale=0.0)
         span = float(np.ptp(known))
         periods = [p for p in _PERIODS if kind == DATE and span >= p and np.ptp(known % p) > 0]
+        if kind == TIME and span > DAY / 2 and known.max() <= DAY:  # 23:59 is near 00:01.
+            periods = [DAY]
         scale = float(known.std()) if span else 0.0
         return cls(
             name, kind, float(np.median(known)), float(known.mean()), scale, len(known) < len(rows), periods
@@ -103,6 +105,10 @@ def take(column: Column, rows: Rows) -> Column:
 def read_column(values: Values, name: str, kind: str, remedy: str) -> Column:
     if kind == NUMBER:
         return values.numbers(name, remedy)
+    if kind == MEASURE:
+        return values.measures(name, remedy)
+    if kind == TIME:
+        return values.times(name, remedy, digits=True)
     return values.dates(name, remedy) if kind == DATE else values.labels(name)
 
 

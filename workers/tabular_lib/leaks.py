@@ -1,21 +1,25 @@
-"""Warn of columns that give the target away, or that only identify a row."""
+"""Find the columns that give the target away, or that only identify a row."""
 
 from __future__ import annotations
 
+import json
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 
 import numpy as np
 
 from .features import Column
-from .reader import ID_LIKE, NUMBER, ROW_COUNT, TEXT, Floats, Labels, Verdict, quote
+from .reader import ID_LIKE, NUMBER, ROW_COUNT, TEXT, Floats, Labels, TableError, Verdict, quote
 from .shared import listed
 
 HARMLESS = "identifier_unused"
 
 _MESSAGES = {
     "target_leak": "the target can be told almost perfectly from this column alone: {}. If it is not known "
-    "at the time of a prediction, the scores are too good: leave it out with -p drop=NAME",
+    "at the time of a prediction, the scores are too good: leave it out with -p drop=NAME. "
+    "If it is known, say so with -p fair=NAME",
     "identifier_used": "used as an input, though it gives each row its own number, as an identifier does: "
     "{}. Leave it out with -p id=NAME or -p drop=NAME, or keep it with -p numeric=NAME",
     HARMLESS: "only an identifier, and so not an input: {}. Confirm that with -p id=NAME or -p drop=NAME",
@@ -24,6 +28,8 @@ _SAMPLE = 3000
 _FEWEST_ROWS = 50
 # The share of the target's variation that a column may leave unexplained, and be suspect.
 _CLASSES_LEFT, _AMOUNTS_LEFT = 0.02, 0.004
+_COPY_LEAVES = 0.0001
+_SURE_FROM = 200  # Rows.
 
 
 def column_warnings(
@@ -32,41 +38,90 @@ def column_warnings(
     y: Floats,
     classes: bool,
     settled: Collection[str | None],
-) -> dict[str, str]:
-    """Messages by their kind. `settled` holds the columns whose part the user has chosen."""
+    fair: Collection[str],
+) -> tuple[dict[str, str], list[str]]:
+    """Warnings by their kind, and the columns that are the target in another form.
+
+    `settled` holds the columns whose part the user has chosen.
+    """
     rows = np.flatnonzero(~np.isnan(y))
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
     truth = y[rows] if classes else np.searchsorted(np.sort(y[rows]), y[rows]).astype(float)
-    found = defaultdict(list)
+    found, copies, others_tell = defaultdict(list), [], False
     for name, verdict in verdicts.items():
         if (column := columns.get(name)) is not None and verdict.kind != TEXT:
             keys = column.codes[rows].astype(float) if isinstance(column, Labels) else column[rows]
-            if _gives_away(keys, truth, classes, isinstance(column, Labels)):
-                found["target_leak"].append(name)
-            elif verdict.kind == NUMBER and name not in settled and _numbers_the_rows(column, keys):
+            left = _unexplained(keys, truth, classes, isinstance(column, Labels))
+            if left <= (_CLASSES_LEFT if classes else _AMOUNTS_LEFT):
+                if name not in fair:
+                    found["target_leak"].append(name)
+                    if (
+                        (isinstance(column, Labels) or _marks_a_class(keys, truth))
+                        if classes
+                        else left <= _COPY_LEAVES
+                    ):
+                        copies.append(name)
+                continue
+            others_tell |= left < 0.75
+            if verdict.kind == NUMBER and name not in settled and _numbers_the_rows(column, keys):
                 found["identifier_used"].append(name)
         elif (verdict.kind == ID_LIKE or verdict == ROW_COUNT) and name not in settled:
             found[HARMLESS].append(name)
-    return {kind: _MESSAGES[kind].format(listed(map(quote, names))) for kind, names in found.items()}
+    # Without these columns there must be something to learn from, and a small table must show that there is.
+    sure = len(found.get("target_leak", ())) < len(columns) and (others_tell or len(rows) >= _SURE_FROM)
+    warnings = {kind: _MESSAGES[kind].format(listed(map(quote, names))) for kind, names in found.items()}
+    return warnings, copies if sure else []
 
 
-def _gives_away(keys: Floats, truth: Floats, classes: bool, unordered: bool) -> bool:
-    """Whether rows that are neighbours by this column have the same target, as rows at random do not."""
+def refuse_leaks(source: str, target: str, names: list[str]) -> None:
+    if names:
+        given = (
+            names[0] if len(names) == 1 else json.dumps(names[:20], ensure_ascii=False, separators=(",", ":"))
+        )
+        drop, fair = (
+            shlex.quote(f"{key}={given}") if given.isprintable() else f"{key}=NAME"
+            for key in ("drop", "fair")
+        )
+        raise TableError(
+            f"{source}: the target {quote(target)} can be told almost perfectly from this column alone: "
+            f"{listed(map(quote, names))}. If it is recorded after the event, the scores are false: "
+            f"leave it out with -p {drop}. If it is known at the time of a prediction, say so with "
+            f"-p {fair}. If it names a person or thing that has several rows, give it as -p group."
+        )
+
+
+def _marks_a_class(keys: Floats, truth: Floats) -> bool:
+    """Whether a class has one value, or none, or the classes stand far apart.
+
+    A threshold on a measurement, which is honestly easy, has rows close to it on both sides.
+    """
+    keys = np.nan_to_num(keys, nan=1e100)
+    parts = [keys[truth == label] for label in np.unique(truth)]
+    if any(len(part) >= 5 and np.mean(part == np.median(part)) >= 0.98 for part in parts):
+        # The lowest or highest of a few whole numbers is one value too.
+        distinct = np.unique(keys)
+        return bool(len(distinct) <= len(parts) or len(distinct) > 20 or distinct[-1] == 1e100)
+    parts.sort(key=lambda part: float(part.min()))
+    return all(high.min() - low.max() > 3 * max(low.std(), high.std()) for low, high in pairwise(parts))
+
+
+def _unexplained(keys: Floats, truth: Floats, classes: bool, unordered: bool) -> float:
+    """How much the targets of rows that are neighbours by this column differ, where 1 is as at random."""
     order = np.argsort(keys, kind="stable")
     steps = np.diff(truth[order])
     ties = np.diff(np.nan_to_num(keys[order], nan=1e300)) == 0
     if 2 * ties.sum() >= len(steps):
         steps = steps[ties]
     elif unordered:
-        return False
+        return 1
     if len(steps) < _FEWEST_ROWS:
-        return False
+        return 1
     if not classes:
-        return bool(np.mean(steps**2) < _AMOUNTS_LEFT * 2 * truth.var())
+        return float((np.mean(steps**2) - 1) / (2 * truth.var() or 1))
     shares = np.bincount(truth.astype(int)) / len(truth)
     by_chance = len(steps) * (1 - shares @ shares)
     borders = 0 if len(steps) < len(ties) else len(shares) - 1
-    return bool(by_chance >= 15 and np.count_nonzero(steps) - borders <= _CLASSES_LEFT * by_chance)
+    return float((np.count_nonzero(steps) - borders) / by_chance) if by_chance >= 15 else 1
 
 
 def _numbers_the_rows(column: Column, sample: Floats) -> bool:

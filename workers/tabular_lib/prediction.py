@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from . import later
 from .features import Column
 from .preprocessing import Preprocessing
-from .reader import Conventions, Floats, TableError, Values, fold, quote, read_table
+from .reader import Conventions, Floats, ReadOptions, TableError, Values, fold, quote, read_table
 from .shared import PROBABILITY, StrPath, counted, say
 from .target import PREDICTED, Target
 
@@ -30,14 +31,20 @@ def predict(
 
 def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None) -> dict[str, float]:
     key: Callable[[str], str] = fold
+    written = None
     if model_dir is None:
         target = Target.of_frame(predictions)
-        values = Values(read_table(data, [target.name]), Conventions())
+        values = Values(
+            read_table(data, [target.name], ReadOptions(every_row=True)), Conventions(), inherited=True
+        )
+        values.kept[values.table.find(target.name) or ""] = target.classes
     else:
         preprocessing = Preprocessing.load(model_dir)
         target, values, key = preprocessing.target, preprocessing.open(data), preprocessing.label_key
+        written = preprocessing.written.get(target.name)
     table = values.table
-    y = target.read(values, table.require(target.name, "the target, to score against"), key)
+    name = table.require(target.name, "the target, to score against")
+    y = later.numbers(values, name, written) if written else target.read(values, name, key)
     known = ~np.isnan(y)
     if len(predictions) != len(y):
         raise TableError(

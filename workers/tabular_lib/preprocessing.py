@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from . import fitness, later
 from .dataset import Dataset
 from .expansion import Expansion
-from .features import Column, Feature, Inputs, Rows, read_column
+from .features import Column, Feature, Inputs, Rows
 from .reader import (
     CATEGORY,
+    TIME,
     Conventions,
     Labels,
     ReadOptions,
@@ -26,12 +28,12 @@ from .reader import (
     read_table,
 )
 from .shared import StrPath, counted, listed
+from .spellings import respelt
 from .target import Target
+from .written import Written
 
 FILE = "preprocessing.json"
 VERSION = 3
-
-_REMEDY = "The model was trained with that type in this column. Correct the cell, or leave it empty."
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Preprocessing:
     model: str = "net"
     expansion: Expansion | None = None
     version: int = VERSION
+    written: Mapping[str, Written] = field(default_factory=dict)
+    """Versions 1 and 2 did not record it."""
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Rows, fold: int | None = None, model: str = "net") -> Preprocessing:
@@ -64,6 +68,7 @@ class Preprocessing:
             fold,
             dataset.numbered_columns,
             model,
+            written=dataset.written,
         )
 
     @property
@@ -91,7 +96,8 @@ class Preprocessing:
             if version in (1, 2, VERSION):
                 saved["target"] = Target(**saved["target"])
                 saved["features"] = [Feature(**feature) for feature in saved["features"]]
-                saved["conventions"] = Conventions(**saved["conventions"])
+                saved["conventions"] = Conventions.load(saved["conventions"])
+                saved["written"] = {name: Written(**each) for name, each in saved.get("written", {}).items()}
                 saved["expansion"] = saved.get("expansion") and Expansion(**saved["expansion"])
                 return cls(**saved)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -108,27 +114,38 @@ class Preprocessing:
         names = [feature.name for feature in self.features]
         # Version 1 read any text that is not Unicode as cp1252, and saved its categories so.
         encoding = self.encoding or ("cp1252" if self.version == 1 else None)
-        table = read_table(data, [*names, self.target.name], ReadOptions(not self.numbered_columns, encoding))
+        levels = {feature.name: feature.levels for feature in self.features if feature.kind == CATEGORY}
+        levels[self.target.name] = self.target.classes
+        # From the whole training file, so that every fold finds the same rows.
+        known = frozenset(word for each in self.written.values() for word in each.words)
+        known = known or frozenset(level.lower() for each in levels.values() for level in each)
+        options = ReadOptions(not self.numbered_columns, encoding, every_row=True, known=known)
+        table = read_table(data, [*names, self.target.name], options)
         if self.numbered_columns:
             self._renumber(table, self.numbered_columns)
         alike = table.format.delimiter == self.delimiter
         conventions = self.conventions if alike else replace(self.conventions, decimal=None)
-        return Values(table, conventions, inherited=True)
+        values = Values(table, conventions, inherited=True)
+        for name, each in levels.items():
+            values.kept[table.find(name) or name] = {"NA", "Na"}.intersection(each)
+        return values
 
     def read(self, values: Values) -> dict[str, Column]:
-        """Each feature as the type that it had in training. Unknown categories go in the table's notes."""
-        columns = {}
+        """Each feature as it was read in training. A few odd values go in the table's notes."""
+        columns, amounts, categories = {}, {}, {}
         for feature, name in zip(self.features, self._locate(values.table), strict=True):
-            column = columns[feature.name] = read_column(values, name, feature.kind, _REMEDY)
-            if feature.kind == CATEGORY and isinstance(column, Labels):
-                unknown = column.counts(np.flatnonzero(column.positions(feature.levels, self.label_key) < 0))
-                unknown.pop("", None)
-                if unknown:
-                    rows = counted(sum(unknown.values()), "row")
-                    values.table.notes.append(
-                        f"In {quote(name)}, unknown values are ignored ({rows}): "
-                        f"{listed(map(quote, sorted(unknown)))}."
-                    )
+            written = self.written.get(feature.name)
+            column = later.read(values, name, feature.kind, written)
+            if isinstance(column, Labels):
+                if feature.kind == CATEGORY:
+                    if self.version > 1 and not (written and written.exact):
+                        column = respelt(column, feature.levels)
+                    categories[name] = (column, feature.levels, written or Written())
+            elif written and written.checked and feature.kind != TIME:
+                amounts[name] = (column, written, feature.kind)
+            columns[feature.name] = column
+        fitness.check_amounts(values.table, amounts)
+        fitness.check_labels(values.table, categories, self.label_key)
         return columns
 
     def _renumber(self, table: Table, count: int) -> None:

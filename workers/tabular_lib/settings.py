@@ -13,6 +13,15 @@ from .shared import Parameters
 TASKS = ("classification", "regression")
 MODELS = ("net", "trees")
 
+PARAMETERS = (
+    *("target", "id", "group", "time", "drop", "numeric", "categorical", "datetime", "fair", "unchecked"),
+    *("task", "log_target", "keep_case", "model", "lr", "learning_rate"),
+    *("header", "encoding", "sheet", "decimal", "dates", "missing", "not_missing"),
+    *("members", "width", "units", "depth", "activation", "dropout", "bins", "l1", "l2"),
+    *("batch_size", "epochs", "patience"),
+    *("leaves", "min_leaf", "column_share", "row_share", "leaf_l2", "random_splits", "rounds"),
+)
+
 _LARGE = (20_000, 200_000)  # Rows.
 
 
@@ -28,6 +37,8 @@ class Settings:
     numeric: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     datetime: tuple[str, ...] = ()
+    fair: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
     task: str | None = None
     log_target: bool = False
     keep_case: bool = False
@@ -47,6 +58,8 @@ class Settings:
             numeric=given.names("numeric"),
             categorical=given.names("categorical"),
             datetime=given.names("datetime"),
+            fair=given.names("fair"),
+            unchecked=given.names("unchecked"),
             task=given.unless_auto("task", TASKS),
             log_target=given.flag("log_target", False),
             keep_case=given.flag("keep_case", False),

@@ -23,6 +23,14 @@ def split(job: Job, dataset: Dataset) -> tuple[Rows, Rows]:
         _require(dataset, "different times", len(np.unique(times)), folds + 1)
         fit, val = job.split(len(rows), groups=times, ordered=True)
         return rows[fit], rows[val]
+    if dataset.related is not None:
+        # One row stands for each set. scikit-learn's group splitters take minutes over so many groups.
+        _, first, sets = np.unique(dataset.related[rows], return_index=True, return_inverse=True)
+        classes = dataset.y[rows[first]].astype(int) if dataset.target.classes else None
+        _require(dataset, "different rows or ids", len(first), folds)
+        enough = classes is not None and np.bincount(classes).max() >= folds
+        fit, val = job.split(len(first), stratify=classes if enough else None)
+        return rows[np.isin(sets, fit)], rows[np.isin(sets, val)]
     groups = None if dataset.groups is None else dataset.groups[rows]
     stratify = dataset.y[rows].astype(int) if dataset.target.classes else None
     _require(dataset, "rows with a target", len(rows), folds)
@@ -39,7 +47,7 @@ def split(job: Job, dataset: Dataset) -> tuple[Rows, Rows]:
 def holdouts(dataset: Dataset, rows: Rows, count: int, seed: int) -> list[Rows]:
     """Up to `count` parts of the training rows, as positions in `rows`, on which to stop early.
 
-    Stopping on the validation rows would flatter their score. A group stays whole, as does a time.
+    Stopping on the validation rows would flatter their score. A group, a time and related rows stay whole.
     """
     random = np.random.default_rng(seed)
     together = dataset.groups if dataset.times is None else dataset.times
@@ -48,8 +56,11 @@ def holdouts(dataset: Dataset, rows: Rows, count: int, seed: int) -> list[Rows]:
         units = np.unique(together[rows], return_inverse=True)[1]
         order = random.permutation(units.max() + 1)
     else:  # Dealt out in the order of the target, so that each part has its share of every class or range.
-        order = random.permutation(len(rows))
-        order = order[np.argsort(dataset.y[rows][order], kind="stable")]
+        first = units
+        if dataset.related is not None:
+            _, first, units = np.unique(dataset.related[rows], return_index=True, return_inverse=True)
+        order = random.permutation(len(first))
+        order = order[np.argsort(dataset.y[rows[first]][order], kind="stable")]
     if len(order) < 2:
         raise TableError(
             f"{dataset.source} leaves this fold one row to train on. Add data, or lower --folds."

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .reader import Floats, TableError, Values, fold, has_leading_zeros, is_mostly, positive_class, quote
 from .settings import Settings
 from .shared import PROBABILITY, class_scores, with_likeliest
+from .spellings import respelt
 
 PREDICTED = "predicted_"
 MAX_CLASSES = 1000
@@ -57,6 +58,7 @@ class Target:
                     f"{cell}, and -p log_target=true needs amounts from 0 up. Remove the parameter."
                 )
             if np.fmin.reduce(amounts) < np.fmax.reduce(amounts):
+                _refuse_code(values, name, amounts)
                 return cls(name, log=settings.log_target, never_negative=not (amounts < 0).any())
         counts = values.categories(name, settings.keep_case).counts()
         counts.pop("", None)
@@ -105,7 +107,9 @@ class Target:
         """Each row's amount or class number: NaN if it has none, and -1 for an unknown class."""
         if not self.classes:
             return values.numbers(name, _REMEDY)
-        return np.where(values.missing(name), np.nan, values.labels(name).positions(self.classes, key))
+        labels = values.labels(name)
+        labels = respelt(labels, self.classes, key) if values.inherited else labels
+        return np.where(values.missing(name), np.nan, labels.positions(self.classes, key))
 
     def fitted(self, y: Floats) -> Target:
         if self.classes:
@@ -183,6 +187,25 @@ def _ranking_scores(probabilities: Floats, y: NDArray[np.int64], positive: int |
         ):
             scores[name] = np.mean([score(y == label, probabilities[:, label]) for label in scored])
     return {name: float(value) for name, value in scores.items()}
+
+
+def _refuse_code(values: Values, name: str, amounts: Floats) -> None:
+    """Stop at a repeated lowest or highest amount that stands for "missing", as -200 among temperatures."""
+    known = amounts[~np.isnan(amounts)]
+    for code in (known.min(), known.max()):
+        rest = known[known != code]
+        nines = bool(re.fullmatch(r"-?(9{2,}(\.9+|\.0)|9{3,}[78]\.0)", str(code)))
+        if len(known) - len(rest) < 2 - nines or not (nines or code < 0) or len(np.unique(rest[:1000])) < 10:
+            continue
+        apart = min(abs(code - rest.min()), abs(code - rest.max())) > np.ptp(rest)
+        allowed = np.isin(code, pd.to_numeric(list(values.conventions.not_missing), errors="coerce"))
+        if (apart or (nines and code < 0 <= rest.min())) and not allowed:
+            raise TableError(
+                f"{values.table.source}: the target {quote(name)} is {code:.15g} on "
+                f"{values.table.where(np.flatnonzero(amounts == code))}, and otherwise from "
+                f"{rest.min():g} to {rest.max():g}. If that stands for a missing value, give "
+                f"-p missing={code:.15g}. If it is a real amount, give -p not_missing={code:.15g}."
+            )
 
 
 def _written_dtype(classes: Sequence[str]) -> str:

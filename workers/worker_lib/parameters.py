@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -14,6 +15,16 @@ class Parameters:
 
     def given(self, key: str) -> bool:
         return self._params.get(key) is not None
+
+    def refuse_unknown(self, known: Sequence[str]) -> None:
+        for key in self._params:
+            if key not in known:
+                close = difflib.get_close_matches(str(key).lower()[:100], known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(sorted(known))}."
+                raise self._error(
+                    f"This worker has no parameter {str(key)[:100]!r}. {hint} "
+                    "In a copy of the worker, add a parameter of your own to PARAMETERS."
+                )
 
     def wrong(self, key: str, expected: str) -> Exception:
         return self._error(

@@ -53,6 +53,14 @@ def values(content, **conventions):
         ("review", [f"it was good {n}" for n in range(N)], "text"),
         ("x", ["2024-01-05", "2024-03-01 10:30"], "date"),
         ("x", ["2024-01", "2024-02"], "date"),
+        ("x", ["21:07", "3:07 am", "18.00.00"], "clock time or duration"),
+        ("x", ["2h 50m", "45m", "19h"], "clock time or duration"),
+        ("x", [f"{n:02}{n * 7 % 60:02}" for n in range(N)], "clock time or duration"),
+        ("x", [f"{n}.5{'kM'[n % 2]}" for n in range(N)], "amount with a unit"),
+        ("x", [f"{n} kg" for n in range(N)], "amount with a unit"),
+        ("x", ["3G", "4G", "5G"], "category"),
+        ("x", ["2:1", "0:0"], "category"),
+        ("seat", [f"{n % 12}{'AKM'[n % 3]}" for n in range(N)], "category"),
         ("x", range(N), "unused"),
         ("x", ["same"], "unused"),
         ("x", [""], "unused"),
@@ -104,6 +112,7 @@ def test_numbers(content, conventions, expected):
         ('x,y\n"1,234",a\n', "decimals or thousands"),
         ("x;y\n1.5;a\n2.5;a\n3,5;a\n", "line 4.*written differently"),
         ("x,y\n$5,a\n€5,a\n", r"mixes \$ and €"),
+        ("x,y\n5%,a\n5,a\n", "mixes % and bare numbers"),
     ],
 )
 def test_ambiguous_numbers_are_refused(content, cause):

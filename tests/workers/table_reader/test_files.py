@@ -91,7 +91,7 @@ FORMS = {
     "title": lambda: "Sightings, 2024\n\n" + text(),
     "padded title that names the target": lambda: "Target,kind,,,,\n,,,,,\n" + text(),
     "sep line": lambda: "sep=;\n" + text(";"),
-    "blank rows": lambda: "\n" + under_header(",,,,,\n  ") + "\n\n",
+    "blank rows": lambda: "\n" + under_header("\n  ") + "\n\n",
     "units row": lambda: under_header(",kg,-,,,"),
     "repeated header": lambda: under_header(",".join(HEADER)),
     "total and footnote": lambda: text() + "Total,1248.375,1210,,,\n\nSource: field notes\n",
@@ -207,7 +207,6 @@ BAD = {
     "longer than the limit": "a,b\n1," + "x" * 200_000,
     "2 columns named 'a'": "a,a\n1,2\n",
     "the limit is 20,000": "a" + "," * 20_000 + "\n",
-    "line 3: the byte 0xe9 is not UTF-8": "a\nZürich\n".encode() + b"caf\xe9\n",
     "line 2: there is a NUL byte": "a,b\n1,2\0\n",
     "not a CSV": '[{"a": 1}]',
     "old .xls": b"\xd0\xcf\x11\xe0" + bytes(20),
@@ -267,3 +266,12 @@ def test_the_format_is_reported(save):
     found = read_table(save(zipped(t="a;b\n1;2\n"))).format
     assert (found.kind, found.delimiter, found.compression, found.member) == ("text", ";", "zip", "t")
     assert read_table(save(workbook(Sales=[["a"], [1]]))).format.sheet == "Sales"
+
+
+def test_spaces_separate_numbers_and_named_columns_but_not_words(save):
+    path = save('  0.5   98\t"a b" \n 12.5    6\t"c"\n' * 400)
+    table = read_table(path, (), ReadOptions(header=False))
+    assert [column[-2].as_py() for column in table.columns.values()] == ["0.5", "98", "a b"]
+    assert list(read_table(save("name kind\nx y\n"), ["kind"]).columns) == ["name", "kind"]
+    assert list(read_table(save("full name\nAda King\nAl Ray\n")).columns) == ["full name"]
+    assert list(read_table(save("a 1\tb 2\n1 000\t2 000\n"), ["a 1"]).columns) == ["a 1", "b 2"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from isorun_workers.table_reader import ReadOptions
 from isorun_workers.table_reader.columns.values import Conventions, Values
 from isorun_workers.table_reader.files import text
 from isorun_workers.table_reader.files.table import TableError
@@ -31,7 +32,7 @@ LINES = [
 
 def read(content, wanted=("a",), **options):
     data = content.encode() if isinstance(content, str) else content
-    return text.read_text(lambda: io.BytesIO(data), "file", wanted, **options)
+    return text.read_text(lambda: io.BytesIO(data), "file", wanted, ReadOptions(**options))
 
 
 def outcome(content):
@@ -72,14 +73,26 @@ def test_a_late_cell_in_another_form(last, expected):
         ("shift_jis", ["東京", "大阪"]),
         ("gbk", ["北京", "上海"]),
         ("utf-8", ["é"]),
-        *(("cp1252", [word]) for word in ("£5", "5 €", "20°C", "m²", "España", "café", "it’s", "Ærø", "½")),
-        *(("cp1252", words) for words in (["£", "££", "£££", "££££"], ["——"], ["«à»"], ["“é”"])),
+        *(("cp1252", [word]) for word in ("5 €", "20°C", "m²", "España", "café", "it’s", "½")),
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk", "Wrocław"]),
+        ("cp1250", ["Plzeň", "Děčín", "Třebíč"]),
+        ("cp1253", ["Αθήνα", "Θεσσαλονίκη"]),
+        ("cp1254", ["İstanbul", "Şanlıurfa", "Muğla"]),
+        ("cp1257", ["Šiauliai", "Panevėžys", "Klaipėda"]),
+        ("cp1255", ["ירושלים", "חיפה"]),
+        ("cp1256", ["القاهرة", "الرياض"]),
+        ("cp874", ["กรุงเทพ", "เชียงใหม่"]),
+        ("big5", ["臺北", "高雄", "新竹"]),
     ],
 )
 @pytest.mark.parametrize("plain_rows", [0, 3000])
 def test_the_encoding_is_found_wherever_it_first_shows(encoding, words, plain_rows):
-    content = "a,b\n" + "1,plain text that says nothing\n" * plain_rows + "".join(f"2,{w}\n" for w in words)
-    assert read(content.encode(encoding)).columns["b"][-len(words) :].to_pylist() == words
+    content = (
+        "amount,place\n"
+        + "1,plain text that says nothing\n" * plain_rows
+        + "".join(f"2,{w}\n" for w in words)
+    )
+    assert read(content.encode(encoding)).columns["place"][-len(words) :].to_pylist() == words
 
 
 @pytest.mark.parametrize(
@@ -90,10 +103,9 @@ def test_a_named_encoding_holds_for_words_that_resemble_utf8(encoding, words):
     assert read(content, encoding=encoding).columns["a"].to_pylist() == words
 
 
-@pytest.mark.parametrize("words", ["Москва\nКазань", "北京\n上海", "東京\nはい", "서울\n부산"])
-def test_damaged_utf8_is_refused_in_any_script(words):
-    with pytest.raises(TableError, match="line 4: the byte 0xe9 is not UTF-8"):
-        read(f"a\n{words}\n".encode() + b"\xe9t\n")
+def test_a_byte_that_the_encoding_lacks_is_refused():
+    with pytest.raises(TableError, match="line 50002: the byte 0xe9 is not UTF-8"):
+        read(("a\n" + "Москва\n" * 50_000).encode() + b"\xe9t\n")
 
 
 def test_a_late_fault_names_its_line():

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..options import ORDERS
 from .numbers import Floats, matching
 
-ORDERS = ("dmy", "mdy")
 DAY = 86_400.0
 
 _DATE = (
@@ -21,6 +21,7 @@ _DATE = (
     r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,]\d+)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?$"
 )
+_ZONE = r" ?(z|utc|gmt|(z|utc|gmt)?[-+]\d\d(:?\d\d)?)$"
 _VERSION = r"^\d[. ]\d\d?[. ]\d\d$|^\d\d[. ]\d[. ]\d\d$"  # Such as 1.2.10.
 _EITHER_ORDER = ("%Y-%m-%d", "%Y-%b-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y", "%b-%d-%y")
 _FORMATS = {"dmy": ("%d-%m-%Y", "%d-%m-%y"), "mdy": ("%m-%d-%Y", "%m-%d-%y")}
@@ -50,6 +51,20 @@ def parse_dates(cells: pa.Array) -> dict[str, Floats]:
     for order, values in readings.items():
         values[rows] = _days(texts, _EITHER_ORDER + _FORMATS[order])[days.indices.to_numpy()] + times
     return readings
+
+
+def zones(cells: pa.Array) -> list[int]:
+    """The distinct offsets from UTC, in minutes, that dates state."""
+    endings = pc.utf8_slice_codeunits(
+        cells.filter(matching(cells, f"(?i):\\d\\d([.,]\\d+)? ?([ap]m)?{_ZONE}")), -6
+    )
+    found = pc.unique(pc.extract_regex(pc.unique(endings), r"(?P<zone>[-+]\d\d(?::?\d\d)?$|$)").field("zone"))
+    digits = [zone.replace(":", "").ljust(5, "0") for zone in found.to_pylist()]
+    return sorted({int(zone[:3]) * 60 + int(zone[0] + zone[3:]) for zone in digits})
+
+
+def has_short_years(cells: pa.Array) -> bool:
+    return bool(matching(cells, r"^(\d\d?|[A-Za-z]+)[-/. ]\w+,?[-/. ]\d\d($|[ ,T])").any())
 
 
 def from_serial(numbers: Floats) -> Floats:

@@ -6,14 +6,18 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..files.table import UNNAMED, name_key, quote
+from . import units
 from .dates import from_serial
 from .numbers import Floats, Mask, matching
+from .times import HHMM, parse_times
 from .values import Values
 
 NUMBER, DATE, CATEGORY, TEXT, ID_LIKE, UNUSED = "number", "date", "category", "text", "id-like", "unused"
+TIME, MEASURE = "clock time or duration", "amount with a unit"
 
 _MOSTLY = 0.8
 _FEW = 10
@@ -42,12 +46,18 @@ def judge(values: Values, name: str) -> Verdict:
         return CONSTANT
     if is_id_name(name) and _distinct(values, name, present) == count > 1 and not _has_fraction(values, name):
         return Verdict(ID_LIKE)
+    if not values.plain(name) and _are_measures(values, name):
+        return Verdict(MEASURE)
     if numbers.any() and has_leading_zeros(values, name):
+        if _are_clock_digits(values, name):
+            return Verdict(TIME)
         return (
             Verdict(ID_LIKE) if _rarely_repeats(values, name, present) else Verdict(CATEGORY, "leading zeros")
         )
     if is_mostly(values, name, numbers):
         return _judge_numbers(values, name, numbers)
+    if _are_times(values, name):
+        return Verdict(TIME)
     dates = values.are_dates(name)
     if is_mostly(values, name, dates) or (
         dates.any() and is_mostly(values, name, dates | _serial(values, name))
@@ -86,6 +96,54 @@ def is_mostly(values: Values, name: str, readable: Mask) -> bool:
     if not count or count < _MOSTLY * present:
         return False
     return bool(count == present or _distinct(values, name, readable) > min(_FEW, count / 2))
+
+
+def _present(values: Values, name: str) -> pa.Array:
+    """The distinct cells that are not missing."""
+    cells = values.distinct(name)
+    used = np.bincount(cells.codes[~values.missing(name, quantity=True)], minlength=len(cells.names))
+    return cells.names.filter(used > 0)
+
+
+def _first_have_digits(values: Values, name: str) -> bool:
+    """A quick way past columns of words."""
+    return bool(matching(values.distinct(name).names[:5], r"^[-+]?\d").any())
+
+
+def _are_times(values: Values, name: str) -> bool:
+    """Every cell is one. 10.11.12 could be a date too, and a size such as 5M or 6S is no duration."""
+    if not _first_have_digits(values, name) or values.are_dates(name).sum() * 2 > len(values.table):
+        return False
+    cells = _present(values, name)
+    return not (matching(cells, r"^\d+[A-Za-z]$").all() or np.isnan(parse_times(cells)).any())
+
+
+def _are_clock_digits(values: Values, name: str) -> bool:
+    """0307 and 2107, spread over the day as codes that count up are not."""
+    cells = _present(values, name)
+    if is_id_name(name) or len(cells) <= 2 * _FEW or not matching(cells, HHMM).all():
+        return False
+    hours = {cell[:2] for cell in cells.to_pylist()}
+    minutes = {cell[2:] for cell in cells.to_pylist()}
+    return len(hours) > 6 and (minutes == {"00"} or max(minutes) > "31" or "00" in minutes)
+
+
+def _are_measures(values: Values, name: str) -> bool:
+    """Amounts of one thing, in more sizes than the few that are better as categories, such as 4G and 5G."""
+    if len(values.distinct(name).names) <= _FEW or not _first_have_digits(values, name):
+        return False
+    first = values.distinct(name).names[:30]
+    return _measure_one_thing(first.filter(matching(first, r"\d"))) and _measure_one_thing(
+        _present(values, name)
+    )
+
+
+def _measure_one_thing(cells: pa.Array) -> bool:
+    amounts, endings = units.split(cells)
+    measured = {(units.measure(unit) or [None])[0] for unit in pc.unique(endings).to_pylist()}
+    if None in measured or len(measured) != 1 or not matching(amounts, r"^[-+]?\d[\d.,]*$").all():
+        return False
+    return measured != {units.COUNT} or bool(2 * matching(cells, r"[A-Za-z+]$").sum() > len(cells))
 
 
 def _varies(values: Values, name: str) -> bool:

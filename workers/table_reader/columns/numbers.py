@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..options import DECIMALS
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-DECIMALS = ("point", "comma")
 UNIT = r"[$€£¥₹%]|USD|EUR|GBP|CHF"
 
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,26 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..files.table import Table, TableError, quote
+from ..options import ORDERS, Conventions
 from ..shared import listed
-from .dates import ORDERS, from_serial, parse_dates
+from . import units
+from .dates import from_serial, parse_dates
 from .labels import Labels
 from .numbers import UNIT, Floats, Mask, matching, parse_numbers, parse_plain
+from .times import parse_times
 
 _MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?")
+_REGIONS = {"EMEA", "APAC", "LATAM", "EU"}
+_CURRENCIES = {"USD": "$", "EUR": "€", "GBP": "£"}
 # These can be the name of a category, but among numbers or dates they mean that there is none.
 _NO_QUANTITY = (
     *("none", "nil", "missing", "nat", "-", "--", "–", "—", ".", "inf", "+inf", "-inf", "infinity"),
     *("-infinity", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
 )
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """What the user has said about how values are written."""
-
-    decimal: str | None = None
-    dates: str | None = None
-    missing: tuple[str, ...] = ()
 
 
 class Values:
@@ -43,10 +40,13 @@ class Values:
         self.conventions = conventions
         self.used: dict[str, str] = {}
         """For each column that could be read in only one convention, which."""
+        self.kept: dict[str, Collection[str]] = {}
+        """For each column, the cells that are labels, although they look like a mark for "missing"."""
         given = [mark.lower() for mark in conventions.missing]
+        usual = set(_MISSING) - {mark.lower() for mark in conventions.not_missing if mark}
         whole = [mark for mark in given if mark.lstrip("-").isdecimal()]
-        marks = [*_MISSING, *given, *(mark + end for mark in whole for end in (".0", ",0", ".00", ",00"))]
-        self._marks = {False: pa.array(marks), True: pa.array([*marks, *_NO_QUANTITY])}
+        marks = [*usual, *given, *(mark + end for mark in whole for end in (".0", ",0", ".00", ",00"))]
+        self._marks = {False: pa.array(marks), True: pa.array([*marks, *_MISSING, *_NO_QUANTITY])}
         self._plain: dict[str, dict[str, Floats] | None] = {}
         self._distinct: dict[str, Labels] = {}
         self._missing: dict[tuple[str, bool], Mask] = {}
@@ -71,9 +71,11 @@ class Values:
             if plain := self.plain(name):
                 mask = np.isnan(next(iter(plain.values())))
                 if mask.any() and not quantity:
-                    mask[mask.copy()] = self._are_marks(pc.filter(self.table.columns[name], mask), quantity)
+                    mask[mask.copy()] = self._are_marks(
+                        pc.filter(self.table.columns[name], mask), quantity, self.kept.get(name, ())
+                    )
             else:
-                mask = self._are_marks(self.distinct(name).names, quantity)[self.distinct(name).codes]
+                mask = self._are_gaps(name, quantity)[self.distinct(name).codes]
             self._missing[name, quantity] = mask
         return self._missing[name, quantity]
 
@@ -111,13 +113,55 @@ class Values:
 
     def numbers(self, name: str, remedy: str) -> Floats:
         readings = self._complete(name, self._number_readings(name), "a number", remedy)
-        if not self.plain(name):
-            self._check_units(name)
+        self.sign(name)
         if len(readings) == 1:
             self.used[name] = next(iter(readings))
         elif (row := _first_difference(readings)) is not None:
             self.used[name] = self._settle_decimal(name, row)
         return readings[self.used.get(name, "point")]
+
+    def sign(self, name: str) -> str:
+        """The currency or per cent sign of a column of numbers, or ""."""
+        if self.plain(name):
+            return ""
+        cells = self._known(name, True)
+        marked = matching(cells, UNIT)
+        found = pc.unique(pc.extract_regex(cells.filter(marked), f"(?P<unit>{UNIT})").field("unit"))
+        signs = sorted({_CURRENCIES.get(sign, sign) for sign in found.to_pylist()})
+        if "%" in signs and (matching(cells, "[1-9]") & ~marked).any():
+            signs.append("bare numbers")
+        if len(signs) > 1:
+            raise TableError(
+                f"{self.table.source}: column {quote(name)} mixes {' and '.join(signs)}. "
+                "Convert its values to one unit."
+            )
+        return signs[0] if signs else ""
+
+    def times(self, name: str, remedy: str, digits: bool = False) -> Floats:
+        """Seconds. With `digits`, 2107 is a time."""
+        seconds = parse_times(self._known(name, True), digits)[self.distinct(name).codes]
+        return self._complete(name, {"": seconds}, "a time such as 21:07 or 2h 50m", remedy)[""]
+
+    def units(self, name: str) -> list[str]:
+        """The distinct units of a column of amounts, the commonest first. A bare number has ""."""
+        endings = self.distinct(name).renamed(units.split(self._known(name, True))[1])
+        counts = endings.counts(np.flatnonzero(~self.missing(name, quantity=True)))
+        return sorted(counts, key=lambda unit: (-counts[unit], unit))
+
+    def measures(self, name: str, remedy: str) -> Floats:
+        """Amounts, each converted from its own unit to the one whose size is 1."""
+        codes = self.distinct(name).codes
+        amounts, endings = units.split(self._known(name, True))
+        sizes = np.array([(units.measure(unit) or (0, np.nan))[1] for unit in endings.to_pylist()])[codes]
+        if np.isnan(sizes).any():
+            cell = self.table.cell(name, int(np.isnan(sizes).argmax()))
+            raise TableError(f"{cell}, whose unit is not known. {remedy}")
+        bare = replace(
+            self.table, columns={**self.table.columns, name: pa.chunked_array([amounts.take(codes)])}
+        )
+        return np.asarray(
+            Values(bare, self.conventions, inherited=self.inherited).numbers(name, remedy) * sizes
+        )
 
     def dates(self, name: str, remedy: str) -> Floats:
         """A number among dates is a spreadsheet's count of days."""
@@ -138,13 +182,32 @@ class Values:
             self.used[name] = self._settle_order(name, row)
         return readings[self.used.get(name, "dmy")]
 
-    def _are_marks(self, cells: pa.Array, quantity: bool) -> Mask:
-        return np.asarray(pc.is_in(pc.utf8_lower(cells), self._marks[quantity]), bool)
+    def _are_marks(self, cells: pa.Array, quantity: bool, kept: Collection[str] = ()) -> Mask:
+        marks = np.asarray(pc.is_in(pc.utf8_lower(cells), self._marks[quantity]), bool)
+        return marks & ~np.asarray(pc.is_in(cells, pa.array(kept)), bool) if kept else marks
+
+    def _are_gaps(self, name: str, quantity: bool) -> Mask:
+        """For each distinct cell, whether it means "missing"."""
+        names = self.distinct(name).names
+        if not (quantity or self.inherited or name in self.kept):
+            self.kept[name] = self._codes_like_na(name)
+        return self._are_marks(names, quantity, () if quantity else self.kept.get(name, ()))
+
+    def _codes_like_na(self, name: str) -> list[str]:
+        """NA is North America among other such codes, and in a format that has nulls of its own."""
+        names = self.distinct(name).names
+        found = names.filter(pc.is_in(names, pa.array(["NA", "Na"]))).to_pylist()
+        if not found or self.plain(name) or "na" in map(str.lower, self.conventions.missing):
+            return []
+        others = names.filter(~self._are_marks(names, False))
+        regions = bool(_REGIONS.intersection(others[:1000].to_pylist()))
+        alike = {"NA": matching(others, "^[A-Z]{2}$").sum(), "Na": matching(others, "^[A-Z][a-z]$").sum()}
+        typed = name in self.table.dtypes and not self.are_numbers(name).any()
+        return [code for code in found if typed or regions or alike[code] >= max(2, len(others) / 2)]
 
     def _known(self, name: str, quantity: bool) -> pa.Array:
         """The distinct cells, with "" for those that mean "missing"."""
-        names = self.distinct(name).names
-        return pc.if_else(self._are_marks(names, quantity), "", names)
+        return pc.if_else(self._are_gaps(name, quantity), "", self.distinct(name).names)
 
     def _by_row(self, name: str, readings: dict[str, Floats]) -> dict[str, Floats]:
         codes, (one, other) = self.distinct(name).codes, readings.values()
@@ -184,17 +247,6 @@ class Values:
                 "column. Write them all in one way."
             )
         raise TableError(f"{self.table.cell(name, row)}, which is not {what}. {remedy}")
-
-    def _check_units(self, name: str) -> None:
-        cells = self.distinct(name).names
-        marked = cells.filter(pc.match_substring_regex(cells, UNIT))
-        found = pc.extract_regex(marked, f"(?P<unit>{UNIT})")
-        units = sorted(pc.unique(found.field("unit")).to_pylist())
-        if len(units) > 1:
-            raise TableError(
-                f"{self.table.source}: column {quote(name)} mixes {' and '.join(units)}. "
-                "Convert its values to one unit."
-            )
 
     @cached_property
     def _evident_decimals(self) -> set[str]:

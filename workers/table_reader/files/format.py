@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
-_NAMES = {"utf-8-sig": "UTF-8", "cp932": "Shift-JIS", "cp949": "EUC-KR"}
+_NAMES = {"utf-8-sig": "UTF-8", "cp932": "Shift-JIS", "cp949": "EUC-KR", "big5hkscs": "Big5"}
 
 
 class Format(NamedTuple):

@@ -10,6 +10,7 @@ from .table import SPACES, name_key
 
 HEAD_ROWS = 100
 
+_GAPS = ("-", "--", "–", "—", ".", "nil", "inf", "#n/a", "<na>", "n.a.", "\\n")
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]|(?!n/?an?$|null$|none$|\?$)\D{1,6}", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
@@ -50,6 +51,8 @@ def is_units_row(cells: list[str], below: list[str]) -> bool:
     """Short words such as mm or (kg), only over the numbers of the next row."""
     pairs = [(cell.strip(SPACES), other) for cell, other in zip(cells, below, strict=False)]
     filled = [(cell, other) for cell, other in pairs if cell]
+    if all(cell.lower() in _GAPS for cell, _ in filled):
+        return False
     if len(filled) < 2 and not any(cell[0] in "([" for cell, _ in filled):
         return False
     over_numbers = all(re.fullmatch(r"[-+\d., ]*", other) for _, other in filled)

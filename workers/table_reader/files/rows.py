@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..options import ReadOptions
 from .format import Format
 from .header import HEAD_ROWS, Row, count_filled, find_header, is_units_row
 from .table import SPACES, UNNAMED, Table, TableError, numbered, quote, tidy
@@ -42,10 +43,10 @@ class TableBuilder:
     """Collects the data under a header, and records every row that it leaves out."""
 
     def __init__(
-        self, rows: Iterator[Row], wanted: Sequence[str], source: str, unit: str, header: bool
+        self, rows: Iterator[Row], wanted: Sequence[str], source: str, unit: str, options: ReadOptions
     ) -> None:
         """Start from the file's first rows. `unit` is what its rows are called: "line" or "row"."""
-        head = list(islice(rows, HEAD_ROWS))
+        head, header = list(islice(rows, HEAD_ROWS)), options.header
         found = find_header(head, wanted if header else ())
         if not found.width:
             raise TableError(
@@ -53,7 +54,10 @@ class TableBuilder:
             )
         if found.width > MAX_COLUMNS:
             raise _too_wide(found.width, source)
-        self.width = found.width
+        if options.every_row and not header:  # A sparse first row is no title.
+            position = next(n for n, (_, cells) in enumerate(head) if len(cells) == found.width)
+            found = found._replace(position=position)
+        self.width, self._every_row, self._known = found.width, options.every_row, options.known
         self._source, self._unit, self._has_header = source, unit, header
         self._names = [cell.strip(SPACES) for cell in head[found.position][1]]
         self._parts: list[list[pa.Array]] = [[] for _ in range(self.width)]
@@ -67,7 +71,8 @@ class TableBuilder:
         below = head[found.position + header :]
         if header and any(re.fullmatch(r"-?\d+[.,]\d+", name) for name in self._names):
             self._remarks["Taken as the header, though it looks like data"].append(head[found.position][0])
-        if header and len(below) > 1 and count_filled(below[1][1]) and is_units_row(below[0][1], below[1][1]):
+        top = [cells for _, cells in below[:2]]
+        if header and len(top) > 1 and is_units_row(*top) and _first(top[0]).lower() not in self._known:
             self._remarks["Skipped a row of units"].append(below.pop(0)[0])
         self.add_rows(chain(below, rows))
 
@@ -88,8 +93,20 @@ class TableBuilder:
         return True
 
     def table(self, format: Format) -> Table:
-        for line, _ in self._footer:
-            self._remarks["Skipped a total or a note below the table"].append(line)
+        # In a sheet, and around a note, empty rows at the end are only space.
+        if (
+            self._footer
+            and self._unit == "line"
+            and not any(count_filled(cells) for _, cells in self._footer)
+        ):
+            self._append(
+                [pa.array([""] * len(self._footer))] * self.width, np.array([n for n, _ in self._footer])
+            )
+        else:
+            for line, cells in self._footer:
+                self._remarks[
+                    "Skipped a total or a note below the table" if _first(cells) else _BLANK
+                ].append(line)
         notes = [f"{what}: {numbered(self._unit, sorted(lines))}." for what, lines in self._remarks.items()]
         names = self._names if self._has_header else [str(number + 1) for number in range(self.width)]
         columns = name_columns(names, self._parts, self._source)
@@ -120,17 +137,21 @@ class TableBuilder:
     def _data(self, rows: Iterable[Row]) -> Iterator[Row]:
         """A row that looks like a footer is held back until a row of data shows that it is none."""
         for line, cells in rows:
-            first = next(filter(None, (cell.strip(SPACES) for cell in cells)), "")
+            first = _first(cells)
+            known = first.lower() in self._known
             # A word that comes again is a value of the data.
             if is_total := first.lower() in _TOTALS and first not in self._totals:
                 self._totals.add(first)
             if not first:
-                self._remarks[_BLANK].append(line)
+                if self._every_row and (self._unit == "row" or len(cells) >= self.width or self.width == 1):
+                    self._footer.append((line, cells or [""]))
+                else:
+                    self._remarks[_BLANK].append(line)
             elif self._is_header(cells):
                 self._remarks["Skipped a repeat of the header"].append(line)
-            elif len(cells) == 1 < self.width and first.startswith(("#", "```")):
+            elif not known and len(cells) == 1 < self.width and first.startswith(("#", "```")):
                 self._remarks["Skipped comments"].append(line)
-            elif is_total or self._is_remark(cells):
+            elif not known and (is_total or self._is_remark(cells)):
                 self._footer.append((line, cells))
             else:
                 yield from (self._fit(*row) for row in self._footer)
@@ -192,6 +213,10 @@ def clean(cells: pa.Array) -> pa.Array:
     texts = encoded.dictionary.to_pylist()
     plain = [t if t.isascii() else unicodedata.normalize("NFC", t).translate(_PLAIN_FORMS) for t in texts]
     return pa.array(plain, pa.string()).take(encoded.indices)
+
+
+def _first(cells: list[str]) -> str:
+    return next(filter(None, (cell.strip(SPACES) for cell in cells)), "")
 
 
 def _characters(cells: pa.Array) -> NDArray[np.uint8]:

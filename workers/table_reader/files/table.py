@@ -1,4 +1,4 @@
-"""A table of text cells, as every file format is read, and the error for input that cannot be used."""
+"""A table of text cells, as every file format is read."""
 
 from __future__ import annotations
 
@@ -12,18 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from ..error import TableError as TableError
 from ..shared import listed
 from .format import Format
 
 MAX_BYTES = 2 * 1024**3
 SPACES = " \t\r\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
 UNNAMED = "Unnamed: "
-
-
-class TableError(ValueError):
-    """The data or a parameter is wrong. isorun shows the message alone and stops the run."""
-
-    isorun_fatal = True
 
 
 @dataclass

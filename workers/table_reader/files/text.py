@@ -19,8 +19,9 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
+from ..options import USUAL, ReadOptions
 from .archive import Opener
-from .encoding import UNICODE, encoding_of, holds_utf8
+from .encoding import encoding_of
 from .format import DELIMITERS, Format, encoding_name
 from .header import HEAD_ROWS, Header, Row, find_header
 from .rows import TableBuilder
@@ -29,17 +30,11 @@ from .table import Table, TableError, check_size
 BLOCK = 1 << 21
 
 
-def read_text(
-    opener: Opener, source: str, wanted: Sequence[str], encoding: str | None = None, header: bool = True
-) -> Table:
-    codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), encoding)).name
+def read_text(opener: Opener, source: str, wanted: Sequence[str], options: ReadOptions = USUAL) -> Table:
+    codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), options.encoding)).name
     try:
-        # Named East Asian text is trusted: a few of its characters can pass for UTF-8.
-        doubtful = codec.startswith("cp125") or not (encoding or codec in UNICODE)
-        if doubtful and holds_utf8(_byte_blocks(opener, source)):
-            raise _bad_byte(opener, source, "utf-8")
         with io.TextIOWrapper(opener(), codec, newline="") as stream:
-            return _read(_Lines(stream, source), wanted, codec, header)
+            return _read(_Lines(stream, source), wanted, codec, options)
     except UnicodeDecodeError:
         raise _bad_byte(opener, source, codec) from None
 
@@ -71,8 +66,8 @@ class _Lines:
 
         def feed() -> Iterator[str]:
             for line in chain(lines, iter(partial(self.block, 0), "")):
-                record.append(line)
-                yield line
+                record.append(_spaced(line) if delimiter == " " else line)
+                yield record[-1]
 
         reader, end = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True), self.used + len(lines)
         try:
@@ -91,7 +86,7 @@ class _Lines:
             ) from None
 
 
-def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Table:
+def _read(lines: _Lines, wanted: Sequence[str], codec: str, options: ReadOptions) -> Table:
     text = lines.block(1 << 12).lstrip("\ufeff")
     if re.match(r'\s*(\{\s*"|\[\s*[{\[]|<[?!]|<html|<table)', text):
         raise TableError(
@@ -99,18 +94,37 @@ def _read(lines: _Lines, wanted: Sequence[str], codec: str, header: bool) -> Tab
         )
     first = _split_lines(text)
     first += islice(iter(partial(lines.block, 0), ""), max(0, HEAD_ROWS + 10 - len(first)))
-    # All the marks that do not occur read alike, so one stands for them.
-    absent = [mark for mark in DELIMITERS if not any(mark in line for line in first)]
-    marks = [mark for mark in DELIMITERS if mark not in absent[1:]]
-    delimiter = max(marks, key=lambda mark: _try(first, mark, wanted if header else ())[:3])
-    builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", header)
+    delimiter = _delimiter(first, wanted if options.header else ())
+    builder = TableBuilder(lines.rows(first, delimiter), wanted, lines.source, "line", options)
     while text := lines.block(max(BLOCK, builder.width * (BLOCK >> 8))):
-        columns = _split_plain(text, delimiter, builder.width)
+        columns = None if delimiter == " " else _split_plain(text, delimiter, builder.width)
         if columns and builder.add_columns(columns, lines.used + 1):
             lines.used += len(columns[0])
         else:
             builder.add_rows(lines.rows(_split_lines(text), delimiter))
     return builder.table(Format("text", delimiter, codec))
+
+
+def _delimiter(first: list[str], wanted: Sequence[str]) -> str:
+    # All the marks that do not occur read alike, so one stands for them.
+    absent = [mark for mark in DELIMITERS if mark != " " and not any(mark in line for line in first)]
+    tried = {mark: _try(first, mark, wanted) for mark in DELIMITERS if mark not in (" ", *absent[1:])}
+    best = max(tried, key=lambda mark: tried[mark][:3])
+    if tried[best].matches or (tried[best].width > 1 and best != "\t"):
+        return best
+    # Spaces also stand between words, so they must reveal a wanted name, or mostly numbers.
+    spaced, cells = _try(list(map(_spaced, first)), " ", wanted), " ".join(first).split()
+    aligned = best != "\t" or tried[best].width == 1 or any("  " in line.strip() for line in first)
+    numeric = aligned and 2 * sum(bool(re.fullmatch(r"[-+.\d][-+.,\deE]*", cell)) for cell in cells) > len(
+        cells
+    )
+    better = spaced.width > tried[best].width and spaced.regularity > 0.9
+    return " " if better and (spaced.matches or numeric) else best
+
+
+def _spaced(line: str) -> str:
+    """A line of a file in which any run of spaces and tabs separates two cells."""
+    return line.replace("\t", " ").strip() + "\n"
 
 
 def _split_plain(text: str, delimiter: str, width: int) -> list[pa.Array] | None:
@@ -158,7 +172,7 @@ def _check_quotes(record: Iterable[str], delimiter: str) -> None:
 
 def _byte_blocks(opener: Opener, source: str) -> Iterator[bytes]:
     with opener() as stream:
-        while block := stream.read(1 << 16):
+        while block := stream.read(1 << 16) + stream.readline(1 << 20):
             check_size(stream.tell(), source)
             yield block
 

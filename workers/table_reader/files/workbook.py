@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from ..options import ReadOptions
 from ..shared import listed
 from .format import Format
 from .header import HEAD_ROWS, Row, find_header
@@ -15,16 +16,14 @@ from .rows import TableBuilder
 from .table import Table, TableError, name_key, quote
 
 
-def read_workbook(
-    content: bytes, source: str, wanted: Sequence[str], sheet: str | None, header: bool
-) -> Table:
+def read_workbook(content: bytes, source: str, wanted: Sequence[str], options: ReadOptions) -> Table:
     import openpyxl
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # About styles and extensions, which are not read.
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        page = _choose_sheet(book.worksheets, source, wanted if header else (), sheet)
-        builder = TableBuilder(_sheet_rows(page), wanted, source, "row", header)
+        page = _choose_sheet(book.worksheets, source, wanted if options.header else (), options.sheet)
+        builder = TableBuilder(_sheet_rows(page), wanted, source, "row", options)
         return builder.table(Format("xlsx", sheet=page.title))
 
 
