@@ -1,8 +1,8 @@
-"""A Keras image classifier for a folder that has a subfolder for each class.
+"""An image classifier for a folder that has a subfolder for each class.
 
-    isorun run image --data flowers -p backbone=EfficientNetB0 -p weights=imagenet --folds 5
+    isorun run image --data flowers -p backbone=hf:facebook/dinov2-small --folds 5
 
-Edit `build` to change the model. The folder image_lib finds and decodes the images.
+Edit `build` to change the Keras model. The folder image_lib finds and decodes the images.
 """
 
 from __future__ import annotations
@@ -14,16 +14,23 @@ import keras
 import pandas as pd
 
 if TYPE_CHECKING or __package__:
-    from .image_lib import backbones, batches, labels, prediction, shared, splits
+    from .image_lib import backbones, batches, hub, labels, prediction, search, shared, splits
+    from .image_lib.dataset import Dataset, Rows
+    from .image_lib.messages import ImageError
     from .image_lib.settings import CNN, Settings
+    from .image_lib.settings import PARAMETERS as BUILT_IN
 else:
-    from image_lib import backbones, batches, labels, prediction, shared, splits
+    from image_lib import backbones, batches, hub, labels, prediction, search, shared, splits
+    from image_lib.dataset import Dataset, Rows
+    from image_lib.messages import ImageError
     from image_lib.settings import CNN, Settings
+    from image_lib.settings import PARAMETERS as BUILT_IN
 
 if TYPE_CHECKING:
     from isorun import Job
 
 MODEL = prediction.MODEL
+PARAMETERS = (*BUILT_IN,)  # Any other is refused, so add your own here.
 
 
 def build(classes: int, settings: Settings) -> keras.Model:
@@ -45,18 +52,54 @@ def build(classes: int, settings: Settings) -> keras.Model:
 
 
 def train(job: Job) -> dict[str, float]:
+    shared.Parameters(job.params, ImageError).refuse_unknown(PARAMETERS)
+    if job.tuning:
+        search.suggest(job)
     settings = Settings.read(job.params, digits=job.data is None)
+    backbone = hub.find(job, settings) if settings.hub else None
     dataset = splits.load(job, settings)
     classes = dataset.classes
     fit, val = splits.split(job, dataset, settings)
+    if backbone:
+        values, batch_size = hub.fit(job, dataset, settings, backbone, fit, val)
+        length = {}
+    else:
+        values, batch_size, epochs = _fit(job, dataset, settings, fit, val)
+        length = {"best_epochs": epochs}  # The last epoch is the one saved, so a refit trains as long.
+    skip = settings.skip_unreadable
+    labels.Preprocessing(
+        classes, settings.size, settings.resize, skip, batch_size, job.fold, dataset.tones, settings.hub
+    ).save(job.dir)
+    frame = labels.labelled(pd.DataFrame(values, columns=labels.columns(classes)), classes)
+    ids = [dataset.files[row] for row in val] if dataset.files else None
+    job.save_oof(
+        frame, ids=ids, y=[classes[number] for number in dataset.y[val]], rows=val, total=len(dataset.y)
+    )
+    return {**_metrics(values, dataset.y[val]), **length}
 
-    strategy = job.strategy()
-    replicas, precision = strategy.num_replicas_in_sync, _precision(settings, strategy)
+
+def _metrics(values: labels.Floats, y: Rows) -> dict[str, float]:
+    scores = shared.class_scores(values, y)
+    return {"val_accuracy": scores["accuracy"], "val_loss": scores["log_loss"]}
+
+
+def _fit(
+    job: Job, dataset: Dataset, settings: Settings, fit: Rows, val: Rows
+) -> tuple[labels.Floats, int, int]:
+    """Save a Keras model. Return its probabilities for `val`, one device's batch size, and its epochs."""
+    classes, strategy = len(dataset.classes), job.strategy()
+    fixed = settings.freeze and not (settings.flip or settings.shift)
+    replicas = strategy.num_replicas_in_sync
+    precision = "float32" if fixed else _precision(settings, strategy)
     batch_size = replicas * max(1, min(job.batch_size(32), len(fit)) // replicas)
     with strategy.scope():
-        model = _built(len(classes), settings, precision)
+        model = whole = _built(classes, settings, precision)
+        if fixed and (halves := backbones.halves(whole)):
+            trunk, model = halves
         optimizer = keras.optimizers.Adam(settings.lr, gradient_accumulation_steps=job.accumulation_steps)
         model.compile(optimizer, loss="sparse_categorical_crossentropy")
+    if model is not whole:
+        dataset = batches.as_features(dataset, trunk, settings, job.cache, batch_size)
     if not job.fold:
         shared.say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
     epochs = job.epochs(settings.epochs)
@@ -65,8 +108,7 @@ def train(job: Job) -> dict[str, float]:
 
     def validate(model: keras.Model) -> tuple[labels.Floats, dict[str, float]]:
         values = model.predict(validation, callbacks=job.callbacks(), verbose=0)[: len(val)].astype(float)
-        scores = shared.class_scores(values, dataset.y[val])
-        return values, {"val_accuracy": scores["accuracy"], "val_loss": scores["log_loss"]}
+        return values, _metrics(values, dataset.y[val])
 
     # The rate follows the epoch, not the step, so it stays on course when a job resumes with another batch.
     def rate(epoch: int, _: float) -> float:
@@ -86,20 +128,9 @@ def train(job: Job) -> dict[str, float]:
         verbose=0,
     )
     if precision != "float32":  # A CPU runs 16-bit layers slowly, if at all. The weights are 32-bit already.
-        weights, model = model.get_weights(), _built(len(classes), settings, "float32")
-        model.set_weights(weights)
-    keras.Model(model.input, model.output).save(job.dir / MODEL)  # Without the optimizer's state.
-    saved = labels.Preprocessing(
-        classes, settings.size, settings.resize, settings.skip_unreadable, batch_size // replicas, job.fold
-    )
-    saved.save(job.dir)
-    values, metrics = validate(model)
-    frame = labels.labelled(pd.DataFrame(values, columns=labels.columns(classes)), classes)
-    ids = [dataset.files[row] for row in val] if dataset.files else None
-    job.save_oof(
-        frame, ids=ids, y=[classes[number] for number in dataset.y[val]], rows=val, total=len(dataset.y)
-    )
-    return {**metrics, "best_epochs": epochs}  # The last epoch is the one saved, so a refit trains as long.
+        model = whole = _built(classes, settings, "float32", model.get_weights())
+    keras.Model(whole.input, whole.output).save(job.dir / MODEL)  # Without the optimizer's state.
+    return validate(model)[0], batch_size // replicas, epochs
 
 
 def predict(model_dir: shared.StrPath, data: shared.StrPath) -> pd.DataFrame:
@@ -135,10 +166,13 @@ def _precision(settings: Settings, strategy: Any) -> str:
     return "mixed_float16" if fast else "float32"
 
 
-def _built(classes: int, settings: Settings, precision: str) -> keras.Model:
+def _built(classes: int, settings: Settings, precision: str, weights: list[Any] | None = None) -> keras.Model:
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(precision)
     try:
-        return build(classes, settings)
+        model = build(classes, settings)
     finally:
         keras.config.set_dtype_policy(before)
+    if weights:
+        model.set_weights(weights)
+    return model

@@ -70,7 +70,7 @@ def train(job: Job) -> dict[str, float]:
     fit, val = splits.split(job, dataset)
     saved = Preprocessing.fit(dataset, fit, job.fold, settings.model_of(job.params))
     if saved.model == "trees":
-        length = trees.fit(job, dataset, saved, fit, settings.Trees.read(job.params))
+        length = trees.fit(job, dataset, saved, fit, settings.Trees.read(job.params, len(dataset.rows)))
         predictor = trees.predictor(job.dir, saved)
     else:
         shape = settings.Network.read(job.params, len(dataset.rows))

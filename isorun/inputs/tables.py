@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -26,12 +27,12 @@ def named_as(path: str) -> str | None:
     return next((kind for kind, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
-def read(data: Any, wanted: Sequence[str], params: Mapping[str, Any]) -> Values:
+def read(data: Any, wanted: Sequence[str], params: Mapping[str, Any], **options: Any) -> Values:
     """A file, DataFrame or array, as `tabular` would read it with `params`. Raises TableError.
 
-    `wanted` holds names that the header should have.
+    `wanted` holds names that the header should have. `options` are more of the reader's.
     """
     from isorun_workers.table_reader import ReadOptions, read_values
 
     named = [str(params[key]) for key in ("target", "id", "group", "time") if params.get(key)]
-    return read_values(data, [*wanted, *named], ReadOptions.of(params))
+    return read_values(data, [*wanted, *named], replace(ReadOptions.of(params), **options))

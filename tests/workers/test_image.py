@@ -119,6 +119,8 @@ def test_predict_names_an_unreadable_image(image, trained, tmp_path):
         ({"lr": 1, "learning_rate": 1}, "mean the same"),
         ({"flip": "maybe"}, "true or false"),
         ({"precision": "half"}, "mixed_float16"),
+        ({"epoch": 1}, "no parameter 'epoch'. Did you mean epochs"),
+        ({"backbone": "hf:a/b", "freeze": False}, "stays frozen"),
         ({"group": True}, "CLASS/GROUP/IMAGE"),
     ],
 )
@@ -201,6 +203,40 @@ def test_a_frozen_backbone_keeps_the_weights_of_a_file(image, tmp_path):
     for kept, given in zip(backbone.get_weights(), original.get_weights(), strict=True):
         assert np.array_equal(kept, given)
     assert "Lambda" not in config_of(job.dir)
+
+
+def test_blanks_are_not_trained_on(image, tmp_path):
+    for number in range(10):
+        (tmp_path / str(number % 2)).mkdir(exist_ok=True)
+        Image.new("RGBA", (8, 8), (number, 0, 0, 0)).save(tmp_path / f"{number % 2}/{number}.png")
+    with pytest.raises(ImageError, match="decode to one colour"):
+        image.train(isorun.Job.local(data=tmp_path))
+
+
+@pytest.mark.slow
+def test_folds_share_one_pass_of_a_frozen_backbone(project, image):
+    image.keras.applications.VGG16(weights=None, include_top=False).save_weights(
+        project.path / "w.weights.h5"
+    )
+    data = swatches(project.path / "data", 6)
+    params = {"backbone": "vgg16", "weights": str(project.path / "w.weights.h5"), "size": 32, "epochs": 2}
+    jobs = [isorun.Job.local(params, fold=fold, folds=2, data=data) for fold in (0, 1)]
+    computed, cache = [], jobs[0].cache
+    for job in jobs:
+        job.cache = lambda name, function: cache(name, lambda: computed.append(name) or function())
+        image.train(job)
+        assert_predicts_as_it_validated(image, job.dir, data)
+    assert sum(name.startswith("features") for name in computed) == 1
+
+
+@pytest.mark.slow
+def test_a_search_needs_no_ranges(project):
+    swatches(project.path / "data", 6)
+    fixed = ["-p", "size=8", "-p", "epochs=1"]
+    trials = project.json("search", "image", "--data", "data", *fixed, "--trials", 2, "--jobs", 1)["trials"]
+    first, second = (trial["params"] for trial in sorted(trials, key=lambda trial: trial["number"]))
+    assert {"lr": 0.001, "width": 32, "flip": False}.items() <= first.items()
+    assert second["lr"] != first["lr"]
 
 
 TWO_DEVICES = """

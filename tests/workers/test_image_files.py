@@ -227,6 +227,48 @@ def test_the_saved_format_has_a_version(tmp_path):
         image_labels.Preprocessing.load(tmp_path)
     (tmp_path / "preprocessing.json").write_text(saved)
     assert image_labels.Preprocessing.load(tmp_path).resize == "pad"
-    (tmp_path / "preprocessing.json").write_text(saved.replace("1", "2"))
-    with pytest.raises(ImageError, match="format version 2"):
+    (tmp_path / "preprocessing.json").write_text(saved.replace("1", "3"))
+    with pytest.raises(ImageError, match="format version 3"):
         image_labels.Preprocessing.load(tmp_path)
+
+
+@pytest.mark.parametrize(("dtype", "low", "high"), [("<u2", 20, 120), ("i4", -900, 400), ("f4", 290, 310)])
+def test_deep_images_are_scaled_by_the_range_of_their_folder(tmp_path, dtype, low, high):
+    def picture(top):
+        return encoded(Image.fromarray(np.where(GREY > 100, top, low).astype(dtype)), "TIFF")
+
+    found = dataset(folder(tmp_path, {"a/1.tif": picture(high), "b/1.tif": picture((low + high) / 2)}))
+    assert found.read(np.arange(2))[:, [0, -1], 0, 0].tolist() == [[0, 255], [0, 128]]
+
+
+def test_a_deep_image_that_the_training_scale_would_erase_is_named(tmp_path):
+    assert "are all one grey" in decoded(tmp_path, encoded(Image.fromarray(GREY.astype("<u2") // 2)))
+
+
+@pytest.mark.parametrize(("inks", "ground"), [((255, 255), 0), ((0, 90), 255), ((255, 0), 128)])
+def test_the_ground_under_transparency_leaves_the_shapes_visible(tmp_path, inks, ground):
+    shapes = [np.dstack([np.full_like(GREY, ink)] * 3 + [(GREY > 100).astype("u1") * 255]) for ink in inks]
+    found = dataset(
+        folder(tmp_path, {f"{n}/1.png": encoded(Image.fromarray(a)) for n, a in enumerate(shapes)})
+    )
+    assert found.read(np.arange(2))[:, [0, -1], 0, 0].tolist() == [[ground, ink] for ink in inks]
+
+
+def test_near_copies_are_found_and_other_pictures_are_not(tmp_path):
+    random, files = np.random.default_rng(0), {}
+    for number in range(30):
+        picture = Image.fromarray(random.integers(0, 255, (5, 5, 3), np.uint8)).resize((100, 100))
+        files[f"{number % 2}/{number:02}.png"] = encoded(picture)
+        copies = (
+            picture.resize((60, 70)),
+            picture.point(lambda value: value * 0.7),
+            picture.crop((3, 3, 98, 98)),
+            picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+        )
+        if number < 8:
+            files[f"{number % 2}/{number:02}-copy.jpg"] = encoded(copies[number % 4], "JPEG", quality=50)
+    found = dataset(folder(tmp_path, files))
+    pairs = set(zip((name[:4] for name in found.files), found.copies.tolist(), strict=True))
+    assert len(pairs) == len(set(found.copies)) == 30
+    assert found.photographs
+    assert not dataset(folder(tmp_path / "0/flat", ["a/1.png", "b/1.png"])).photographs

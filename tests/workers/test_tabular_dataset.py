@@ -77,6 +77,7 @@ def test_without_a_header_the_target_may_be_left_out_of_new_rows(save, tmp_path)
 @pytest.mark.parametrize(
     ("columns", "kind"),
     [
+        ({"c": np.exp(NOISE), "target": NOISE * 3}, "target_leak"),
         ({"c": NOISE, "target": NOISE > 0}, "target_leak"),
         ({"c": NOISE + X / 30, "target": NOISE}, "target_leak"),
         ({"c": RANDOM.permutation(N) + 5000}, "identifier_used"),
@@ -98,7 +99,8 @@ def test_only_a_column_that_gives_the_target_away_or_numbers_rows_is_warned_of(s
         {"c": np.where(YES, NOISE**2 + 0.01, 0)},
         {"c": YES * 10 + NOISE},
         {"c": YES * 1},
-        {"c": np.exp(NOISE), "target": NOISE * 3},
+        {"c": NOISE * 1.2, "target": NOISE},
+        {"c": np.exp(2 * X + NOISE), "target": 2 * X + NOISE},
     ],
 )
 def test_the_target_in_another_form_stops_the_run_until_the_user_decides(save, columns):

@@ -62,7 +62,7 @@ def test_trees_learn_amounts_in_time_order_and_several_classes(tabular, tmp_path
 
 def test_trees_stop_early_on_classes_that_a_column_gives_away(tabular, tmp_path):
     frame = table(300).assign(closed=lambda frame: frame["target"] + "!")
-    metrics = train(tabular, frame, tmp_path / "a", model="trees")[0]
+    metrics = train(tabular, frame, tmp_path / "a", model="trees", fair="closed")[0]
     assert metrics["val_auc"] == 1
     assert metrics["best_epochs"] < 2500
 
@@ -75,7 +75,9 @@ def test_trees_without_lightgbm_say_how_to_install_it(tabular, tmp_path, monkeyp
 
 @pytest.mark.slow
 def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
-    table(300).assign(closed=lambda frame: frame["target"] + "!").to_csv(project.path / "t.csv", index=False)
+    table(300).assign(serial=np.random.default_rng(0).permutation(300) + 500).to_csv(
+        project.path / "t.csv", index=False
+    )
     options = [
         "--data",
         "t.csv",
@@ -91,7 +93,7 @@ def test_a_search_needs_no_ranges_and_leads_to_a_final_model(project):
         "tune",
     ]
     done = project.isorun("search", "tabular", *options)
-    assert "this column alone: 'closed'" in done.stdout + done.stderr
+    assert "as an identifier does: 'serial'" in done.stdout + done.stderr
     assert (done.stdout + done.stderr).count("Read 't.csv'") == 1
     trials = project.json("show", "tune")["trials"]
     assert {"model": "net", "width": 48, "lr": 0.01, "l2": 10}.items() <= trials[0]["params"].items()
@@ -123,3 +125,16 @@ def test_trees_train_and_predict_without_keras(tmp_path):
         "print(len(tabular.predict('job', 't.csv')), {'keras', 'tensorflow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "100 set()\n"
+
+
+def test_an_unknown_parameter_is_refused_before_the_data_is_read(tabular):
+    with pytest.raises(TableError, match=r"no parameter 'groups'. Did you mean group"):
+        tabular.train(isorun.Job.local({"groups": "patient"}, data="absent.csv"))
+
+
+def test_trees_of_a_large_table_are_trained_once(tabular, tmp_path, monkeypatch):
+    monkeypatch.setattr(tabular.trees, "MANY_FOR_TREES", 100)
+    monkeypatch.delattr("lightgbm.cv")
+    metrics, folder, _ = train(tabular, table(), tmp_path / "a", model="trees")
+    assert metrics["val_auc"] > 0.85
+    assert (folder / "model.txt").read_text().count("\nTree=") == metrics["best_epochs"]

@@ -14,6 +14,7 @@ import numpy as np
 from .messages import ImageError, quote
 from .settings import IMAGENET, Settings
 
+_FEATURES = "backbone_features"
 _IMAGENET_DEVIATIONS = np.array([0.229, 0.224, 0.225], np.float32)
 
 
@@ -27,7 +28,28 @@ def features(pixels: Any, settings: Settings) -> Any:
                 layer.trainable = False  # Fine-tuning must not replace the statistics that were learnt.
             else:
                 layer.momentum = 0.9  # The usual 0.99 or 0.999 takes more steps than a small folder gives.
-    return backbone(scaled(pixels, settings.backbone))
+    return keras.layers.Identity(name=_FEATURES)(backbone(scaled(pixels, settings.backbone)))
+
+
+def halves(model: keras.Model) -> tuple[keras.Model, keras.Model] | None:
+    """The frozen backbone and the head after it, if nothing up to the features is trained or random."""
+    found = [layer for layer in model.layers if layer.name == _FEATURES]
+    if not found:
+        return None
+    trunk = keras.Model(model.input, found[0].output)
+    fixed = (
+        keras.Model,
+        keras.layers.InputLayer,
+        keras.layers.Rescaling,
+        keras.layers.Dense,
+        keras.layers.Identity,
+    )
+    plain = all(
+        isinstance(layer, fixed) and not isinstance(layer, keras.Sequential) for layer in trunk.layers
+    )
+    return (
+        (trunk, keras.Model(found[0].output, model.output)) if plain and not trunk.trainable_weights else None
+    )
 
 
 def scaled(pixels: Any, name: str) -> Any:

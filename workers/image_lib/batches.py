@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .dataset import Dataset, Rows
+from .dataset import Cache, Dataset, Rows
 from .decoding import Pixels
+from .messages import Progress
 from .settings import Settings
 from .shared import keras_batches
 
@@ -42,6 +45,28 @@ def for_validation(dataset: Dataset, rows: Rows, batch_size: int) -> Any:
         return (dataset.read(batches[step]).astype(np.float32),)
 
     return keras_batches(len(batches), load, _AHEAD)[0]
+
+
+def as_features(dataset: Dataset, trunk: Any, settings: Settings, cache: Cache, batch_size: int) -> Dataset:
+    """The dataset with `trunk`'s features in place of pixels, which are computed once for a whole run."""
+
+    def compute() -> Any:
+        rows, parts = np.flatnonzero(dataset.y >= 0), []
+        progress = Progress("Computed the features of", len(rows))
+        for batch in np.resize(rows, (math.ceil(len(rows) / batch_size), batch_size)):
+            parts.append(trunk.predict_on_batch(dataset.read(batch).astype(np.float32)))
+            progress.reached(min(len(rows), len(parts) * batch_size))
+        features = np.zeros((len(dataset.y), parts[0].shape[1]), np.float32)
+        features[rows] = np.concatenate(parts)[: len(rows)]
+        return features
+
+    weights = hashlib.sha256()
+    for weight in trunk.get_weights():
+        weights.update(weight.tobytes())
+    features = cache(
+        f"features-{settings.backbone}-{settings.size}-{weights.hexdigest()}-{dataset.digest}", compute
+    )
+    return replace(dataset, read=features.__getitem__)
 
 
 def augment(pixels: Pixels, flip: bool, shift: float, seed: int | list[int]) -> Pixels:

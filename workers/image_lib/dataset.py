@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import mmap
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .decoding import Decoder, Pixels, report
+from . import survey
+from .decoding import Decoder, Pixels, Tones, report
 from .folder import Folder, class_of
 from .messages import ImageError, Progress, as_text, quote
 from .shared import counted, listed
@@ -42,6 +44,13 @@ class Dataset:
     read: Callable[[Rows], Pixels]
     files: list[str] | None = None
     notes: Sequence[str] = ()
+    paths: Sequence[Path] = ()
+    tones: Tones = field(default_factory=Tones)
+    copies: Rows | None = None
+    """A number that near-copies share, if there are any."""
+    photographs: bool = False
+    digest: str = "digits"
+    """Changes with the files, and with how they are decoded."""
 
     @classmethod
     def digits(cls, decoder: Decoder) -> Dataset:
@@ -67,13 +76,38 @@ class Dataset:
         folder = Folder.read(data)
         files = [name for name in folder.images if "/" in name]
         _check_layout(data, files)
+        paths, state = [data / name for name in files], _digest(data, files, None)
+        tones = Tones(**json.loads(cache(f"tones-{state}", lambda: json.dumps(asdict(survey.tones(paths))))))
+        decoder = replace(decoder, tones=tones)
         shards = _Shards(data, files, decoder, cache, cache_bytes)
         unreadable = [report(data, shards.faults, skip)] if shards.faults else []
         classes = _classes(data, [name for name in files if name not in shards.faults])
         numbers: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
         y = np.array([-1 if name in shards.faults else numbers[class_of(name)] for name in files])
         notes = [*_left_out(folder, classes), *unreadable]
-        return cls(quote(data), classes, y, shards.read, [as_text(name) for name in files], notes)
+        small = replace(decoder, size=survey.SIDE, resize="stretch")
+        # From pixels of their own, so that trials with other sizes get the same folds.
+        read = shards.read if small == decoder else lambda rows: small.read([paths[row] for row in rows])[0]
+        copies, photographs = cache(f"survey-{state}", lambda: survey.look(read, y))
+        if count := len(y) - len(np.unique(copies)):
+            notes.append(f"near-copies stay in one fold: {counted(count, 'image')}")
+        names, digest = (
+            [as_text(name) for name in files],
+            hashlib.sha256(f"{state}{decoder}".encode()).hexdigest(),
+        )
+        return cls(
+            quote(data),
+            classes,
+            y,
+            shards.read,
+            names,
+            notes,
+            paths,
+            tones,
+            copies if count else None,
+            photographs,
+            digest,
+        )
 
     def groups(self) -> Rows:
         """One for each name of a folder just inside a class's. Any other image is a group by itself."""

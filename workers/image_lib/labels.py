@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .decoding import Tones
 from .messages import ImageError, quote
 from .shared import PROBABILITY, StrPath, with_likeliest
 
 FILE = "preprocessing.json"
-VERSION = 1
+VERSION = 2
 PATH = "file"
 PREDICTED = "predicted_class"
 
@@ -30,6 +31,9 @@ class Preprocessing:
     skip_unreadable: bool
     batch_size: int
     fold: int | None
+    tones: Tones = field(default_factory=Tones)
+    hub: str | None = None
+    """The backbone's name, if it is from the Hugging Face hub."""
 
     def save(self, folder: Path) -> None:
         text = json.dumps({"version": VERSION, **asdict(self)}, indent=1, ensure_ascii=False)
@@ -40,14 +44,14 @@ class Preprocessing:
         path = Path(folder) / FILE
         try:
             saved = json.loads(path.read_bytes())
-            if (version := saved.pop("version")) == VERSION:
-                return cls(**saved)
+            if (version := saved.pop("version")) in (1, VERSION):
+                return cls(**{**saved, "tones": Tones(**saved.get("tones", {"ranges": {"I": [0, 65535]}}))})
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise ImageError(
                 f"Cannot read {quote(path)} ({error}). Give the folder of one fold that this worker trained."
             ) from None
         raise ImageError(
-            f"{quote(path)} has format version {version!r}, and this worker reads version {VERSION}. "
+            f"{quote(path)} has format version {version!r}, and this worker reads up to version {VERSION}. "
             "Use the worker that trained the model."
         )
 

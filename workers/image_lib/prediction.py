@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 
+from . import hub
 from .decoding import Decoder, report
 from .folder import Folder, class_of
 from .labels import PATH, Preprocessing, classes_of, columns, numbered, probabilities
@@ -19,16 +22,14 @@ MODEL = "model.keras"
 
 def predict(model_dir: StrPath, data: StrPath) -> pd.DataFrame:
     saved, folder = Preprocessing.load(model_dir), Folder.read(data)
-    decoder, step = Decoder(saved.size, saved.resize), min(saved.batch_size, len(folder.images))
-    model = keras.saving.load_model(Path(model_dir) / MODEL, compile=False)
+    step = min(saved.batch_size, len(folder.images))
+    run = hub.predictor(Path(model_dir), saved) if saved.hub else _predictor(Path(model_dir), saved, step)
     parts, faults, progress = [], dict[str, str](), Progress("Predicted", len(folder.images))
     for start in range(0, len(folder.images), step):
         names = folder.images[start : start + step]
-        pixels, reasons = decoder.read([folder.root / name for name in names])
+        values, reasons = run([folder.root / name for name in names])
         faults.update((name, reason) for name, reason in zip(names, reasons, strict=True) if reason)
-        if saved.skip_unreadable or not faults:
-            batch = np.resize(pixels, (step, *decoder.shape)).astype(np.float32)
-            parts.append(model.predict_on_batch(batch)[np.flatnonzero(np.array(reasons) == "")])
+        parts.append(values[np.flatnonzero(np.array(reasons) == "")])
         progress.reached(start + len(names))
     files = [as_text(name) for name in folder.images if name not in faults]
     notes = [report(folder.root, faults, saved.skip_unreadable and bool(files))] if faults else []
@@ -39,6 +40,17 @@ def predict(model_dir: StrPath, data: StrPath) -> pd.DataFrame:
     frame = pd.DataFrame(np.concatenate(parts, dtype=float), columns=columns(saved.classes))
     frame.insert(0, PATH, files)
     return frame
+
+
+def _predictor(folder: Path, saved: Preprocessing, step: int) -> hub.Predictor:
+    decoder = Decoder(saved.size, saved.resize, saved.tones)
+    model = keras.saving.load_model(folder / MODEL, compile=False)
+
+    def run(paths: Sequence[Path]) -> tuple[Any, list[str]]:
+        pixels, reasons = decoder.read(paths)
+        return model.predict_on_batch(np.resize(pixels, (step, *decoder.shape)).astype(np.float32)), reasons
+
+    return run
 
 
 def evaluate(predictions: pd.DataFrame, data: StrPath, model_dir: StrPath | None = None) -> dict[str, float]:

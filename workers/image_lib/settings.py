@@ -16,8 +16,36 @@ from .messages import ImageError, quote
 from .shared import Parameters
 
 CNN = "cnn"
+HUB = "hf:"
 IMAGENET = "imagenet"
 PRECISIONS = ("auto", "float32", "mixed_float16", "mixed_bfloat16")
+PARAMETERS = (
+    *("backbone", "model", "weights", "freeze", "size", "image_size", "resize", "flip", "shift", "group"),
+    *(
+        "width",
+        "dropout",
+        "lr",
+        "learning_rate",
+        "epochs",
+        "batch_size",
+        "precision",
+        "l2",
+        "unreadable",
+        "cache_mb",
+    ),
+)
+# A hub backbone has its own preprocessing, and its head is fitted exactly.
+NOT_FOR_HUB = (
+    "size",
+    "image_size",
+    "resize",
+    "width",
+    "dropout",
+    "lr",
+    "learning_rate",
+    "epochs",
+    "precision",
+)
 
 
 @dataclass(frozen=True)
@@ -37,12 +65,24 @@ class Settings:
     group: bool
     skip_unreadable: bool
     cache_bytes: int
+    l2: float
+    chosen: bool
+    """Whether the user named the backbone."""
+
+    @property
+    def hub(self) -> str | None:
+        return self.backbone.removeprefix(HUB) if self.backbone.startswith(HUB) else None
 
     @classmethod
     def read(cls, params: Mapping[str, Any], digits: bool = False) -> Settings:
         given = Parameters(params, ImageError)
         given.whole("batch_size", 32, 1, 10**9)  # Only checked: the job applies it, less any back-off.
         backbone = _backbone(given)
+        if backbone.startswith(HUB) and (given.given("weights") or not given.flag("freeze", True)):
+            raise ImageError(
+                "A backbone from the hub brings its own weights, and stays frozen. Remove -p weights and "
+                "-p freeze, or fine-tune a model of keras.applications."
+            )
         weights = _weights(params, backbone)
         freeze = given.flag("freeze", True) and weights is not None
         size = (8 if digits else 64) if backbone == CNN else (96 if digits else 224)
@@ -64,6 +104,8 @@ class Settings:
             group=given.flag("group", False),
             skip_unreadable=given.choice("unreadable", ("stop", "skip")) == "skip",
             cache_bytes=given.whole("cache_mb", 4096, 0, 10**7) << 20,
+            l2=given.positive("l2", 1),
+            chosen=given.given("backbone") or given.given("model"),
         )
 
 
@@ -74,11 +116,15 @@ def backbones() -> list[str]:
 def _backbone(given: Parameters) -> str:
     key = given.spelling("backbone", "model")
     value = given.name(key) or CNN
+    if value.lower().startswith(HUB) and value[len(HUB) :]:
+        return HUB + value[len(HUB) :]
     known = {name.lower(): name for name in (CNN, *backbones())}
     wanted = str(value)[:100].lower().replace("_", "").replace("-", "")
     if wanted not in known:
         close = [known[name] for name in difflib.get_close_matches(wanted, known)] or ["EfficientNetB0"]
-        raise given.wrong(key, f"cnn or a model of keras.applications, such as {', '.join(close)}")
+        raise given.wrong(
+            key, f"cnn, hf:OWNER/NAME or a model of keras.applications, such as {', '.join(close)}"
+        )
     return known[wanted]
 
 

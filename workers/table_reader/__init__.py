@@ -25,6 +25,7 @@ from .columns.units import COUNT, measure
 from .columns.values import Values
 from .files.archive import unpack
 from .files.encoding import UNICODE
+from .files.rows import TOTALS
 from .files.table import UNNAMED, Table, TableError, find_name, name_key, quote
 from .options import DECIMALS, ORDERS, Conventions, ReadOptions
 from .read import read_table, read_values
@@ -43,6 +44,7 @@ __all__ = [
     "ROW_COUNT",
     "TEXT",
     "TIME",
+    "TOTALS",
     "UNICODE",
     "UNNAMED",
     "UNUSED",

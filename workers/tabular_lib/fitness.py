@@ -75,15 +75,15 @@ def check_labels(
     for name, new in strays.items():
         if _are_others([label.lower() for label in new], columns[name][2].words):
             raise TableError(
-                f"{table.source}: column {quote(name)} holds {listed(map(quote, new), 4)}, but in training it "
-                f"held {listed(map(quote, filter(None, columns[name][1])), 4)}. {_REMEDY}"
+                f"{table.source}: column {quote(name)} holds {listed(map(quote, new), 4)}, but in training "
+                f"it held {listed(map(quote, filter(None, columns[name][1])), 4)}. {_REMEDY}"
             )
 
 
 def _swapped(table: Table, one: str, other: str) -> TableError:
     return TableError(
-        f"{table.source}: the columns {quote(one)} and {quote(other)} seem to be swapped, as each has the values "
-        "that the other had in training. Correct the header or the order of the columns."
+        f"{table.source}: the columns {quote(one)} and {quote(other)} seem to be swapped, as each has the "
+        "values that the other had in training. Correct the header or the order of the columns."
     )
 
 

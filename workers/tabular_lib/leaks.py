@@ -47,7 +47,8 @@ def column_warnings(
     rows = np.flatnonzero(~np.isnan(y))
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
     truth = y[rows] if classes else np.searchsorted(np.sort(y[rows]), y[rows]).astype(float)
-    found, copies, others_tell = defaultdict(list), [], False
+    found, others_tell = defaultdict(list), False
+    copies, curves = list[str](), list[str]()
     for name, verdict in verdicts.items():
         if (column := columns.get(name)) is not None and verdict.kind != TEXT:
             keys = column.codes[rows].astype(float) if isinstance(column, Labels) else column[rows]
@@ -55,12 +56,10 @@ def column_warnings(
             if left <= (_CLASSES_LEFT if classes else _AMOUNTS_LEFT):
                 if name not in fair:
                     found["target_leak"].append(name)
-                    if (
-                        (isinstance(column, Labels) or _marks_a_class(keys, truth))
-                        if classes
-                        else left <= _COPY_LEAVES
-                    ):
+                    if classes and (isinstance(column, Labels) or _marks_a_class(keys, truth)):
                         copies.append(name)
+                    elif not classes and left <= _COPY_LEAVES:
+                        (copies if _in_proportion(keys, y[rows]) else curves).append(name)
                 continue
             others_tell |= left < 0.75
             if verdict.kind == NUMBER and name not in settled and _numbers_the_rows(column, keys):
@@ -70,7 +69,8 @@ def column_warnings(
     # Without these columns there must be something to learn from, and a small table must show that there is.
     sure = len(found.get("target_leak", ())) < len(columns) and (others_tell or len(rows) >= _SURE_FROM)
     warnings = {kind: _MESSAGES[kind].format(listed(map(quote, names))) for kind, names in found.items()}
-    return warnings, copies if sure else []
+    # An exact curve may be the very law to be learnt, unless the other columns bear on the target too.
+    return warnings, copies + curves * others_tell if sure else []
 
 
 def refuse_leaks(source: str, target: str, names: list[str]) -> None:
@@ -88,6 +88,13 @@ def refuse_leaks(source: str, target: str, names: list[str]) -> None:
             f"leave it out with -p {drop}. If it is known at the time of a prediction, say so with "
             f"-p {fair}. If it names a person or thing that has several rows, give it as -p group."
         )
+
+
+def _in_proportion(keys: Floats, amounts: Floats) -> bool:
+    known = ~np.isnan(keys)
+    return bool(
+        np.ptp(keys[known]) and abs(np.corrcoef(keys[known], amounts[known])[0, 1]) > 1 - _COPY_LEAVES
+    )
 
 
 def _marks_a_class(keys: Floats, truth: Floats) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .features import Column, Rows
 from .reader import CATEGORY, ID_LIKE, Floats, Labels, Values, Verdict, is_id_name, name_key, quote
-from .shared import counted
+from .shared import counted, joined
 
 Hashes = NDArray[np.uint64]
 
@@ -71,19 +71,9 @@ def related_rows(
         )
     if (copies := _copies([*columns.values(), y], np.flatnonzero(~np.isnan(y)))) is None:
         return sets if entity else None
-    if sets is not None:
-        from scipy import sparse
-
-        links = sparse.coo_array(
-            (np.ones(len(y)), (sets.max() + 1 + copies, sets)), [int(sets.max()) + 1 + len(y)] * 2
-        )
-        joined: Rows = sparse.csgraph.connected_components(links, directed=False)[1][sets]
-        # Copies between groups may chain them all together, and then no fold could be filled.
-        if 2 * len(np.unique(joined)) < len(np.unique(sets)) and np.bincount(joined).max() > len(y) / 5:
-            return sets if entity else None
     count = len(y) - len(np.unique(copies))
     values.table.notes.append(f"Copies of a row stay in its fold: {counted(count, 'row')}.")
-    return copies if sets is None else joined
+    return copies if sets is None else joined(sets, copies)
 
 
 def _copies(columns: list[Column], labelled: Rows) -> Rows | None:

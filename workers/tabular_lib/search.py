@@ -16,7 +16,7 @@ def suggest(job: Job, rows: int) -> None:
     if find_spec("lightgbm"):
         job.suggest_categorical("model", MODELS, default=MODELS[0])
     if model_of(job.params) == "trees":
-        _for_trees(job, Trees.read({}))
+        _for_trees(job, Trees.read({}, rows))
     else:
         _for_network(job, Network.read({}, rows))
 

@@ -22,6 +22,8 @@ PARAMETERS = (
     *("leaves", "min_leaf", "column_share", "row_share", "leaf_l2", "random_splits", "rounds"),
 )
 
+MANY_FOR_TREES = 100_000  # Rows.
+
 _LARGE = (20_000, 200_000)  # Rows.
 
 
@@ -122,17 +124,17 @@ class Trees:
     """0 leaves it to early stopping."""
 
     @classmethod
-    def read(cls, params: Mapping[str, Any]) -> Trees:
-        given = Parameters(params, TableError)
-        shares = {
-            key: given.positive(key, usual) for key, usual in (("column_share", 0.6), ("row_share", 0.8))
-        }
+    def read(cls, params: Mapping[str, Any], rows: int = 1000) -> Trees:
+        """Sampling rows and columns guards a small table. On a large one it only slows learning down."""
+        given, large = Parameters(params, TableError), rows >= MANY_FOR_TREES
+        usual = {"column_share": 0.6, "row_share": 0.8}
+        shares = {key: given.positive(key, 1 if large else share) for key, share in usual.items()}
         for key, share in shares.items():
             if share > 1:
                 raise given.wrong(key, "above 0 and at most 1")
         return cls(
-            lr=given.positive(given.spelling("lr", "learning_rate"), 0.04),
-            leaves=given.whole("leaves", 31, 2, 131_072),
+            lr=given.positive(given.spelling("lr", "learning_rate"), 0.06 if large else 0.04),
+            leaves=given.whole("leaves", 63 if large else 31, 2, 131_072),
             min_leaf=given.whole("min_leaf", 15, 1, 10**9),
             leaf_l2=given.positive("leaf_l2", 1, or_zero=True),
             random_splits=given.flag("random_splits", False),

@@ -9,6 +9,7 @@ import numpy as np
 from .dataset import Dataset
 from .features import Rows
 from .reader import TableError
+from .shared import split_sets
 
 if TYPE_CHECKING:
     from isorun import Job
@@ -23,16 +24,12 @@ def split(job: Job, dataset: Dataset) -> tuple[Rows, Rows]:
         _require(dataset, "different times", len(np.unique(times)), folds + 1)
         fit, val = job.split(len(rows), groups=times, ordered=True)
         return rows[fit], rows[val]
-    if dataset.related is not None:
-        # One row stands for each set. scikit-learn's group splitters take minutes over so many groups.
-        _, first, sets = np.unique(dataset.related[rows], return_index=True, return_inverse=True)
-        classes = dataset.y[rows[first]].astype(int) if dataset.target.classes else None
-        _require(dataset, "different rows or ids", len(first), folds)
-        enough = classes is not None and np.bincount(classes).max() >= folds
-        fit, val = job.split(len(first), stratify=classes if enough else None)
-        return rows[np.isin(sets, fit)], rows[np.isin(sets, val)]
-    groups = None if dataset.groups is None else dataset.groups[rows]
     stratify = dataset.y[rows].astype(int) if dataset.target.classes else None
+    if dataset.related is not None:
+        _require(dataset, "different rows or ids", len(np.unique(dataset.related[rows])), folds)
+        fit, val = split_sets(job, dataset.related[rows], stratify)
+        return rows[fit], rows[val]
+    groups = None if dataset.groups is None else dataset.groups[rows]
     _require(dataset, "rows with a target", len(rows), folds)
     if stratify is not None:
         _require(dataset, "rows in its largest class", int(np.bincount(stratify).max()), folds)

@@ -13,7 +13,7 @@ from .dataset import Dataset
 from .features import Column, Inputs, Rows
 from .preprocessing import Preprocessing
 from .reader import CATEGORY, Floats, TableError
-from .settings import Trees
+from .settings import MANY_FOR_TREES, Trees
 from .splits import holdouts
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def library() -> ModuleType:
 
 
 def fit(job: Job, dataset: Dataset, saved: Preprocessing, rows: Rows, settings: Trees) -> int:
-    """Save a model of all `rows`, and return its number of rounds. Parts of `rows` choose that number."""
+    """Save a model of `rows`, and return its number of rounds. Parts of `rows` choose that number."""
     lgb, target = library(), saved.target
     x, categorical = _inputs(saved, dataset.columns)
     params = _parameters(settings, len(target.classes), len(rows), job.seed)
@@ -60,10 +60,18 @@ def fit(job: Job, dataset: Dataset, saved: Preprocessing, rows: Rows, settings: 
             job.report(done)
 
     if not rounds:
-        large = len(rows) >= _ONE_PART_FROM
-        parts = holdouts(dataset, rows, 8 if large else _PARTS, job.seed)[: 1 if large else None]
+        large, huge = len(rows) >= _ONE_PART_FROM, len(dataset.rows) >= MANY_FOR_TREES
+        parts = holdouts(dataset, rows, 16 if huge else 8 if large else _PARTS, job.seed)[
+            : 1 if large else None
+        ]
         folds = [(np.setdiff1d(np.arange(len(rows)), part), np.sort(part)) for part in parts]
         stop = lgb.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN if target.classes else 0.0)
+        if huge and dataset.groups is None and dataset.times is None:
+            # Training again on a sixteenth more would double the time, and gain next to nothing.
+            most, rest = (data.subset(part) for part in folds[0])
+            booster = lgb.train(params, most, _MOST_ROUNDS, valid_sets=[rest], callbacks=[stop, report])
+            booster.save_model(job.dir / FILE)
+            return int(booster.best_iteration)
         curves = lgb.cv(params, data, _MOST_ROUNDS, folds=folds, callbacks=[stop, report])
         # More rows bear more rounds.
         rounds = round(len(next(iter(curves.values()))) * (len(rows) / len(folds[0][0])) ** 0.5)

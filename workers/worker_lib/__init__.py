@@ -4,6 +4,7 @@ from .batches import keras_batches
 from .classes import PROBABILITY, class_scores, with_likeliest
 from .messages import StrPath, counted, listed, say
 from .parameters import Parameters
+from .related import joined, linked, split_sets
 
 __all__ = [
     "PROBABILITY",
@@ -11,8 +12,11 @@ __all__ = [
     "StrPath",
     "class_scores",
     "counted",
+    "joined",
     "keras_batches",
+    "linked",
     "listed",
     "say",
+    "split_sets",
     "with_likeliest",
 ]

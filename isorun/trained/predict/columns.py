@@ -51,7 +51,7 @@ def select(
 def _from_input(
     predicted: Columns, names: list[str], data: str, params: Mapping[str, Any], rows: Any
 ) -> dict[str, Any]:
-    from isorun_workers.table_reader import TableError
+    from isorun_workers.table_reader import TOTALS, TableError
 
     from isorun.loader.predictions import text_array
 
@@ -61,6 +61,10 @@ def _from_input(
         if os.path.isdir(data):
             raise UsageError(f"{unknown}. {suggestion(names[0], own)}")
         cells = tables.read(data, names, params).table
+        # `tabular` also predicts an empty row, and a last one of a category that is named like a total.
+        for known in (frozenset[str](), TOTALS):
+            if len(cells) < len(predicted[0][1]):
+                cells = tables.read(data, names, params, every_row=True, known=known).table
     except TableError as error:
         raise UsageError(f"{unknown}, and the input is no table to take it from: {error}") from None
     spellings = {name: cells.find(name) for name in names}

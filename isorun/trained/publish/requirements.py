@@ -71,6 +71,9 @@ def _modules(folder: Path, manifest: Manifest) -> set[str]:
         found -= (
             {"keras", "tensorflow", "jax", "torch"} if trees else {"lightgbm", "tensorflow", "jax", "torch"}
         )
+    if worker and worker.get("built_in") == "image":
+        on_hub = {"huggingface_hub", "torch", "transformers"}
+        found = found | on_hub if any(folder.glob("*/head.npz")) else found - on_hub
     own = {part.partition(".")[0] for path in files for part in path.relative_to(root).parts[:1]}
     own |= set(worker.get("modules", ())) if worker else set()
     return found - own - sys.stdlib_module_names - {"isorun", "isorun_workers"}

@@ -36,7 +36,7 @@ _TOTAL_WORDS = (
     "summe",
     "gesamt",
 )
-_TOTALS = frozenset(word + end for word in _TOTAL_WORDS for end in ("", ":"))
+TOTALS = frozenset(word + end for word in _TOTAL_WORDS for end in ("", ":"))
 
 
 class TableBuilder:
@@ -125,7 +125,7 @@ class TableBuilder:
             if self._has_header and name and pc.any(pc.equal(cells, name)).as_py():
                 return False
             if _characters(cells).max(initial=0) >= ord("A"):
-                totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(_TOTALS))))
+                totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(TOTALS))))
                 if not self._totals.issuperset(totals.to_pylist()):
                     return False
             empty = pc.equal(column, "")
@@ -140,7 +140,7 @@ class TableBuilder:
             first = _first(cells)
             known = first.lower() in self._known
             # A word that comes again is a value of the data.
-            if is_total := first.lower() in _TOTALS and first not in self._totals:
+            if is_total := first.lower() in TOTALS and first not in self._totals:
                 self._totals.add(first)
             if not first:
                 if self._every_row and (self._unit == "row" or len(cells) >= self.width or self.width == 1):
