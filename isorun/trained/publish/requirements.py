@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +64,10 @@ def write(folder: Path, manifest: Manifest) -> None:
 def _modules(folder: Path, manifest: Manifest) -> set[str]:
     root, worker = folder / WORKER_FOLDER, manifest["worker"]
     files = sorted(root.rglob("*.py"))
-    found = set(_imported(tuple(path.read_bytes() for path in files)))
+    sources = tuple(path.read_bytes() for path in files)
+    found = set(_imported(sources))
+    if any(re.search(rb"\b(LGBM|XGB)[A-Z]", source) for source in sources):
+        found.add("sklearn")  # Their estimators, such as LGBMClassifier, need it and do not install it.
     found |= {"numpy", "pandas"} | ({"pyarrow"} if manifest.get("table_format") == ".parquet" else set())
     if worker and worker.get("built_in") == "tabular":
         # It imports the library of one kind of model, when it has read which kind this is.
