@@ -113,6 +113,7 @@ class _Member:
             changes[position] = blend[:, index + second]
         made = made.replaced(changes)
         made = made if is_finished else finished(self._worker, made, self._folds[0])
+        made = table.aligned(made)[0] if made.kind == "series" else made
         built_in = (self._about["worker"] or {}).get("built_in")
         return tuple(made), not built_in and getattr(self._worker, "ONE_ROW_EACH", True)
 

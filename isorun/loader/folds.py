@@ -20,6 +20,8 @@ from isorun.loader.table import Table
 
 # What a worker's WHOLE_NUMBERS, or the manifest's `whole_numbers`, may say.
 CLASSES, AMOUNTS = "classes", "amounts"
+# The manifest may also say this: whole numbers are classes, but floats of 0 and 1 are certain probabilities.
+PROBABILITIES = "probabilities"
 
 
 def mean(
@@ -43,23 +45,30 @@ def mean(
         if all(np.array_equal(arrays[0], other, equal_nan=other.dtype.kind == "f") for other in arrays[1:]):
             combined.append(arrays[0])
             continue
-        if len(first.names) > 1 and (name in first.ids if first.ids is not None else _are_shuffled(arrays)):
+        if (
+            len(first.names) > 1
+            and _are_shuffled(arrays)
+            and (first.rows > 2 if first.ids is None else name in first.ids)
+        ):
             raise PredictionError(
                 f"The folds' predictions cannot be averaged: their column {name} shows the rows in "
                 "different orders. Make predict keep the input's order, without shuffling."
             )
         vote = all(array.dtype.kind not in "iuf" for array in arrays) and name not in shares
-        probability = arrays[0].dtype.kind == "f" and (by_class or str(name).startswith(PROBABILITY))
+        scored = whole_numbers == PROBABILITIES and all(np.isin(array, (0, 1)).all() for array in arrays)
+        probability = arrays[0].dtype.kind == "f" and (
+            by_class or scored or str(name).startswith(PROBABILITY)
+        )
         probability |= name in shares or (arrays[0].size > len(arrays[0]) and are_probabilities(arrays[0]))
         if not (vote or probability) and all(map(is_whole, arrays)):
-            if whole_numbers not in (CLASSES, AMOUNTS) and not _are_whole_by_chance(arrays):
+            if not whole_numbers and not _are_whole_by_chance(arrays):
                 raise PredictionError(
                     f"The folds disagree on whole numbers in {name}, and nothing shows whether these are "
                     f'classes or amounts. Put WHOLE_NUMBERS = "{CLASSES}" in the worker for a vote, or '
                     f'"{AMOUNTS}" for the mean. For one prediction, give --vote or --average '
                     "(vote=True or False)."
                 )
-            vote = whole_numbers == CLASSES
+            vote = whole_numbers in (CLASSES, PROBABILITIES)
         with np.errstate(invalid="ignore", over="ignore"):
             combined.append(_majority(arrays) if vote else sum(a.astype(float) for a in arrays) / len(arrays))
     return first._replace(arrays=combined)
@@ -75,7 +84,7 @@ def _are_whole_by_chance(arrays: list[Any]) -> bool:
 
 def _are_shuffled(arrays: list[Any]) -> bool:
     distinct = [np.unique(array) for array in arrays]
-    return len(distinct[0]) == arrays[0].size > 2 and all(np.array_equal(distinct[0], d) for d in distinct)
+    return len(distinct[0]) == arrays[0].size and all(np.array_equal(distinct[0], d) for d in distinct)
 
 
 def _majority(arrays: list[Any]) -> Any:
@@ -142,6 +151,8 @@ def finished(worker: Any, combined: Predictions, folder: Path) -> Predictions:
     made = Predictions.of(finish(copy.value(), folder), "finish", None)
     if made.rows != combined.rows:
         raise PredictionError(f"finish returned {made.rows} rows for {combined.rows}. Keep one for each.")
+    if (combined.kind, made.kind) == ("series", "array"):
+        return combined._replace(arrays=[combined.arrays[0], *made.arrays])
     return made._replace(ids=combined.ids)
 
 

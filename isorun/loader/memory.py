@@ -12,6 +12,7 @@ import numpy as np
 from isorun.loader.predictions import (
     PredictionError,
 )
+from isorun.loader.table import id_keys
 
 IMAGES_FOLDER = "images-from-memory"
 
@@ -49,7 +50,9 @@ def write_input(data: Any, folder: Path, about: Mapping[str, Any], usual: str = 
     suffix = ".parquet" if built_in else about.get("table_format") or usual
     table, path = data.set_axis(names, axis=1), folder / f"data-from-memory{suffix}"
     if suffix != ".parquet":
-        table.to_csv(path, index=False, sep="\t" if suffix == ".tsv" else ",")
+        table.to_csv(
+            path, index=False, header=not about.get("headless"), sep="\t" if suffix == ".tsv" else ","
+        )
         return path
     import pyarrow
 
@@ -86,10 +89,22 @@ def _write_images(array: Any, folder: Path) -> Path:
     return folder
 
 
+def _is_copy(column: Any, given: Any) -> bool:
+    """An id keeps the type that it had in the DataFrame, whatever the worker read it as."""
+    return bool(given.is_unique) and id_keys(column.tolist()) in (
+        id_keys(given.tolist()),
+        id_keys(given.astype(str).tolist()),
+    )
+
+
 def labelled(frame: Any, rows: Any, data: Any, path: str | Path) -> Any:
     """Give predictions the index of the DataFrame that they are for, and drop the names of scratch files."""
     if Path(path).name == IMAGES_FOLDER:
         return frame.drop(columns="file", errors="ignore")
     if hasattr(data, "iloc") and (rows is not None or len(frame) == len(data)):
-        return frame.set_axis(data.index if rows is None else data.index[rows])
+        frame = frame.set_axis(data.index if rows is None else data.index[rows])
+        for name in getattr(data, "columns", ()) if rows is not None else ():
+            given = data[name].iloc[rows]
+            if list(frame.columns).count(name) == 1 and _is_copy(frame[name], given):
+                frame[name] = given.array
     return frame

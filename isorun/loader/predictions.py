@@ -26,6 +26,7 @@ class Predictions(NamedTuple):
     """Named arrays that all have one entry for each row."""
 
     # The type that the worker used: "array", "frame" or, for several outputs, "dict", "list" or "tuple".
+    # A "series" has a named index, which is kept as a first column until the rows are in order.
     kind: str
     names: list[Any]
     arrays: list[Any]
@@ -41,6 +42,8 @@ class Predictions(NamedTuple):
                 value = value.reset_index() if value.index.name not in (None, *value.columns) else value
             kind, names = "frame", list(value.columns)
             outputs = [value.iloc[:, n] if hasattr(value, "iloc") else value[k] for n, k in enumerate(names)]
+        elif hasattr(value, "iloc") and value.index.name is not None and rows is None:
+            kind, names, outputs = "series", [value.index.name, "prediction"], [value.index, value]
         elif isinstance(value, dict):
             kind, names, outputs = "dict", list(value), list(value.values())
         elif _is_several_outputs(value, rows):
@@ -80,7 +83,7 @@ class Predictions(NamedTuple):
             return to_frame(list(zip(self.names, self.arrays, strict=True)))
         if self.kind == "dict":
             return dict(zip(self.names, self.arrays, strict=True))
-        return {"array": self.arrays[0], "list": list(self.arrays), "tuple": tuple(self.arrays)}[self.kind]
+        return {"list": list(self.arrays), "tuple": tuple(self.arrays)}.get(self.kind, self.arrays[-1])
 
     def columns(self) -> Columns:
         """A flat table. An array with several values in each row becomes `NAME_0`, `NAME_1`, ..."""

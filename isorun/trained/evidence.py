@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -15,6 +16,7 @@ from isorun.store.folders import WORKER_FOLDER, Store
 from isorun.trained import origins
 
 if TYPE_CHECKING:
+    from isorun.predictions.oof import OutOfFold
     from isorun.results.result import JobResult, TrialResult
     from isorun.trained.published import Manifest
 
@@ -24,7 +26,10 @@ _KINDS = {
     **dict.fromkeys(("acc", "accuracy", "auc", "f1", "precision", "recall", "logloss", "kappa"), "classes"),
     **dict.fromkeys(("rmse", "mse", "mae", "mape", "rmsle", "r2", "squared", "absolute"), "amounts"),
 }
+_SCORE_WORDS = {"auc", "logloss", "brier"}
 _FEW_CLASSES = 20
+_ROWS_LOOKED_AT = 2000
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?")
 
 
 def built_in_of(files: Iterable[str]) -> str | None:
@@ -45,6 +50,7 @@ def of_trial(source: RunTrial, built_in: str | None, metrics: Collection[str] = 
 
     jobs, settings = predicting_jobs(source.trial), source.result.settings
     found: Manifest = {"params": source.trial.params, "table_format": _table_format(settings.data)}
+    found |= {} if built_in else _of_training_table(settings.data)
     if built_in or len(jobs) == 1:
         return found | {"whole_numbers": "amounts" if built_in else None, "classes": None}
     if settings.refit:
@@ -64,6 +70,8 @@ def of_trial(source: RunTrial, built_in: str | None, metrics: Collection[str] = 
     stratified = any(job.attempts[-1].class_count for job in jobs)
     y = [fold.y for fold in folds if fold.y is not None]
     found["whole_numbers"], found["classes"] = _whole_numbers(names, y, stratified), classes
+    if found["whole_numbers"] != "amounts" and (_SCORE_WORDS & _words(names) or _has_fractions(folds)):
+        found["whole_numbers"] = "probabilities" if found["whole_numbers"] else "amounts"
     return found
 
 
@@ -79,12 +87,40 @@ def of_old_manifest(folder: Path, manifest: Manifest) -> Manifest:
     return found
 
 
+def _of_training_table(data: str | None) -> Manifest:
+    if not (data and os.path.isfile(data)):
+        return {}
+    from isorun.loader.cells import read_cells
+
+    with suppress(ImportError, OSError, ValueError, EOFError, csv.Error):
+        rows, cells = read_cells(Path(data), None, _ROWS_LOOKED_AT) or (0, {})
+        numbered = any(list(cells) == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
+        if not numbered and all(map(_NUMBER.fullmatch, cells)):
+            return {"headless": True}
+        # A first row of text may be data too, and no value of a row may be published.
+        named = {name: each for name, each in cells.items() if name not in map(str.casefold, each)}
+        return {"class_columns": [name for name, each in named.items() if len(set(each)) <= rows / 2]}
+    return {}
+
+
+def _has_fractions(folds: list[OutOfFold]) -> bool:
+    from isorun.loader.predictions import is_whole
+
+    return any(
+        values.dtype.kind == "f" and not is_whole(values) for fold in folds for _, values in fold.columns
+    )
+
+
+def _words(metrics: Collection[str]) -> set[str]:
+    return {word for name in metrics for word in re.split(r"[\W_]+", name.lower())}
+
+
 def _table_format(data: str | None) -> str | None:
     return next((suffix for suffix in Path(data or "").suffixes[::-1] if suffix in _TABLE_FORMATS), None)
 
 
 def _whole_numbers(metrics: Collection[str], y: list[Any], stratified: bool) -> str | None:
-    kinds = {_KINDS.get(word) for name in metrics for word in re.split(r"[\W_]+", name.lower())} - {None}
+    kinds = {_KINDS.get(word) for word in _words(metrics)} - {None}
     if len(kinds) == 1:
         return kinds.pop()
     if y:

@@ -36,12 +36,15 @@ class Manifest(TypedDict, total=False):
     models: list[str]
     worker: WorkerEntry | None
     params: dict[str, Any]
-    # "classes" or "amounts", if the run showed which.
+    # "classes", "probabilities" or "amounts", if the run showed which.
     whole_numbers: str | None
     # The `count` of classes and, for each model, the positions of those `absent` from its training rows.
     classes: dict[str, Any] | None
     # The suffix of the table that it trained on.
     table_format: str | None
+    # Whether that table had no header, and the names of its columns with few values.
+    headless: bool
+    class_columns: list[str]
 
     name: str
     time: float

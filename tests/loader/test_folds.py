@@ -36,6 +36,11 @@ def test_certain_probabilities_are_no_class_numbers(form):
     assert mean(parts).columns()[0][1].tolist() == mean(parts, "classes").columns()[0][1].tolist() == [0.5]
 
 
+def test_a_row_gets_the_same_probability_alone_as_in_a_batch():
+    assert mean(folds([1.0], [0.0], [1.0]), "probabilities").value() == pytest.approx([2 / 3])
+    assert mean(folds([1], [0], [1]), "probabilities").value().tolist() == [1]
+
+
 def test_the_folds_vote_on_text():
     parts = folds({"tag": ["x", "longer"]}, {"tag": ["y", "z"]}, {"tag": ["y", "w"]})
     assert mean(parts).value()["tag"].tolist() == ["y", "longer"]
@@ -76,7 +81,7 @@ def test_rows_are_matched_by_any_id_or_refused(tmp_path, name):
     writer(path, index=False, **{"sep": "\t"} if name == "in.tsv" else {})
     found = aligned(path, {"customer": ["b", "c"], "p": [0.3, 0.1]})
     assert found == ({"customer": ["c", "b"], "p": [0.1, 0.3]}, [0, 2])
-    assert aligned(path, {"who": ["b", "c"], "p": [0.3, 0.1]})[0]["who"] == ["b", "c"]
+    assert aligned(path, {"who": ["b", "c"], "p": [0.3, 0.1]})[0]["who"] == ["c", "b"]
     with pytest.raises(PredictionError, match="has 3 rows, and predict returned 2"):
         aligned(path, [0.1, 0.3])
     assert aligned(path, [0.1, 0.3], ONE_ROW_EACH=False) == ({"prediction": [0.1, 0.3]}, None)
@@ -98,14 +103,40 @@ def test_lines_that_are_no_rows_raise_no_alarm(tmp_path, text, encoding):
     assert aligned(tmp_path / "in.csv.gz", [0.1, 0.2]) == ({"prediction": [0.1, 0.2]}, None)
 
 
+def test_an_id_may_be_a_parsed_date_a_series_index_or_two_columns(tmp_path):
+    (path := tmp_path / "in.csv").write_text("day,shop,n\n13/05/2024,1,7\n02/05/2024,1,5\n02/05/2024,2,6\n")
+    days = pd.to_datetime(["2024-05-02", "2024-05-02", "2024-05-13"])
+    found, _ = aligned(path, pd.DataFrame({"day": days, "shop": [1, 2, 1], "p": [0.5, 0.6, 0.7]}))
+    assert found == {
+        "day": ["13/05/2024", "02/05/2024", "02/05/2024"],
+        "shop": [1, 1, 2],
+        "p": [0.7, 0.5, 0.6],
+    }
+    series = pd.Series([0.5, 0.6, 0.7], pd.Index([5, 6, 7], name="n"))
+    assert aligned(path, series)[0] == {"prediction": [0.7, 0.5, 0.6]}
+
+
+def test_labels_and_ranks_are_no_ids(tmp_path):
+    (path := tmp_path / "in.csv").write_text("species\na\nb\n")
+    table = Table(path, None, {"class_columns": ["species"]})
+    wrong, right = map(
+        table.marked, folds(*({"species": each, "p": [0.6, 0.7]} for each in (["b", "a"], ["a", "b"])))
+    )
+    assert table.aligned(mean([right, wrong, wrong]))[0].value()["species"].tolist() == ["b", "a"]
+    path.write_text("id\n" + "".join(f"{n}\n" for n in range(12)))
+    scores = np.random.default_rng(0).random(12)
+    assert aligned(path, {"rank": scores.argsort().argsort(), "p": scores})[0]["p"] == scores.tolist()
+
+
 def test_ids_are_the_columns_that_come_from_the_input(tmp_path):
     (tmp_path / "in.csv").write_text("shop,price_index,y\n1,0.5,0\n1,0.7,1\n2,0.9,1\n")
-    [made] = folds({"shop": [1, 1, 2], "price_index": [0.4, 0.8, 0.9], "y": [1, 0, 1]})
+    [made] = folds({"shop": [1, 1, 2], "price_index": [0.4, 0.8, 0.9], "y": [0, 0, 1]})
     assert Table(tmp_path / "in.csv", None, {}).marked(made).ids == ["shop"]
 
 
 def test_a_frame_reaches_a_worker_as_its_training_file_did(tmp_path):
     frame = pd.DataFrame([[1, 2]])
     assert write_input(frame, tmp_path, {"table_format": ".tsv"}).read_text() == "0\t1\n1\t2\n"
+    assert write_input(frame, tmp_path, {"headless": True}).read_text() == "1,2\n"
     headless = {"worker": {"built_in": "tabular"}, "params": {"header": False}}
     assert pd.read_parquet(write_input(frame, tmp_path, headless)).to_dict("list") == {"1": [1], "2": [2]}
