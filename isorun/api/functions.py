@@ -58,7 +58,7 @@ def run(
         command: A script to run in place of a worker, as in ["python", "train.py"].
         name: The run's name. If a run of this name exists, it is resumed.
         store: The folder that holds the runs. The default is ./isorun-runs.
-        overwrite: Delete the run of that name and start afresh. A run that is still going is refused.
+        overwrite: Start afresh, and replace the run of that name if this one succeeds.
         allow_changes: Resume even though the code, data or parameters have changed.
         retry_failed: On a resume, run the failed jobs again.
         fold: Train only this fold, or these, for now. The same call without it trains the rest.

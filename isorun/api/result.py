@@ -26,7 +26,7 @@ class Result(RunResult):
         """Return a pandas DataFrame with one row for each trial: its parameters and metrics."""
         from isorun.export.tables import to_frame
 
-        return to_frame(self)
+        return to_frame(self.masked())
 
     def oof(self, trial: int | None = None) -> Any:
         """Return a trial's out-of-fold predictions as a pandas DataFrame. The default is the best trial."""
@@ -75,7 +75,7 @@ class Result(RunResult):
         """Return the trials as an in-memory Optuna study, for Optuna's plots."""
         from isorun.export.optuna import to_study
 
-        return to_study(self)
+        return to_study(self.masked())
 
     def _repr_html_(self) -> str:
         from isorun.display.result_html import result_html

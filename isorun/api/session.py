@@ -4,33 +4,24 @@ from __future__ import annotations
 
 import atexit
 import contextvars
-import os
-import shutil
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable
 from typing import TypeVar
 
 from isorun.core.observer import Observer
-from isorun.errors import StoreError
 from isorun.launch.templates import Templates
 from isorun.results.result import RunResult
 from isorun.runs import open as runs
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
-from isorun.system import lock
+from isorun.system.scratch import scratch as scratch
 
 _Value = TypeVar("_Value")
-_SCRATCH = "isorun-scratch-"
-_SCRATCH_LOCK = "lock"
 # A signal that another thread receives does not end a wait, and its handler runs only once the wait ends.
 _SIGNAL_POLL = 0.1
 
 _templates = Templates()
 atexit.register(_templates.close)
-_removed_stale = False
 
 
 def supervise(run: RunState, observer: Observer) -> RunResult:
@@ -92,39 +83,3 @@ def wait_for(event: threading.Event, stop: Callable[[], object]) -> None:
             stop()
     if errors:
         raise errors[0]
-
-
-@contextmanager
-def scratch() -> Iterator[Path]:
-    """A private temporary folder. If this process is killed, the next one removes it."""
-    _remove_stale_folders()
-    try:
-        folder = Path(tempfile.mkdtemp(prefix=_SCRATCH))
-    except OSError as error:
-        raise StoreError(
-            f"Cannot create a temporary folder: {error.strerror}. Point TMPDIR at a disk with free space."
-        ) from None
-    try:
-        with lock.Lock(folder / _SCRATCH_LOCK, "A temporary folder"):
-            yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _remove_stale_folders() -> None:
-    """Remove the temporary folders of killed processes.
-
-    Other machines' folders stay, because their locks may not be visible over a network.
-    """
-    global _removed_stale
-    if _removed_stale:
-        return
-    _removed_stale = True
-    for path in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*/{_SCRATCH_LOCK}"):
-        with suppress(OSError):
-            facts = path.parent.lstat()
-            ours = facts.st_uid == os.getuid() and path.read_bytes().endswith(
-                f" {os.uname().nodename}\n".encode()
-            )
-            if ours and not lock.is_held(path):
-                shutil.rmtree(path.parent)

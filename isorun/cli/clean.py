@@ -21,7 +21,9 @@ _Names = Annotated[
 _Keep = Annotated[
     str | None,
     typer.Option(
-        "--keep", metavar="N", help="Keep the best N trials' models. Default: as the run did, or 1."
+        "--keep",
+        metavar="N",
+        help="Keep the best N trials' models. Default: as the run did, or 1 if it names an objective.",
     ),
 ]
 _Delete = Annotated[bool, typer.Option("--delete", help="Delete the named runs whole, results and all.")]

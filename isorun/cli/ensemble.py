@@ -128,7 +128,7 @@ def ensemble(
     )
     result = command.build(request, (lambda requests: _train(requests, quiet)) if train_missing else None)
     if json:
-        flags.print_json(result.ensemble)
+        flags.print_json(result.to_dict()["ensemble"])
     elif not quiet:
         print(summary.summary(result))
     for line in derived.warnings(result) if json or quiet else ():

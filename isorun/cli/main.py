@@ -13,6 +13,7 @@ import isorun
 from isorun.cli import clean, control, doctor, ensemble, init, listing, predict, probe, retrain, run, show, ui
 from isorun.cli.help import EPILOG, GroupedVerbs, add_examples
 from isorun.cli.startup import build_command
+from isorun.core import secrets
 from isorun.core.text import plain
 from isorun.errors import IsorunError
 from isorun.system.signals import TERMINATING
@@ -64,7 +65,7 @@ def main() -> None:
     for number in TERMINATING:
         signal.signal(number, lambda *_: sys.exit(143))
     # Everything after -- is the user's command, which the parser must not see.
-    arguments = sys.argv[1:]
+    secrets.remember(arguments := sys.argv[1:])
     cut = arguments.index("--") if "--" in arguments and arguments[0] in ("run", "search", "probe") else None
     command = None if cut is None else arguments[cut + 1 :]
     try:

@@ -13,7 +13,7 @@ from isorun.config.options import MAX_JOBS, OPTIONS, SEARCH_ONLY, absolute, pars
 from isorun.config.search_choices import tried_first
 from isorun.config.space import Range, Space
 from isorun.config.toml import read_toml
-from isorun.core import spelling
+from isorun.core import secrets, spelling
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 
@@ -119,8 +119,16 @@ def check_worker(settings: Settings) -> None:
         raise UsageError(f"Give either a worker, such as train.py or tabular, or {command}.")
 
 
+def _check_variables(settings: Settings) -> None:
+    secrets.remember(settings.given_values)
+    for name in secrets.references([settings.params, settings.points, settings.try_params]):
+        if name not in os.environ:
+            raise UsageError(f"A parameter is env:{name}, but the variable {name} is not set. Set it.")
+
+
 def check(settings: Settings, space: Space) -> int:
     """Refuse options that do not go together, and return the number of jobs."""
+    _check_variables(settings)
     (_check_search if settings.mode == "search" else _check_grid)(settings, space)
     if (jobs := job_count(settings, space)) > MAX_JOBS:
         raise UsageError(

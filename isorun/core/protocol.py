@@ -30,6 +30,8 @@ CARRIED_FOLDER = ".isorun"
 EARLIER_FILES = "earlier"
 # Holds the path of the spec in a command's processes.
 SPEC_VARIABLE = "ISORUN_JOB_SPEC"
+# What the job left in `job.dir`, with sizes and checksums.
+CHECKSUMS_FILE = "checksums.json"
 
 # Function calls are never resumed, so nothing of theirs waits for the disk.
 CALL_TASKS = ("call", "pooled_call")

@@ -87,6 +87,13 @@ class Settings:
     no_xla_cache: bool = False
 
     @property
+    def given_values(self) -> dict[str, Any]:
+        """The settings that may hold a secret."""
+        return {
+            name: getattr(self, name) for name in ("params", "points", "try_params", "command", "ensemble")
+        }
+
+    @property
     def objective(self) -> str | None:
         return self.maximize or self.minimize
 

@@ -1,4 +1,4 @@
-"""Keeps users' text plain: no escape sequence or control character reaches a terminal."""
+"""Keeps users' text plain: no escape sequence, control character or secret reaches a terminal."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import re
 from typing import Any
 
+from isorun.core import secrets
 from isorun.core.records import Metrics, Params
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
@@ -14,7 +15,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def plain(text: str) -> str:
-    return str(text) if text.isprintable() else _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return secrets.hide(str(text) if text.isprintable() else _CONTROLS.sub("", _ESCAPES.sub("", text)))
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -39,7 +40,8 @@ def format_value(value: Any) -> str:
 
 
 def format_params(params: Params, limit: int = 200) -> str:
-    return one_line(" ".join(f"{name}={format_value(value)}" for name, value in params.items()), limit)
+    shown = secrets.masked(params)
+    return one_line(" ".join(f"{name}={format_value(value)}" for name, value in shown.items()), limit)
 
 
 def format_metrics(metrics: Metrics, limit: int = 200) -> str:

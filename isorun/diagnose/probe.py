@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -20,6 +19,7 @@ from isorun.runs import backend
 from isorun.runs.open import open_run, supervise
 from isorun.supervisor.interrupts import Interrupts
 from isorun.system.host import Host
+from isorun.system.scratch import scratch
 
 _TIMEOUT = 120.0
 # The fraction of free memory that a trial may use. The rest gives the polled limit time to act.
@@ -46,8 +46,8 @@ def probe(
         given |= {"gpu_memory": None, "gpus": wanted.gpus or 1}
     plan = partial(ProbePlan, params=params, most=max_batch_size)
     with (
-        tempfile.TemporaryDirectory(prefix="isorun-probe-") as store,
-        open_run(RunRequest(given, "probe", store), observer, plan) as run,
+        scratch() as store,
+        open_run(RunRequest(given, "probe", str(store)), observer, plan) as run,
     ):
         supervise([run], observer, interrupts)
     return _findings(cast(ProbePlan, run.plan), limit, usable, replace(wanted, jobs=None))

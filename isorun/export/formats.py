@@ -6,6 +6,7 @@ import importlib
 from pathlib import Path
 
 from isorun.errors import UsageError
+from isorun.results import outputs
 from isorun.results.result import RunResult
 from isorun.system import atomic
 
@@ -22,6 +23,8 @@ def export(result: RunResult, kind: str, destination: str, trial: int | None = N
     path = Path(destination).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"Cannot write {destination!r}. Name a file in a folder that exists.")
+    outputs.of_run(path, result)
+    result = result.masked()
     write = importlib.import_module(_WRITERS[kind]).write
     if path.is_relative_to("/dev"):
         write(result, path, trial)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import shutil
-import tempfile
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +23,7 @@ from isorun.policy import ranking
 from isorun.policy.ranking import Objective
 from isorun.results.result import RunResult
 from isorun.store.ledger import Ledger
+from isorun.system.scratch import scratch
 
 
 class _Parameter:
@@ -133,7 +133,7 @@ def to_study(result: RunResult, storage: optuna.storages.BaseStorage | None = No
 
 def write(result: RunResult, path: Path, trial: int | None) -> None:
     """Write all trials, ignoring `trial`. It is built in a temporary folder, as `path` may not suit a URL."""
-    with tempfile.TemporaryDirectory(prefix="isorun-study-") as folder, quiet_optuna():
+    with scratch() as folder, quiet_optuna():
         storage = optuna.storages.RDBStorage(f"sqlite:///{folder}/study.db")
         try:
             to_study(result, storage)

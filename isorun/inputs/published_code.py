@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
-from isorun.system import modules
-
-_MAX_PACKAGE_DATA = 64 << 20
+from isorun.inputs import needed_code
+from isorun.system import copies, modules
 
 _ALIAS = '''"""Written by isorun, so that the worker can be imported by its file's name."""
 
@@ -54,29 +50,39 @@ _run()
 
 
 def copy_code(
-    folder: Path, files: Mapping[str, str], imported: Mapping[str, str], module: str | None = None
+    folder: Path,
+    files: Mapping[str, str],
+    imported: Mapping[str, str],
+    module: str | None = None,
+    train: str | None = None,
+    included: Collection[str] = (),
 ) -> None:
     """Fill `folder`, which serving code puts on its import path.
 
     `files` are files and folders by their place in it, the worker's file first. `imported` are the user's
     other modules, by name. `module` is the worker's name, if it is imported as part of a package.
+
+    Modules that only the function `train` needs are left out, unless their places are `included` or the
+    models beside `folder` name them.
     """
     places, homes = dict(files), {}
     for name, path in imported.items():
         place, relative = _within(files, path), modules.relative_file(name, path)
         home = place.removesuffix(relative) if place and place.endswith(relative) else ""
-        if not place:
-            for file in _data(path, folder):
-                places.setdefault(os.path.join(os.path.dirname(relative), file.name), str(file))
         places.setdefault(home + relative, path)
         homes[name.partition(".")[0]] = home
+    if train and next(iter(places), "").endswith(".py"):
+        code = {place: path for place, path in places.items() if place.endswith(".py")}
+        others = [Path(places[place]) for place in included] + list(folder.parent.rglob("*"))
+        surplus = (
+            needed_code.training_only(code, train, list(filter(Path.is_file, others)))
+            if len(code) > 1
+            else ()
+        )
+        places = {place: path for place, path in places.items() if place not in surplus or place in included}
     for place, source in places.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        if os.path.isdir(source):
-            ignored = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(source, folder / place, ignore=ignored, dirs_exist_ok=True)
-        else:
-            shutil.copyfile(source, folder / place)
+        copies.copy_tree(source, folder / place)
     sources = [place for place in places if place.endswith(".py")]
     pinned = {place.partition(os.sep)[0].removesuffix(".py"): "" for place in sources} | homes
     for index, place in enumerate(sources):
@@ -87,39 +93,20 @@ def copy_code(
         (folder / f"{stem}.py").write_text(_ALIAS.format(module=module), encoding="utf-8")
 
 
+def place_of(path: str, root: str, imported: Mapping[str, str]) -> str | None:
+    """Where an included file goes: as it lies to the worker's folder `root`, or to an imported module."""
+    for folder in (root, *(modules.import_folder(name, file) for name, file in imported.items())):
+        if Path(folder) in Path(path).parents:
+            return os.path.relpath(path, folder)
+    return None
+
+
 def _within(files: Mapping[str, str], path: str) -> str | None:
     """The place of a file that is published already, by itself or in a folder."""
     for place, source in files.items():
         if Path(path).is_relative_to(source):
             return os.path.normpath(os.path.join(place, os.path.relpath(path, source)))
     return None
-
-
-def _data(path: str, destination: Path) -> Iterator[Path]:
-    """The files and folders beside a module that its source names, such as a vocabulary."""
-    named = set(re.findall(rb"""["']/?(\w[\w.-]*)["'/]""", Path(path).read_bytes()))
-    for entry in Path(path).parent.iterdir():
-        if os.fsencode(entry.name) in named and _is_package_data(Path(os.path.realpath(entry)), destination):
-            yield entry
-
-
-def _is_package_data(entry: Path, destination: Path) -> bool:
-    """A module of settings also names large inputs, the store and the published folder, which are not."""
-    if not entry.is_dir():
-        return entry.is_file() and entry.stat().st_size <= _MAX_PACKAGE_DATA
-    if destination.resolve().is_relative_to(entry):
-        return False
-    size = 0
-    for parent, folders, names in os.walk(entry, followlinks=True):
-        paths = [Path(parent, name) for name in names]
-        if LEDGER_FILE in names or (MANIFEST_FILE in names and WORKER_FOLDER in folders):
-            return False
-        # A broken link or a pipe cannot be copied. A loop of links ends in a broken one.
-        if not all(map(os.path.isfile, paths)):
-            return False
-        if (size := size + sum(path.stat().st_size for path in paths)) > _MAX_PACKAGE_DATA:
-            return False
-    return True
 
 
 def _pin(folder: Path, place: str, folders: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from isorun.core import placeholders
+from isorun.core import placeholders, secrets
 from isorun.core.messages import BatchSize, Message
 from isorun.core.protocol import OOF_FILE, OUTBOX_FILE, SPEC_FILE, Returned, Spec
 from isorun.core.records import Metrics
@@ -21,7 +21,7 @@ from isorun.job.early_endings import Diverged, Pruned
 from isorun.job.fit import Fit
 from isorun.job.frameworks.keras.renamed import RenamedMetrics
 from isorun.job.metrics import entries, from_return_value, history_of, number, numbers
-from isorun.job.params import WatchedParams
+from isorun.job.params import WatchedParams, with_variables
 from isorun.job.refit import RefitLength
 from isorun.job.scores import marks
 from isorun.job.scores.fits import FitLog
@@ -66,7 +66,7 @@ class Job:
         self._reported_names: set[str] = set()
         # A rank that was inherited from whatever started isorun says nothing about the job's processes.
         self._outer_rank = _rank_variable()
-        self._params = WatchedParams(spec.params)
+        self._params = WatchedParams(with_variables(spec))
         self.params: dict[str, Any] = self._params
         self.trial: int = spec.trial
         self.fold: int | None = spec.fold
@@ -87,7 +87,8 @@ class Job:
         return vars(self) | {"_channel": Channel(outbox=os.path.join(self._spec.folder, OUTBOX_FILE))}
 
     def __repr__(self) -> str:
-        return f"Job(trial={self.trial}, fold={self.fold}, attempt={self.attempt}, params={self.params})"
+        params = secrets.masked(self._spec.params)
+        return f"Job(trial={self.trial}, fold={self.fold}, attempt={self.attempt}, params={params})"
 
     @classmethod
     def local(

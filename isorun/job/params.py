@@ -6,8 +6,22 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from isorun.core import secrets
 from isorun.core.param_values import from_stored
+from isorun.core.protocol import Spec
 from isorun.core.records import Params
+from isorun.errors import WorkerError
+
+
+def with_variables(spec: Spec) -> Params:
+    """The job's parameters, with the variable's content for each env:NAME."""
+    try:
+        params: Params = secrets.resolved(spec.params) if spec.task == "train" else spec.params
+    except KeyError as error:
+        raise WorkerError(
+            f"The variable {error.args[0]} is not set where this job runs. Set it there."
+        ) from None
+    return params
 
 
 class WatchedParams(dict[str, Any]):

@@ -13,6 +13,7 @@ from isorun.child.failures import describe
 from isorun.child.tasks import command
 from isorun.core.protocol import (
     CALL_TASKS,
+    CHECKSUMS_FILE,
     OUTBOX_FILE,
     RESULT_FILE,
     RETURNED_FILE,
@@ -26,10 +27,11 @@ from isorun.errors import WorkerError
 from isorun.job.scores import journal, settle, settle_steps
 from isorun.job.scores.fits import FitLog
 from isorun.job.scores.steps import Course
-from isorun.keeper import script_scores
+from isorun.keeper import script_scores, variables
 from isorun.keeper.logfile import LogFile
 from isorun.keeper.printed_reports import scraper_for
 from isorun.keeper.scrape_metrics import Scraper
+from isorun.loader.checksums import checksums_of
 from isorun.system import atomic, process_tree
 from isorun.system.process_memory import Meter
 
@@ -90,11 +92,14 @@ def commit(
         ending.disk_full = _nearly_full(folder)
     if ending.stack:
         log.write(b"\n" + ending.stack.encode())
+    variables.scrub(spec, ending, log.path)
     try:
         if spec.task in CALL_TASKS:
             (folder / RESULT_FILE).write_text(json.dumps(ending.to_dict()))
             return
         if returned:
+            if spec.task == "train" and (found := checksums_of(spec.dir)):
+                (folder / CHECKSUMS_FILE).write_text(json.dumps(found))
             atomic.sync_tree(spec.dir)
             atomic.sync(os.path.dirname(spec.dir))
         atomic.write_text(folder / RESULT_FILE, json.dumps(ending.to_dict()))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from isorun.loader.blend import Blend, first_member
+from isorun.loader.checksums import damage_in, version_stamp
 from isorun.loader.code import Code, is_ensemble, published_code, read_manifest
 from isorun.loader.folds import (
     AMOUNTS,
@@ -37,8 +39,14 @@ class Model:
     ) -> None:
         """An ensemble has no `code`. `cwd` is the folder that the worker has to run in, if there is one."""
         self.manifest, self._folds, self._code, self._cwd = manifest, folds, code, cwd
+        self._is_current: Callable[[], bool] = lambda: True
+        self._again: Callable[[], Model] = lambda: self
         with self._running():
             self.worker = code.import_worker() if code else Blend()
+
+    def _follow(self, is_current: Callable[[], bool], again: Callable[[], Model]) -> Model:
+        self._is_current, self._again = is_current, again
+        return self
 
     def predict(self, data: Any, *, vote: bool | None = None) -> Any:
         """A DataFrame of predictions for a file, a folder, a DataFrame or an array, in the input's order.
@@ -49,6 +57,20 @@ class Model:
         return labelled(to_frame(made.columns()), rows, data, path)
 
     def _predicted(self, data: Any, vote: bool | None) -> tuple[Predictions, Any, Path]:
+        """If the model's files were replaced or removed, the model that has their place predicts."""
+        while True:
+            model = copy.copy(self)  # Another thread may renew `self` meanwhile.
+            try:
+                if model._is_current():
+                    found = model._attempt(data, vote)
+                    if model._is_current():
+                        return found
+            except Exception:
+                if model._is_current():
+                    raise
+            vars(self).update(vars(model._again()))
+
+    def _attempt(self, data: Any, vote: bool | None) -> tuple[Predictions, Any, Path]:
         about = {**self.manifest, "asked": None if vote is None else CLASSES if vote else AMOUNTS}
         with tempfile.TemporaryDirectory(prefix="isorun-input-") as scratch:
             if not isinstance(data, str | os.PathLike):
@@ -70,8 +92,23 @@ class Model:
 
 def load(folder: str | Path) -> Model:
     """The model in a published folder. A link is followed once, so that all files come from one version."""
-    folder = Path(folder).expanduser().resolve()
+    path = Path(folder).expanduser().absolute()
+    stamp = version_stamp(real := path.resolve())
+    try:
+        model = _whole_model(real)
+    except Exception:
+        if version_stamp(real) == stamp:
+            raise
+        return load(path)
+    return model._follow(lambda: version_stamp(real) == stamp, lambda: load(path))
+
+
+def _whole_model(folder: Path) -> Model:
     manifest = read_manifest(folder)
+    if fault := damage_in(folder, manifest.get("checksums", {})):
+        raise PredictionError(
+            f"The model in {folder} is damaged: it {fault}. Restore that, or publish it again."
+        )
     folds = [folder / name for name in manifest["models"]]
     return Model(manifest, folds, None if is_ensemble(folder) else published_code(folder, manifest))
 

@@ -100,6 +100,8 @@ def wait(name: str, store: Store) -> RunResult:
     folder = store.existing(name)
     while ((entry := entries.find(store, name)) and entry.is_alive) or lock.is_held(folder.lock):
         time.sleep(2 * _POLL)
+    if "~new" in name and not folder.ledger.exists():
+        folder = store.existing(name.rpartition("~new")[0])  # It has taken the place of that run.
     if (result := read(folder)).status is RunStatus.QUEUED:
         again = spelling.either("`isorun queue --start`", "isorun.queue(start=True)")
         raise IsorunError(f"{name} has lost its process, as after a reboot. Carry on with {again}.")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from isorun.config.options import MAX_JOBS
 from isorun.config.request import trial_count
 from isorun.core.records import Attempt, RunStatus, TrialRecord
-from isorun.results.result import RunResult, read
+from isorun.results.result import RunResult, read, secrets_masked
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Cursor, Ledger
 from isorun.system import lock
@@ -37,7 +37,7 @@ def planned_jobs(result: RunResult) -> int:
 
 
 class RunFollower:
-    """Call `refresh` as often as you like. It never writes, and never blocks the run."""
+    """Call `refresh` as often as you like. It never writes, never blocks the run, and masks secrets."""
 
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
@@ -88,7 +88,7 @@ class RunFollower:
             )
         cursor, self.changed = ledger.changes(self.cursor)
         for trial in ledger.trials(self.changed if self._records else None):
-            self._records[trial.number] = trial
+            self._records[trial.number] = secrets_masked(trial)
             attempts = (attempt for job in trial.jobs for attempt in job.attempts)
             self._stored_warnings[trial.number] = [(attempt, len(attempt.warnings)) for attempt in attempts]
         self.cursor = cursor

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
 from isorun.config.options import OPTIONS, SEARCH_ONLY
 from isorun.config.params import spelled
-from isorun.core import function_file, placeholders
+from isorun.core import function_file, placeholders, secrets
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.core.worker_ref import WorkerRef
@@ -40,19 +41,27 @@ def store_keyword(result: RunResult) -> str:
 
 
 def training_command(result: RunResult, trial: TrialResult) -> str:
+    """A parameter that is a secret is to come from a variable."""
     settings = result.settings
+    params = {
+        name: "env:" + re.sub(r"\W", "_", name).upper()
+        if isinstance(value, str) and secrets.MASK in value
+        else value
+        for name, value in secrets.masked(trial.params).items()
+    }
     if WorkerRef.parse(settings.worker).is_pickle:
         keywords = "".join(f", {name}={value!r}" for name, value in _carried(settings).items())
-        return (
-            f"isorun.run({function_name(result)}, params={trial.params!r}{keywords}{store_keyword(result)})"
-        )
+        return f"isorun.run({function_name(result)}, params={params!r}{keywords}{store_keyword(result)})"
     here = _is_here(settings.cwd)
     words = ["isorun", "run", *_worker(settings)]
-    for name, value in trial.params.items():
+    for name, value in params.items():
         words += ["-p", f"{name}={spelled(value)}"]
     words += [*_flags(settings), *(store_flag(result) if here else ["--store", str(result.dir.parent)])]
     if settings.command:
-        words += ["--", *_applicable(settings.command, settings.params.keys() - trial.params.keys())]
+        words += [
+            "--",
+            *_applicable(secrets.masked(settings.command), settings.params.keys() - trial.params.keys()),
+        ]
     line = " ".join(map(quoted, words))
     # A search that began in Python may have found modules in folders that a shell knows nothing of.
     if folders := [folder for folder in settings.import_path if folder != settings.cwd]:

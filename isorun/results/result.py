@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from isorun.core import secrets
 from isorun.core.notes import STOPPED_BY_USER, NoteKind
 from isorun.core.param_values import from_stored
 from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, Params, RunStatus, Status, TrialRecord
@@ -30,6 +32,12 @@ _ATTEMPT_FIELDS = (
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+def _hidden(said: Any) -> Any:
+    if isinstance(said, dict):
+        return {key: _hidden(text) for key, text in said.items()}
+    return list(map(_hidden, said)) if isinstance(said, list) else said and secrets.hide(said)
 
 
 class JobResult:
@@ -73,6 +81,7 @@ class JobResult:
             "attempts": [
                 {
                     **{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS},
+                    **{name: _hidden(getattr(attempt, name)) for name in ("message", "remedy", "warnings")},
                     "outcome": attempt.outcome and attempt.outcome.value,
                     "log": self.folder.log(*place, attempt.number),
                 }
@@ -97,7 +106,9 @@ class TrialResult:
         ]
 
     def __repr__(self) -> str:
-        return f"TrialResult(number={self.number}, status='{self.status}', params={self.params})"
+        return (
+            f"TrialResult(number={self.number}, status='{self.status}', params={secrets.masked(self.params)})"
+        )
 
     @cached_property
     def metrics(self) -> dict[str, ranking.Summary]:
@@ -110,9 +121,9 @@ class TrialResult:
         return {
             "number": self.number,
             "status": self.status.value,
-            "reason": self.reason,
+            "reason": _hidden(self.reason),
             "discarded": self.discarded,
-            "params": self.params,
+            "params": secrets.masked(self.params),
             "metrics": {
                 name: {"mean": _finite(mean), "std": _finite(std), "n": n}
                 for name, (mean, std, n) in self.metrics.items()
@@ -124,10 +135,9 @@ class TrialResult:
 class RunResult:
     def __init__(self, folder: RunFolder, header: Header, records: list[TrialRecord]) -> None:
         _add_warnings(records)
+        secrets.remember(header.settings.given_values)
         self.folder, self.header, self.records = folder, header, records
         self.settings, self.fingerprints = header.settings, header.fingerprints
-        self.name: str = folder.name
-        self.dir: Path = folder.path
         self.status: RunStatus = header.status
         # Why the run stopped, if it did.
         self.reason: str | None = header.reason
@@ -151,6 +161,22 @@ class RunResult:
         return "".join(f"{note}\n" for note in self.outdated) + (
             f"Result(name={self.name!r}, status='{self.status}', trials={len(self.trials)}, best={self.best})"
         )
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def dir(self) -> Path:
+        return self.folder.path
+
+    def masked(self) -> RunResult:
+        """The run without its secrets, for whatever shows or exports it."""
+        given = self.settings.given_values
+        if not secrets.found_in(given):
+            return self
+        header = replace(self.header, settings=replace(self.settings, **secrets.masked(given)))
+        return RunResult(self.folder, header, [secrets_masked(record) for record in self.records])
 
     @property
     def ok(self) -> bool:
@@ -226,12 +252,12 @@ class RunResult:
             "name": self.name,
             "dir": str(self.dir),
             "status": self.status.value,
-            "reason": self.reason,
-            "notes": self.notes,
+            "reason": _hidden(self.reason),
+            "notes": _hidden(self.notes),
             "tags": self.tags,
             "note": self.note,
             "refit": self.refit,
-            "ensemble": self.ensemble,
+            "ensemble": secrets.masked(self.ensemble),
             "sampler": self.sampler,
             "objective": self.objective and self.objective._asdict(),
             "objectives": [objective._asdict() for objective in self.objectives.all],
@@ -241,6 +267,12 @@ class RunResult:
             "nearest": self.nearest.number if self.nearest else None,
             "trials": [trial.to_dict() for trial in self.trials],
         }
+
+
+def secrets_masked(trial: TrialRecord) -> TrialRecord:
+    return replace(
+        trial, params=secrets.masked(trial.params), distributions=secrets.masked(trial.distributions)
+    )
 
 
 def read(folder: RunFolder, trials: Callable[[Ledger], list[TrialRecord]] = Ledger.trials) -> RunResult:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from isorun.config import commands
 from isorun.config.options import names_where
+from isorun.core import secrets
 from isorun.core.input_roles import imported_modules, is_code
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
@@ -36,7 +37,7 @@ class Inputs(NamedTuple):
     # What is published as the worker, by its path in the worker's folder.
     code: dict[str, str]
     prints: dict[str, Fingerprint]
-    # The settings whose change is a reason to train again.
+    # The settings whose change is a reason to train again. Secrets are masked, so a new password is none.
     experiment: dict[str, Any]
 
     def with_modules_of(self, trained: Mapping[str, Fingerprint]) -> Inputs:
@@ -95,7 +96,7 @@ def _inputs(config: RetrainConfig, publisher: Publisher) -> Inputs:
         paths["gate command"] = script
     prints = fingerprint_inputs(settings, found, publisher.history.inputs, paths)
     code = found.files | found.vendored | included
-    return Inputs(settings, config, found, code, prints, _experiment(settings, config))
+    return Inputs(settings, config, found, code, prints, secrets.masked(_experiment(settings, config)))
 
 
 def _with_best_params(config: RetrainConfig) -> Settings:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from isorun.config.publishing import Publishing, name_of, read_publishing
+from isorun.core import secrets
 from isorun.errors import UsageError
 from isorun.retraining import changes, data_check, mlflow, start, status
 from isorun.retraining.changes import Detector
@@ -18,6 +18,7 @@ from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import Publisher
 from isorun.retraining.start import FleetTask, RetrainRequest
 from isorun.retraining.task import ModelTask
+from isorun.system.scratch import scratch
 
 __all__ = ["Outcome", "RetrainRequest", "preview", "retrain"]
 
@@ -121,10 +122,10 @@ def preview(request: RetrainRequest) -> list[dict[str, Any]]:
         mlflow.require(publishing)
         config = read_config(publishing, request.flags, request.store, before_prepare=True)
         detector = Detector(request.force)
-        with tempfile.TemporaryDirectory(prefix="isorun-fleet-") as scratch:
+        with scratch() as place:
             try:
                 read_config(publishing, request.flags, request.store)
-                members = start.find_members(publishing, config, scratch) if config.fleet else None
+                members = start.find_members(publishing, config, str(place)) if config.fleet else None
             except UsageError as error:
                 if not config.prepare:
                     raise
@@ -135,7 +136,10 @@ def preview(request: RetrainRequest) -> list[dict[str, Any]]:
                 plans.append(_preview(model, own, detector, request.force))
                 if config.fleet and config.fleet.by:
                     # The member's own files are temporary here.
-                    plans[-1] |= {"data": config.settings.data, "gate": config.gate and config.gate._asdict()}
+                    plans[-1] |= {
+                        "data": config.settings.data,
+                        "gate": config.gate and secrets.masked(config.gate._asdict()),
+                    }
     return plans
 
 
@@ -164,10 +168,10 @@ def _plan(publishing: Publishing, config: RetrainConfig, action: str, reason: st
         "live": None,
         "on_hold": False,
         "path": str(publishing.live),
-        "prepare": config.prepare,
-        "worker": settings.worker or settings.command,
+        "prepare": secrets.masked(config.prepare),
+        "worker": settings.worker or secrets.masked(settings.command),
         "data": settings.data,
         "folds": settings.folds,
-        "params": settings.params,
+        "params": secrets.masked(settings.params),
         "gate": config.gate and config.gate._asdict(),
     }

@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from isorun.core import secrets
 from isorun.core.records import Fingerprint, known_fields
 from isorun.errors import StoreError
 from isorun.store import upgrade
@@ -191,7 +192,7 @@ def load(path: Path, name: str) -> History:
     try:
         history = History(**checked_fields(History, {**document, "entries": []}))
         history.entries = list(map(_entry, document["entries"]))
-        history.settings = upgrade.retraining_settings(history.settings)
+        history.settings = secrets.masked(upgrade.retraining_settings(history.settings))
         history.inputs = {role: Fingerprint(**known) for role, known in document["inputs"].items()}
         times = (*history.starts, history.last_success or 0, *(entry.time for entry in history.entries))
         if not all(0 <= each < _MAX_TIME for each in times) or history.last_version < 0:
@@ -208,6 +209,7 @@ def load(path: Path, name: str) -> History:
 def save(path: Path, history: History) -> None:
     document = {
         **vars(history),
+        "search_best": secrets.masked(history.search_best),
         "entries": list(map(vars, history.entries)),
         "inputs": {role: known._asdict() for role, known in history.inputs.items()},
     }

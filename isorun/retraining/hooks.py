@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -12,11 +13,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from isorun.core import secrets
 from isorun.core.text import one_line
 from isorun.core.units import format_duration
 from isorun.system.interpreter import complete_path
 
 _TAIL = 300
+# More is read than is shown, so that no secret is cut in two before it is masked.
+_READ = 8192
 # Reads the command's process id and then a second line. If its input ends first, isorun has died, and it
 # kills its own process group and any that the command has made for itself, as `timeout` does.
 _SCRIPT = "trap '' HUP INT TERM; read pid; read line || { kill -s KILL -- -${pid:-$$}; kill -s KILL 0; }"
@@ -48,7 +52,10 @@ def run_hook(
     name: str | None = None,
 ) -> str | None:
     """Return what went wrong, if anything. A server that the command leaves behind is left alone."""
-    named = name or one_line(shlex.join(command), 100)
+    secrets.remember(command)
+    # Any argument may be a secret, so a message names only the program and the files that it is given.
+    shown = [command[0], *(word for word in command[1:] if os.path.isfile(os.path.join(cwd, word)))]
+    named = name or one_line(shlex.join(shown), 100)
     # Files rather than pipes, which a hook that reads nothing or leaves a server behind would block.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
         given.write(json.dumps(document).encode() + b"\n")
@@ -82,7 +89,9 @@ def run_hook(
         if not code:
             return None
         size = os.fstat(output.fileno()).st_size
-        tail = os.pread(output.fileno(), _TAIL, max(0, size - _TAIL))
-    said = one_line(tail.decode(errors="replace"), _TAIL)
+        tail = os.pread(output.fileno(), _READ, max(0, size - _READ)).decode(errors="replace")
+    for address in re.findall(r"https?://[^/\s]+(/[^\s\"']{8,})", " ".join(command)):
+        tail = tail.replace(address, f"/{secrets.MASK}")
+    said = one_line(secrets.hide(tail)[-_TAIL:], _TAIL)
     ending = f"exited with {code}" if code > 0 else f"died of signal {-code}"
     return f"{named} {ending}" + (f": {said}" if said else "")

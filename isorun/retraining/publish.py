@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from isorun.config.publishing import Publishing
+from isorun.core import secrets
 from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.retraining import history
 from isorun.retraining.history import SWAPS, Decision, Entry
@@ -37,10 +38,10 @@ def document(publishing: Publishing, entry: Entry) -> dict[str, Any]:
 
 def explain(error: Exception) -> str:
     if isinstance(error, IsorunError):
-        return str(error)
+        return secrets.hide(str(error))
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error}"
+    return secrets.hide(f"{type(error).__name__}: {error}")
 
 
 class Publisher:

@@ -67,6 +67,7 @@ class Rows:
         if not (path.is_file() and path.read_bytes() == content):
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic.replacing(path) as draft:
+                draft.touch(0o600)
                 draft.write_bytes(content)
 
 

@@ -17,6 +17,7 @@ from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import Publisher
 from isorun.retraining.versions import VersionFolder
+from isorun.store.folders import Store
 
 
 @dataclass(eq=False)
@@ -91,4 +92,10 @@ class ModelTask:
 def data_folder(store: str, publishing: Publishing) -> Path:
     """Where a model's copies of rows lie: in the store, as the live folder may be shared with a server."""
     place = hashlib.sha256(os.fsencode(os.path.relpath(publishing.live, store))).hexdigest()[:8]
-    return Path(store, ".data", f"{folder_name(publishing.name)}-{place}")
+    folder = Path(store, ".data", f"{folder_name(publishing.name)}-{place}")
+    Store(store).make()
+    folder.mkdir(parents=True, exist_ok=True)
+    # Also in a store that is shared.
+    with suppress(PermissionError):
+        folder.chmod(0o700)
+    return folder

@@ -14,6 +14,7 @@ from typing import Any
 
 from isorun.config.options import OPERATING, SEARCH_ONLY
 from isorun.config.request import RunRequest
+from isorun.core import secrets
 from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.errors import ChangedInputsError, IsorunError, StoreError
@@ -137,6 +138,13 @@ class Trainer:
 def _without_search(settings: Settings, points: list[dict[str, Any]]) -> Settings:
     """A plain run of these trials. All of a command's parameters must stay known."""
     usual = vars(Settings())
+    # The history holds no secrets, so those come from today's settings.
+    for name, values in settings.params.items():
+        for value in values if isinstance(values, list) and secrets.found_in({name: values}) else ():
+            shown = secrets.masked({name: value})[name]
+            points = [
+                point | {name: value} if point.get(name) == shown != value else point for point in points
+            ]
     params = {name: [points[0].get(name)] for name in settings.params} if settings.command else {}
     params |= {name: [value] for name, value in points[0].items()}
     cleared = {name: usual[name] for name in (*SEARCH_ONLY, "time_budget")}

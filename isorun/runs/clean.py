@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from isorun.core.protocol import RESULT_FILE, Ending
 from isorun.core.records import RunStatus, Status, TrialRecord
 from isorun.errors import BusyError, IsorunError, StoreError, UsageError
+from isorun.loader.checksums import files_under
 from isorun.policy import ranking
 from isorun.store import files
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
-from isorun.system import lock
+from isorun.system import drafts, lock
 
 _NEARLY_FULL = 1 << 20
 
@@ -33,11 +35,13 @@ class Cleaned:
 
 
 def clean(store: Store, names: list[str], keep: int | None, delete: bool, dry_run: bool) -> list[Cleaned]:
-    """Clean the named runs, or all of them. `keep` defaults to each run's own --keep, or else 1."""
+    """Clean the named runs, or all of them. `keep` defaults to each run's own --keep."""
     if delete and not names:
         raise UsageError("--delete removes whole runs, so name them: isorun clean NAME --delete.")
     if delete and keep:
         raise UsageError("--delete and --keep exclude each other. Give one.")
+    if not dry_run:
+        drafts.sweep(store.path)
     folders = [store.existing(name) for name in dict.fromkeys(names)] or map(store.folder, store.names())
     return [_one(folder, keep, delete, dry_run) for folder in folders]
 
@@ -55,15 +59,23 @@ def _one(folder: RunFolder, keep: int | None, delete: bool, dry_run: bool) -> Cl
 
 
 def _delete(folder: RunFolder, dry_run: bool) -> Cleaned:
-    """Delete the ledger last, so that an interrupted deletion can be repeated."""
     if folder.path.is_symlink():
         raise UsageError(f"{folder.path} is a link to a run elsewhere. Remove the link, or clean that store.")
-    cleaned = Cleaned(folder.name, "deleted", files.size(folder.path))
-    if not dry_run:
-        for entry in filter(Path.is_dir, folder.path.iterdir()):
-            files.remove(entry)
-        shutil.rmtree(folder.path)
+    cleaned = Cleaned(folder.name, "deleted", _freed_by([str(folder.path)]))
+    if not dry_run and os.path.lexists(left := drafts.discard(folder.path)):
+        raise StoreError(f"Cannot remove all of {folder.name}, which is now {left}. Check its permissions.")
     return cleaned
+
+
+def _freed_by(paths: Iterable[str], spared: Collection[str] = ()) -> int:
+    """A file that has another name elsewhere, as in an ensemble, frees nothing."""
+    total, names_gone = 0, Counter[int]()
+    for path in (path for path in paths if not os.path.islink(path)):
+        for file in {os.path.join(path, name) for name in files_under(path)}.difference(spared):
+            with suppress(OSError):
+                names_gone[(facts := os.lstat(file)).st_ino] += 1
+                total += facts.st_size if names_gone[facts.st_ino] == facts.st_nlink else 0
+    return total
 
 
 def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
@@ -72,16 +84,24 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
             return Cleaned(folder.name, "cleaned")
         trials = ledger.trials()
     objectives = ranking.objectives_of(header.settings, trials)
-    surplus = objectives.surplus(trials, keep or header.settings.keep or 1)
+    keep = keep or header.settings.keep
+    surplus = objectives.surplus(trials, keep or 1)
+    guessed = not (keep or header.settings.objective) and any(t.status is Status.SUCCEEDED for t in surplus)
+    surplus = [trial for trial in surplus if not (guessed and trial.status is Status.SUCCEEDED)]
     for trial in surplus:
         trial.discarded = True
     paths = _removable(folder, header, trials)
-    cleaned = Cleaned(folder.name, "cleaned", sum(map(files.size, paths)), [t.number for t in surplus])
     discarded = [trial for trial in trials if trial.discarded]
-    cleaned.freed -= sum(
-        os.path.getsize(path) for trial in discarded for path in files.oof_moves(folder, trial)
-    )
-    if not surplus and len(trials) > 1 and not (objectives.ranked(trials) or objectives.near_misses(trials)):
+    moved = {path for trial in discarded for path in files.oof_moves(folder, trial)}
+    cleaned = Cleaned(folder.name, "cleaned", _freed_by(paths, moved), [trial.number for trial in surplus])
+    if guessed and objectives.first:
+        cleaned.message = (
+            f"It names no objective, so its models stay. To keep only the best by {objectives.first.metric}, "
+            "add --keep 1."
+        )
+    elif (
+        not surplus and len(trials) > 1 and not (objectives.ranked(trials) or objectives.near_misses(trials))
+    ):
         cleaned.message = "Its trials cannot be ranked, so all their models stay."
     if dry_run:
         return cleaned
@@ -99,7 +119,7 @@ def _trim(folder: RunFolder, keep: int | None, dry_run: bool) -> Cleaned:
     if not recorded:
         _record(folder, surplus)
     if left := [path for path in paths if os.path.lexists(path)]:
-        cleaned.action, cleaned.freed = "failed", cleaned.freed - sum(map(files.size, left))
+        cleaned.action, cleaned.freed = "failed", cleaned.freed - _freed_by(left)
         cleaned.message = f"Cannot remove {left[0]}. Check its permissions."
     return cleaned
 
@@ -117,6 +137,8 @@ def _unfinished_files(folder: RunFolder, trial: TrialRecord) -> Iterator[str]:
     for job in trial.jobs:
         places = [(trial.number, job.fold, attempt.number) for attempt in job.attempts]
         yield from (folder.leftovers(*place) for place in places)
+        if files.has_checkpoint(folder.checkpoints(trial.number, job.fold)):
+            continue  # The retry will be given what is in `job.dir`.
         if job.status is Status.RUNNING and not lock.is_held(folder.log(*places[-1])):
             # A job that finished after the ledger's last write is adopted on resume.
             ending = Ending.read(Path(folder.attempt(*places[-1]), RESULT_FILE), job.attempts[-1].token)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from isorun.config.request import RunRequest
+from isorun.core import secrets
 from isorun.core.records import Status
 from isorun.plans.grid import points
 from isorun.results.result import read
@@ -30,7 +31,7 @@ def preview(request: RunRequest) -> dict[str, Any]:
         "store": str(store.path),
         "resumes": checked.resumed,
         "worker": settings.worker,
-        "command": settings.command,
+        "command": secrets.masked(settings.command),
         "data": settings.data,
         "folds": settings.folds,
         "repeats": settings.repeats,
@@ -39,6 +40,6 @@ def preview(request: RunRequest) -> dict[str, Any]:
         "jobs_at_once": backend.jobs_at_once(settings),
         "threads": settings.threads,
         "start": settings.start,
-        "space": None if is_grid else settings.params,
-        "trials": [{"params": params} for params in points(settings)] if is_grid else [],
+        "space": None if is_grid else secrets.masked(settings.params),
+        "trials": [{"params": secrets.masked(params)} for params in points(settings)] if is_grid else [],
     }

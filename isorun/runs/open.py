@@ -13,7 +13,7 @@ from isorun.config import request as requests
 from isorun.config import search_choices
 from isorun.config.request import RunRequest
 from isorun.config.space import Space
-from isorun.core import function_file, spelling
+from isorun.core import function_file, secrets, spelling
 from isorun.core.observer import Observer, Observers
 from isorun.core.param_values import to_stored
 from isorun.core.protocol import CALL_TASKS
@@ -38,6 +38,7 @@ from isorun.supervisor import stop_requests
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.loop import Supervisor
 from isorun.supervisor.run_state import RunState
+from isorun.system import drafts
 from isorun.system.lock import Lock
 
 
@@ -148,15 +149,21 @@ def open_run(
             stem = _stem(checked.header.settings)
             folder = partial.earlier_part(store, stem, checked.header) or store.create_named_after(stem)
         else:
+            drafts.sweep(store.path)
             folder = store.create(request.name)
+        if request.overwrite and checked and os.path.exists(folder.ledger):
+            folder = overwrite.successor(folder, checked.header)
         stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
         if not os.path.exists(folder.ledger):
             stack.enter_context(_removed_if_refused(folder, store if new_store else None))
-        if request.overwrite and checked and os.path.exists(folder.ledger):
-            overwrite.empty(folder, checked.header)
+        stack.enter_context(overwrite.replacing(folder, observer))
         ledger = stack.enter_context(closing(LedgerWriter(folder.ledger)))
         if (stored := ledger.header()) or checked is None:
             checked = check(request, stored)
+        if secrets.found_in(checked.header.settings.given_values):
+            # A resume needs them, so the ledger holds them. The store may be one that is shared.
+            with suppress(PermissionError):
+                folder.path.chmod(0o700)
         if checked.header.settings.task in CALL_TASKS:
             ledger.skip_disk_waits()
         stored_function.keep(folder, checked.header, checked.sources)
@@ -178,8 +185,7 @@ def _removed_if_refused(folder: RunFolder, new_store: Store | None) -> Iterator[
         if not os.path.exists(folder.path / ATTEMPTS_FOLDER):
             files.remove(folder.path)
             if new_store:
-                with suppress(OSError):
-                    new_store.path.rmdir()
+                new_store.remove_if_empty()
         raise
 
 

@@ -6,6 +6,7 @@ import difflib
 import os
 import re
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -20,11 +21,15 @@ MANIFEST_FILE = "manifest.json"
 WORKER_FOLDER = "worker"
 LOCK_FILE = "lock"
 ATTEMPTS_FOLDER = "attempts"
+_GIT_IGNORE = ".gitignore"
 _MAX_NAME_BYTES = 200
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
+        self.move_to(path)
+
+    def move_to(self, path: Path) -> None:
         self.path = path
         self.name = path.name
         self.ledger = path / LEDGER_FILE
@@ -92,7 +97,9 @@ class Store:
         return RunFolder(self.path / check_name(name))
 
     def names(self) -> list[str]:
-        return sorted(path.parent.name for path in self.path.glob(f"[!.]*/{LEDGER_FILE}"))
+        found = (path.parent for path in self.path.glob(f"[!.]*/{LEDGER_FILE}"))
+        # A run that replaced another may keep a link under the name that it trained with.
+        return sorted(path.name for path in found if not ("~new" in path.name and path.is_symlink()))
 
     def existing(self, name: str) -> RunFolder:
         folder = self.folder(name)
@@ -122,9 +129,22 @@ class Store:
         names = (base if number == 1 else f"{base}-{number}" for number in count(1))
         return next(folder for folder in map(self.folder, names) if self._make(folder.path, exist_ok=False))
 
+    def make(self) -> None:
+        """A new store is its owner's alone, and git ignores it. One that exists stays as it is."""
+        with suppress(FileExistsError):
+            self.path.mkdir(0o700, parents=True)
+            (self.path / _GIT_IGNORE).write_text("*\n")
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if os.listdir(self.path) == [_GIT_IGNORE]:
+                (self.path / _GIT_IGNORE).unlink()
+                self.path.rmdir()
+
     def _make(self, path: Path, exist_ok: bool) -> bool:
         try:
-            path.mkdir(parents=True, exist_ok=exist_ok)
+            self.make()
+            path.mkdir(exist_ok=exist_ok)
         except OSError as error:
             if isinstance(error, FileExistsError) and path.is_dir():
                 return False

@@ -36,11 +36,13 @@ def sync_tree(folder: str | Path) -> None:
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds."""
+    """Yield a temporary path with the same suffix, which on success takes `path`'s place and mode."""
     path = Path(path)
     draft = path.with_name(f".{os.getpid()}-{os.urandom(3).hex()}{path.suffix}")
     try:
         yield draft
+        with suppress(FileNotFoundError, PermissionError):
+            os.chmod(draft, os.stat(path).st_mode & 0o777)
         sync(draft)
         os.replace(draft, path)
     except BaseException:

@@ -27,13 +27,22 @@ def _try(descriptor: int, mode: int, seconds: float) -> bool:
             return True
 
 
+def _moved(descriptor: int, path: Path) -> bool:
+    """Whether the lock's folder was replaced while this process waited for it."""
+    return not os.path.samestat(os.fstat(descriptor), os.stat(path))
+
+
 class Lock:
     """Held from construction to `release`. `what` names the thing in the error, as "The run x"."""
 
     def __init__(self, path: Path, what: str) -> None:
         try:
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            acquired = _try(self._descriptor, fcntl.LOCK_EX, _PATIENCE)
+            while (acquired := _try(self._descriptor, fcntl.LOCK_EX, _PATIENCE)) and _moved(
+                self._descriptor, path
+            ):
+                os.close(self._descriptor)
+                self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise StoreError(
                 f"Cannot lock {path}: {error.strerror}. Use a writable folder on a disk that supports flock."

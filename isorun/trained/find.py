@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from isorun.config import workers
@@ -11,12 +12,14 @@ from isorun.config.publishing import read_publishing
 from isorun.core import spelling
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
-from isorun.errors import UsageError
+from isorun.errors import StoreError, UsageError
 from isorun.inputs import source_scan
+from isorun.results import whole
 from isorun.results.chosen_trial import finished_trial
 from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs.one_trial import edited_code, import_path
 from isorun.store.folders import MANIFEST_FILE, Store
+from isorun.system import drafts
 from isorun.trained import evidence, published, stand_ins
 from isorun.trained.publish import stage
 from isorun.trained.published import Model
@@ -30,6 +33,16 @@ def find_model(
     version: int | None = None,
 ) -> Model:
     """`name` is RUN or RUN:N, a published folder, or the TOML file that publishes one."""
+    drafts.sweep(Store(store).path)
+    drafts.sweep(Path(name).expanduser().absolute().parent)
+    again = partial(find_model, name, store, trial, worker, version)
+    model = _find(name, store, trial, worker, version)
+    return model._replace(again=again) if model.is_current() else again()
+
+
+def _find(
+    name: str, store: str | None, trial: int | None, worker: stand_ins.Workers, version: int | None
+) -> Model:
     cwd = os.getcwd()
     if folder := _published(name, Store(store)):
         if trial is not None:
@@ -48,7 +61,13 @@ def find_model(
             stage.check_ensemble(result, own_code=not worker)
             model = published.open_model(result.dir, cwd)
         else:
-            model = _of_trial(source, worker is None)
+            model = _of_trial(source, worker is None)._replace(is_current=partial(whole.is_current, source))
+            try:
+                for job in evidence.predicting_jobs(source.trial):
+                    whole.verify(job)
+            except StoreError:
+                if model.is_current():
+                    raise
     if worker:
         return _with_worker(model, worker)
     reference = WorkerRef.parse(model.worker)

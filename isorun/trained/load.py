@@ -12,6 +12,12 @@ from isorun.trained.published import Model
 
 
 def in_this_process(model: Model) -> loader.Model:
+    again = model.again
+    assert again
+    return _loaded(model)._follow(model.is_current, lambda: in_this_process(again()))
+
+
+def _loaded(model: Model) -> loader.Model:
     folds = list(map(Path, model.folders))
     if model.members is not None:
         return loader.Model(model.about, folds, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from isorun.core import spelling
+from isorun.core import secrets, spelling
 from isorun.errors import UsageError
 from isorun.results.chosen_trial import complete_trial
 from isorun.results.result import RunResult, read
@@ -33,7 +33,8 @@ def members(ensemble: RunResult, store: Store) -> list[RunTrial]:
     references = [f"{member['run']}:{member['trial']}" for member in stored]
     found = [RunTrial(run, complete_trial(run, number)) for run, number in resolve(references, store)]
     for member, source in zip(stored, found, strict=True):
-        other_params = json.loads(json.dumps(source.trial.params)) != member["params"]
+        params = json.loads(json.dumps(source.trial.params))
+        other_params = secrets.masked(params) != secrets.masked(member["params"])
         if other_params or source.result.created > ensemble.created:
             raise UsageError(
                 f"{source.name} {'has other parameters' if other_params else 'is another run'} than when "

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
+from isorun.core import secrets
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
+from isorun.loader.checksums import damage_in, version_stamp
+from isorun.store import users_files
 from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import atomic
 from isorun.trained import evidence
@@ -45,6 +49,9 @@ class Manifest(TypedDict, total=False):
     # Whether that table had no header, and the names of its columns with few values.
     headless: bool
     class_columns: list[str]
+    # Each file's size and SHA-256, and the time in ns by which none had changed.
+    checksums: dict[str, Any]
+    sealed: int
 
     name: str
     time: float
@@ -85,6 +92,9 @@ class Model(NamedTuple):
     members: Mapping[str, Mapping[str, Any]] | None = None
     # What to tell whoever predicts with it.
     warnings: tuple[str, ...] = ()
+    # False once its files have been replaced or removed. `again` then finds what has its name now.
+    is_current: Callable[[], bool] = lambda: True
+    again: Callable[[], Model] | None = None
 
 
 def holds_files(model: Model) -> bool:
@@ -92,7 +102,8 @@ def holds_files(model: Model) -> bool:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    text = json.dumps({"format": FORMAT, **manifest}, indent=1, allow_nan=False)
+    given = {key: value for key, value in manifest.items() if key in ("params", "command", "ensemble")}
+    text = json.dumps({"format": FORMAT, **manifest, **secrets.masked(given)}, indent=1, allow_nan=False)
     atomic.write_text(folder / MANIFEST_FILE, text + "\n")
 
 
@@ -134,4 +145,26 @@ def model_of(folder: Path, manifest: Manifest, cwd: str) -> Model:
 def open_model(path: str | Path, cwd: str) -> Model:
     """The link is followed once, so that a publication meanwhile cannot mix two versions."""
     folder = Path(path).resolve()
-    return model_of(folder, read_manifest(folder), cwd)
+    while True:
+        stamp, manifest = version_stamp(folder), read_manifest(folder)
+        fault = damage_in(folder, manifest.get("checksums", {}))
+        if version_stamp(folder) == stamp:
+            break
+    if fault:
+        raise StoreError(f"The model in {folder} is damaged: it {fault}. Restore that, or publish it again.")
+    return model_of(folder, manifest, cwd)._replace(is_current=lambda: version_stamp(folder) == stamp)
+
+
+def added_files(folder: Path) -> list[str]:
+    """What isorun did not write into this published folder. An older release listed no files."""
+    manifest = read_manifest(folder)
+    listed = manifest.get("checksums")
+    own = {name.partition(os.sep)[0] for name in listed or ()} | {*manifest["models"], WORKER_FOLDER}
+    found = []
+    for name in set(os.listdir(folder)) - {MANIFEST_FILE, "__pycache__"}:
+        if name not in own and not re.fullmatch(r"fold-\d+", name):
+            found.append(name)
+        elif listed and (folder / name).is_dir():
+            inner = {path.removeprefix(name + os.sep) for path in listed if path.startswith(name + os.sep)}
+            found += users_files.unlisted(folder, name, inner)
+    return found

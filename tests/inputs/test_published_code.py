@@ -1,23 +1,70 @@
-"""Which of the files that a module names are published with it."""
+"""Which of the user's files are published with a worker."""
 
+import gzip
 import os
 
-from isorun.inputs.published_code import copy_code
+import pytest
+
+from isorun.inputs.published_code import copy_code, place_of
+
+WORKER = """
+import features
+def connect():
+    import warehouse
+def train(job):
+    import local_settings
+    from nets import Net
+    connect()
+def load(train=False):
+    import pickle, lazy
+def predict(model_dir, data):
+    load()
+if __name__ == "__main__":
+    connect()
+"""
+MODULES = {
+    "train.py": WORKER,
+    "features.py": 'KEY = "credentials.json"',
+    "warehouse.py": "import drivers\ndef connect(): pass",
+    "drivers.py": "",
+    "local_settings.py": 'PASSWORD = "made-up"',
+    "nets.py": "import layers\nclass Net: pass",
+    "layers.py": "",
+    "lazy.py": "",
+    "seen_at_run_time.py": "",
+}
+ALWAYS = {"train.py", "features.py", "lazy.py", "seen_at_run_time.py"}
 
 
-def test_outputs_and_large_inputs_that_a_module_names_are_not_published(tmp_path):
-    small = ("scripts/train.py", "train.py", "vocab/words.txt", "runs/a/ledger.sqlite", "loop/a.txt")
-    for name in (*small, "models/v1/manifest.json", "models/v1/worker/train.py", "big.csv", "data/big.csv"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"# {name}")
-    for name in ("big.csv", "data/big.csv"):
-        os.truncate(tmp_path / name, 65 << 20)
-    for link, target in {"live": "models/v1", "linked": "data", "broken": "gone", "loop/up": "."}.items():
-        (tmp_path / link).symlink_to(target)
-    (folder := tmp_path / "out/v2/worker").mkdir(parents=True)
-    (tmp_path / "config.py").write_text(f"PATHS = {os.listdir(tmp_path)}".replace("'scripts'", "''"))
-    copy_code(
-        folder, {"train.py": str(tmp_path / "scripts/train.py")}, {"config": str(tmp_path / "config.py")}
-    )
-    assert sorted(os.listdir(folder)) == ["config.py", "train.py", "vocab"]
-    assert (folder / "train.py").read_text() == "# scripts/train.py"
+def published(tmp_path, model=b"", changes=None, included=()):
+    for name, text in {**MODULES, "credentials.json": "made-up", **(changes or {})}.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "features.py").chmod(0o600)
+    (tmp_path / "out/model").mkdir(parents=True)
+    (tmp_path / "out/model/m").write_bytes(model)
+    files = {name: str(tmp_path / name) for name in MODULES}
+    copy_code(tmp_path / "out/worker", files, {}, None, "train", included)
+    assert (tmp_path / "out/worker/features.py").stat().st_mode & 0o777 == 0o600
+    return set(os.listdir(tmp_path / "out/worker"))
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [
+        ({}, set()),
+        ({"model": b"\x80\x04\x8c\x04nets\x8c\x03Net"}, {"nets.py", "layers.py"}),
+        ({"model": gzip.compress(b"", mtime=0)}, {"nets.py", "layers.py", "warehouse.py", "drivers.py"}),
+        ({"included": ["local_settings.py"]}, {"local_settings.py"}),
+        ({"changes": {"lazy.py": "import importlib\nimportlib.import_module(NAME)"}}, set(MODULES)),
+    ],
+)
+def test_only_what_prediction_may_need_is_published(tmp_path, options, more):
+    assert published(tmp_path, **options) == ALWAYS | more
+
+
+def test_an_included_file_keeps_its_place_beside_an_imported_module():
+    imported = {"text.words": "/lib/text/words.py"}
+    places = [
+        place_of(path, "/project", imported) for path in ("/lib/text/v.txt", "/project/a", "/lib", "/b")
+    ]
+    assert places == ["text/v.txt", "a", None, None]

@@ -351,7 +351,12 @@ def test_clean_keeps_the_best_and_all_metrics_and_leaves_a_live_run_alone(projec
     live = project.spawn("run", "w.py", "-p", "x=1,2,3", "--name", "live", "--jobs", "1")
     try:
         wait_for(lambda: project.lines("starts").count("2 None") == 2)
-        assert project.json("clean", "--dry-run")["freed"] == 21 and models(project) == [0, 1, 2, 3]
+        assert project.json("clean", "--dry-run", "--keep=1")["freed"] == 21 and models(project) == [
+            0,
+            1,
+            2,
+            3,
+        ]
         report = project.json("clean", "--keep", "2")["runs"]
         assert [(run["action"], run["discarded"]) for run in report] == [("busy", []), ("cleaned", [0, 3])]
         assert "in use" in project.refused("clean", "live", "--delete", code=75)
@@ -359,7 +364,7 @@ def test_clean_keeps_the_best_and_all_metrics_and_leaves_a_live_run_alone(projec
     finally:
         live.terminate()
         live.wait()
-    assert "1 trial (7 B)" in project.isorun("clean", "s").stdout and models(project) == [1]
+    assert "1 trial (7 B)" in project.isorun("clean", "s", "--keep=1").stdout and models(project) == [1]
     after = project.json("show", "s")
     assert jobs_of(after) == jobs_of(before) and after["best"] == 1
     assert "name them" in project.refused("clean", "--delete")

@@ -84,7 +84,7 @@ def test_seven_nights_in_an_empty_environment(project):
     assert float(gauges['isorun_model_age_seconds{model="nightly"}']) > 0
     success = gauges['isorun_retrain_last_success_timestamp_seconds{model="nightly"}']
     assert float(success) == listed["last_success"]
-    assert len(list((project.path / "isorun-runs").iterdir())) == 2
+    assert len(list((project.path / "isorun-runs").glob("[!.]*"))) == 2
 
 
 def test_the_live_folder_stands_alone(project):

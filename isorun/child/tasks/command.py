@@ -18,6 +18,7 @@ from isorun.core.protocol import SPEC_FILE, Spec
 from isorun.core.scripts import is_script
 from isorun.job import seeding
 from isorun.job.job import Job
+from isorun.job.params import with_variables
 from isorun.job.scores import journal
 
 
@@ -37,7 +38,7 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
     """Set the variables and the folder, and return the command's words."""
     facts = {name: getattr(spec, name, None) for name in placeholders.BUILT_IN}
     facts |= {"checkpoint_dir": str(job.checkpoint_dir), "epochs": None}
-    values = {name: value for name, value in facts.items() if value is not None} | spec.params
+    values = {name: value for name, value in facts.items() if value is not None} | with_variables(spec)
     given = values.get("epochs")
     uses_epochs = "epochs" in placeholders.names_in(spec.command or [])
     if uses_epochs and (type(given) is int or spec.epochs):

@@ -6,11 +6,11 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
+from isorun.core import secrets
+from isorun.system.scratch import scratch
 from isorun.trained import published
 from isorun.trained.publish import loader_file, requirements
 
@@ -24,9 +24,8 @@ def main() -> None:
     try:
         _update(request)
     except Exception as error:
-        message = f"{type(error).__name__}: {error}"
-        if password := urlsplit(request["uri"]).password:
-            message = message.replace(password, "***").replace(unquote(password), "***")
+        secrets.remember(request["uri"])
+        message = secrets.hide(f"{type(error).__name__}: {error}")
         # The caller shows the last 300 bytes.
         sys.exit(" " * 300 + message[:280])
 
@@ -72,12 +71,12 @@ def _register(client: Any, name: str, folder: Path, manifest: published.Manifest
     for metric, value in scores.items():
         if value is not None:
             client.log_metric(run.run_id, _key(metric), value)
-    for parameter, value in manifest["params"].items():
+    for parameter, value in secrets.masked(manifest["params"]).items():
         client.log_param(run.run_id, _key(parameter), str(value)[:500])
-    with tempfile.TemporaryDirectory(prefix="isorun-mlflow-") as scratch:
-        model = Path(scratch, "model")
+    with scratch() as place:
+        model = place / "model"
         if manifest["worker"]:
-            loader = loader_file.write(Path(scratch))
+            loader = loader_file.write(place)
             mlflow.pyfunc.save_model(
                 model,
                 data_path=str(folder),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from isorun.config.options import absolute, count_of
-from isorun.core import spelling
+from isorun.core import secrets, spelling
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.records import Status
 from isorun.core.settings import Settings
@@ -24,6 +24,7 @@ from isorun.results.trial_refs import RunTrial, resolve
 from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
+from isorun.system import drafts
 from isorun.trained import evidence, stand_ins
 from isorun.trained.ensemble import folder as storage
 from isorun.trained.ensemble import metrics
@@ -54,6 +55,7 @@ class EnsembleRequest:
 def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
     """Choose and store an ensemble. With `train`, chosen members whose models are gone are trained again."""
     store = Store(request.store)
+    drafts.sweep(store.path)
     request = replace(request, include=[absolute(path, os.getcwd()) for path in request.include])
     trials = _trials(request.sources, store)
     folder = store.folder(request.name or f"{trials[0].result.name}-ensemble")
@@ -77,7 +79,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         "score": choice.score,
         "best_single": selection.best_score,
         "members": [
-            {**_named(each.source), "weight": weight, "params": each.source.trial.params}
+            {**_named(each.source), "weight": weight, "params": secrets.masked(each.source.trial.params)}
             for each, weight in chosen
         ],
         "maximize": metric.maximize,
@@ -87,7 +89,7 @@ def build(request: EnsembleRequest, train: Train | None = None) -> RunResult:
         "candidates": len(table.candidates),
         "pruned": _pruned(request.sources, trials),
     }
-    stored = (before and not before.refit and before.ensemble) or {}
+    stored = secrets.masked((before and not before.refit and before.ensemble) or {})
     repeated = all(stored.get(key) == as_stored(document[key]) for key in ("metric", "members"))
     if before and not (repeated or request.overwrite):
         raise UsageError(

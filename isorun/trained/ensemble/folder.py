@@ -13,7 +13,8 @@ import json
 import os
 import socket
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,10 +28,10 @@ from isorun.loader.blend import PLAN_FILE
 from isorun.predictions.oof import OutOfFold
 from isorun.results.result import RunResult, read
 from isorun.results.trial_refs import RunTrial
-from isorun.store import files
+from isorun.store import users_files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
-from isorun.system import atomic
+from isorun.system import atomic, drafts
 from isorun.system.lock import Lock
 from isorun.trained import published
 from isorun.trained.publish import stage
@@ -67,27 +68,17 @@ def write(
     folder: RunFolder, settings: Settings, members: list[Member], folds: list[Fold], notes: list[Note]
 ) -> RunResult:
     """Assemble the run beside its place and rename it there, so that it appears whole or not at all."""
-    draft = RunFolder(folder.path.with_name(f".{folder.name}.draft"))
-    old = folder.path.with_name(f".{folder.name}.old")
-    draft.path.mkdir(parents=True, exist_ok=True)
-    with Lock(draft.lock, f"The ensemble {folder.name}"):
-        try:
-            for entry in (entry for entry in draft.path.iterdir() if entry != draft.lock):
-                files.remove(entry) if entry.is_dir() else entry.unlink()
-            _write_model(draft.path, members, settings.ensemble or {})
-            _write_run(draft, settings, folds, notes)
-            atomic.sync_tree(draft.path)
-        except BaseException:
-            files.remove(draft.path)
-            raise
-        if os.path.lexists(folder.path):
-            files.remove(old)
-            with Lock(folder.lock, f"The run {folder.name}"):
-                os.rename(folder.path, old)
-        os.rename(draft.path, folder.path)
-        atomic.sync(folder.path.parent)
-        files.remove(old)
-    return read(folder)
+    with drafts.beside(folder.path) as draft:
+        _write_model(draft, members, settings.ensemble or {})
+        _write_run(RunFolder(draft), settings, folds, notes)
+        atomic.sync_tree(draft)
+        with drafts.turn(folder.path.parent), ExitStack() as stack:
+            if existing(folder):
+                stack.enter_context(Lock(folder.lock, f"The run {folder.name}"))
+                added = published.added_files(folder.path)
+                users_files.carry(filterfalse(users_files.is_of_a_run, added), folder.path, draft)
+            drafts.install(draft, folder.path)
+            return read(folder)
 
 
 def _write_model(folder: Path, members: list[Member], document: dict[str, Any]) -> None:

@@ -13,9 +13,9 @@ from isorun.core.observer import Observer
 from isorun.errors import UsageError
 from isorun.results.chosen_trial import finished_trial
 from isorun.results.trial_refs import RunTrial, resolve
-from isorun.store import files
+from isorun.store import users_files
 from isorun.store.folders import MANIFEST_FILE, Store
-from isorun.system import atomic
+from isorun.system import atomic, copies, drafts
 from isorun.trained import published
 from isorun.trained.publish import stage
 
@@ -39,21 +39,21 @@ def publish(
         )
     source = RunTrial(result, finished_trial(result, trial if number is None else number))
     folder = Path(absolute(destination, os.getcwd()))
-    _check_destination(folder, overwrite)
-    draft, old = (folder.with_name(f".{folder.name}.{os.getpid()}.{role}") for role in ("draft", "old"))
-    draft.mkdir(parents=True)
-    try:
+    drafts.sweep(source.result.dir.parent)
+    with drafts.beside(folder) as draft:
+        _check_destination(folder, overwrite)
         staged = stage.stage(source, draft, _code(source, observer, worker, include))
         stage.seal(draft, staged | {"run": result.name, "trial": source.trial.number})
         atomic.sync_tree(draft)
-        if folder.exists():
-            os.rename(folder, old)
-        os.rename(draft, folder)
-        atomic.sync(folder.parent)
-        files.remove(old)
-    finally:
-        files.remove(draft)
-    return {**published.read_manifest(folder), "path": str(folder)}
+        manifest = published.read_manifest(draft)
+        with drafts.turn(folder.parent):
+            _check_destination(folder, overwrite)
+            if (folder / MANIFEST_FILE).exists():
+                users_files.carry(published.added_files(folder), folder, draft)
+            if folder.exists():
+                copies.take_mode(folder, draft)
+            drafts.install(draft, folder)
+    return {**manifest, "path": str(folder)}
 
 
 def _check_destination(folder: Path, overwrite: bool) -> None:

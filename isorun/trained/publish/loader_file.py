@@ -8,7 +8,18 @@ from pathlib import Path
 
 FILE = "isorun_model.py"
 # Each comes after those that it imports.
-_MODULES = ("predictions", "cells", "table", "memory", "folds", "outputs", "code", "blend", "model")
+_MODULES = (
+    "checksums",
+    "predictions",
+    "cells",
+    "table",
+    "memory",
+    "folds",
+    "outputs",
+    "code",
+    "blend",
+    "model",
+)
 _OWN_IMPORT = re.compile(r"^from (?:__future__|isorun\.loader\.\w+) import (?:\([^)]*\)|.*)\n", re.M)
 _HEAD = '''"""Loads the model in a folder that isorun published. It needs requirements.txt, and no isorun.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,13 +15,16 @@ from isorun.core.input_roles import imported_modules
 from isorun.core.protocol import OOF_FILE
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
-from isorun.errors import UsageError
+from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.inputs import functions, source_scan
-from isorun.inputs.published_code import copy_code
+from isorun.inputs.published_code import copy_code, place_of
+from isorun.loader.checksums import checksums_of, damage_in
+from isorun.results import whole
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.runs.one_trial import edited_code, import_path
 from isorun.store.folders import WORKER_FOLDER
+from isorun.system import copies
 from isorun.trained import evidence, published
 from isorun.trained.publish import loader_file, requirements
 from isorun.trained.published import Manifest, WorkerEntry
@@ -53,6 +55,8 @@ class Code(NamedTuple):
     edited: tuple[str, ...] = ()
     # A published worker's folder, which is copied first.
     base: Path | None = None
+    # The places of what the user included.
+    included: tuple[str, ...] = ()
 
 
 def code_of(result: RunResult, fallback: str | None = None, include: Sequence[str] = ()) -> Code | None:
@@ -70,14 +74,18 @@ def code_of(result: RunResult, fallback: str | None = None, include: Sequence[st
         )
     sources = source_scan.inspect(replace(settings, task="predict"))
     files = sources.files | sources.vendored
-    files |= {os.path.relpath(p, sources.root): p for p in include if Path(p).is_relative_to(sources.root)}
     imported = {name: path for name, path in imported_modules(known).items() if os.path.isfile(path)}
     imported |= sources.imported
+    included = {place: path for path in include if (place := place_of(path, sources.root, imported))}
+    files |= included
+    code = Code(
+        entry_of(files, imported, sources.module), files, imported, True, edited, None, tuple(included)
+    )
     try:
         functions.require(sources, "predict", "prediction")
     except UsageError:
-        return Code(entry_of(files, imported, sources.module), files, imported, False, edited)
-    return Code(entry_of(files, imported, sources.module), files, imported, True, edited)
+        return code._replace(predicts=False)
+    return code
 
 
 def entry_of(files: Mapping[str, str], imported: Mapping[str, str], module: str | None) -> WorkerEntry:
@@ -123,19 +131,47 @@ def stage(
 
     With `link`, models are hard links. `metrics` are the names of further scores that judge the model.
     """
+    try:
+        manifest = _stage(source, folder, code, link, metrics)
+    except (OSError, IsorunError):
+        _refuse_if_replaced(source)
+        raise
+    _refuse_if_replaced(source)
+    return manifest
+
+
+def _refuse_if_replaced(source: RunTrial) -> None:
+    if not whole.is_current(source):
+        raise StoreError(
+            f"{source.name} was cleaned or replaced while its models were being copied, so nothing was "
+            "written. Try again."
+        ) from None
+
+
+def _stage(
+    source: RunTrial, folder: Path, code: Code | None, link: bool, metrics: Collection[str]
+) -> Manifest:
     result, now = source.result, time.time()
     manifest: Manifest = {"name": result.name, "params": source.trial.params, "whole_numbers": None}
     if result.ensemble:
         check_ensemble(result)
-        shutil.copytree(result.dir / ENSEMBLE_MODEL, folder / ENSEMBLE_MODEL)
+        stored = published.read_manifest(result.dir).get("checksums", {})
+        copies.copy_tree(result.dir / ENSEMBLE_MODEL, folder / ENSEMBLE_MODEL)
+        models = {name: known for name, known in stored.items() if name.startswith(ENSEMBLE_MODEL)}
+        if fault := damage_in(folder, models):
+            raise StoreError(f"The ensemble {result.name} is damaged: it {fault}. Build it again.")
         manifest |= {**ensemble_worker(folder), "ensemble": result.ensemble}
     else:
         for job in source.trial.jobs:
             _copy_model(job.dir, folder / _name(job.fold), result.settings.link, link)
+            whole.verify(job, folder / _name(job.fold))
         if code:
             if code.base:
-                shutil.copytree(code.base, folder / WORKER_FOLDER)
-            copy_code(folder / WORKER_FOLDER, code.files, code.imported, code.entry["module"])
+                copies.copy_tree(code.base, folder / WORKER_FOLDER)
+            train = None if code.entry.get("built_in") else WorkerRef.parse(result.settings.worker).function
+            copy_code(
+                folder / WORKER_FOLDER, code.files, code.imported, code.entry["module"], train, code.included
+            )
         manifest["models"] = [_name(job.fold) for job in evidence.predicting_jobs(source.trial)]
         manifest["worker"] = code.entry if code else None
         manifest |= evidence.of_trial(source, code.entry.get("built_in") if code else None, metrics)
@@ -147,6 +183,11 @@ def stage(
         "seed": result.settings.seed,
         "refit": result.refit,
         "data_sha256": data.digest if data else None,
+        "inputs": {
+            role: {"path": known.path, "sha256": known.digest}
+            for role, known in result.fingerprints.items()
+            if known.stamp
+        },
         "metrics": source.trial.to_dict()["metrics"],
         "versions": requirements.library_versions(),
     }
@@ -158,7 +199,13 @@ def seal(folder: Path, manifest: Manifest) -> None:
     loader_file.write(folder)
     requirements.write(folder, manifest)
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(manifest.get("time")))
-    published.write_manifest(folder, manifest | {"created": created})
+    checksums = checksums_of(folder)
+    for name in (loader_file.FILE, requirements.FILE):
+        checksums[name] = None  # Whoever serves the model may adapt these.
+    sealed = max(os.lstat(folder / name).st_ctime_ns for name in checksums)
+    published.write_manifest(
+        folder, manifest | {"created": created, "checksums": checksums, "sealed": sealed}
+    )
 
 
 def ensemble_worker(folder: Path) -> Manifest:
@@ -178,24 +225,10 @@ def _copy_model(source: Path, target: Path, linked: Collection[str], share: bool
     """Links are followed, except those to the inputs in `linked`."""
     inputs = set(map(os.path.realpath, linked))
 
-    def left_out(parent: str, names: list[str]) -> list[str]:
-        paths = {name: os.path.join(parent, name) for name in names}
-        return [
-            name
-            for name, path in paths.items()
-            if name == OOF_FILE
-            or os.path.realpath(path) in inputs
-            or not (os.path.isfile(path) or os.path.isdir(path))
-        ]
+    def left_out(path: str) -> bool:
+        return os.path.basename(path) == OOF_FILE or os.path.realpath(path) in inputs
 
-    shutil.copytree(source, target, ignore=left_out, copy_function=_link if share else shutil.copy2)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        shutil.copy2(source, target)
+    copies.copy_tree(source, target, left_out, copies.link_file if share else copies.copy_file)
 
 
 def check_ensemble(result: RunResult, own_code: bool = True) -> None:
@@ -221,5 +254,5 @@ def check_included(include: Sequence[str], workers: Sequence[Code | None]) -> No
             raise UsageError(f"{spelling.option('--include')}: {path} does not exist. Check the path.")
         if not any(code and path in code.files.values() for code in workers):
             raise UsageError(
-                f"{spelling.option('--include')}: {path} is not inside a worker's folder. Move it there."
+                f"{spelling.option('--include')}: {path} is not beside a worker's code. Move it there."
             )

@@ -164,7 +164,7 @@ def test_trials_that_do_not_match_are_named(project):
     ):
         with pytest.raises(isorun.UsageError, match=message):
             isorun.ensemble("nets", **keywords)
-    assert sorted(os.listdir("isorun-runs")) == ["nets", "trees"]
+    assert sorted(os.listdir("isorun-runs")) == [".gitignore", "nets", "trees"]
     assert "not finite: trees:6" in isorun.ensemble("nets", "trees:6", quiet=True).notes[0]
     [pair] = isorun.compare("nets:0", "trees:1")["pairs"]
     assert not pair["paired"] and pair["why_not_paired"] == "their folds validated different rows"
@@ -172,7 +172,7 @@ def test_trials_that_do_not_match_are_named(project):
 
 def test_out_of_fold_rows_survive_clean(project):
     before = isorun.ensemble("nets", name="before").ensemble
-    assert len(project.json("clean", "nets")["runs"][0]["discarded"]) == 2
+    assert len(project.json("clean", "nets", "--keep", "1")["runs"][0]["discarded"]) == 2
     after = isorun.ensemble("nets", name="after", quiet=True)
     assert after.ensemble["members"] == before["members"] and after.ensemble["missing"]
     assert "train_missing=True" in after.notes[0]
@@ -197,7 +197,7 @@ def test_a_blend_that_gains_nothing_gives_the_best_trial(project):
 @pytest.mark.slow
 def test_deleted_members_are_trained_again_and_an_ensemble_is_refitted(project):
     before = isorun.ensemble("nets:0", "nets:1", name="before").ensemble
-    assert project.json("clean", "nets")["runs"][0]["discarded"]
+    assert project.json("clean", "nets", "--keep", "1")["runs"][0]["discarded"]
     assert all(len(isorun.load("nets").oof(trial)) == 600 for trial in range(3))
     assert isorun.ensemble("nets:0", "nets:1", name="before").ensemble == before
 
@@ -217,20 +217,17 @@ def test_deleted_members_are_trained_again_and_an_ensemble_is_refitted(project):
     )
 
 
-@pytest.mark.parametrize("renames", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (0, 2))])
-def test_a_kill_around_each_rename_loses_nothing(project, renames):
+@pytest.mark.parametrize("exchanges", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_kill_as_it_is_replaced_loses_nothing(project, exchanges):
     before = isorun.ensemble("nets").ensemble
     dying = f"""
 import os, isorun
-rename, left = os.rename, [{renames}]
-def counted(*paths):
-    left[0] or os._exit(9)
-    rename(*paths)
-    left[0] -= 1
-    left[0] or os._exit(9)
-os.rename = counted
+from isorun.system import drafts
+exchange, rename = drafts._exchange, os.rename
+drafts._exchange = lambda *paths: {exchanges} and (exchange(*paths), os._exit(9))
+os.rename = lambda *paths: (rename(*paths), os._exit(9))
 isorun.ensemble("nets")
 """
     assert subprocess.run([sys.executable, "-c", dying]).returncode == 9
     assert isorun.ensemble("nets").ensemble == before
-    assert sorted(os.listdir("isorun-runs")) == ["nets", "nets-ensemble", "trees"]
+    assert sorted(os.listdir("isorun-runs")) == [".gitignore", "nets", "nets-ensemble", "trees"]
