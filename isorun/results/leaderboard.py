@@ -150,7 +150,14 @@ def formatter(trial: TrialResult, metric: str) -> Callable[[float], str]:
 def spread(summary: Summary | None, write: Callable[[float], str] = format_number) -> str:
     if summary is None:
         return ""
-    return write(summary.mean) + (f" ± {write(summary.std)}" if summary.n > 1 else "")
+    mean = write(summary.mean)
+    if summary.n < 2:
+        return mean
+    if summary.std <= 1e-12 * abs(summary.mean):
+        return f"{mean} ± 0"
+    # Beside a whole or a large mean, four decimals would be idle.
+    is_coarse = write is format_number and summary.std < 1000 and mean != f"{summary.mean:.4f}"
+    return f"{mean} ± {f'{summary.std:.4g}' if is_coarse else write(summary.std)}"
 
 
 def metric_names(result: RunResult, limit: int | None) -> list[str]:

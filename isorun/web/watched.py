@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +18,7 @@ from isorun.errors import StoreError, UsageError
 from isorun.export.curves import Curves
 from isorun.results.follow import RunFollower
 from isorun.results.result import RunResult
+from isorun.store import labels
 from isorun.store.folders import RunFolder, Store
 from isorun.store.ledger import Ledger
 from isorun.web.report.view import RunView
@@ -34,6 +37,18 @@ _FIRST_ROWS = 100
 
 def run_url(name: str) -> str:
     return f"{request.script_root}/runs/{quote(name, safe='', errors='replace')}"
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading a large run makes many objects and no garbage. Looking for some takes a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class WatchedRun:
@@ -71,8 +86,10 @@ class WatchedRun:
 
     def page(self, render: Callable[[dict[str, Any]], bytes]) -> tuple[bytes, str]:
         """The run's page, and a version that also changes when only its curves have grown."""
-        with self._lock:
+        with self._lock, _without_collection():
             view = self._current(refresh=True)
+            if (current := labels.read(view.result.folder)) != view.result.labels:
+                view.result.labels, self._page = current, None
             if self._page is None:
                 context = view.context(_FIRST_ROWS if len(view.result.trials) > _LARGE_RUN else None)
                 context["data"]["logs"] = f"{run_url(view.result.name)}/log"

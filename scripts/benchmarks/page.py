@@ -41,6 +41,18 @@ UNTIL = """new Promise((done) => {{
     const check = () => ({}) ? done(performance.now() / 1000) : setTimeout(check, 10);
     check();
 }})"""
+# Run before the page's own scripts. A chart counts once the frame that holds it has been painted.
+STOPWATCH = """
+window.shown = {};
+const parts = { table: "#board tbody tr", chart: "#progress :is(.dots, .point)", plotly: "#progress .point" };
+new MutationObserver(() => {
+    for (const [name, selector] of Object.entries(parts)) {
+        if (!document.querySelector(selector)) continue;
+        delete parts[name];
+        requestAnimationFrame(() => setTimeout(() => (shown[name] = performance.now() / 1000)));
+    }
+}).observe(document, { childList: true, subtree: true });
+"""
 
 
 def add_trial(ledger: LedgerWriter, number: int, folds: int, loss: float) -> None:
@@ -91,19 +103,19 @@ def measure_large(browser: Any, store: Path, folds: int, options: argparse.Names
     jobs, rounds, only = options.jobs, options.rounds, options.only
     shape = f"{jobs // folds:,} trials of {folds} fold{'s' * (folds > 1)}"
     with large_run(store, jobs, folds) as ledger:
-        tables, charts, delays = [], [], []
+        openings, delays = [], []
+        stopwatch = browser.send("Page.addScriptToEvaluateOnNewDocument", source=STOPWATCH)
         for _ in range(rounds if only in (None, "open") else 0):
             # A new server on a new port, so that neither it nor the browser has anything cached.
             with server(store) as (url, _):
                 browser.visit(f"{url}runs/folds-{folds}")
-                charts.append(browser.js(UNTIL.format("document.querySelector('#progress .point')")))
-                tables.append(
-                    browser.js("performance.getEntriesByType('navigation')[0].domInteractive") / 1000
-                )
+                browser.js(UNTIL.format("shown.plotly"))
+                openings.append(browser.js("shown"))
                 browser.visit("about:blank")
-        if tables:
-            show(f"Opening {shape}: summary and leaderboard", tables)
-            show(f"Opening {shape}: the first chart too", charts)
+        browser.send("Page.removeScriptToEvaluateOnNewDocument", **stopwatch)
+        parts = {"table": "summary and leaderboard", "chart": "the first chart", "plotly": "it can be zoomed"}
+        for part, name in parts.items() if openings else ():
+            show(f"Opening {shape}: {name}", [each[part] for each in openings])
         if only in (None, "news"):
             with server(store) as (url, _):
                 browser.open(f"{url}runs/folds-{folds}")

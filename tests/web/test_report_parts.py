@@ -13,12 +13,14 @@ from hypothesis import strategies as st
 from isorun.core.records import Attempt, JobRecord, Outcome, Report, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.export.curves import Curves
+from isorun.policy.ranking import Summary
 from isorun.results import failures
-from isorun.results.leaderboard import Leaderboard
+from isorun.results.leaderboard import Leaderboard, spread
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 from isorun.web.report import curves, leaderboard, page, parameters, timeline
+from isorun.web.report.view import RunView
 
 
 def result_of(path, trials, reports=(), **settings):
@@ -128,6 +130,39 @@ def test_importance_says_nothing_where_the_trials_cannot_tell():
     assert parameters.importance(axes, dict.fromkeys(range(8), 1.0)) == {}
     assert parameters.importance(axes, {0: 1, 7: 2}) == {}
     assert list(parameters.importance(axes, {0: 1, 1: 2, 2: 5, 3: 6})) == ["b", "c"]
+
+
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_a_parameter_that_makes_trials_fail_is_important(tmp_path, direction):
+    draw = random.Random(0)
+    trials = [trial_of(n, [draw.random()], noise=draw.random(), wide=n % 2 == 1) for n in range(40)]
+    for trial in trials[1::2]:
+        trial.status, trial.jobs = Status.FAILED, [JobRecord(0, Status.FAILED)]
+    found = RunView(result_of(tmp_path, trials, folds=1, **{direction: "loss"})).importance()
+    assert found["shares"][0][0] == "wide" and found["shares"][0][1] > 0.7
+    assert "The 20 that failed rank last" in found["note"]
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "text"),
+    [
+        (10, 0, "10 ± 0"),
+        (0.3, 5e-17, "0.3000 ± 0"),
+        (1702.1, 116.569, "1702.1 ± 116.6"),
+        (10, 0.5, "10 ± 0.5"),
+        (0.915, 0.01, "0.9150 ± 0.0100"),
+    ],
+)
+def test_a_spread_has_no_idle_digits(mean, std, text):
+    assert spread(Summary(mean, std, 3)) == text
+
+
+def test_long_values_that_differ_do_not_look_alike(tmp_path):
+    paths = [f"/data/{'deep/' * 20}{name}.csv" for name in "ab"]
+    trials = [trial_of(n, [n], path=path) for n, path in enumerate([*paths, "short"])]
+    view = RunView(result_of(tmp_path, trials, folds=1))
+    assert view.axes[0].labels == ["…deep/deep/a.csv", "…deep/deep/b.csv", "short"]
+    assert [row[4][0][-5:] for row in view.every_trial()["table"]["rows"]] == ["a.csv", "b.csv", "short"]
 
 
 def test_values_of_any_kind_get_an_axis():

@@ -1,6 +1,7 @@
 """What a reader does with a run's page, in the report and in `isorun ui` alike."""
 
 import base64
+import json
 import re
 import shlex
 
@@ -10,6 +11,7 @@ from harness import wait_for
 from stored_search import BEST, FAILED, HOSTILE, SHORT, write_search
 
 import isorun
+from isorun.web.report.table import Column, table_data
 
 pytestmark = needs_chromium
 TRIALS = "#board tbody .pinned"
@@ -61,6 +63,18 @@ def test_a_pruned_trial_does_not_seem_to_beat_the_winner(page):
         ("lr>=0.1", "7 of 30 trials match."),
         ("val_loss=0.02", "1 of 30 trials matches."),
         ("failed", "2 of 30 trials match."),
+        ("memory>1G", "None of 30 trials matches."),
+        ("memory > 150 MiB", "6 of 30 trials match."),
+        ("time>40ms", "30 of 30 trials match."),
+        ("time<0.1min", "6 of 30 trials match."),
+        ("time=10.5s", "24 of 30 trials match."),
+        ("val_loss!=0.02", "29 of 30 trials match."),
+        ("units==640", "2 of 30 trials match."),
+        (
+            "memory>lots",
+            "Memory needs a size such as 512M or 1.5G in place of lots, so none of 30 trials matches.",
+        ),
+        ("lr!=small", "lr needs a number in place of small, so none of 30 trials matches."),
         ("trial=99", "None of 30 trials matches."),
         ("unit=64", "No column is named unit, so none of 30 trials matches."),
     ],
@@ -68,6 +82,60 @@ def test_a_pruned_trial_does_not_seem_to_beat_the_winner(page):
 def test_the_filter_compares_whole_values_and_counts(page, text, count):
     page.type("#filter", text)
     assert page.texts("#count") == [count]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("status=front", [0]),
+        ("status!=front", [1, 2]),
+        ("loss=mse", [0, 2]),
+        ("loss!=mse", [1]),
+        ("loss<0.25", [0, 1]),
+        ("live!=v1", [1, 2]),
+        ("live>v9", [1]),
+        ("size>1", "Several columns are named size (write param.size or trial.size)"),
+        ("param.size>1", [1]),
+        ("trial.size>1", [0, 1, 2]),
+        ("started=2026-03-01", [0, 1]),
+        ("started>2026-03-01", [2]),
+    ],
+)
+def test_the_filter_reads_labels_versions_dates_and_columns_of_one_name(page, text, found):
+    names = {
+        "score": "loss",
+        "param.loss": "loss",
+        "param.size": "size",
+        "metric.size": "size",
+        "status": "Status",
+    }
+    columns = [
+        *map(Column, names, names.values()),
+        Column("live", "Live", unit="version"),
+        Column("started", "Started", unit="date"),
+    ]
+    rows = [
+        [
+            ("0.1",),
+            ("mse",),
+            ("1",),
+            ("5",),
+            (["succeeded", "front"], ""),
+            ("v1", "", 1),
+            ("2026-03-01 09:00",),
+        ],
+        [("0.2",), ("mae",), ("2",), ("6",), (["succeeded"], ""), ("v10", "", 10), ("2026-03-01 23:00",)],
+        [("0.3",), ("mse",), ("auto",), ("7",), (["pruned"], ""), ("",), ("2026-03-02 01:00",)],
+    ]
+    script = f"""{{
+        const own = table;
+        table = {json.dumps(table_data("trial", columns, rows))};
+        const {{accepts, problem}} = parseFilter({text!r});
+        const found = [0, 1, 2].filter((n) => accepts(table.rows[n]));
+        table = own;
+        problem ?? found
+    }}"""
+    assert page.js(script) == found
 
 
 def test_show_more_keeps_the_keyboards_place(page):

@@ -12,9 +12,15 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from markupsafe import escape
 from stored_search import HOSTILE, write_search
 
 import isorun
+from isorun.core.records import RunStatus
+from isorun.queueing import entries, waiter
+from isorun.store import labels
+from isorun.store.folders import Store
+from isorun.system.lock import Lock
 
 
 @pytest.fixture
@@ -123,6 +129,26 @@ def test_an_empty_store_and_a_damaged_run_say_so(server, tmp_path):
         assert [run.name for run in isorun.list_runs(store=server.store)] == ["a"]
 
 
+def test_tags_the_note_and_the_queue_show_as_they_change(server):
+    store = Store(str(server.store))
+    assert "Queue" not in ask(server, "/").text and 'id="labels"' not in ask(server, "/runs/a").text
+    labels.change(store.folder("a"), add=["<wide>"], note=HOSTILE)
+    page = ask(server, "/runs/a").text
+    assert (
+        '"pill tag">&lt;wide&gt;<' in page and str(escape(HOSTILE)) in page.partition('id="labels"')[2][:200]
+    )
+    for name in ("second", "first"):
+        waiter.set_status(write_search(server.store, name), RunStatus.QUEUED, "")
+    with Lock(entries.add(store, "first", [], None).lock, "The entry"):
+        entries.add(store, "second", [], None)
+        queue = ask(server, "/").text.partition('id="queue"')[2].partition("</section>")[0]
+    assert re.findall(r'>(\w+)</a> <span class="pill (\w+)"', queue) == [
+        ("first", "queued"),
+        ("second", "stalled"),
+    ]
+    assert "isorun queue --start --store" in queue and "is in the queue" in ask(server, "/runs/first").text
+
+
 def test_an_unchanged_page_is_not_sent_again(server):
     for path in ("/", "/runs/a"):
         assert ask(server, path, **{"If-None-Match": ask(server, path).headers["ETag"]}).status == 304
@@ -141,7 +167,7 @@ def test_runs_are_compared_by_their_best_or_by_a_named_trial(server):
     response = ask(server, "/compare?run=a&run=b&run=a:8")
     folds = [series["folds"][0] for series in data_of(response)["compared"]]
     assert folds == [[0.01, 0.02, 0.03], [1.01, 1.02, 1.03], [0.015, 0.03, 0.045]]
-    assert "1.0200 ± 0.0100" in response.text
+    assert "1.0200<small> ± 0.0100" in response.text
 
 
 def test_the_command_listens_on_loopback_and_stops_on_ctrl_c(project):

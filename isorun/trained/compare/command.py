@@ -59,6 +59,7 @@ def compare(references: Sequence[str], store: str | None = None, metric: str | N
                 "trial": e.source.trial.number,
                 "score": fmean(own),
                 "folds": len(own),
+                "fold_scores": own,
                 "picked": e.picked,
             }
             for e, own in scored

@@ -18,6 +18,7 @@ function fetchData(name) {
       .then((response) => (response.ok ? response.json() : Promise.reject()))
       .catch(() => {
         fetched.delete(name);
+        chartsOutdated = true;
         throw Object.assign(new Error(name), { name: "NotAnswered" });
       });
     fetched.set(name, answer);
@@ -28,16 +29,20 @@ function fetchData(name) {
 // The page of a large run comes with only its first rows, so that it shows soon. The other trials follow.
 let everyTrial = null;
 let isPartial = false;
+let created = null;
 
 function withEveryTrial(data) {
-  isPartial = Boolean(data.leaders) && !data.trials;
+  // Another run has taken this name.
+  if (data.created !== created) fetched.clear();
+  created = data.created;
+  isPartial = Boolean(data.leaders) && !data.labels;
   if (!isPartial) return data;
-  const { table, trials = [], axes = [] } = everyTrial ?? {};
+  const { table, labels, axes = [] } = everyTrial?.created === created ? everyTrial : {};
   const idOf = (row) => row[data.table.id_column][0];
   const first = new Set(data.table.rows.map(idOf));
   const fits = JSON.stringify(table?.columns) === JSON.stringify(data.table.columns);
   const rows = data.table.rows.concat(fits ? table.rows.filter((row) => !first.has(idOf(row))) : []);
-  return { ...data, trials, axes, table: { ...data.table, rows, total: fits ? rows.length : data.table.total } };
+  return { ...data, labels, axes, table: { ...data.table, rows, total: fits ? rows.length : data.table.total } };
 }
 
 async function fetchEveryTrial() {
@@ -47,9 +52,23 @@ async function fetchEveryTrial() {
   showPage(false);
 }
 
+// Starting Plotly.js holds up everything else, so it waits until the page and its first chart are on the screen.
+const plotlyAddress = new URL("plotly.js", document.currentScript.src);
+let plotlyLoaded = null;
+
+const painted = () => new Promise((resume) => (document.hidden ? resume() : requestAnimationFrame(() => setTimeout(resume))));
+const loadPlotly = () =>
+  new Promise((resume) => document.head.append(Object.assign(element("script"), { src: plotlyAddress, onload: resume, onerror: resume })));
+
+async function prepareCharts() {
+  if (!plotlyLoaded) await painted();
+  await Promise.all([(plotlyLoaded ??= loadPlotly()), fetchEveryTrial().catch(() => {})]);
+}
+
 Object.assign(source, {
   complete: withEveryTrial,
-  prepare: fetchEveryTrial,
+  prepare: prepareCharts,
+  details: fetchEveryTrial,
   trial: (number) => fetchData(`trial.json?trial=${number}`),
   attempts: () => fetchData("attempts.json"),
   importance: () => fetchData("importance.json"),
@@ -67,22 +86,35 @@ const scrollToEnd = () => followedLog()?.scrollTo(0, followedLog().scrollHeight)
 
 function isReadingLog() {
   const log = followedLog();
-  return log && (log.scrollTop + log.clientHeight < log.scrollHeight - 24 || !getSelection().isCollapsed);
+  return Boolean(log) && (log.scrollTop + log.clientHeight < log.scrollHeight - 24 || !getSelection().isCollapsed);
 }
 
+for (const event of ["scroll", "selectionchange"]) {
+  document.addEventListener(event, () => document.body.classList.toggle("paused", isReadingLog()), true);
+}
+
+// Returns whether all of it is shown: the text of a log that is being read is held back.
 function showNews(text) {
   const before = byId("data").textContent;
   const first = lastText === null;
+  let held = false;
   if (text !== lastText) {
     const news = new DOMParser().parseFromString(text, "text/html");
+    const log = news.getElementById("log");
+    held = isReadingLog() && log?.dataset.follow === followedLog().dataset.follow;
+    followedLog()?.toggleAttribute("data-own", held);
     patch(byId("page"), Array.from(news.getElementById("page").childNodes));
-    document.title = news.title;
-    lastText = text;
-    scrollToEnd();
+    if (!run) document.title = news.title;
+    lastText = held ? "" : text;
+    if (!held) scrollToEnd();
   }
-  if (first && before === byId("data").textContent) return markWideTables();
-  showPage(false);
-  chartsOutdated = true;
+  if (first && before === byId("data").textContent) {
+    markWideTables();
+  } else {
+    showPage(false);
+    chartsOutdated = true;
+  }
+  return !held;
 }
 
 // Charts cost far more than text, so they rest between drawings: for longer, the longer they took.
@@ -90,11 +122,12 @@ let [chartsOutdated, chartsDue] = [false, 0];
 
 async function updateCharts() {
   const began = performance.now();
-  if (!chartsOutdated || began < chartsDue) return;
+  if (!chartsOutdated || began < chartsDue || byId("problem").textContent) return;
   [chartsOutdated, chartsDue] = [false, Infinity];
   fetched.clear();
   await fetchEveryTrial().catch(() => {});
-  await redraw(null, false);
+  // Once the run has ended, those out of view are drawn too, ready to be printed.
+  await redraw(null, !document.querySelector("h1 .running"));
   chartsDue = performance.now() + Math.min(10_000, Math.max(CHART_REST, 4 * (performance.now() - began)));
 }
 
@@ -116,9 +149,7 @@ async function update() {
   }
   answeredAt = new Date();
   showProblem("");
-  if (response.status === 304 || isReadingLog()) return;
-  version = response.headers.get("ETag");
-  showNews(text);
+  if (response.status !== 304) version = showNews(text) ? response.headers.get("ETag") : null;
 }
 
 async function follow() {
@@ -135,6 +166,6 @@ async function follow() {
   }
 }
 
-showPage();
+startPage();
 scrollToEnd();
 follow();

@@ -37,6 +37,7 @@ CHARTS.comparedCurves = (id) => {
       hoverinfo: "text",
     };
   });
+  if (metric === pageData.judged) return sayEmpty(id, "The verdict's scores have no curves. Choose a reported metric from the menu.");
   if (traces.every(({ x }) => !x.length)) return sayEmpty(id, `None of these has reported ${metric}.`);
   return plot(id, traces, { xaxis: { title: titled("step") }, yaxis: scaleOf(traces.flatMap(({ y }) => y)) });
 };

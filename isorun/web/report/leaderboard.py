@@ -10,8 +10,8 @@ from isorun.core.records import Status
 from isorun.core.text import format_number, format_value, one_line
 from isorun.core.units import format_duration, format_size
 from isorun.results.leaderboard import Leaderboard, Row, formatter, metric_names
-from isorun.results.result import JobResult
-from isorun.web.report.table import EMPTY, Cell, Column, table_data
+from isorun.results.result import JobResult, RunResult
+from isorun.web.report.table import EMPTY, Cell, Column, table_data, told_apart
 
 _MAX_PARAMETER_COLUMNS = 12
 _MAX_OTHER_METRICS = 3
@@ -39,18 +39,20 @@ def leaderboard_table(board: Leaderboard, varied: list[str], limit: int | None =
     columns = [
         Column("rank", "Rank", "muted"),
         Column("trial", "Trial", "pinned"),
-        Column("score", one_line(metric, 60) or "Score"),
+        Column("score", one_line(metric, 60) or "Score", unit=_unit(result, metric)),
         *(Column(f"fold.{fold}", f"Fold {fold}") for fold in folds),
         *(
             Column(f"param.{name}", one_line(name), "text", hidden=at >= _MAX_PARAMETER_COLUMNS)
             for at, name in enumerate(params)
         ),
         Column("status", "Status", "text"),
-        *(Column(f"metric.{name}", one_line(name, _MAX_TEXT)) for name in others),
-        Column("time", "Time"),
-        Column("memory", "Memory"),
+        *(Column(f"metric.{name}", one_line(name, _MAX_TEXT), unit=_unit(result, name)) for name in others),
+        Column("time", "Time", unit="seconds"),
+        Column("memory", "Memory", unit="bytes"),
         Column("reason", "Why it ended", "text muted", hidden=not any(t.reason for t in result.trials)),
     ]
+
+    written = {name: _short_texts(result, name) for name in params}
 
     def cells(row: Row) -> list[Cell]:
         trial, seconds, peak = row.trial, row.seconds, row.peak_memory
@@ -59,7 +61,10 @@ def leaderboard_table(board: Leaderboard, varied: list[str], limit: int | None =
             (str(trial.number),),
             _score(row, metric, "score"),
             *(_fold(job, metric, shading) for job in trial.jobs[: len(folds)]),
-            *(_parameter(trial.params[name]) if name in trial.params else EMPTY for name in params),
+            *(
+                _parameter(trial.params[name], written[name]) if name in trial.params else EMPTY
+                for name in params
+            ),
             (
                 [
                     trial.status.value,
@@ -104,11 +109,24 @@ def _fold(job: JobResult, metric: str, shading: _Shading) -> Cell:
     return format_number(value), f"s{shading.of(job)}" if job.status is Status.SUCCEEDED else "partial"
 
 
-def _parameter(value: Any) -> Cell:
+def _unit(result: RunResult, metric: str) -> str:
+    """Only the metrics that isorun measures have one."""
+    trial = next((trial for trial in result.trials if metric in trial.metrics), None)
+    if trial is None or formatter(trial, metric) is format_number:
+        return ""
+    return "seconds" if metric == "seconds" else "bytes"
+
+
+def _short_texts(result: RunResult, name: str) -> dict[str, str]:
+    """What stands for each value of a parameter that is not a number."""
+    values = (trial.params.get(name, 0) for trial in result.trials)
+    texts = list({format_value(value) for value in values if not isinstance(value, int | float)})
+    return dict(zip(texts, told_apart(texts, _MAX_TEXT), strict=True))
+
+
+def _parameter(value: Any, short_texts: dict[str, str]) -> Cell:
     text = format_value(value)
-    if isinstance(value, int | float) and len(text) <= _MAX_TEXT:
-        return (text,)
-    shown = one_line(text, _MAX_TEXT)
+    shown = short_texts.get(text) or one_line(text, _MAX_TEXT)
     return (shown,) if shown == text else (shown, "", one_line(text, 600))
 
 

@@ -34,7 +34,7 @@ def render(result: RunResult, trial: int | None = None) -> str:
     with Ledger(result.folder.ledger) as ledger:
         context["data"] |= view.curves(Curves(ledger.reports()), view.chosen, _CURVE_POINTS)
         context["data"] |= {"attempts": view.attempts(ledger.memory()), "importance": importance}
-    scripts = [f"{templates.script()}\nshowPage();\nredraw();", get_plotlyjs()]
+    scripts = [f"{templates.script()}\nstartPage();", get_plotlyjs()]
     template = templates.environment().get_template("run.html.j2")
     return template.render(
         **context,

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from isorun.core.records import Params
-from isorun.core.text import format_value, one_line
+from isorun.core.text import format_value
+from isorun.web.report.table import told_apart
 
 MIN_TRIALS = 4
 _MAX_TRIALS = 2000
 _MAX_NUMERIC_CHOICES = 8
 _MAX_CATEGORIES = 30
+_MAX_LABEL = 16
 
 
 @dataclass
@@ -58,7 +60,7 @@ def _axis(name: str, trials: list[Params], values: list[Any], declared: Any) -> 
     positions: list[float | None] = [
         places[_key(params[name])] if name in params else None for params in trials
     ]
-    return Axis(name, positions, [one_line(format_value(value), 60) for value in values], ordered=numeric)
+    return Axis(name, positions, told_apart(list(map(format_value, values)), _MAX_LABEL), ordered=numeric)
 
 
 def importance(varied: list[Axis], scores: dict[int, float]) -> dict[str, float]:

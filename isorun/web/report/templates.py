@@ -12,7 +12,7 @@ from markupsafe import Markup
 import isorun
 from isorun.core import text, units
 
-SCRIPTS = ("state", "table", "charts", "plotting", "scores", "curves", "attempts", "run")
+SCRIPTS = ("state", "filter", "table", "charts", "plotting", "sketch", "scores", "curves", "attempts", "run")
 
 
 def asset(name: str) -> str:
@@ -20,7 +20,7 @@ def asset(name: str) -> str:
 
 
 def script() -> str:
-    """The page's scripts, joined into one. The page calls `showPage()` to start them."""
+    """The page's scripts, joined into one. The page calls `startPage()` to start them."""
     return "\n".join(asset(f"{name}.js") for name in SCRIPTS)
 
 
@@ -44,6 +44,7 @@ def environment(*packages: str) -> jinja2.Environment:
     found.filters.update(
         json=lambda value: Markup(as_json(value)),
         line=text.one_line,
+        plain=text.plain,
         number=text.format_number,
         value=text.format_value,
         params=text.format_params,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
-from isorun.core.records import OUT_OF_MEMORY
+from isorun.core.records import OUT_OF_MEMORY, RunStatus, Status
 from isorun.core.text import format_metrics, format_params, one_line, plain, plural
 from isorun.core.units import format_duration
 from isorun.export.curves import Curves
@@ -34,6 +35,16 @@ def kind_of(result: RunResult) -> str:
     return "Search" if settings.mode == "search" else "Grid" if len(result.trials) > 1 else "Run"
 
 
+def standing(result: RunResult) -> tuple[list[str], str]:
+    """The labels of a run's status, and their colour. To have ended is not always to have done well."""
+    statuses = {trial.status for trial in result.trials}
+    if result.status not in (RunStatus.COMPLETE, RunStatus.PARTIAL) or result.ok:
+        return [result.status.value], result.status.value
+    if statuses == {Status.FAILED}:
+        return ["failed"], "failed"
+    return [result.status.value, "with failures" if Status.FAILED in statuses else "no best trial"], "flag"
+
+
 class RunView:
     """The page opens on the trial `chosen`, or else on the best one."""
 
@@ -60,6 +71,9 @@ class RunView:
         attempts = [case.attempt for case in self.cases]
         peak = max((attempt.peak_memory or 0 for attempt in attempts), default=0)
         data = {
+            "name": result.name,
+            "created": result.created,
+            "points": self._points(),
             "metric": board.metric and one_line(board.metric),
             "maximize": result.objective and result.objective.maximize,
             "best": result.best and result.best.number,
@@ -79,6 +93,10 @@ class RunView:
             "result": result,
             "settings": settings,
             "kind": kind_of(result),
+            "standing": standing(result),
+            "best_score": next(
+                (row.score_text(board.metric or "") for row in board.rows if row.trial is result.best), ""
+            ),
             "board": board,
             "timeline": self.timeline,
             "axes": self.axes,
@@ -100,26 +118,28 @@ class RunView:
         }
 
     def every_trial(self) -> dict[str, Any]:
-        """The whole leaderboard, and what the charts of scores need."""
-        ends: dict[int, float] = {}
-        for span in self.timeline.spans:
-            ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
-        by_number = sorted(self.board.rows, key=lambda row: row.trial.number)
+        """The whole leaderboard, each trial's parameters and reason in words, and the parameters' axes."""
         return {
+            "created": self.result.created,
             "table": leaderboard_table(self.board, [axis.name for axis in self.axes]),
-            "trials": [self._trial(row, ends.get(row.trial.number, 0)) for row in by_number],
+            "labels": [(format_params(t.params, 600), one_line(t.reason or "")) for t in self.result.trials],
             "axes": [vars(axis) for axis in self.axes[:_MAX_AXES]],
         }
 
     def judged(self) -> dict[int, float]:
-        """The scores of complete trials, and the estimates of pruned ones."""
-        return self.board.scores | self.board.estimates
+        """The scores of complete trials and the estimates of pruned ones. Failed trials rank below all."""
+        objective = self.result.objective
+        worst = -math.inf if objective and objective.maximize else math.inf
+        failed = {trial.number: worst for trial in self.result.trials if trial.status is Status.FAILED}
+        return self.board.scores | self.board.estimates | failed
 
     def importance(self) -> dict[str, Any]:
         """This fits a model, and takes a second or so."""
         judged = self.judged()
         shares = parameters.importance(self.axes, judged)
         note = f"How much each decides a trial's rank, judged from {plural(len(judged), 'trial')}."
+        if failed := sum(map(math.isinf, judged.values())):
+            note += f" The {failed:,} that failed {'rank' if failed > 1 else 'ranks'} last."
         note += " So few give only a rough guide." if len(judged) < 5 * len(shares) else ""
         listed = list(shares.items())[:_MAX_SHARES]
         return {"shares": listed, "note": note if shares else "These trials cannot tell."}
@@ -169,18 +189,20 @@ class RunView:
             },
         }
 
-    def _trial(self, row: leaderboard.Row, ended: float) -> dict[str, Any]:
-        trial = row.trial
-        return {
-            **({"unmet": True} if row.unmet else {}),
-            "number": trial.number,
-            "status": trial.status,
-            "reason": one_line(trial.reason) if trial.reason else "",
-            "params": format_params(trial.params, 600),
-            "score": self.board.scores.get(trial.number),
-            "estimate": curves.short(self.board.estimates.get(trial.number)),
-            "ended": round(ended, 3),
-        }
+    def _points(self) -> list[tuple[Any, ...]]:
+        """For each trial: its status, place in the table, score, estimate, end, and whether it misses a
+        requirement. That is all that the first chart needs, so even a large run's page comes with it.
+        """
+        ends: dict[int, float] = {}
+        for span in self.timeline.spans:
+            ends[span.case.trial] = max(ends.get(span.case.trial, 0), span.end)
+        scores, estimates = self.board.scores, self.board.estimates
+        points: list[tuple[Any, ...]] = [()] * len(self.result.trials)
+        for place, row in enumerate(self.board.rows):
+            number = row.trial.number
+            estimate, ended = curves.short(estimates.get(number)), round(ends.get(number, 0), 3)
+            points[number] = row.trial.status, place, scores.get(number), estimate, ended, len(row.unmet)
+        return points
 
 
 def _leak(warnings: list[dict[str, str]]) -> str:

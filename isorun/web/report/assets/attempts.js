@@ -59,7 +59,7 @@ function capLine(attempts, end) {
 const memoryAxis = () => ({ ticksuffix: ` ${memoryUnit().name}`, rangemode: "tozero" });
 
 CHARTS.growth = async (id) => {
-  const attempts = [...(await source.trial(state.trial)).attempts].sort((a, b) => a.fold - b.fold);
+  const attempts = [...(await chosenTrialData(id)).attempts].sort((a, b) => a.fold - b.fold);
   if (attempts.every((attempt) => !attempt.sizes.length && attempt.outcome === "running")) {
     return sayEmpty(id, "No memory has been measured yet.");
   }
@@ -113,7 +113,7 @@ function bySlot(spans, shapeOf) {
 }
 
 CHARTS.memory = async (id) => {
-  const attempts = await source.attempts();
+  const attempts = await awaited(id, source.attempts());
   const startOf = (attempt) => attempt.start;
   const taken = (attempt) => {
     const { x, y } = memoryLine(attempt, attempt.start, clock());
@@ -151,7 +151,7 @@ function blocks(spans, name, fillcolor, line = { width: 0 }) {
 }
 
 CHARTS.timeline = async (id) => {
-  const attempts = await source.attempts();
+  const attempts = await awaited(id, source.attempts());
   const [from, to] = visibleTimes();
   const visible = visibleAttempts(attempts);
   const roomy = visible.length < (run.slots.length * byId(id).clientWidth) / 6;

@@ -2,53 +2,88 @@
 
 const CHARTS = {};
 const stale = new Set();
-const plotlyLoaded = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
 let dragging = false;
+
+const everyChart = () => Array.from(document.querySelectorAll("[data-chart]"));
 
 function isInView(id) {
   const { top, bottom } = byId(id).getBoundingClientRect();
   return bottom > 0 && top < innerHeight;
 }
 
-// Charts in view come first. One out of view is drawn once, and after that only when it is scrolled to.
+// What a chart is a picture of: the page's runs, the heading above it, and the choices that its data-follows names.
+function subjectOf(chart) {
+  const chosen = { trial: state.trial, metric: choices.get("metric") };
+  const followed = (chart.dataset.follows ?? "").split(" ").map((name) => chosen[name]);
+  return JSON.stringify([byId("main").dataset.subject, chart.closest("[data-subject]")?.dataset.subject, followed]);
+}
+
+// A chart may lag behind the news, but it never shows one thing under the name of another. This must be
+// called in the same turn as any change to a heading.
+function wipeChangedCharts() {
+  const changed = everyChart().filter((chart) => chart.subject !== subjectOf(chart));
+  for (const chart of changed) {
+    chart.subject = subjectOf(chart);
+    wipe(chart);
+    onScreen.observe(chart);
+  }
+  if (changed.length) redraw(changed.map(({ id }) => id));
+}
+
+// Charts in view come first. One out of view waits until it is seen, unless it is empty or `forced`.
+const forced = new Set();
+const onScreen = new IntersectionObserver(() => stale.size && redraw([]));
+
 function nextChart() {
-  const due = [...stale].filter((id) => byId(id) && (isInView(id) || !byId(id).hasChildNodes()));
+  const due = [...stale].filter((id) => byId(id) && (isInView(id) || forced.has(id) || !byId(id).hasChildNodes()));
   const urgency = (id) => ("slow" in byId(id).dataset ? 1 : isInView(id) ? 0 : 2);
   return due.sort((a, b) => urgency(a) - urgency(b))[0];
 }
 
-// One chart at a time, so that the page answers meanwhile. With `all`, those out of view too.
-const forced = new Set();
+// A chart's function waits for its data through this, which gives up if the chart has a new subject by then.
+async function awaited(id, data) {
+  const subject = byId(id).subject;
+  const answer = await data;
+  if (byId(id)?.subject !== subject) throw Object.assign(new Error(id), { name: "Superseded" });
+  return answer;
+}
 
+async function draw(chart) {
+  try {
+    await CHARTS[chart.dataset.chart](chart.id, Number(chart.dataset.index));
+  } catch (error) {
+    // A chart with a new subject is due again already.
+    if (stale.has(chart.id) || !chart.isConnected) return;
+    if (error.name !== "NotAnswered") {
+      console.error(error);
+      sayEmpty(chart.id, "This chart could not be drawn.");
+    } else if (!chart.hasChildNodes()) {
+      sayEmpty(chart.id, "This cannot be shown until the server answers.");
+    }
+  }
+}
+
+// One chart at a time, so that the page answers meanwhile. With `all`, those out of view too.
 async function redraw(ids = null, all = true) {
-  for (const id of ids ?? Array.from(document.querySelectorAll("[data-chart]"), (chart) => chart.id)) {
+  for (const id of ids ?? everyChart().map((chart) => chart.id)) {
     stale.add(id);
     if (all) forced.add(id);
   }
   if (document.body.ariaBusy === "true") return;
   document.body.ariaBusy = "true";
-  await plotlyLoaded;
+  if (everyChart().length) await source.prepare();
   for (;;) {
     await new Promise((resume) => setTimeout(resume, dragging ? 100 : 0));
     if (dragging) continue;
-    const id = nextChart() ?? [...forced].find(byId);
+    const id = nextChart();
     if (!id) break;
     stale.delete(id);
     forced.delete(id);
-    try {
-      await source.prepare();
-      await CHARTS[byId(id).dataset.chart](id, Number(byId(id).dataset.index));
-    } catch (error) {
-      // The live page's banner says when the server does not answer, and the old chart stays.
-      if (error.name === "NotAnswered" || !byId(id)) continue;
-      console.error(error);
-      sayEmpty(id, "This chart could not be drawn.");
-    }
+    await draw(byId(id));
   }
   document.body.ariaBusy = "false";
 }
 
 addEventListener("mousedown", ({ target, button }) => (dragging = !button && Boolean(target.closest?.(".chart"))), true);
 for (const event of ["mouseup", "blur"]) addEventListener(event, () => (dragging = false), event === "mouseup");
-addEventListener("scroll", () => stale.size && redraw([]), { passive: true });
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => redraw());

@@ -27,7 +27,7 @@ function curveRange(own, others) {
 
 CHARTS.curves = async (id) => {
   const number = state.trial;
-  const { metrics, curves } = await source.trial(number);
+  const { metrics, curves } = await chosenTrialData(id);
   const name = showMenu("metric", metrics);
   if (name === undefined) {
     return sayEmpty(id, "Nothing was reported. Curves come from job.report() or job.callbacks().");

@@ -58,10 +58,16 @@ function joined(lines, style) {
   return trace;
 }
 
+function wipe(chart) {
+  if (chart.data) Plotly.purge(chart);
+  chart.replaceChildren();
+  showLegend(chart, []);
+}
+
 function sayEmpty(id, text) {
-  Plotly.purge(byId(id));
-  byId(id).replaceChildren(element("p", text, "empty"));
-  showLegend(byId(id), []);
+  wipe(byId(id));
+  byId(id).append(element(byId(id).matches("tbody") ? "tr" : "p", "", "empty"));
+  byId(id).firstChild.append(byId(id).matches("tbody") ? Object.assign(element("td", text, "text"), { colSpan: 8 }) : text);
 }
 
 const GLYPHS = { "circle-open": "○", "diamond-open": "◇", diamond: "◆", x: "✕", "triangle-up": "▲", "triangle-down": "▼" };
@@ -134,11 +140,12 @@ function listenTo(chart) {
 // number of seconds in one unit of a time axis.
 async function plot(id, traces, layout, { buttons = false, zoom = id, unit = 1 } = {}) {
   const chart = byId(id);
+  const drawn = traces.filter((trace) => trace.x.length);
+  showLegend(chart, drawn);
+  if (!window.Plotly) return id === "progress" ? sketch(chart, drawn, layout) : sayEmpty(id, "The charts' script did not load. Reload the page.");
   const fresh = !chart.data;
   if (fresh) chart.replaceChildren();
   chart.zooming = { key: zoom, unit };
-  const drawn = traces.filter((trace) => trace.x.length);
-  showLegend(chart, drawn);
   const axis = { gridcolor: colour("rule"), zeroline: false, automargin: true, ticklabelstandoff: 4 };
   await Plotly.react(
     chart,

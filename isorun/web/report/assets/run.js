@@ -23,15 +23,17 @@ function attemptRow(attempt) {
   return row;
 }
 
+const NO_TRIAL = { metrics: [], curves: {}, attempts: [] };
+const chosenTrialData = (id) => awaited(id, Number.isInteger(state.trial) && run.trials[state.trial] ? source.trial(state.trial) : NO_TRIAL);
+
 CHARTS.attempts = async (id) => {
-  const { attempts } = await source.trial(state.trial);
+  const { attempts } = await chosenTrialData(id);
   patch(byId(id), [...attempts].sort((a, b) => a.fold - b.fold || a.number - b.number).map(attemptRow));
-  byId("attempt-count").textContent = counted(attempts.length, "attempt") + (run.logs ? ", with logs" : "");
   markWideTables();
 };
 
 CHARTS.importance = async (id) => {
-  const { shares, note } = await source.importance();
+  const { shares, note } = await awaited(id, source.importance());
   const bars = element("div", "", "shares");
   for (const [name, share] of shares) {
     const [label, bar] = [Object.assign(element("span", name), { title: name }), element("div")];
@@ -43,14 +45,30 @@ CHARTS.importance = async (id) => {
 
 function showTrial() {
   const asked = choices.get("trial");
-  state.trial = /^\d+$/.test(asked) && Number(asked) < run.count ? Number(asked) : run.chosen;
-  const trial = run.trials[state.trial];
+  state.trial = asked === null ? run.chosen : /^\d+$/.test(asked) ? Number(asked) : asked;
+  const trial = run.trials[Number.isInteger(state.trial) ? state.trial : -1];
   run.table.chosen = String(state.trial);
-  if (!trial || !byId("trial")) return;
-  const status = trial.number === run.best && run.trials.length > 1 ? "best" : trial.status;
-  const title = [new Text(`Trial ${trial.number} `), element("span", status, `pill ${trial.status}`)];
+  if (!byId("trial")) return;
+  const status = trial?.number === run.best && run.count > 1 ? "best" : trial?.status;
+  const title = trial
+    ? [new Text(`Trial ${trial.number} `), element("span", status, `pill ${trial.status}`)]
+    : [new Text(`This run has no trial ${clipped(asked, 20)}`)];
+  const about = trial ? [trial.params, trial.reason] : [`It has ${counted(run.count, "trial")}, from number 0.`];
   patch(byId("trial-title"), title);
-  patch(byId("trial-params"), [new Text([trial.params, trial.reason].filter(Boolean).join(" · "))]);
+  patch(byId("trial-params"), [new Text(about.filter(Boolean).join(" · "))]);
+  document.title = `${asked !== null && trial ? `Trial ${trial.number} · ` : ""}${run.name} · isorun`;
+}
+
+function goToTrial() {
+  byId("jump").hidden = true;
+  byId("trial").scrollIntoView();
+  byId("trial").focus({ preventScroll: true });
+}
+
+// An address that names a trial opens on it. After a reload or Back, the browser restores the reader's place.
+function goToNamedTrial() {
+  const isNew = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+  if (isNew && byId("trial") && choices.get("trial") !== null && ["", "#trial"].includes(location.hash)) goToTrial();
 }
 
 function choose(number) {
@@ -59,6 +77,7 @@ function choose(number) {
   }
   showTrial();
   showRows();
+  wipeChangedCharts();
   redraw();
   // The trial's section is often off the screen, so offer a way there.
   byId("jump").textContent = `Trial ${number}: see its curves`;
@@ -72,19 +91,22 @@ addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   if (link.dataset.trial) choose(Number(link.dataset.trial));
-  byId("jump").hidden = true;
-  byId("trial").scrollIntoView();
-  byId("trial").focus({ preventScroll: true });
+  goToTrial();
 });
 addEventListener("scroll", () => byId("jump")?.hidden === false && isInView("curves") && (byId("jump").hidden = true));
 addEventListener("change", ({ target }) => {
   if (target.id !== "metric") return;
   choices.set({ metric: target.value, "zoom.curves": null, "zoom.folds": null });
-  redraw(["curves", "folds"]);
+  wipeChangedCharts();
 });
 
 // This runs before the table is shown, which marks the chosen row.
 views.unshift((data) => {
   run = data.leaders ? data : null;
-  if (run) showTrial();
+  if (!run) return;
+  run.trials = data.points.map(([status, place, score, estimate, ended, unmet], number) => {
+    const [params, reason] = data.labels?.[number] ?? [];
+    return { number, status, place, score, estimate, ended, unmet, params, reason };
+  });
+  showTrial();
 });

@@ -4,7 +4,8 @@ const scoreOf = (trial) => trial.score ?? trial.estimate;
 // The complete and the pruned trials that have a score, and the result of worstDrawn.
 let [scored, pruned, edge] = [[], [], null];
 
-views.push(({ trials = [] }) => {
+views.push(() => {
+  const trials = run?.trials ?? [];
   scored = trials.filter((trial) => trial.score !== null);
   pruned = trials.filter((trial) => trial.estimate !== null);
   edge = trials.length ? worstDrawn() : null;
@@ -32,15 +33,10 @@ function trialHover(trial) {
 
 // Plotly takes seconds to draw 10,000 points, so past this many it gets the best and an even sample.
 const [MAX_DOTS, BEST_DOTS] = [2000, 500];
-let bestDots = new Set();
 
-views.push(({ table, leaders }) => {
-  bestDots = new Set(leaders ? table.rows.slice(0, BEST_DOTS).map((row) => Number(row[table.id_column][0])) : []);
-});
-
-const isDrawn = ({ number }) =>
+const isDrawn = ({ number, place }) =>
   run.count <= MAX_DOTS ||
-  bestDots.has(number) ||
+  place < BEST_DOTS ||
   number === state.trial ||
   (number * 0.618034) % 1 < (MAX_DOTS - BEST_DOTS) / run.count;
 
@@ -125,16 +121,18 @@ function parameterAxis({ labels, log, positions }) {
   const ticks = labels.map((_, index) => index).filter((index) => index % Math.ceil(labels.length / 12) === 0);
   return {
     tickvals: ticks,
-    ticktext: ticks.map((index) => plain(clipped(labels[index], 16))),
+    ticktext: ticks.map((index) => plain(labels[index])),
     range: [-0.5, labels.length - 0.5],
   };
 }
 
-CHARTS.parameter = (id, index) => {
-  const axis = run.axes[index];
+CHARTS.parameter = async (id) => {
+  await awaited(id, source.details());
+  const axis = run.axes.find(({ name }) => name === byId(id).closest("[data-subject]").dataset.subject);
+  if (!axis) return sayEmpty(id, "This chart comes with the next update.");
   // Trials with the same choice are spread a little sideways, so that equal scores do not hide each other.
   const nudge = (number) => (axis.labels ? 0.36 * (((number * 0.618034 + 0.5) % 1) - 0.5) : 0);
-  const place = ({ number }) => (axis.positions[number] === null ? null : axis.positions[number] + nudge(number));
+  const place = ({ number }) => ((axis.positions[number] ?? null) === null ? null : axis.positions[number] + nudge(number));
   return plotTrials(id, place, [], { xaxis: parameterAxis(axis) });
 };
 

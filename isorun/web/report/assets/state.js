@@ -29,7 +29,9 @@ const choices = {
 // Where the charts' data comes from. The report holds all of it. live.js replaces these, and fetches it.
 const source = {
   complete: (data) => data,
-  prepare: async () => {},
+  // Ends when the charts can be drawn. The report's Plotly.js comes after this script.
+  prepare: () => new Promise((resume) => (window.Plotly ? resume() : addEventListener("DOMContentLoaded", resume))),
+  details: async () => {},
   trial: async (number) => ({ ...run, attempts: run.attempts.filter(({ trial }) => trial === number) }),
   attempts: async () => run.attempts,
   importance: async () => run.importance,
@@ -41,7 +43,15 @@ const views = [];
 function showPage(withCharts = true) {
   const data = source.complete(JSON.parse(byId("data").textContent));
   for (const show of views) show(data);
-  if (withCharts) redraw(null, false);
+  wipeChangedCharts();
+  if (withCharts) redraw();
+}
+
+function startPage() {
+  showPage();
+  // Plotly.js has not started yet, so this is a sketch.
+  if (byId("progress")) draw(byId("progress"));
+  goToNamedTrial();
 }
 
 addEventListener("popstate", () => {

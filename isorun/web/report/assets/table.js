@@ -1,44 +1,17 @@
 // A page's main table (trials, runs or models): sorting, filtering and "Show more". table.py describes its data.
 
 const MORE_ROWS = 100;
-const OPERATORS = {
-  "=": (order) => order === 0, "!=": (order) => order !== 0,
-  "<": (order) => order < 0, "<=": (order) => order <= 0,
-  ">": (order) => order > 0, ">=": (order) => order >= 0,
-};
+const MAX_PICKS = 8;
 let table = null;
 let printing = false;
 
-const textOf = ([text]) => (Array.isArray(text) ? text.join(" ") : text);
-const valueOf = ([text, , key]) => key ?? (Array.isArray(text) ? text[0] : text);
-const isNumber = (value) => value !== "" && !Number.isNaN(Number(value));
-const compareText = new Intl.Collator("en", { numeric: true, sensitivity: "accent" }).compare;
 const compareValues = (a, b) => (isNumber(a) && isNumber(b) ? a - b : compareText(a, b));
-const picked = () => JSON.parse(choices.get("pick") ?? "[]");
+const idOf = (row) => row[table.id_column][0];
 
-// `units=64` and `val_loss<0.5` compare one column. Any other word may appear anywhere in the row.
-function parseFilter(text) {
-  const words = text.replace(/\s*(!=|<=|>=|[=<>])\s*/g, "$1").match(/(?:"[^"]*"?|[^\s"])+/g) ?? [];
-  const unknown = [];
-  const tests = words.map((quoted) => {
-    const word = quoted.replaceAll('"', "");
-    const [, name, operator, value] = word.match(/^(.+?)(!=|<=|>=|[=<>])(.*)$/) ?? [];
-    if (!name) return (row) => row.some((cell) => textOf(cell).toLowerCase().includes(word.toLowerCase()));
-    const holds = (found) =>
-      value === "" || (found !== "" && OPERATORS[operator](compareValues(found, value)));
-    const isNamed = (other) => compareText(other, name) === 0;
-    const exact = table.columns.findIndex((column) => column.name === name);
-    const at = exact < 0 ? table.columns.findIndex((column) => isNamed(column.name)) : exact;
-    if (at >= 0) {
-      // Equality also accepts a number as it is shown, which is rounded.
-      const shown = (cell) => operator === "=" && holds(textOf(cell).split(" ± ")[0]);
-      return (row) => holds(valueOf(row[at])) || shown(row[at]);
-    }
-    const shared = Object.entries(table.shared).find(([other]) => isNamed(other));
-    if (!shared) unknown.push(name);
-    return () => shared && holds(shared[1]);
-  });
-  return { accepts: (row) => tests.every((test) => test(row)), unknown };
+// A run that has been deleted is no longer ticked.
+function picked() {
+  const ids = new Set(table.rows.map(idOf));
+  return JSON.parse(choices.get("pick") ?? "[]").filter((name) => ids.has(name));
 }
 
 // In both directions: numbers, then scores of unfinished trials, then text, then empty cells.
@@ -55,12 +28,13 @@ function sortedRows(rows) {
   return keyed.map(({ row }) => row);
 }
 
-function cellElement([text, style = "", , link], column, id) {
+function cellElement([text, style = "", value, link], column, id) {
   const cell = element("td", "", [column.style, Array.isArray(text) ? "" : style].join(" ").trim());
+  if (typeof value === "string" && value.length > text.length && text.includes("…")) cell.title = value;
   if (Array.isArray(text)) {
-    text.forEach((label, at) => cell.append(at ? " " : "", element("span", label, `pill ${at ? "flag" : style}`)));
+    text.forEach((label, at) => cell.append(at ? " " : "", element("span", label, `pill ${at && style !== "tag" ? "flag" : style}`)));
   } else if (link) {
-    cell.append(Object.assign(element("a", text), { href: link }));
+    cell.append(Object.assign(element("a", text), { href: link, title: text }));
   } else if (column.key === "trial") {
     cell.append(Object.assign(element("button", text), { ariaLabel: `Show trial ${text}` }));
   } else if (column.key === "pick") {
@@ -74,7 +48,7 @@ function cellElement([text, style = "", , link], column, id) {
 }
 
 function rowElement(row) {
-  const id = row[table.id_column][0];
+  const id = idOf(row);
   const line = Object.assign(element("tr", "", id === table.chosen ? "chosen" : ""), { id: `row-${id}` });
   line.dataset.id = id;
   table.columns.forEach((column, at) => column.hidden || line.append(cellElement(row[at], column, id)));
@@ -91,20 +65,27 @@ function headerElement({ key, name, style }) {
 
 function showRows() {
   const text = choices.get("filter") ?? "";
-  const { accepts, unknown } = parseFilter(text);
-  const rows = sortedRows(table.rows.filter(accepts));
+  const { accepts, problem } = parseFilter(text);
+  const folded = new Set(choices.get("folded") === "shown" ? [] : table.folded);
+  for (const name of folded.size ? picked() : []) folded.delete(name);
+  const matching = table.rows.filter(accepts);
+  const rows = sortedRows(matching.filter((row) => !folded.has(idOf(row))));
   const limit = printing ? rows.length : Number(choices.get("rows")) || table.first_rows;
   patch(byId("board").tHead.rows[0], table.columns.filter((column) => !column.hidden).map(headerElement));
   patch(byId("board").tBodies[0], rows.slice(0, limit).map(rowElement));
   if (byId("filter").value !== text) byId("filter").value = text;
 
-  const [all, left] = [counted(table.total, table.noun), rows.length - limit];
+  const [all, left] = [counted(table.total - folded.size, table.noun), rows.length - limit];
   const found = rows.length ? `${rows.length.toLocaleString("en")} of ${all}` : `None of ${all}`;
   const count = table.rows.length < table.total
     ? `Loading all ${all}…`
-    : unknown.length
-    ? `No column is named ${unknown[0]}, so none of ${all} matches.`
+    : problem
+    ? `${problem}, so none of ${all} matches.`
     : text.trim() ? `${found} ${rows.length > 1 ? "match" : "matches"}.` : all;
+  if (byId("folded")) {
+    byId("folded").checked = choices.get("folded") === "shown";
+    byId("hidden-matches").textContent = text.trim() && matching.length > rows.length ? ` (${matching.length - rows.length} matching)` : "";
+  }
   if (byId("count").textContent !== count) byId("count").textContent = count;
   byId("more").hidden = rows.length <= table.first_rows;
   byId("more").textContent = left <= 0 ? "Show fewer" : `Show ${left > MORE_ROWS ? `${MORE_ROWS} of ${left}` : left} more`;
@@ -122,8 +103,14 @@ function showPicks() {
   if (!byId("compare")) return;
   const names = picked();
   for (const box of byId("board").querySelectorAll("input")) box.checked = names.includes(box.value);
-  byId("compare").disabled = names.length < 2;
-  byId("compare").textContent = names.length < 2 ? "Tick runs to compare" : `Compare ${names.length} runs`;
+  const fits = names.length >= 2 && names.length <= MAX_PICKS;
+  byId("picks").hidden = !names.length;
+  byId("compare").disabled = !fits;
+  byId("compare").textContent = fits ? `Compare ${names.length} runs` : `Tick from 2 to ${MAX_PICKS} runs to compare`;
+  byId("untick").onclick = () => {
+    choices.set({ pick: null });
+    showRows();
+  };
   byId("compare").onclick = () => location.assign(`compare?${new URLSearchParams(names.map((name) => ["run", name]))}`);
 }
 
@@ -141,6 +128,9 @@ addEventListener("click", ({ target }) => {
 addEventListener("input", ({ target }) => {
   if (target.id === "filter") {
     choices.set({ filter: target.value });
+    showRows();
+  } else if (target.id === "folded") {
+    choices.set({ folded: target.checked ? "shown" : null });
     showRows();
   } else if (target.matches("#board input")) {
     const names = picked().filter((name) => name !== target.value).concat(target.checked ? [target.value] : []);
