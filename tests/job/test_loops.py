@@ -1,0 +1,128 @@
+"""A loop that saves files of no known format is scored by when it wrote them, or is asked."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from harness import jobs_of, outcomes_of
+
+LOOP = """
+LOSSES = [0.9, 0.3, 0.5, 0.8]
+
+def train(job):
+    how, best = job.params["how"], 0.6 if job.params["how"].endswith("late") else 9
+    losses = sorted(LOSSES, reverse=True) if how == "ends_best" else LOSSES
+    save = lambda value: (job.dir / "model.txt").write_text(str(value))
+    (job.dir / "settings.json").write_text("{}")
+    for epoch, loss in enumerate(losses):
+        if how == "always" or (how.startswith("before") and loss < best):
+            save(loss)
+        job.report(epoch, val_loss=loss)
+        if how.startswith("after") and loss < best:
+            save(loss)
+        best = min(best, loss)
+    (job.dir / "curve.png").write_text("picture")
+    if how in ("unclear", "keep", "returns", "ends_best"):
+        save(best)
+    if how in ("keep", "wrong_keep"):
+        job.keep(1 if how == "keep" else 7)
+    if how == "returns":
+        return {"val_loss": best}
+"""
+
+
+def test_the_score_is_that_of_the_saved_step(project):
+    project.write("w.py", LOOP)
+    ways = "before,after,before_late,after_late,always,keep,returns,ends_best"
+    for job in jobs_of(project.json("run", "w.py", "-p", f"how={ways}")):
+        assert job["metrics"] == {"val_loss": float(Path(job["dir"], "model.txt").read_text())}, job["dir"]
+
+
+def test_a_job_is_asked_only_if_it_saved_something_unknown_and_the_choice_matters(project):
+    project.write("w.py", LOOP)
+    nothing, unclear, wrong = jobs_of(project.json("run", "w.py", "-p", "how=nothing,unclear,wrong_keep", code=1))
+    assert nothing["metrics"] == {"val_loss": 0.8}
+    assert "0.3000 at best, and 0.8000 at the end. Call job.keep" in unclear["attempts"][0]["message"]
+    assert Path(unclear["attempts"][0]["log"]).with_name("files").joinpath("model.txt").exists()
+    assert "job.keep(7) names no reported step" in wrong["attempts"][0]["message"]
+
+
+RESUMING = """
+import json, os, pathlib, sys
+
+def loop(folder, checkpoints, report, epochs=5):
+    last = checkpoints / "last"
+    assert not os.listdir(folder) or os.listdir(checkpoints) == ["last"]
+    start, best = json.loads(last.read_text()) if last.exists() else (0, 9)
+    for epoch in range(start, epochs):
+        if epoch == 2 + int(os.environ["ISORUN_ATTEMPT"]):
+            os.kill(os.getpid(), 9)
+        if (loss := [0.9, 0.3, 0.5, 0.6, 0.7][epoch]) < best:
+            (folder / "best").write_text(str(best := loss))
+        report(epoch, val_loss=loss)
+        last.write_text(json.dumps([epoch + 1, best]))
+
+def train(job):
+    loop(job.dir, job.checkpoint_dir, job.report)
+
+if __name__ == "__main__":
+    loop(*map(pathlib.Path, sys.argv[1:3]), lambda epoch, val_loss: print(f"{epoch=} {val_loss=}"))
+"""
+FOLDERS = ("w.py", "{dir}", "{checkpoint_dir}")
+
+
+@pytest.mark.parametrize(
+    "what",
+    [("w.py",), ("--", sys.executable, *FOLDERS), ("--", "sh", "-c", f"{sys.executable} {' '.join(FOLDERS)}; exit $?")],
+    ids=["worker", "script", "shell"],
+)
+def test_a_retry_from_a_checkpoint_finds_its_files_and_their_score(project, what):
+    project.write("w.py", RESUMING)
+    [job] = jobs_of(project.json("run", "--retry-delay", "0", *what))
+    assert outcomes_of(job) == ["killed", "killed", "succeeded"]
+    assert (job["metrics"], Path(job["dir"], "best").read_text()) == ({"val_loss": 0.3}, "0.3")
+
+
+STEPS = """
+def train(job):
+    count, how = job.epochs(8), job.params["how"]
+    if job.refit:
+        return (job.dir / "epochs").write_text(str(count)) and None
+    for epoch in range(5 if how.endswith("stops") else count):
+        step = {"zero": epoch, "one_stops": epoch + 1, "half": (epoch + 1) / 2}.get(how, 250 * (epoch + 1))
+        job.report(step - 0.25, loss=1.0) if how == "batches" else None
+        job.report(step, val_loss=abs(epoch - 2) + 1.0)
+"""
+
+
+def test_a_refit_takes_epochs_from_any_kind_of_step_or_refuses(project):
+    project.write("w.py", STEPS)
+    project.isorun("run", "w.py", "-p", "how=zero,one_stops,half,batches,batches_stops", "--name", "r")
+    for trial in range(4):
+        assert Path(jobs_of(project.json("refit", f"r:{trial}"))[0]["dir"], "epochs").read_text() == "3"
+    assert "--epochs" in project.refused("refit", "r:4")
+
+
+def test_a_script_splits_backs_off_saves_rows_and_refits_like_a_worker(project):
+    project.write(
+        "s.py",
+        """
+        import sys, isorun
+        epochs, batch, steps = map(int, sys.argv[1:])
+        if batch > 16:
+            raise MemoryError
+        job = isorun.current_job()
+        rows = range(job.fold, 10, 2)
+        for epoch in range(epochs):
+            print(f"epoch {epoch} val_loss: {abs(epoch - 2) + 1.0} steps: {steps}")
+        print(f"trained={epochs}", file=open("refit.txt", "w")) if job.refit else None
+        job.save_oof([0.5] * 5, y=[1] * 5, rows=rows, total=10)
+        """,
+    )
+    words = ("-p", "epochs=6", "-p", "batch_size=32", "--", sys.executable, "s.py")
+    words += ("{epochs}", "{batch_size}", "{accumulation_steps}")
+    jobs = jobs_of(project.json("run", "--folds", "2", "--jobs", "1", "--name", "r", *words))
+    assert [(job["metrics"]["steps"], Path(job["dir"], "oof.npz").exists()) for job in jobs] == [(2, True)] * 2
+    project.isorun("refit", "r")
+    assert project.lines("refit.txt") == ["trained=3"]
+    assert __import__("isorun").current_job() is None
