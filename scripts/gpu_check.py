@@ -1,6 +1,9 @@
 """Checks isorun on a real GPU, with each of TensorFlow, JAX and PyTorch that is installed.
 
-Usage: python scripts/gpu_check.py [tensorflow] [jax] [torch]
+It also trains real folds of Keras, Lightning and Hugging Face's Trainer, each if it is installed, and
+measures the GPU's memory between them.
+
+Usage: python scripts/gpu_check.py [tensorflow] [jax] [torch] [keras] [lightning] [transformers]
 
 It fills a card, so run it while nobody else needs that card; CUDA_VISIBLE_DEVICES chooses among several.
 Exit 0: all passed. 1: a check failed. 2: there is no GPU, or no framework, to check.
@@ -9,6 +12,7 @@ Exit 0: all passed. 1: a check failed. 2: there is no GPU, or no framework, to c
 from __future__ import annotations
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -25,7 +29,8 @@ from isorun.core.units import format_size
 from isorun.devices import inventory, nvml
 from isorun.devices.packing import DRIFT, overhead
 
-TIME_LIMIT = 280.0
+TIME_LIMIT = 560.0
+FOLDS = 3
 # Each defines hold(), which keeps one piece of device memory.
 FRAMEWORKS = {
     "tensorflow": """
@@ -91,6 +96,69 @@ def overreach(job):
     take(job.params["size"])
 """
 
+# Each defines fit(job, x, y), which trains and saves a real model, and returns its reloaded loss.
+TRAINERS = {
+    "keras": """
+import keras
+def fit(job, x, y):
+    layers = [keras.layers.Dense(1024, "relu") for _ in range(3)]
+    model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    stop = keras.callbacks.EarlyStopping(patience=4, restore_best_weights=True)
+    model.fit(x, y, validation_data=(x, y / 2), epochs=4, callbacks=[stop], verbose=0)
+    model.save(job.dir / "model.keras")
+    return keras.models.load_model(job.dir / "model.keras").evaluate(x, y / 2, verbose=0)
+""",
+    "lightning": """
+import lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Linear(64, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 1))
+    def training_step(self, batch):
+        return torch.nn.functional.mse_loss(self.net(batch[0]), batch[1])
+    def validation_step(self, batch):
+        self.log("val_loss", self.training_step(batch))
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+def fit(job, x, y):
+    batches, held_out = (torch.utils.data.DataLoader(list(zip(x, each)), 32) for each in (y, y / 2))
+    best = lightning.pytorch.callbacks.ModelCheckpoint(job.dir, monitor="val_loss")
+    trainer = lightning.Trainer(max_epochs=4, callbacks=[best], logger=False, enable_progress_bar=False)
+    trainer.fit(Model(), batches, held_out)
+    saved = Model.load_from_checkpoint(best.best_model_path, map_location="cpu")
+    return saved.training_step([torch.tensor(x), torch.tensor(y / 2)]).item()
+""",
+    "transformers": """
+import safetensors.torch, torch, transformers
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Linear(64, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 1))
+    def forward(self, x, labels):
+        return {"loss": torch.nn.functional.mse_loss(self.net(x), labels)}
+def fit(job, x, y):
+    rows, held_out = ([{"x": a, "labels": b} for a, b in zip(x, each)] for each in (y, y / 2))
+    arguments = transformers.TrainingArguments(
+        job.checkpoint_dir, learning_rate=1e-3, per_device_train_batch_size=32, eval_strategy="epoch",
+        save_strategy="epoch", load_best_model_at_end=True, report_to="none", disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(Model(), arguments, train_dataset=rows, eval_dataset=held_out)
+    trainer.train()
+    trainer.save_model(job.dir)
+    safetensors.torch.load_model(saved := Model(), job.dir / "model.safetensors")
+    return saved(torch.tensor(x), torch.tensor(y / 2))["loss"].item()
+""",
+}
+FOLD = """
+def fold(job):
+    import json, numpy
+    before = used()
+    x = numpy.random.default_rng(job.fold).normal(size=(512, 64)).astype("float32")
+    loss = fit(job, x, x.mean(1, keepdims=True) * 8)
+    (job.dir / "seen.log").write_text(json.dumps({"before": before, "after": used(), "loss": loss}))
+"""
+
 
 class Failed(Exception):
     pass
@@ -109,7 +177,8 @@ class Checks:
         self.card = min(found.devices, key=lambda card: found.read(card).used or 0)
         self.total = self.card.total or 0
         self.worker = folder / f"with_{framework}.py"
-        self.worker.write_text(FRAMEWORKS[framework] + WORKERS)
+        self.framework = framework
+        self.worker.write_text((FRAMEWORKS | TRAINERS)[framework] + WORKERS + FOLD)
 
     def run(
         self, function: str, jobs: int, *flags: object, party: int = 1, size: int
@@ -133,6 +202,8 @@ class Checks:
         command += [f"--param={name}={value}" for name, value in params.items()]
         devices = self.found.devices if party > 1 and not flags else [self.card]
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(card.id for card in devices)}
+        # Keras would look for TensorFlow even on a machine that has none.
+        environment.setdefault("KERAS_BACKEND", next(filter(find_spec, FRAMEWORKS)))
         if path := environment.get("PYTHONPATH"):  # As in PYTHONPATH=. from a checkout that is not installed.
             environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
         left = max(1, self.deadline - time.monotonic())
@@ -175,7 +246,9 @@ class Checks:
     def a_real_oom_backs_off(self) -> str:
         (job,) = self.run("back_off", 1, size=int(self.total * 1.1 / 64))
         steps = [(attempt["outcome"], attempt["batch_size"]) for attempt in job["attempts"]]
-        require(steps == [("device_oom", 64), ("succeeded", 32)], f"the attempts were {steps}")
+        # TensorFlow and JAX first try again with their memory in one piece.
+        failures = [("device_oom", 64)] * (1 if self.framework == "torch" else 2)
+        require(steps == [*failures, ("succeeded", 32)], f"the attempts were {steps}")
         return "batch size 64 failed, and 32 fitted"
 
     def packing_holds(self) -> str:
@@ -188,7 +261,22 @@ class Checks:
         require(steps[0] == ("device_oom", 512 * MIB), f"the cap did not hold: {steps}")
         return f"two jobs of {format_size(share)} shared the card, and a cap stopped a third"
 
+    def real_folds_give_their_memory_back(self) -> str:
+        start = self.found.read(self.card).used or 0
+        jobs = self.run("fold", 1, f"--folds={FOLDS}", size=0)
+        seen = [json.loads(Path(job["dir"], "seen.log").read_text()) for job in jobs]
+        between = [*(each["before"] for each in seen), self.found.read(self.card).used or 0]
+        require(min(each["after"] - each["before"] for each in seen) > 0, "a fold took none of the card")
+        require(max(between) <= start + DRIFT, f"{format_size(max(between) - start)} stayed behind")
+        for job, each in zip(jobs, seen, strict=True):
+            score = job["metrics"].get("val_loss", job["metrics"].get("eval_loss"))
+            require(math.isclose(score, each["loss"], rel_tol=0.01), f"{score} was given for {each['loss']}")
+        levels = ", ".join(map(format_size, between))
+        return f"up to {format_size(max(each['after'] for each in seen))} in a fold; {levels} around them"
+
     def all(self) -> list[Callable[[], str]]:
+        if self.framework in TRAINERS:
+            return [self.real_folds_give_their_memory_back]
         return [
             self.forked_children_see_their_own_gpu,
             self.memory_returns_after_each_job,
@@ -197,13 +285,23 @@ class Checks:
         ]
 
 
+def installed() -> list[str]:
+    """A trainer counts only with a framework that it can train on."""
+    needs = {"lightning": ["torch"], "transformers": ["torch", "accelerate"]}
+    found = [name for name in FRAMEWORKS if find_spec(name)]
+    return found and [
+        *found,
+        *(name for name in TRAINERS if all(map(find_spec, [name, *needs.get(name, [])]))),
+    ]
+
+
 def obstacle(found: inventory.Inventory, frameworks: list[str]) -> str | None:
     if not found.devices:
         return f"There is no GPU to check: {found.why_missing}."
     if not all(card.total for card in found.devices):
         return "NVML does not report the GPU's memory here, so nothing can be checked. See `isorun doctor`."
-    if not frameworks or not all(name in FRAMEWORKS and find_spec(name) for name in frameworks):
-        return f"Install, and name, one or more of: {', '.join(FRAMEWORKS)}."
+    if not frameworks or not set(frameworks) <= set(installed()):
+        return f"Install, and name, one or more of: {', '.join(FRAMEWORKS | TRAINERS)}."
     return None
 
 
@@ -212,7 +310,7 @@ def main() -> int:
         print(__doc__)
         return 0
     began, found = time.monotonic(), inventory.gpus()
-    frameworks = sys.argv[1:] or [name for name in FRAMEWORKS if find_spec(name)]
+    frameworks = sys.argv[1:] or installed()
     if trouble := obstacle(found, frameworks):
         print(trouble, file=sys.stderr)
         return 2

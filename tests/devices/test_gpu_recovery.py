@@ -189,3 +189,31 @@ def test_the_hardware_check_passes_what_works_and_fails_what_does_not(project):
     done = gpu_check(project, "torch")
     assert [line.split()[0] for line in done.stdout.splitlines()[1:5]] == ["FAILED", "ok", "ok", "ok"], done
     assert done.returncode == 1 and "not forked: CUDA fails to start" in done.stdout
+
+
+def test_a_command_that_holds_little_where_no_process_is_listed_has_used_the_gpu(project):
+    Machine(project, ONE_CARD, {"isorun.supervisor.device_lease.READINGS_FOR_PROOF": 2}, processes="none")
+    project.write("script.py", "from helpers import *\ndriver.allocate(120 << 20)\nbe_seen(5)")
+    (job,) = jobs_of(project.json("run", "--device=gpu", "--", sys.executable, "script.py"))
+    assert not warnings_of(job)
+
+
+def test_an_idle_mps_server_keeps_no_job_from_an_exclusive_gpu(project):
+    machine = Machine(project, [{**ONE_CARD[0], "mode": 3}])
+    project.write("w.py", HUNGRY)
+    with machine.outsider(30 << 20, name="nvidia-cuda-mps-server"):
+        project.isorun("run", "w.py", "-psize=1", timeout=120)
+
+
+def test_a_growing_allocator_gets_one_region_before_a_smaller_batch(project):
+    Machine(project, ONE_CARD)
+    worker = """
+    from helpers import *
+    def train(job):
+        note(job.batch_size(8), os.environ["TF_FORCE_GPU_ALLOW_GROWTH"])
+        if job.attempt < 3:
+            raise RuntimeError("OOM when allocating tensor with shape[8] by allocator GPU_0_bfc")
+    """
+    project.write("w.py", worker)
+    project.isorun("run", "w.py")
+    assert project.lines("notes.txt") == ["8 true", "8 false", "4 false"]

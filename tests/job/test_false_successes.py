@@ -25,10 +25,15 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("what", [["w.py"], ["--", sys.executable, "w.py"], ["--", sys.executable, "-m", "w"]])
+@pytest.mark.parametrize(
+    "what", [["w.py"], ["--", sys.executable, "w.py"], ["--", sys.executable, "-m", "w"]]
+)
 def test_a_job_that_answers_sigterm_by_exiting_is_killed_and_retried(project, what):
     project.write("w.py", POLITE)
-    assert outcomes_of(jobs_of(project.json("run", "--retry-delay", "0", *what))[0]) == ["killed", "succeeded"]
+    assert outcomes_of(jobs_of(project.json("run", "--retry-delay", "0", *what))[0]) == [
+        "killed",
+        "succeeded",
+    ]
 
 
 def test_a_crash_after_the_return_fails_the_job_only_if_a_model_was_being_written(project):
@@ -54,7 +59,9 @@ def test_a_crash_after_the_return_fails_the_job_only_if_a_model_was_being_writte
 
 
 def test_seeds_that_give_one_model_fail_the_refit(project):
-    project.write("w.py", "def train(job): job.refit, (job.dir / 'w').write_text(str(job.seed * job.params['x']))")
+    project.write(
+        "w.py", "def train(job): job.refit, (job.dir / 'w').write_text(str(job.seed * job.params['x']))"
+    )
     project.isorun("run", "w.py", "-p", "x=0,1", "--name", "r")
     assert "the very same model" in project.isorun("refit", "r:0", "--seeds", "2", code=1).stderr
     project.isorun("refit", "r:1", "--seeds", "2")

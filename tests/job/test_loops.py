@@ -40,7 +40,9 @@ def test_the_score_is_that_of_the_saved_step(project):
 
 def test_a_job_is_asked_only_if_it_saved_something_unknown_and_the_choice_matters(project):
     project.write("w.py", LOOP)
-    nothing, unclear, wrong = jobs_of(project.json("run", "w.py", "-p", "how=nothing,unclear,wrong_keep", code=1))
+    nothing, unclear, wrong = jobs_of(
+        project.json("run", "w.py", "-p", "how=nothing,unclear,wrong_keep", code=1)
+    )
     assert nothing["metrics"] == {"val_loss": 0.8}
     assert "0.3000 at best, and 0.8000 at the end. Call job.keep" in unclear["attempts"][0]["message"]
     assert Path(unclear["attempts"][0]["log"]).with_name("files").joinpath("model.txt").exists()
@@ -73,7 +75,11 @@ FOLDERS = ("w.py", "{dir}", "{checkpoint_dir}")
 
 @pytest.mark.parametrize(
     "what",
-    [("w.py",), ("--", sys.executable, *FOLDERS), ("--", "sh", "-c", f"{sys.executable} {' '.join(FOLDERS)}; exit $?")],
+    [
+        ("w.py",),
+        ("--", sys.executable, *FOLDERS),
+        ("--", "sh", "-c", f"{sys.executable} {' '.join(FOLDERS)}; exit $?"),
+    ],
     ids=["worker", "script", "shell"],
 )
 def test_a_retry_from_a_checkpoint_finds_its_files_and_their_score(project, what):
@@ -122,7 +128,9 @@ def test_a_script_splits_backs_off_saves_rows_and_refits_like_a_worker(project):
     words = ("-p", "epochs=6", "-p", "batch_size=32", "--", sys.executable, "s.py")
     words += ("{epochs}", "{batch_size}", "{accumulation_steps}")
     jobs = jobs_of(project.json("run", "--folds", "2", "--jobs", "1", "--name", "r", *words))
-    assert [(job["metrics"]["steps"], Path(job["dir"], "oof.npz").exists()) for job in jobs] == [(2, True)] * 2
+    assert [(job["metrics"]["steps"], Path(job["dir"], "oof.npz").exists()) for job in jobs] == [
+        (2, True)
+    ] * 2
     project.isorun("refit", "r")
     assert project.lines("refit.txt") == ["trained=3"]
     assert __import__("isorun").current_job() is None

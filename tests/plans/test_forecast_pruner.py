@@ -52,3 +52,10 @@ def test_a_job_gets_more_time_where_trainings_differ_in_length():
     assert forecasts.hopeless(None, curve)
     forecasts.finish(1, None, dict.fromkeys(range(EPOCHS // 2), 0.6), 0.6)
     assert not forecasts.hopeless(None, curve)
+
+
+@pytest.mark.parametrize(("later", "hopeless"), [([5.7, 5.7, 5.7], True), ([5.7, 2.0, 1.0], False)])
+def test_a_huge_first_loss_promises_nothing_once_the_curve_is_flat(later, hopeless):
+    forecasts = Forecasts()
+    forecasts.finish(0, None, {epoch: 0.7 + 0.1 / (epoch + 1) for epoch in range(10)}, 0.71)
+    assert forecasts.hopeless(None, dict(enumerate([4617.8, 869.2, 23.3, *later]))) == hopeless

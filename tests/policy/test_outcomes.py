@@ -106,6 +106,12 @@ def test_exceptions_are_named_whatever_harmless_warnings_came_before(kind, messa
     assert attempt.message.startswith("probably") == ("Dst tensor" in message)
 
 
+def test_pytorchs_assertion_on_mig_is_probably_out_of_memory():
+    text = 'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/cuda/CUDACachingAllocator.cpp":830'
+    attempt = judged("gpu", returned=raised(("RuntimeError", text)), exit_code=1)
+    assert attempt.outcome == "device_oom" and attempt.message.startswith("probably out of memory")
+
+
 def test_the_cause_is_found_deep_in_the_chain_and_behind_a_page_of_frames():
     frames = "Graph execution error:\n\nDetected at node x defined at:\n" + '  File "a.py", line 1\n' * 90
     attempt = judged(returned=raised(("RuntimeError", "in layer"), (EXHAUSTED, frames + GPU_OOM)))

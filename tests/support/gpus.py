@@ -63,9 +63,11 @@ class Machine:
         }
 
     @contextmanager
-    def outsider(self, size, card=0, draws=False):
+    def outsider(self, size, card=0, draws=False, name=None):
         """Somebody else's process, which holds memory on a card until the block ends."""
         code = f"import driver; driver.allocate({size}, driver.cards()[{card}]); print(flush=True); input()"
+        if name:
+            code = f"import pathlib; pathlib.Path('/proc/self/comm').write_text({name!r}); {code}"
         if draws:
             code = f"import driver, os; (driver.folder() / f'draws_{{os.getpid()}}').touch(); {code}"
         environment = {**self.project.env, "STANDIN_CONSTANTS": "{}"}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers import EarlyStoppingCallback, TrainerCallback  # type: ignore[import-not-found,unused-ignore]
+from transformers import EarlyStoppingCallback, TrainerCallback
 
 if TYPE_CHECKING:
     from isorun import Fit, Job

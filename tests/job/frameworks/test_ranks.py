@@ -1,4 +1,4 @@
-"""One job on several ranks, with gloo. PyTorch listens on every interface, so these run with loopback alone."""
+"""One job on several ranks, with gloo. PyTorch listens on every interface, so these get loopback alone."""
 
 import shutil
 import subprocess
@@ -29,7 +29,8 @@ from with_lightning import callbacks, fit, keeping
 from fault import strike
 
 def train(job):
-    fault = callbacks.LambdaCallback(on_train_epoch_start=lambda t, _: strike(job.params["fault"], t.current_epoch))
+    begin = lambda trainer, _: strike(job.params["fault"], trainer.current_epoch)
+    fault = callbacks.LambdaCallback(on_train_epoch_start=begin)
     fit(keeping(job.dir), fault, devices=2, strategy="ddp")
 """
 LOOP = """
@@ -86,7 +87,15 @@ def test_ranks_train_side_by_side_and_a_dead_one_is_named(project, library, text
     shutil.copytree(Path(__file__).with_name("styles"), project.path, dirs_exist_ok=True)
     project.write("fault.py", FAULT)
     project.write("w.py", text)
-    options = ["--name=r", "--json", "--jobs=2", "--threads=1", "--retry-delay=0", "-p", "fault=no,kill,raise"]
+    options = [
+        "--name=r",
+        "--json",
+        "--jobs=2",
+        "--threads=1",
+        "--retry-delay=0",
+        "-p",
+        "fault=no,kill,raise",
+    ]
     done = subprocess.run(
         [*LOOPBACK_ONLY, *COMMAND, "run", *options, *what],
         cwd=project.path,
@@ -95,7 +104,9 @@ def test_ranks_train_side_by_side_and_a_dead_one_is_named(project, library, text
         text=True,
     )
     whole, killed, raised = jobs = jobs_of(strict_json(done.stdout))
-    assert list(map(outcomes_of, jobs)) == [["succeeded"], ["killed", "succeeded"], ["exception"]], done.stderr
+    assert list(map(outcomes_of, jobs)) == [["succeeded"], ["killed", "succeeded"], ["exception"]], (
+        done.stderr
+    )
     assert killed["attempts"][0]["message"] == "rank 1 was ended by SIGKILL"
     assert raised["attempts"][0]["message"] == "rank 1: ValueError: a bad batch"
     metric = "eval_loss" if library == "transformers" else "val_loss"
