@@ -18,10 +18,14 @@ from isorun.job.job import Job
 
 def join() -> None:
     """Called as Python starts, in any process of a command."""
-    if (job := current.current_job()) is None:
+    is_isoruns = any("; from isorun." in word for word in sys.orig_argv)  # The job runs jobs of its own.
+    if is_isoruns or (job := current.current_job()) is None:
         return
+    # A pool's processes each do a part of something, unless they turn out to be ranks.
+    if in_pool := any("multiprocessing" in word or "externals.loky" in word for word in sys.orig_argv[1:5]):
+        job._pid = 0
     training.watch_frameworks(job, with_keras=False)
-    training.watch_output(job)
+    training.watch_output(job, only_as_rank=in_pool)
     _pass_on_failure(job)
     if os.environ.get("ISORUN_JOB_PID") == str(os.getpid()) or "RANK" in os.environ:
         training.record_signals(job._spec.folder)

@@ -43,7 +43,7 @@ def watch_frameworks(job: Job, with_keras: bool) -> None:
     when_imported({module: partial(install, name) for module, name in names.items()})
 
 
-def watch_output(job: Job) -> None:
+def watch_output(job: Job, only_as_rank: bool = False) -> None:
     """Put each line that a script prints into the journal, with the weights that it had at that moment."""
     spec, pid = job._spec, os.getpid()
     word = re.split(r"[_/ -]", spec.objective or "")[-1]
@@ -51,7 +51,9 @@ def watch_output(job: Job) -> None:
     is_rank = "RANK" in os.environ and spec.worker is None
 
     def note(line: str) -> None:
-        if is_rank:
+        if only_as_rank and not getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)():
+            return
+        if is_rank or only_as_rank:
             job._tell(Printed(line))
         if job._fit or job._fits.fits or job.rank or not _NUMBER.search(line):
             return

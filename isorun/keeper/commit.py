@@ -125,6 +125,8 @@ def score(spec: Spec, ending: Ending, returned: Returned, scraper: Scraper | Non
     try:
         if by_steps and course.live and not (spec.refit or spec.probe):
             found = settle_steps.settle(course, given, spec, warn)
+            if len(log.fits) == 1 and found.length and not found.fit_epochs:
+                found = found._replace(fit_epochs=[found.length])
         else:
             found = settle.settle(log, given, spec.objectives, warn)
     except WorkerError as error:

@@ -134,3 +134,20 @@ def test_a_script_splits_backs_off_saves_rows_and_refits_like_a_worker(project):
     project.isorun("refit", "r")
     assert project.lines("refit.txt") == ["trained=3"]
     assert __import__("isorun").current_job() is None
+
+
+def test_scores_that_name_no_step_may_be_folds_and_the_last_one_stands(project):
+    project.write(
+        "s.py",
+        """
+        import sys
+        for loss in (0.2, 0.6):
+            print("val_loss:", loss)
+            open(sys.argv[1] + "/folds.txt", "a").write(str(loss))
+        print("mean val_loss: 0.4")
+        open(sys.argv[1] + "/model.txt", "w").write("model")
+        """,
+    )
+    assert jobs_of(project.json("run", "--", sys.executable, "s.py", "{dir}"))[0]["metrics"] == {
+        "val_loss": 0.4
+    }

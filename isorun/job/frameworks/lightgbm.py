@@ -31,6 +31,8 @@ def install(job: Job, lightgbm: Any) -> None:
         with job.fit() as fit:
             _prepare(job, fit, type(lightgbm.early_stopping(1)), call.arguments)
             booster = original(*call.args, **call.kwargs)
+            if not fit.early_stopping:  # The job may go on to read what early stopping would have set.
+                booster.best_iteration = booster.current_iteration()
             # LightGBM saves, and predicts with, the rounds up to the best.
             if booster.best_iteration > 0:
                 fit.keep(booster.best_iteration - 1)

@@ -103,7 +103,8 @@ class _Reporter:
             if isinstance(callback, kinds.EarlyStopping):
                 callback.patience, callback.stopping_threshold, callback.strict = math.inf, None, False
             elif isinstance(callback, kinds.ModelCheckpoint):
-                callback.monitor, callback.save_top_k = None, min(1, callback.save_top_k)
+                callback.check_monitor_top_k = lambda *_: True
+                callback.save_top_k = min(1, abs(callback.save_top_k))
         self._first, self._best = trainer.current_epoch, _best_score(trainer)
         if self._job.probe:
             self._job.report(0, batches_per_epoch=trainer.num_training_batches)

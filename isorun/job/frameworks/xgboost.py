@@ -29,6 +29,8 @@ def install(job: Job, xgboost: Any) -> None:
             with job.fit() as fit:
                 _prepare(job, fit, xgboost, call.arguments)
                 booster = original(*call.args, **call.kwargs)
+                if not fit.early_stopping:  # The job may go on to read what early stopping would have set.
+                    booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score="nan")
                 # An estimator predicts with its best round, and a Booster with all the rounds that it has.
                 best = booster.attr("best_iteration") if by_estimator else None
                 fit.keep(booster.num_boosted_rounds() - 1 if best is None else int(best))

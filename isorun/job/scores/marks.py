@@ -65,12 +65,18 @@ def of(named: Iterable[tuple[str, Any]]) -> Marks:
                 found[0].update(_of_module(name, value))
             elif torch and isinstance(value, torch.Tensor):
                 found[0].update({name: _of_tensor(value)} if value.requires_grad and value.is_leaf else {})
-            elif value.dtype.kind == "f" and (hasattr(value, "flat") or value.size <= _SMALL):
+            elif value.dtype.kind == "f" and value.size > 1 and _is_at_hand(value):
                 found[1][name] = _of_array(sys.modules["numpy"].asarray(value))
     # A run of zeros is in any file, and so may four bytes be.
     marks = {name: mark for name, mark in (found[0] or found[1]).items() if len(set(mark)) > 3}
     long = {name: mark for name, mark in marks.items() if len(mark) >= 16}
     return dict(islice((long or marks).items(), _MAX_MARKS))
+
+
+def _is_at_hand(array: Any) -> bool:
+    """Other kinds of array may have to be computed or fetched."""
+    is_small_jax = type(array).__module__.startswith("jax") and array.size <= _SMALL
+    return bool(is_small_jax or isinstance(array, sys.modules["numpy"].ndarray))
 
 
 def _within(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

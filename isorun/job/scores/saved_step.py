@@ -82,7 +82,7 @@ def _extremes(steps: list[Step]) -> list[Step]:
 
 
 def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
-    """The files in which some step's weights are found or, for a loop that has none, all the others."""
+    """The files that may hold the model, each with its step. `likely` begins with the best."""
     elsewhere = [entry["elsewhere"] for entry in course.entries if "elsewhere" in entry]
     now = journal.stamps(folder, elsewhere[-20:])
     fresh = _fresh_marks(course.steps)
@@ -91,17 +91,20 @@ def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
     during = {item for entry in course.entries for item in entry.get("files", {}).items()}
     written = {path for step in course.steps for path in step.files}
     own = [path for path in now if not os.path.isabs(path)]
+    found: list[Saved] = []
     for paths in (own, [path for path in now if path not in own]) if candidates else ():
-        found = [
+        found = found or [
             Saved(path, step, (path, now[path]) not in during if course.by_framework else path not in written)
             for path in paths
             if (step := marks.find(os.path.join(folder, path), candidates))
         ]
-        if found:
-            return found
-    if course.by_framework:
-        return []
-    return [each for path in own or now if (each := _by_timing(course, path, now[path]))]
+    # Scores that name no step may be those of folds, or their mean, so only weights say anything about them.
+    if course.by_framework or course.steps[0].number is None:
+        return found
+    others = (path for path in own or now if all(path != each.path for each in found))
+    timed = [each for path in others if (each := _by_timing(course, path, now[path]))]
+    # What was recognised may be predictions, so a file that followed the best step still counts.
+    return found + [each for each in timed if not found or each.step is likely[0] is not course.steps[0]]
 
 
 def _fresh_marks(steps: list[Step]) -> dict[Step, list[str]]:

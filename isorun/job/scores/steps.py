@@ -108,8 +108,12 @@ class Course:
 def _merged(entries: list[dict[str, Any]], read_line: ReadLine | None) -> list[Step]:
     steps: list[Step] = []
     begun: set[tuple[int, int]] = set()
+    # The attempt in which a fit is running. What a process that it has spawned prints is no step.
+    in_fit = None
     for entry in entries:
-        if "line" in entry and read_line:
+        if "fit" in entry and "best" not in entry:
+            in_fit = entry["attempt"] if "values" in entry else None
+        if "line" in entry and read_line and entry["attempt"] != in_fit:
             number, values = read_line(entry["line"])
         elif "values" in entry:
             number, values = entry["step"], entry["values"]

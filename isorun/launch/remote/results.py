@@ -15,7 +15,11 @@ from isorun.system import atomic
 def wanted(spec: Spec, ending: Ending) -> dict[str, str]:
     """Return the folders to fetch, by name. The checkpoint is needed only if the job may run again."""
     how = ending.returned and ending.returned.how
-    finished = how == "returned" and ending.exit_code == 0 and not (ending.stopped or ending.lost)
+    finished = (
+        how == "returned"
+        and ending.exit_code == 0
+        and not (ending.stopped or ending.lost or ending.handled_signal)
+    )
     # What a job wrote before its node's disk was full could fill the driver's too.
     sources = {"attempt": spec.folder, **({} if ending.full_node else {"job": spec.dir})}
     if finished or how == "pruned" or ending.stopped == Stop.PRUNED:
