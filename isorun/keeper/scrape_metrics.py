@@ -36,9 +36,10 @@ _SPACED_PAIR = re.compile(
 _TABLE_ROW = re.compile(rf"[^|│┃]*[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
 _HEADING = re.compile(r"\W{0,40}epoch:? (\d{1,9})(?: ?(?:/|of) ?\d+)?\W{0,40}$", re.I)
-# What absl, glog and TensorFlow put before a message, with the source file's suffix; and `logging`'s forms.
+# What absl, glog, TensorFlow and PyTorch put before a message, with its file's suffix; and `logging`'s forms.
 _LOG_PREFIX = re.compile(
-    r"(?:[IWEF]\d{4,8} \d\d:[\d:.]+ +\w+|\d{4}-\d\d-\d\d [\d:.]+ [IWEF]) \S+\.(\w+):\d+\] ?"
+    r"(?:[IWEF]\d{4,8} \d\d:[\d:.]+ +\w+|\d{4}-\d\d-\d\d [\d:.]+ [IWEF]"
+    r"|(?:\[rank\d+\]:)?\[[IWEF]\d{3,4} [\d:.]+) \S+\.(\w+):\d+\] ?"
     r"|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]+:"
     r"|\d{4}-\d\d-\d\d [\d:,]+-(?:[\w.]+-)?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)-"
 )

@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import readers
@@ -21,6 +22,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
 # Their commands start Keras or Ray several times.
 SLOW_PAGES = ("accelerators.md", "cluster.md", "image.md", "search.md")
+# The pages of other frameworks, with the library that each needs.
+LIBRARIES = {f"{name}.md": name for name in ("hydra", "lightgbm", "lightning", "transformers", "xgboost")}
+LIBRARIES["pytorch.md"] = "torch"
 
 
 def each(pages):
@@ -45,11 +49,13 @@ def follow(project, page, languages):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in (*SLOW_PAGES, *LIBRARIES)))
         for page in with_blocks("sh")
     ],
 )
 def test_the_commands_run(project, page):
+    if (library := LIBRARIES.get(page.name)) and not find_spec(library):
+        pytest.skip(f"{library} is not installed")
     follow(project, page, {"sh"})
 
 

@@ -37,7 +37,7 @@ def begin_epoch(epoch):
     """Note the epoch, and die at the seventh if the trial says so."""
     with open(f"epochs-{os.environ['ISORUN_TRIAL']}.txt", "a") as file:
         print(epoch, file=file)
-    if epoch == 6 and os.environ["ISORUN_ATTEMPT"] == "1" and os.environ["KILL"] == "kill":
+    if epoch == 6 and os.environ["ISORUN_ATTEMPT"] == "1" and os.environ.get("KILL") == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
 
 
