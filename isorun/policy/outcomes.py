@@ -6,7 +6,7 @@ import math
 import re
 import signal
 
-from isorun.core.protocol import Ending, Returned, Stop
+from isorun.core.protocol import CALL_TASKS, Ending, Returned, Stop
 from isorun.core.records import OUT_OF_MEMORY, Attempt, Metrics, Outcome, known_fields
 from isorun.core.settings import Settings
 from isorun.core.text import one_line
@@ -81,7 +81,8 @@ def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
     returned = ending.returned
     if ending.stopped:
         return _stopped(Stop(ending.stopped), ending, settings)
-    if error_patterns.is_disk_full(ending):
+    # A call is not resumed, so a full disk is only that call's failure.
+    if error_patterns.is_disk_full(ending) and settings.task not in CALL_TASKS:
         attempt.disk_full = True
         return Outcome.EXCEPTION, "the disk is full" + (f" on {ending.full_node}" if ending.full_node else "")
     if ending.lost:

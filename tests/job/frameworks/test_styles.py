@@ -70,7 +70,7 @@ def test_the_score_is_the_reloaded_models_also_after_a_kill(project, library, sc
 @pytest.mark.parametrize(
     ("library", "name"),
     [
-        ("numpy", "lightgbm_stops"),
+        pytest.param("numpy", "lightgbm_stops", marks=pytest.mark.slow),
         ("numpy", "xgboost_cut_to_the_best"),
         pytest.param("lightning", "reports_by_itself", marks=pytest.mark.slow),
         pytest.param("lightning", "validates_within_epochs", marks=pytest.mark.slow),
