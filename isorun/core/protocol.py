@@ -78,6 +78,8 @@ class Spec:
     repeat: int = 0
     # Whether to train on all rows and, if so, for how many epochs in all and in each fit.
     refit: bool = False
+    # Whether the trial that is refitted had folds or a score, and so must have held rows out.
+    held_rows_out: bool = False
     # `job.previous`.
     previous: str | None = None
     epochs: int | None = None

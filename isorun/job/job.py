@@ -395,7 +395,7 @@ class Job:
         if spec.task != "train":
             return
         is_told = "refit" in placeholders.names_in(spec.command or [])
-        if spec.refit and not (self._split or self._asked_if_refit or is_told):
+        if spec.held_rows_out and not (self._split or self._asked_if_refit or is_told):
             raise WorkerError(
                 "The worker neither called job.split nor read job.refit, so it cannot have known to train "
                 "on all rows. Take the rows from job.split, or use all of them when job.refit is true."

@@ -81,7 +81,7 @@ def _classify(attempt: Attempt, ending: Ending, settings: Settings) -> tuple[Out
     returned = ending.returned
     if ending.stopped:
         return _stopped(Stop(ending.stopped), ending, settings)
-    # A call is not resumed, so a full disk is only that call's failure.
+    # A call is not resumed, and its error is its caller's to handle.
     if error_patterns.is_disk_full(ending) and settings.task not in CALL_TASKS:
         attempt.disk_full = True
         return Outcome.EXCEPTION, "the disk is full" + (f" on {ending.full_node}" if ending.full_node else "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from isorun.core.objectives import MEASURED
 from isorun.core.protocol import Spec
@@ -46,6 +47,7 @@ def build(
         folds=folds,
         repeat=settings.repeat_of(job.fold),
         refit=bool(refit),
+        held_rows_out=bool(refit) and _held_rows_out(refit),
         previous=_previous(settings, job),
         epochs=refit.get("epochs"),
         fit_epochs=refit.get("fit_epochs", []),
@@ -72,6 +74,11 @@ def build(
         link=settings.link,
         xla_cache=job.terms.xla_cache and not settings.no_xla_cache,
     )
+
+
+def _held_rows_out(refit: dict[str, Any]) -> bool:
+    validated = any(name.startswith(("val", "eval", "test")) for name in refit.get("estimate", ()))
+    return bool(validated or refit.get("folds") or refit.get("objective") not in (None, "loss"))
 
 
 def _previous(settings: Settings, job: JobRecord) -> str | None:
