@@ -81,7 +81,7 @@ def predict(
 
     wanted = None if columns is None else parse(columns)
     task = _task(name, file, trial, None, worker, vote, store, keywords)
-    destination = _destination(output, task.data)
+    destination = _destination(output, task)
     with choice.for_terminal(quiet) as observer, Interrupts().from_signals() as interrupts:
         found = command.predict(task, observer, interrupts, wanted=wanted)
     if found is None:
@@ -160,15 +160,18 @@ def _task(
     return Task(model, data, options, vote)
 
 
-def _destination(output: str | None, data: str) -> Path | None:
+def _destination(output: str | None, task: Task) -> Path | None:
+    from isorun.trained.predict.command import refuse_output
+
     if output in (None, "-", "/dev/stdout"):
         return None
     path = Path(os.path.expanduser(output or ""))
     folder = path.resolve().parent
     if path.is_dir() or not folder.is_dir() or not (path.is_char_device() or os.access(folder, os.W_OK)):
         raise UsageError(f"Cannot write {output!r}. Name a file in a folder that exists and is writable.")
-    if path.exists() and path.samefile(data):
+    if path.exists() and path.samefile(task.data):
         raise UsageError(f"{output} is the file to predict, and would be lost. Choose another --output.")
     if path.suffix.lower() in (".xlsx", ".xls", ".json", ".npy", ".npz", ".tsv", ".gz", ".zip"):
         raise UsageError(f"Predictions cannot be written as {path.suffix}. Name a .csv or .parquet file.")
+    refuse_output(path, task)
     return path

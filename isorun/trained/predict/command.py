@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from isorun.core.observer import Observer
 from isorun.core.worker_ref import WorkerRef
-from isorun.errors import IsorunError
+from isorun.errors import BusyError, IsorunError
 from isorun.inputs import functions, tables
 from isorun.launch.templates import Templates
-from isorun.results.result import RunResult
+from isorun.results import outputs
+from isorun.results.result import RunResult, read
 from isorun.runs.open import supervise
-from isorun.store.folders import RunFolder
+from isorun.store.folders import MANIFEST_FILE, RunFolder
 from isorun.supervisor.interrupts import Interrupts
+from isorun.system.scratch import scratch
 from isorun.trained import find
 from isorun.trained.ensemble import folder as ensembles
 from isorun.trained.predict import columns, steps
@@ -24,6 +25,9 @@ from isorun.trained.published import Model
 
 if TYPE_CHECKING:
     from isorun.loader.predictions import Columns
+
+_Found = TypeVar("_Found")
+_TRIES = 5
 
 
 class Task(NamedTuple):
@@ -52,6 +56,34 @@ def predict(
     wanted: columns.Wanted | None = None,
 ) -> Predicted | None:
     """None means interrupted."""
+    return _of_one_model(task, observer, lambda task: _predict(task, observer, interrupts, templates, wanted))
+
+
+def _of_one_model(task: Task, observer: Observer, attempt: Callable[[Task], _Found | None]) -> _Found | None:
+    """Start again if the model was replaced meanwhile, as some folds may have read the new one."""
+    for _ in range(_TRIES):
+        model = task.model
+        try:
+            if (found := attempt(task)) is None or model.is_current():
+                return found
+        except (IsorunError, OSError):
+            if model.is_current():
+                raise
+        assert model.again
+        new = model.again()
+        observer.note("The model was replaced meanwhile, so this starts again with the new one.")
+        is_sent = WorkerRef.parse(model.worker).is_pickle
+        task = task._replace(model=new._replace(import_path=model.import_path) if is_sent else new)
+    raise BusyError(f"The model was replaced {_TRIES} times while it was being used. Try again later.")
+
+
+def _predict(
+    task: Task,
+    observer: Observer,
+    interrupts: Interrupts,
+    templates: Templates | None,
+    wanted: columns.Wanted | None,
+) -> Predicted | None:
     import numpy as np
 
     from isorun.predictions import format as stored
@@ -80,6 +112,12 @@ def evaluate(
     task: Task, observer: Observer, interrupts: Interrupts, templates: Templates | None = None
 ) -> dict[str, Any] | None:
     """The document that `isorun evaluate --json` prints. None means interrupted."""
+    return _of_one_model(task, observer, lambda task: _evaluate(task, observer, interrupts, templates))
+
+
+def _evaluate(
+    task: Task, observer: Observer, interrupts: Interrupts, templates: Templates | None
+) -> dict[str, Any] | None:
     with _scored(task, "evaluate", observer, interrupts, templates) as result:
         if result is None:
             return None
@@ -103,8 +141,8 @@ def _scored(
     for warning in model.warnings:
         observer.warn(warning)
     labels = steps.Labels(observer)
-    with tempfile.TemporaryDirectory(prefix="isorun-predict-", ignore_cleanup_errors=True) as scratch:
-        folder = RunFolder(Path(scratch, name))
+    with scratch() as place:
+        folder = RunFolder(place / name)
         given = {**task.options, "task": name, "data": task.data}
         with steps.open_scoring(model, steps.steps(model, folder, task.vote), folder, given, labels) as run:
             [result] = supervise([run], labels, interrupts, templates)
@@ -116,6 +154,16 @@ def _scored(
                 f"{task.data} changed while the folds read it, so nothing was written. Try again."
             )
         yield None if interrupts.count else result
+
+
+def refuse_output(path: Path, task: Task) -> None:
+    """Refuse to write over an input of this prediction, or of the run that trained the model."""
+    outputs.refuse_input(path, [task.data, WorkerRef.parse(task.model.worker).target])
+    first = Path(task.model.folders[0])
+    if (first.parent / MANIFEST_FILE).exists():
+        outputs.of_published(path, first.parent)
+    elif path.exists():
+        outputs.of_run(path, read(RunFolder(first.parents[1])))
 
 
 def first_member(model: Model) -> Model:
