@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -66,6 +67,9 @@ def retrain(
     _complete_path()
     signalled: list[int] = []
     outcome = command.retrain(request, lambda tasks: signalled.extend(_train(tasks, quiet)))
+    # After Ctrl-C, a person is there to see it.
+    if signalled and signalled[0] != 128 + signal.SIGINT:
+        command.report_termination(outcome)
     _report(outcome, json, quiet)
     raise typer.Exit(signalled[0] if signalled and outcome.interrupted else outcome.exit_code)
 

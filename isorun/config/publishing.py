@@ -9,7 +9,9 @@ import hashlib
 import os
 import re
 import reprlib
+import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -139,3 +141,18 @@ def read_publishing(path: str) -> Publishing:
         prometheus=Path(options.absolute(values["prometheus"], base)) if "prometheus" in values else None,
         **{key: value for key, value in values.items() if key.startswith("mlflow")},
     )
+
+
+def failure_hook_of(file: str) -> Publishing:
+    """Of a file that is wrong, only `on_failure`, so that someone is still told. It may not even be TOML."""
+    found: dict[str, Any] = {}
+    with suppress(OSError, ValueError):
+        text = Path(file).read_text("utf-8-sig")
+        for start in re.finditer(r"(?m)^[ \t]*on[_-]failure\b", text):
+            lines = text[start.start() :].splitlines()
+            for count in range(20, 0, -1):
+                with suppress(ValueError):
+                    found = {
+                        "on_failure": commands(next(iter(tomllib.loads("\n".join(lines[:count])).values())))
+                    }
+    return Publishing(file, {}, name_of(file), Path(os.path.dirname(file), "live"), 1, [], found, 60.0, None)

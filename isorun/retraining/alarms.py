@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from isorun.retraining.history import Decision, History
+from isorun.retraining.history import CLOCK_SLACK, Decision, History
 
 KINDS = (
     *("failed", "rejected", "held", "on_hold", "no_model", "damaged"),
-    *("hook", "mlflow", "stale", "stopped", "vanished"),
+    *("hook", "mlflow", "stale", "stopped", "vanished", "degraded", "unfinished"),
 )
 _HOUR = 3600.0
 _USUAL_SILENCE = 36 * _HOUR
@@ -47,7 +47,12 @@ def deadline(starts: list[float], max_silence: float | None) -> float | None:
 
 
 def stopped(starts: list[float], max_silence: float | None, now: float) -> Iterator[Alarm]:
-    if (due := deadline(starts, max_silence)) and now > due:
+    if starts and starts[-1] > now + CLOCK_SLACK:
+        yield Alarm(
+            "stopped",
+            f"retrain last started on {when(starts[-1])}, which is yet to come; correct the clock",
+        )
+    elif (due := deadline(starts, max_silence)) and now > due:
         yield Alarm(
             "stopped",
             f"retrain last started on {when(starts[-1])}, and the limit is {span(due - starts[-1])}; "
@@ -55,7 +60,16 @@ def stopped(starts: list[float], max_silence: float | None, now: float) -> Itera
         )
 
 
-def of_history(history: History, last_start: float | None) -> Iterator[Alarm]:
+def unfinished(count: int) -> Iterator[Alarm]:
+    """One kill is an accident, from which the next start resumes."""
+    if count >= 2:
+        yield Alarm(
+            "unfinished",
+            f"the last {count} starts were killed before their decision; look for a limit on time or memory",
+        )
+
+
+def of_history(history: History, last_start: float | None, is_running: bool = False) -> Iterator[Alarm]:
     for entry in history.unresolved():
         version = f" version {entry.version}" if entry.version else ""
         yield Alarm(entry.decision.value, f"{entry.decision}{version} on {when(entry.time)}: {entry.reason}")
@@ -65,6 +79,9 @@ def of_history(history: History, last_start: float | None) -> Iterator[Alarm]:
         yield Alarm("hook", history.hook_error)
     if history.mlflow_error:
         yield Alarm("mlflow", history.mlflow_error)
+    if history.degraded:
+        yield Alarm("degraded", history.degraded)
+    yield from unfinished(history.unended - is_running)
     yield from _stale(history, last_start)
 
 
@@ -72,6 +89,7 @@ def _stale(history: History, last_start: float | None) -> Iterator[Alarm]:
     """Inputs that used to change regularly, and no longer do, point to an export that has died."""
     entries = history.entries[-30:]
     trained = [entry.time for entry in entries if entry.version and entry.run]
+    trained = [each for each in trained if each <= (last_start or 0) + _USUAL_SILENCE]
     if len(trained) < 5 or not last_start or entries[-1].decision not in (Decision.PROMOTED, Decision.KEPT):
         return
     longest = max(later - earlier for earlier, later in pairwise(trained))

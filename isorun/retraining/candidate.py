@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING
 
 from isorun.core.observer import Observer
 from isorun.core.text import plural
-from isorun.errors import IsorunError, UsageError
+from isorun.errors import UsageError
 from isorun.inputs import fingerprints
 from isorun.results.result import RunResult
-from isorun.retraining import changes, data_check, draft
+from isorun.retraining import changes, data_check, draft, findings
 from isorun.retraining.checks.run import Profile
 from isorun.retraining.draft import GATED_FOLDER
-from isorun.retraining.gate import rules
-from isorun.retraining.gate.rules import Score
-from isorun.retraining.gate.scoring import Scorer
 from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import warning_into
 from isorun.retraining.review import Review
@@ -38,19 +35,25 @@ def retrain_model(task: ModelTask, observer: Observer) -> Steps[None]:
     """Ends with `task.entry` set."""
     assert task.publisher and task.inputs
     publisher, inputs = task.publisher, task.inputs
+    publisher.begin_training()
     before = data_check.reference(publisher)
     report = data_check.examine(inputs, before)
+    holdout = data_check.examine_holdout(inputs, publisher)
     since = data_check.data_time(inputs, publisher, report.profile)
-    if failures := [*report.failures, *data_check.too_old(inputs, publisher, since)]:
+    if failures := [*data_check.failures_of(report, holdout), *data_check.too_old(inputs, publisher, since)]:
+        publisher.history.failed_holdout_profile = holdout.profile if holdout.failures else None
         task.entry = data_check.hold(publisher, failures, report.profile if report.failures else None)
         return
     if report.warning and inputs.config.checks.enabled:
         task.warnings.append(report.warning)
         task.minor_warnings += [report.warning] if before and not before["unit"] else []
     cut = _cut(task)
-    if not task.entry:
+    if task.entry:
+        publisher.history.unended = 0
+        publisher.save()
+    else:
         observer.note(f"Training {task.name}: {task.cause}.")
-        yield from Candidate(task, report.profile, since, cut, observer).run()
+        yield from Candidate(task, report.profile, holdout.profile, since, cut, observer).run()
 
 
 def _cut(task: ModelTask) -> Cut | None:
@@ -61,23 +64,33 @@ def _cut(task: ModelTask) -> Cut | None:
         return None
     from isorun.retraining.gate.holdout import cut
 
-    found = cut(data, config.gate, config.table_params, data_folder(config.store, task.publisher.publishing))
+    folder = data_folder(config.store, task.publisher.publishing)
+    seen = task.publisher.baseline_manifest().get("profile", {}).get("newest")
+    found = cut(data, config.gate, config.table_params, folder, seen)
     if config.fleet and not task.publisher.baseline and found.train_rows < config.fleet.min_rows:
         has = f"{plural(found.train_rows, 'row')} before its holdout, of {config.fleet.min_rows} needed"
         task.entry, task.waiting = Entry(Decision.UNCHANGED, f"it waits for more data: it has {has}"), True
     elif not found.train_rows:
         raise UsageError(f"gate.last = {config.gate.last!r} leaves no row of {data} to train on. Shorten it.")
+    elif not found.holdout_rows:
+        raise UsageError(f"gate.gap leaves no row of {data} to score on. Look for a date that lies ahead.")
     return found
 
 
 class Candidate:
     def __init__(
-        self, task: ModelTask, profile: Profile, data_time: float | None, cut: Cut | None, observer: Observer
+        self,
+        task: ModelTask,
+        profile: Profile,
+        holdout_profile: Profile,
+        data_time: float | None,
+        cut: Cut | None,
+        observer: Observer,
     ) -> None:
         assert task.publisher and task.inputs
         self._task, self._publisher, self._inputs = task, task.publisher, task.inputs
         self._profile, self._data_time, self._cut, self._observer = profile, data_time, cut, observer
-        self._config, self._gate = task.inputs.config, task.inputs.config.gate
+        self._config, self._holdout_profile = task.inputs.config, holdout_profile
         self._trainer = Trainer(task.inputs, task.publisher, observer)
         self._draft, self._baseline = task.publisher.versions.draft, task.publisher.baseline
         self._live_manifest = task.publisher.baseline_manifest()
@@ -91,30 +104,31 @@ class Candidate:
         self._inputs = self._inputs.with_modules_of(trained.fingerprints)
         final = chosen = trained if self._config.ensemble is None else self._trainer.blend(trained)
         refits = self._config.refit is not None
+        review = Review(self._task, self._inputs, self._profile, self._cut, trained)
+        review.warn(findings.warnings_of(trained, findings.chosen_trials(trained, chosen), refits))
         if refits and not self._cut:
             # A holdout file is no part of the data, so the gate can score the very model that is published.
-            final = yield from self._trainer.refit(chosen, self._previous(self._live_folder()))
+            final = yield from self._refit(chosen, review)
         self._staged = draft.stage(self._draft, final, self._inputs)
-        holdout = self._cut.holdout if self._cut else self._gate and self._gate.holdout
-        scorer = Scorer(self._gate, holdout, trained, self._observer) if self._gate and holdout else None
-        review = Review(self._task, self._inputs, self._profile, trained, self._model())
-        ours = Score({})
-        if scorer:
-            ours = yield from self._score(scorer, review)
-        else:
-            review.judge_without_gate()
-        if self._refuse_changed(trained, *(scorer.results.values() if scorer else ())):
+        yield from review.examine(self._model(), self._staged, self._compared_folder(), self._observer)
+        if self._refuse_changed(trained, *review.runs):
             return
-        if ours.failed:
+        if (ours := review.evidence.candidate).failed:
             self._task.fail(f"the candidate could not be scored: {ours.trouble}", str(trained.dir))
             return
-        entry = review.conclude(scorer, self._live_has_seen_holdout())
-        if refits and scorer and self._cut and entry.decision in _STORED:
-            yield from self._refit_after_gate(chosen, scorer, entry)
+        if refits and self._cut and review.stores_version:
+            yield from self._refit_after_gate(chosen, review)
             if self._refuse_changed(trained):
                 return
+        entry = review.conclude()
         self._trainer.remember_search(trained, chosen, entry.decision is not Decision.REJECTED)
-        self._commit(entry, ours)
+        self._commit(entry, review)
+
+    def _refit(self, chosen: RunResult, review: Review) -> Steps[RunResult]:
+        data = self._cut.whole if self._cut else self._inputs.settings.data
+        final, runs = yield from self._trainer.refit(chosen, data, self._previous(self._live_folder()))
+        review.warn([warning for run in runs for warning in findings.of_run(run)])
+        return final
 
     def _live_folder(self) -> Path | None:
         return self._publisher.versions.version(self._baseline) if self._baseline else None
@@ -126,14 +140,6 @@ class Candidate:
 
     def _previous(self, folder: Path | None) -> str | None:
         return str(folder) if folder and not self._live_manifest.get("ensemble") else None
-
-    def _live_has_seen_holdout(self) -> bool:
-        """As when gate.time is new in the file, or gate.last has grown."""
-        if not (self._cut and self._baseline):
-            return False
-        until = self._live_manifest.get("holdout_after")
-        until = self._live_manifest.get("profile", {}).get("newest") if until is None else until
-        return until is None or until > self._cut.after
 
     def _model(self) -> Model:
         return published.model_of(self._draft, self._staged, self._publisher.publishing.base)
@@ -169,33 +175,18 @@ class Candidate:
             self._task.entry = self._publisher.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
         return bool(changed)
 
-    def _score(self, scorer: Scorer, review: Review) -> Steps[Score]:
-        assert self._gate
-        if live := self._compared_folder():
-            ours, theirs = yield from scorer.compare(self._model(), live)
-        else:
-            ours, theirs = (yield from scorer.score("candidate", self._model())), None
-        review.judge(ours, theirs, [])
-        if review.needs_noise():
-            review.judge(ours, theirs, (yield from scorer.contributions(ours, self._config.table_params)))
-        return ours
-
-    def _refit_after_gate(self, chosen: RunResult, scorer: Scorer, entry: Entry) -> Steps[None]:
+    def _refit_after_gate(self, chosen: RunResult, review: Review) -> Steps[None]:
         """Replace the draft by a model of all rows. The gated one stays inside, for the next comparison."""
-        assert self._gate
-        final = yield from self._trainer.refit(chosen, self._previous(self._live_folder()))
+        final = yield from self._refit(chosen, review)
         seal(self._draft, self._staged)
         os.rename(self._draft, gated := self._draft.with_name(f"{self._draft.name}-{GATED_FOLDER}"))
         self._staged = draft.stage(self._draft, final, self._inputs) | {"gated": GATED_FOLDER}
-        os.rename(gated, self._draft / GATED_FOLDER)
-        # It has seen the holdout, so a good score proves nothing. A bad one still shows that it is broken.
-        score = yield from scorer.score("refit", self._model())
-        if score.failed:
-            raise IsorunError(f"the refitted model could not be scored: {score.trouble}")
-        if problem := rules.refit_problem(self._gate, score, entry.score):
-            entry.decision, entry.reason = Decision.REJECTED, f"after the refit on all rows, {problem}"
+        os.rename(gated, gated := self._draft / GATED_FOLDER)
+        yield from review.examine_refit(
+            self._model(), published.open_model(gated, self._publisher.publishing.base)
+        )
 
-    def _commit(self, entry: Entry, score: Score) -> None:
+    def _commit(self, entry: Entry, review: Review) -> None:
         assert entry.version
         publisher, known, inputs = self._publisher, self._publisher.history, self._inputs
         entry.warnings += self._task.warnings
@@ -204,20 +195,20 @@ class Candidate:
                 "name": self._task.name,
                 "parent": self._baseline,
                 "profile": self._profile,
+                "warnings": [warning._asdict() for warning in review.warnings],
             }
             facts["holdout_after"] = self._cut.after if self._cut else None
-            draft.write_manifest(self._draft, self._staged | facts, entry, score.metrics, inputs)
+            draft.write_manifest(
+                self._draft, self._staged | facts, entry, review.evidence.candidate.metrics, inputs
+            )
             publisher.versions.commit_draft(entry.version)
         else:
             # A kill may have left a folder of this number, which must not pass for a version.
             with warning_into(entry, "an unfinished version could not be removed"):
                 publisher.versions.remove(entry.version)
-        if entry.decision is Decision.HELD:
-            known.held = entry.version
-        if entry.decision is Decision.KEPT:
-            known.profile, known.accepted_change = self._profile, False
+        known.judged(entry, self._profile, self._holdout_profile)
+        known.inputs, known.settings = inputs.prints, inputs.experiment
+        known.data_time, known.checks_hash = self._data_time, inputs.checks_hash
         if entry.decision in (Decision.PROMOTED, Decision.KEPT):
             publisher.succeeded()
-        known.inputs, known.settings, known.pending = inputs.prints, inputs.experiment, None
-        known.data_time, known.checks_hash, known.failed_profile = self._data_time, inputs.checks_hash, None
         self._task.entry = publisher.record(entry)

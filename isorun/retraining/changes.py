@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -49,9 +49,8 @@ class Inputs(NamedTuple):
     @property
     def checks_hash(self) -> str:
         gate = self.config.gate
-        return hashlib.sha256(repr((self.config.checks, gate and gate.allow_overlap)).encode()).hexdigest()[
-            :16
-        ]
+        text = repr((self.config.checks, gate and (gate.allow_overlap, gate.min_rows)))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def training_hash(self) -> str:
@@ -131,6 +130,8 @@ def _experiment(settings: Settings, config: RetrainConfig) -> dict[str, Any]:
         kept["gate"] += [gate.tolerance, gate.command, gate.metric_regex]
         if gate.time:
             kept["gate.last"] = [gate.time, gate.last]
+        if gate.gap:
+            kept["gate.gap"] = gate.gap
     return kept | {
         name: v for name, v in (("refit", config.refit), ("ensemble", config.ensemble)) if v is not None
     }
@@ -186,10 +187,33 @@ def reason_to_skip(publisher: Publisher) -> str:
 
 def only_data_changed(inputs: Inputs, publisher: Publisher) -> bool:
     """Whether the code and the settings are those of the last verdict."""
-    known, data = publisher.history, ("data", "holdout")
-    before, now = ({r: p for r, p in each.items() if r not in data} for each in (known.inputs, inputs.prints))
-    same_settings = known.settings == json.loads(json.dumps(inputs.experiment))
-    return same_settings and not fingerprints.differences(before, now)
+    same_settings = publisher.history.settings == json.loads(json.dumps(inputs.experiment))
+    return same_settings and not code_changed(inputs, publisher)
+
+
+def code_changed(inputs: Inputs, publisher: Publisher) -> bool:
+    return _differs(inputs, publisher, lambda role: role not in ("data", "holdout"))
+
+
+def holdout_changed(inputs: Inputs, publisher: Publisher) -> bool:
+    source = "holdout" if "holdout" in inputs.prints else "data"
+    return _differs(inputs, publisher, lambda role: role == source)
+
+
+def gate_changed(inputs: Inputs, publisher: Publisher) -> bool:
+    """Whether the gate scores on other rows, or with another script, than at the last verdict."""
+    before, now = (
+        (each.get("gate.last"), each.get("gate", [])[5:])
+        for each in (publisher.history.settings, json.loads(json.dumps(inputs.experiment)))
+    )
+    return before != now or _differs(inputs, publisher, lambda role: role == "gate command")
+
+
+def _differs(inputs: Inputs, publisher: Publisher, counts: Callable[[str], bool]) -> bool:
+    before, now = (
+        {r: p for r, p in each.items() if counts(r)} for each in (publisher.history.inputs, inputs.prints)
+    )
+    return bool(fingerprints.differences(before, now))
 
 
 def changed_since(inputs: Inputs) -> list[str]:

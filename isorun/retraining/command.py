@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import Any
 
 from isorun.config.publishing import Publishing, name_of, read_publishing
 from isorun.core import secrets
-from isorun.errors import UsageError
+from isorun.errors import IsorunError, UsageError
 from isorun.retraining import changes, data_check, mlflow, start, status
 from isorun.retraining.changes import Detector
 from isorun.retraining.config import RetrainConfig, read_config
 from isorun.retraining.history import Decision, Entry
-from isorun.retraining.publish import Publisher
+from isorun.retraining.publish import Publisher, run_hooks
 from isorun.retraining.start import FleetTask, RetrainRequest
 from isorun.retraining.task import ModelTask
 from isorun.system.scratch import scratch
@@ -87,7 +87,7 @@ def retrain(request: RetrainRequest, train: Callable[[Iterator[ModelTask]], None
         single = [task for task in tasks if not task.entry and task not in fleets]
         due = chain(single, *(fleet.due() for fleet in fleets.values()))
         if first := next(due, None):
-            train(chain([first], due))
+            train(_with_alarms_exported(chain([first], due)))
         for fleet in fleets.values():
             fleet.finish()
     everyone = []
@@ -98,9 +98,33 @@ def retrain(request: RetrainRequest, train: Callable[[Iterator[ModelTask]], None
         own = _ended(task, fleets.get(task))
         everyone += own
         if task in exported and task.publishing and not (task.entry and task.entry.decision is Decision.BUSY):
-            warning = status.export(task.publishing, {each.name: each.entry for each in own if each.entry})
+            warning = status.export(
+                task.publishing,
+                {each.name: each.entry for each in own if each.entry and not each.interrupted},
+            )
             (task.entry.warnings if task.entry else task.warnings).extend(filter(None, [warning]))
     return Outcome(everyone, list(fleets.values()), interrupted)
+
+
+def _with_alarms_exported(tasks: Iterator[ModelTask]) -> Iterator[ModelTask]:
+    """A start that is killed writes no Prometheus file, so after such starts it is written first."""
+    done = set()
+    for task in tasks:
+        if task.keeps_dying and task.publisher and task.file not in done:
+            done.add(task.file)
+            # `status` takes the holder of a lock for a start that is counted already.
+            task.publisher.begin_training()
+            with suppress(IsorunError):
+                status.export(read_publishing(task.file), {})
+        yield task
+
+
+def report_termination(outcome: Outcome) -> None:
+    """Run `on_failure` once for each file that a time limit or a shutdown has cut short."""
+    cut_short = {task.file: task for task in outcome.tasks if task.interrupted}
+    for task in cut_short.values():
+        if task.publishing and task.entry:
+            run_hooks(task.publishing, task.entry)
 
 
 def _ended(task: ModelTask, fleet: FleetTask | None) -> list[ModelTask]:
@@ -109,6 +133,7 @@ def _ended(task: ModelTask, fleet: FleetTask | None) -> list[ModelTask]:
     for each in (each for each in own if each.entry is None):
         reason = "it was interrupted; the same command resumes it"
         each.entry = Entry(Decision.FAILED, reason, live=each.live_version())
+        each.interrupted = True
     return own
 
 
@@ -152,7 +177,11 @@ def _preview(
     resumes = publisher.history.pending == found.training_hash and not start.starts_afresh(publisher, force)
     action = ("resume" if resumes else "train") if cause else "skip"
     reason = cause or changes.reason_to_skip(publisher)
-    if cause and (failures := data_check.examine(found, data_check.reference(publisher)).failures):
+    failures = cause and data_check.failures_of(
+        data_check.examine(found, data_check.reference(publisher)),
+        data_check.examine_holdout(found, publisher),
+    )
+    if failures:
         action, reason = "hold", "; ".join(failure.message for failure in failures)
     plan = _plan(publishing, config._replace(settings=found.settings), action, reason)
     return plan | {"live": publisher.live, "on_hold": publisher.history.on_hold}

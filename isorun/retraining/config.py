@@ -24,10 +24,10 @@ from isorun.retraining.gate.settings import Gate, read_gate
 _Value = TypeVar("_Value")
 
 _PREPARE_TIMEOUT = 3600.0
-_READING_PARAMS = ("encoding", "sheet", "decimal", "dates")
+_TABLE_KEYS = ("encoding", "sheet", "decimal", "dates", "missing", "not_missing", "header")
 _ENSEMBLE_KEYS = {"metric": options.text, "max_members": options.whole(1, 1000)}
 _OWN = (
-    *("gate", "publish", "search", "checks", "fleet", "ensemble"),
+    *("gate", "publish", "search", "checks", "fleet", "ensemble", "table"),
     *("params_from", "prepare", "prepare_timeout", "refit"),
 )
 _ORDINARY = ("worker", "command", "params", "grid", "space", "name", "store", "from", "try", *options.OPTIONS)
@@ -47,15 +47,13 @@ class RetrainConfig(NamedTuple):
     refit: dict[str, Any] | None
     ensemble: dict[str, Any] | None
     search_every: float | None
+    table: dict[str, Any]
 
     @property
     def table_params(self) -> dict[str, Any]:
-        """The parameters that say how the data is read. A worker with a `target` is taken for `tabular`."""
-        given = self.settings.params
-        fixed = {name: v[0] for name, v in given.items() if isinstance(v, list) and len(v) == 1}
-        if "target" in fixed or self.settings.worker == "tabular":
-            return fixed
-        return {name: fixed[name] for name in _READING_PARAMS if isinstance(fixed.get(name), str)}
+        """How the data is read. Only the parameters of `tabular` have a meaning that isorun knows."""
+        given = self.settings.params if self.settings.worker == "tabular" else {}
+        return self.table | {name: v[0] for name, v in given.items() if isinstance(v, list) and len(v) == 1}
 
 
 def read_config(
@@ -85,7 +83,8 @@ def read_config(
         store=options.absolute(place, "") if place else os.path.join(publishing.base, "isorun-runs"),
         params_from=params_from,
         gate=gate,
-        checks=checks._replace(time=checks.time or (gate.time if gate else None)),
+        checks=_with_gate(checks, gate),
+        table=_read_table(publishing),
         fleet=read_fleet(publishing) if "fleet" in table else None,
         prepare=_value(publishing, table, "prepare", commands) or [],
         prepare_timeout=_value(publishing, table, "prepare_timeout", options.duration) or _PREPARE_TIMEOUT,
@@ -97,6 +96,28 @@ def read_config(
     watched = [*settings.watch, *settings.link, *publishing.include]
     _check_outputs(publishing, [settings.data, gate and gate.holdout, *watched])
     return config
+
+
+def _with_gate(checks: Checks, gate: Gate | None) -> Checks:
+    if not (gate and gate.time):
+        return checks
+    if gate.gap:
+        return checks._replace(time=gate.time, gap=gate_settings.amount(gate.gap))
+    return checks._replace(time=checks.time or gate.time)
+
+
+def _read_table(publishing: Publishing) -> dict[str, Any]:
+    values = read_section(
+        publishing.table, "table", dict.fromkeys(_TABLE_KEYS, lambda value: value), publishing.file
+    )
+    if values:
+        from isorun_workers.table_reader import ReadOptions, TableError
+
+        try:
+            ReadOptions.of(values)
+        except TableError as error:
+            raise UsageError(f"{publishing.file}: [table]: {error}") from None
+    return values
 
 
 def _value(

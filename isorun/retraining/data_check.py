@@ -6,11 +6,11 @@ import time
 
 from isorun.errors import UsageError
 from isorun.inputs import walk
-from isorun.retraining import alarms
+from isorun.retraining import alarms, changes
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks import run as checks
 from isorun.retraining.checks.run import OPAQUE, Profile, Report
-from isorun.retraining.checks.settings import Failure
+from isorun.retraining.checks.settings import Checks, Failure
 from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import Publisher, explain
 
@@ -23,12 +23,36 @@ def reference(publisher: Publisher) -> Profile | None:
 
 
 def examine(inputs: Inputs, before: Profile | None) -> Report:
-    config, data = inputs.config, inputs.settings.data
-    if data is None:
+    return _examine(inputs, inputs.settings.data, before, inputs.config.checks)
+
+
+def examine_holdout(inputs: Inputs, publisher: Publisher) -> Report:
+    """A holdout file is compared with the last one that passed, as the training data is."""
+    gate, before = inputs.config.gate, publisher.history.holdout_profile
+    if before and not changes.holdout_changed(inputs, publisher):
+        return Report(before, [])
+    try:
+        return _examine(inputs, gate.holdout if gate else None, before, for_holdout(inputs.config.checks))
+    except UsageError:
+        return Report(OPAQUE, [])
+
+
+def failures_of(data: Report, holdout: Report) -> list[Failure]:
+    own = (each for each in holdout.failures if each not in data.failures)
+    return [*data.failures, *(each._replace(message=f"in the holdout, {each.message}") for each in own)]
+
+
+def for_holdout(settings: Checks) -> Checks:
+    """A holdout is small, and may be replaced whole, so its size varies more."""
+    return settings._replace(max_shrink=max(settings.max_shrink, 0.5))
+
+
+def _examine(inputs: Inputs, path: str | None, before: Profile | None, settings: Checks) -> Report:
+    if path is None:
         return Report(OPAQUE, [])
     try:
         return checks.check(
-            data, before, config.checks, config.table_params, inputs.settings.worker == "image"
+            path, before, settings, inputs.config.table_params, inputs.settings.worker == "image"
         )
     except UsageError:
         raise
@@ -41,7 +65,7 @@ def data_time(inputs: Inputs, publisher: Publisher, profile: Profile | None) -> 
     """The newest date in the data or, if it has none, when its content last changed."""
     data, known = inputs.settings.data, publisher.history
     if profile and profile.get("dated") and profile["newest"] is not None:
-        return float(profile["newest"])
+        return float(profile["newest"]) + inputs.config.checks.gap
     if not data:
         return None
     if (

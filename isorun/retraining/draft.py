@@ -40,7 +40,12 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
         )
     elif not result.ensemble:
         copy_code(folder / WORKER_FOLDER, inputs.code, imported, inputs.sources.module)
-    return staging.stage(RunTrial(result, result.best), folder, code, metrics=[gate.metric] if gate else [])
+    staged = staging.stage(RunTrial(result, result.best), folder, code, metrics=[gate.metric] if gate else [])
+    sizes = [size for job in result.best.jobs for each in job.attempts[-1:] if (size := each.batch_size)]
+    if sizes and "batch_size" in staged["params"]:
+        # Memory may have run out at the size that was asked for.
+        staged["params"] = {**staged["params"], "batch_size": min(sizes)}
+    return staged
 
 
 def write_manifest(
@@ -55,6 +60,8 @@ def write_manifest(
     gate = {
         "metric": entry.metric,
         "score": entry.score,
+        "score_of": entry.score_of,
+        "refit_score": entry.refit_score,
         "metrics": {name: finite(value) for name, value in scores.items()},
     }
     saved = (
@@ -69,7 +76,7 @@ def write_manifest(
         "time": entry.time,
         "folds": settings.folds,
         "git": git_state(settings.cwd, [known.path for role, known in prints.items() if is_code(role)]),
-        "data": {"rows": profile.get("rows"), "schema": schema},
+        "data": {"rows": profile.get("all_rows", profile.get("rows")), "schema": schema},
         "data_sha256": prints["data"].digest if "data" in prints else None,
         "inputs": {role: {"path": known.path, "sha256": known.digest} for role, known in prints.items()},
         "gate": gate if inputs.config.gate else None,

@@ -21,6 +21,10 @@ from isorun.trained.published import read_document
 FORMAT = 1
 MAX_ENTRIES = 1000
 MAX_STARTS = 16
+# Clocks that share a folder may differ by this many seconds.
+CLOCK_SLACK = 3600.0
+# A warning is new if none of this many versions has had it.
+_REMEMBERED = 30
 _REMEDY = "Restore it, or move it away to start a new history; the live model stays."
 # Later than this is no date that can be printed.
 _MAX_TIME = 1e11
@@ -65,6 +69,22 @@ class Entry:
     tolerance: float | None = None
     # The checks that failed, each with `name`, `column` and `message`.
     checks: list[dict[str, Any]] = field(default_factory=list)
+    # Whose the two scores are: the "published" model's, or the "gated" one's, from before the refit.
+    score_of: str | None = None
+    live_score_of: str | None = None
+    # The refitted model's score on the holdout, which it has trained on.
+    refit_score: float | None = None
+    # The holdout's labelled rows, and the mean and spread of the metric on it by chance.
+    holdout_rows: int | None = None
+    chance: float | None = None
+    chance_spread: float | None = None
+    # Whether the holdout was in doubt, so that these scores are no guide to what is usual.
+    suspect: bool = False
+    # The version that was serving, on the rows since it was trained, and what was wrong with that score.
+    served_version: int | None = None
+    served_score: float | None = None
+    served_rows: int | None = None
+    degraded: str | None = None
 
     def __post_init__(self) -> None:
         self.decision = Decision(self.decision)
@@ -112,7 +132,20 @@ class History:
     stale_data_time: float | None = None
     accepted_data_time: float | None = None
 
-    warned_of_unseen_rows: bool = False
+    # As `profile` and `failed_profile`, for a holdout file.
+    holdout_profile: dict[str, Any] | None = None
+    failed_holdout_profile: dict[str, Any] | None = None
+
+    # The first version whose scores can be compared with tonight's.
+    scores_from: int = 0
+    # Whether the live version's own `evaluate` gave another score than that of the last verdict.
+    own_measure: bool = False
+    # The version that last had each recent warning.
+    warnings: dict[str, int] = field(default_factory=dict)
+    # Why the served model needs a person.
+    degraded: str | None = None
+    # How many starts have begun to train since the last decision.
+    unended: int = 0
 
     # For `[search] every`: when the last search ran, a hash of its settings, and the trials to train again.
     search_time: float | None = None
@@ -130,7 +163,48 @@ class History:
     def add(self, entry: Entry) -> None:
         self.entries = [*self.entries[1 - MAX_ENTRIES :], entry]
         self.lineage = self.lineage[-MAX_ENTRIES:]
-        self.resolved = False
+        self.resolved, self.unended = False, 0
+
+    def measured(self, entry: Entry, restart: bool, own_measure: bool) -> None:
+        """The gate has scored a candidate. With `restart`, earlier scores were by another measure."""
+        is_promoted = entry.decision is Decision.PROMOTED
+        if entry.version and (restart or (self.accepted_change and entry.decision not in BAD)):
+            self.scores_from = entry.version
+        self.own_measure = own_measure and not is_promoted
+
+    def warned(self, key: str) -> bool:
+        """Note a warning about the next version, and return whether no recent version has had it."""
+        recent = {
+            k: version for k, version in self.warnings.items() if version > self.last_version - _REMEMBERED
+        }
+        self.warnings = recent | {key: self.last_version + 1}
+        return key not in recent
+
+    def watched(self, entry: Entry) -> None:
+        """The alarm stands until the served model does well again, or another takes its place."""
+        if entry.served_score is not None or entry.decision is Decision.PROMOTED:
+            self.degraded = entry.degraded
+
+    def judged(self, entry: Entry, profile: dict[str, Any], holdout_profile: dict[str, Any]) -> None:
+        """A candidate has its verdict. The profiles are those of data that passed its checks."""
+        self.pending = self.failed_profile = self.failed_holdout_profile = None
+        if entry.decision is Decision.HELD:
+            self.held = entry.version
+        if entry.decision is Decision.KEPT:
+            self.profile, self.accepted_change = profile, False
+        if not entry.suspect:
+            self.holdout_profile = holdout_profile
+
+    def vouch_for(self, version: int | None) -> None:
+        """A person says that this version's scores are real, so later ones are compared with those."""
+        if version and any(entry.version == version and entry.suspect for entry in self.entries):
+            self.scores_from = max(self.scores_from, version)
+
+    def correct_clock(self, now: float) -> None:
+        """Forget the times that a wrong clock has put in the future."""
+        self.starts = [start for start in self.starts if start <= now + CLOCK_SLACK]
+        if (self.last_success or 0) > now + CLOCK_SLACK:
+            self.last_success = None
 
     def unresolved(self) -> list[Entry]:
         """The bad decisions that still stand, newest first.
@@ -177,8 +251,10 @@ def _entry(stored: dict[str, Any]) -> Entry:
         **(stored if stored.keys() <= Entry.__annotations__.keys() else known_fields(Entry, stored))
     )
     whole, numbers = (int, type(None)), (entry.score or 0) + (entry.live_score or 0) + (entry.tolerance or 0)
+    numbers += (entry.served_score or 0) + (entry.chance or 0) + (entry.chance_spread or 0)
+    numbers += (entry.served_rows or 0) + (entry.holdout_rows or 0)
     # Adding or joining a value of the wrong type raises TypeError.
-    "".join([entry.reason, entry.metric or "", entry.run or "", *entry.warnings])
+    "".join([entry.reason, entry.metric or "", entry.run or "", entry.degraded or "", *entry.warnings])
     lists = type(entry.warnings) is list and type(entry.checks) is list
     if not (lists and type(entry.version) in whole and type(entry.live) in whole and math.isfinite(numbers)):
         raise ValueError("an entry is invalid")

@@ -24,11 +24,14 @@ _GAUGES = {
         "When a start last ended well, with no bad decision left.",
     ),
     "retrain_next_start_due_timestamp_seconds": (None, "After this time, cron has stopped."),
+    "retrain_last_start_timestamp_seconds": (None, "If this is in the future, a clock was wrong."),
     "retrain_on_hold": (None, "1 from a rollback until promote."),
     "model_version": (None, "The live version."),
     "model_trained_timestamp_seconds": (None, "When the live version was trained."),
     "model_age_seconds": (None, "The live version's age when this file was written."),
     "model_metric": ("metric", "The live version's latest score on the holdout."),
+    "model_served_metric": ("metric", "The served model's score on the rows since it was trained."),
+    "model_served_rows": (None, "How many rows that score is of."),
 }
 
 
@@ -47,9 +50,12 @@ class _Gauges:
             if value is not None:
                 self._families[name].add_metric([model["name"], *labels], value)
 
+        if latest and any(entry["time"] == latest.time for entry in model["history"]):
+            # The history has it, and whatever a person has done about it since.
+            latest = None
         kinds = {alarm["kind"] for alarm in model["alarms"]}
         # A failure counts even if it could not be written to the history.
-        kinds |= {latest.decision} if latest and latest.decision in BAD else set()
+        kinds |= {latest.decision} if latest and latest.decision is Decision.FAILED else set()
         put("retrain_needs_attention", bool(kinds))
         for kind in alarms.KINDS:
             put("retrain_alarm", kind in kinds, kind)
@@ -59,24 +65,20 @@ class _Gauges:
             put("retrain_decision", decision == shown, decision)
         put("retrain_last_success_timestamp_seconds", model["last_success"] or 0)
         put("retrain_next_start_due_timestamp_seconds", model["next_start_due"])
+        put("retrain_last_start_timestamp_seconds", model["last_start"])
         put("retrain_on_hold", model["on_hold"])
         put("model_version", model["live"] or (latest.live if latest else None))
         if trained := model["trained"]:
             put("model_trained_timestamp_seconds", trained)
             put("model_age_seconds", round(max(0.0, time.time() - trained), 3))
-        if scored := _latest_score(model):
-            put("model_metric", scored[1], scored[0] or "")
-
-
-def _latest_score(model: Mapping[str, Any]) -> tuple[str | None, float] | None:
-    """The live version's newest score, which a later comparison may have taken on a newer holdout."""
-    live = model["live"]
-    for entry in reversed(model["history"] if live else []):
-        if entry["version"] == live and entry["score"] is not None:
-            return entry["metric"], entry["score"]
-        if entry["live"] == live and entry["version"] != live and entry["live_score"] is not None:
-            return entry["metric"], entry["live_score"]
-    return None
+        if scored := model["score"]:
+            labels = {"model": model["name"], "metric": scored["metric"] or ""}
+            # The published refit has seen the holdout, and so has no score of its own on it.
+            labels |= {"of": "gated"} if scored["of"] == "gated" else {}
+            self._families["model_metric"].add_sample("isorun_model_metric", labels, scored["score"])
+        for served in model["served"][-1:]:
+            put("model_served_metric", served["score"], served["metric"] or "")
+            put("model_served_rows", served["rows"])
 
 
 def write(path: Path, models: Iterable[Mapping[str, Any]], latest: Mapping[str, Entry]) -> None:

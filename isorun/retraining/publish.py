@@ -62,6 +62,7 @@ class Publisher:
             self.history.last_version = max(self.versions.numbers(), default=0)
         # The decision that a killed process left unfinished.
         self.recovered: Entry | None = None
+        self._has_begun = False
 
     @property
     def next_version(self) -> int:
@@ -102,6 +103,7 @@ class Publisher:
     def record(self, entry: Entry) -> Entry:
         """The commit point of a decision."""
         known = self.history
+        known.correct_clock(entry.time)
         if entry.decision is Decision.PROMOTED and entry.version:
             earlier = [*known.lineage, self.live] if self.live not in known.lineage[-1:] else known.lineage
             known.lineage = [*(n for n in earlier if n and n != entry.version), entry.version]
@@ -162,6 +164,9 @@ class Publisher:
             else:
                 known.hooks_done.append(key)
         warnings += errors
+        if errors:
+            # The version is live here, but not where it was to be deployed.
+            warnings += report_failure(self.publishing, errors[0], self.live, entry.version)
         known.hook_error = f"{errors[0]}; each start tries it again" if errors else None
         known.hooks_done = known.hooks_done if errors else []
 
@@ -182,7 +187,15 @@ class Publisher:
 
     def started(self) -> None:
         """Note a start of `retrain`. The next write of the history stores it."""
-        self.history.starts = [*self.history.starts[1 - history.MAX_STARTS :], time.time()]
+        self.history.correct_clock(now := time.time())
+        self.history.starts = [*self.history.starts[1 - history.MAX_STARTS :], now]
+
+    def begin_training(self) -> None:
+        """Stored at once, so that a start which is killed leaves a trace."""
+        if not self._has_begun:
+            self._has_begun = True
+            self.history.unended += 1
+            self.save()
 
     def succeeded(self) -> None:
         self.history.last_success = time.time()
@@ -211,6 +224,14 @@ def run_hooks(publishing: Publishing, entry: Entry) -> None:
     hook = _HOOKS.get(entry.decision, "")
     for command in publishing.hooks.get(hook, []):
         entry.warnings += filter(None, [_run_hook(publishing, hook, command, entry)])
+
+
+def report_failure(
+    publishing: Publishing, reason: str, live: int | None, version: int | None = None
+) -> list[str]:
+    """Run `on_failure` for a failure that is no decision of the history. Return the hook's own failures."""
+    run_hooks(publishing, entry := Entry(Decision.FAILED, reason, version, live))
+    return entry.warnings
 
 
 @contextmanager

@@ -1,195 +1,238 @@
-"""Turns the gate's verdict into a decision, after the checks that need a trained model."""
+"""Gathers the evidence on a trained candidate, and writes the decision on it as an entry of the history."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from isorun.core.protocol import OOF_FILE
-from isorun.errors import StoreError
+from isorun.core.observer import Observer
+from isorun.errors import IsorunError
 from isorun.results.result import RunResult
-from isorun.retraining import changes
+from isorun.retraining import changes, findings, past, served
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks.run import Profile
 from isorun.retraining.checks.settings import Failure
-from isorun.retraining.draft import finite
+from isorun.retraining.decision import Evidence, decide
+from isorun.retraining.draft import GATED_FOLDER, finite
+from isorun.retraining.findings import Finding
 from isorun.retraining.gate import overlap, rules
-from isorun.retraining.gate.rules import Noise, Score, Verdict
+from isorun.retraining.gate.rules import Labels, Noise, Score
 from isorun.retraining.gate.scoring import Scorer
-from isorun.retraining.gate.settings import AUTO
-from isorun.retraining.history import BAD, Decision, Entry
-from isorun.retraining.task import ModelTask
+from isorun.retraining.gate.settings import AUTO, Gate
+from isorun.retraining.history import Decision, Entry
+from isorun.retraining.steps import Steps
+from isorun.retraining.task import ModelTask, data_folder
 from isorun.trained import published
 from isorun.trained.published import Model
 
-# Rows that repeat by chance are noted. From this share of the holdout on, they are worth a mail.
+if TYPE_CHECKING:
+    from isorun.retraining.gate.holdout import Cut
+
+# Shared rows are worth a mail from this share of the holdout on, and a hold if they cannot be left out.
 _SERIOUS_OVERLAP = 0.05
-_RECENT = 10
-_NOISE_WINDOW = 30
-_FEW_ROWS = 30
-_EMPTY = "training saved no file, so the version holds no model; save it in job.dir, or a command's {dir}"
+_PUBLISHED = "published"
 
 
 class Review:
-    """Call `judge` or `judge_without_gate`, and then `conclude`."""
+    """Call `examine`, then `examine_refit` if there is one, and then `conclude`."""
 
     def __init__(
-        self, task: ModelTask, inputs: Inputs, profile: Profile, trained: RunResult, model: Model
+        self, task: ModelTask, inputs: Inputs, profile: Profile, cut: Cut | None, trained: RunResult
     ) -> None:
         assert task.publisher
         self._task, self._publisher, self._inputs = task, task.publisher, inputs
-        self._profile, self._trained, self._model = profile, trained, model
-        self._gate, self._checks = inputs.config.gate, inputs.config.checks
-        self._verdict = Verdict("rejected", "it was not judged")
+        self._profile, self._cut, self._trained = profile, cut, trained
+        self._config, self._known = inputs.config, task.publisher.history
+        self._live_manifest = task.publisher.baseline_manifest()
+        self._folder = data_folder(inputs.config.store, task.publisher.publishing)
         self._entry = Entry(Decision.REJECTED, "", task.publisher.next_version, run=str(trained.dir))
+        self._scorer: Scorer | None = None
+        self._restarts_scores = self._has_own_measure = False
+        self.warnings: list[Finding] = []
+        self.evidence = Evidence(
+            inputs.config.gate,
+            Score({}),
+            live_version=task.publisher.baseline,
+            checks=inputs.config.checks,
+            data_rows=profile.get("rows", 0),
+            lost_link=profile.get("lost_link"),
+            only_data_changed=changes.only_data_changed(inputs, task.publisher),
+            accepted_change=self._known.accepted_change,
+            on_hold=self._known.on_hold,
+        )
 
-    def judge(self, ours: Score, theirs: Score | None, contributions: Sequence[float]) -> None:
-        assert self._gate
-        metric, entry = self._gate.metric, self._entry
-        noise = Noise(contributions, self._recent_scores(_NOISE_WINDOW))
-        self._verdict = rules.judge(self._gate, ours, theirs, self._publisher.baseline, noise)
-        entry.metric, entry.score = metric, finite(ours.metrics.get(metric))
-        entry.live_score = finite(theirs.metrics.get(metric)) if theirs else None
-        if self._verdict.decision == "held" and self._publisher.history.accepted_change:
-            self._verdict = Verdict(
-                "promoted", f"the change of the data was accepted: {self._verdict.reason}"
-            )
+    @property
+    def runs(self) -> list[RunResult]:
+        return list(self._scorer.results.values()) if self._scorer else []
 
-    def _recent_scores(self, count: int) -> list[tuple[float, float]]:
-        assert self._gate
-        return [
-            (each.score, each.live_score)
-            for each in self._publisher.history.entries[-count:]
-            if each.decision not in BAD and each.metric == self._gate.metric
-            if each.score is not None and each.live_score is not None
-        ]
+    @property
+    def stores_version(self) -> bool:
+        return decide(self.evidence).decision in (Decision.PROMOTED, Decision.HELD)
 
-    def needs_noise(self) -> bool:
+    def _add(self, **evidence: Any) -> None:
+        self.evidence = self.evidence._replace(**evidence)
+
+    def warn(self, found: list[Finding]) -> None:
+        self.warnings = findings.distinct([*self.warnings, *found])
+        params = self._inputs.settings.params
+        self._add(doubts=findings.doubts(self.warnings, params, self._live_manifest))
+
+    def examine(
+        self, model: Model, manifest: Mapping[str, Any], compared: Path | None, observer: Observer
+    ) -> Steps[None]:
+        """`compared` is the folder of the model to beat."""
+        validations = findings.validations(self._trained, manifest, self._live_manifest)
+        self._add(has_files=published.holds_files(model), validations=validations)
+        if not (gate := self._config.gate):
+            self._add(candidate=findings.own_score(self._trained))
+            return
+        holdout = self._cut.holdout if self._cut else self._fresh_holdout(gate)
+        self._scorer = scorer = Scorer(gate, holdout, self._trained, observer)
+        if compared:
+            ours, theirs = yield from scorer.compare(model, compared)
+        else:
+            ours, theirs = (yield from scorer.score("candidate", model)), None
+        self._add(candidate=ours, live=theirs)
+        if ours.failed:
+            return
+        self.warn(findings.of_run(scorer.results["candidate"]))
+        self._count_labels(holdout)
+        self._has_own_measure = scorer.has_own_measure
+        has_other_measure = scorer.has_own_measure or self._known.own_measure
+        self._restarts_scores = changes.gate_changed(self._inputs, self._publisher) or (
+            has_other_measure and changes.code_changed(self._inputs, self._publisher)
+        )
+        before = past.Past([], [], [], None, 0) if self._restarts_scores else past.recall(self._known, gate)
+        self._add(
+            noise=Noise((), before.pairs),
+            earlier=before.readings,
+            last_suspect=before.last_suspect,
+            times_kept=past.recall(self._known, gate).times_kept,
+            live_saw_holdout=self._live_saw_holdout(),
+            holdout_changed=changes.holdout_changed(self._inputs, self._publisher),
+        )
+        if gate.tolerance == AUTO and self._lost():
+            blocks = yield from scorer.contributions("candidate", "live", self._config.table_params)
+            self._add(noise=Noise(blocks, before.pairs))
+        yield from self._watch_served(gate, scorer, before)
+
+    def examine_refit(self, model: Model, gated: Model) -> Steps[None]:
+        assert self._scorer
+        score = yield from self._scorer.score("refit", model)
+        if score.failed:
+            raise IsorunError(f"the refitted model could not be scored: {score.trouble}")
+        self._add(refit=score)
+        if self._lost():
+            self._scorer.models["candidate"] = gated
+            blocks = yield from self._scorer.contributions("refit", "candidate", self._config.table_params)
+            self._add(refit_contributions=blocks)
+
+    def _lost(self) -> bool:
         """Noise is measured only where it can change the verdict, since that takes another child."""
-        is_auto = self._gate is not None and self._gate.tolerance == AUTO
-        return is_auto and self._verdict.lost and self._verdict.decision == "rejected"
+        found = self.evidence
+        verdict = decide(found if found.refit else found._replace(live_saw_holdout=False))
+        return verdict.lost and verdict.decision == "rejected"
 
-    def judge_without_gate(self) -> None:
-        assert self._trained.best
-        best, flaw = self._trained.best, None
-        for job in (job for job in best.jobs if (job.dir / OOF_FILE).exists()):
-            from isorun.predictions import checks
-            from isorun.results.oof import read_fold
+    def _live_saw_holdout(self) -> bool:
+        """As when gate.time is new in the file, or gate.last has grown."""
+        if not (self._cut and self._publisher.baseline):
+            return False
+        until = self._live_manifest.get("holdout_after")
+        until = self._live_manifest.get("profile", {}).get("newest") if until is None else until
+        return until is None or until > self._cut.after
 
-            if len((fold := read_fold(job)).rows) > 1 and (found := checks.flaw(fold.predictions)):
-                flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
-        self._verdict = rules.judge_ungated(
-            {name: summary.mean for name, summary in best.metrics.items()}, flaw
+    def _fresh_holdout(self, gate: Gate) -> str:
+        """The holdout, without the rows that the candidate has trained on."""
+        assert gate.holdout
+        data, checks, params = self._inputs.settings.data, self._config.checks, self._config.table_params
+        if gate.allow_overlap or not data:
+            return gate.holdout
+        shared = overlap.find(gate.holdout, data, params, lambda text: self.warn([Finding("overlap", text)]))
+        if not (count := sum(shared.marks)):
+            return gate.holdout
+        share = count / len(shared.marks)
+        # Where the training rows often repeat each other, new rows repeat them as often, and are new still.
+        chance = min(1.0, 2 * self._profile.get("duplicates", 0) / (self._profile.get("rows") or 1))
+        is_usual = checks.max_overlap < share <= chance + checks.max_overlap * (1 - chance)
+        fresh = None
+        if gate.reads_holdout and not is_usual:
+            fresh = overlap.without(gate.holdout, shared, params, self._folder / "fresh")
+        message = (
+            f"{count:,} of {len(shared.marks):,} holdout {shared.unit} also appear in the training data, "
+            + ("and were left out of the scores" if fresh else "which flatters the candidate")
+            + "; remove them, or set gate.allow_overlap"
         )
+        limit = checks.max_overlap if fresh else min(checks.max_overlap, _SERIOUS_OVERLAP)
+        if share > limit and not is_usual and "overlap" not in checks.skip:
+            self._add(overlap=message)
+        else:
+            self.warn([Finding("overlap", message)])
+            self._task.minor_warnings += [message] if share < _SERIOUS_OVERLAP else []
+        return fresh or gate.holdout
 
-    def conclude(self, scorer: Scorer | None, live_has_seen_holdout: bool) -> Entry:
-        entry, verdict = self._entry, self._verdict
-        entry.decision, entry.reason, entry.tolerance = (
-            Decision(verdict.decision),
-            verdict.reason,
-            verdict.tolerance,
-        )
-        if entry.decision is not Decision.REJECTED:
-            self._check_files()
-        elif verdict.lost and live_has_seen_holdout:
-            self._hold(
-                f"version {self._publisher.baseline} was trained on part of this holdout, which flatters it"
+    def _count_labels(self, holdout: str) -> None:
+        labels = None
+        if self._profile.get("target"):
+            from isorun.retraining.gate.holdout import labels as count
+
+            labels = count(holdout, self._profile, self._config.table_params)
+        rows = self._cut.holdout_rows if self._cut else self.evidence.candidate.rows
+        self._add(labels=labels or (Labels(rows) if rows else None))
+
+    def _watch_served(self, gate: Gate, scorer: Scorer, before: past.Past) -> Steps[None]:
+        live, data, entry = self._publisher.live, self._inputs.settings.data, self._entry
+        if not (live and data and gate.reads_holdout):
+            return
+        if self._cut:
+            unseen, count = self._cut.unseen, self._cut.unseen_rows
+        else:
+            profile, params = self._live_manifest.get("profile", {}), self._config.table_params
+            unseen, count = served.unseen_rows(
+                data, profile, self._config.checks, params, self._folder / "unseen"
             )
-        if scorer:
-            self._check_overlap()
-            self._check_gain(scorer)
-        if entry.decision is Decision.KEPT:
-            self._check_streak()
-        if entry.decision is Decision.PROMOTED and self._publisher.history.on_hold:
-            self._hold("a rollback holds new versions")
-        if entry.decision in (Decision.PROMOTED, Decision.HELD):
-            self._warn_of_unseen_rows()
+        if not unseen:
+            return
+        score = Score({})
+        with suppress(IsorunError):
+            score = yield from scorer.served(self._publisher.versions.version(live), unseen)
+        if rules.problem(gate, score):
+            # A few rows may well have no score, as when none is of a rare class.
+            return
+        entry.served_version, entry.served_score, entry.served_rows = live, score.metrics[gate.metric], count
+        if self._config.checks.runs("degraded") and not (
+            self._has_own_measure or self._known.accepted_change
+        ):
+            entry.degraded = served.degradation(gate, entry, before.entries, before.readings)
+
+    def conclude(self) -> Entry:
+        found, entry, verdict = self.evidence, self._entry, decide(self.evidence)
+        entry.decision, entry.reason = Decision(verdict.decision), verdict.reason
+        entry.tolerance, entry.suspect = verdict.tolerance, verdict.suspect
+        if verdict.check:
+            entry.checks.append(Failure(verdict.check, None, verdict.reason)._asdict())
+        if gate := found.gate:
+            past.note_scores(entry, gate, found.candidate, found.live)
+            entry.holdout_rows = found.labels.rows if found.labels else None
+            entry.score_of = GATED_FOLDER if self._cut and self._config.refit is not None else _PUBLISHED
+            if entry.live_score is not None:
+                entry.live_score_of = (
+                    GATED_FOLDER if self._cut and self._live_manifest.get("gated") else _PUBLISHED
+                )
+            entry.refit_score = finite(found.refit.metrics.get(gate.metric)) if found.refit else None
+            self._known.measured(entry, self._restarts_scores, self._has_own_measure)
+        self._tell(entry)
         return entry
 
-    def _hold(self, why: str) -> None:
-        self._entry.decision, self._entry.reason = Decision.HELD, f"{self._entry.reason}, but {why}"
-
-    def _fail_check(self, name: str, message: str) -> None:
-        self._entry.decision, self._entry.reason = Decision.HELD, message
-        self._entry.checks.append(Failure(name, None, message)._asdict())
-
-    def _warn(self, message: str, is_minor: bool) -> None:
-        self._entry.warnings.append(message)
-        self._task.minor_warnings += [message] if is_minor else []
-
-    def _check_files(self) -> None:
-        if published.holds_files(self._model):
-            return
-        baseline, live_has_files = self._publisher.baseline, False
-        with suppress(StoreError):
-            live = baseline and published.open_model(self._publisher.versions.version(baseline), "")
-            live_has_files = bool(live and published.holds_files(live))
-        if baseline and (self._gate or live_has_files):
-            # Both versions may have read one file from elsewhere, which is always a tie.
-            self._entry.decision, self._entry.reason = Decision.REJECTED, _EMPTY
-        else:
-            self._warn(_EMPTY, False)
-
-    def _check_overlap(self) -> None:
-        gate, data = self._gate, self._inputs.settings.data
-        if not (gate and gate.holdout and data) or gate.allow_overlap:
-            return
-        params = self._inputs.config.table_params
-        shared, total, unit = overlap.count(gate.holdout, data, params, self._entry.warnings.append)
-        if not shared:
-            return
-        message = (
-            f"{shared:,} of {total:,} holdout {unit} also appear in the training data, which flatters "
-            "the candidate; remove them, or set gate.allow_overlap"
-        )
-        # Where the training rows often repeat each other, new rows repeat them as often.
-        chance = min(1.0, 2 * self._profile.get("duplicates", 0) / (self._profile.get("rows") or 1))
-        is_much = shared / total > chance + self._checks.max_overlap * (1 - chance)
-        if is_much and "overlap" not in self._checks.skip and self._entry.decision is not Decision.REJECTED:
-            self._fail_check("overlap", message)
-        else:
-            self._warn(message, shared < _SERIOUS_OVERLAP * total)
-
-    def _check_gain(self, scorer: Scorer) -> None:
-        """An edit of the code or of a setting may well bring a leap, but one more export does not."""
-        assert self._gate
-        entry, known = self._entry, self._publisher.history
-        if entry.decision is not Decision.PROMOTED or entry.score is None or entry.live_score is None:
-            return
-        if (
-            not self._checks.runs("score")
-            or known.accepted_change
-            or self._profile.get("rows", 0) < _FEW_ROWS
-        ):
-            return
-        if changes.only_data_changed(self._inputs, self._publisher):
-            sound = (
-                e for e in known.entries[-_RECENT:] if e.decision not in BAD and e.metric == entry.metric
-            )
-            earlier = [entry.live_score, *(each.score for each in sound if each.score is not None)]
-            rows = scorer.holdout_rows() or self._profile["rows"]
-            if problem := rules.too_good(self._gate, entry.score, earlier, rows, self._checks.max_gain):
-                self._fail_check("score", problem)
-
-    def _check_streak(self) -> None:
-        assert self._gate
-        entries = reversed(self._publisher.history.entries)
-        since_swap = takewhile(lambda each: each.decision in (Decision.KEPT, *BAD), entries)
-        if (streak := sum(each.decision is Decision.KEPT for each in since_swap)) >= self._gate.max_kept:
-            self._hold(
-                f"version {self._publisher.baseline} has been kept {streak} times, which is gate.max_kept"
-            )
-
-    def _warn_of_unseen_rows(self) -> None:
-        """It is worth a mail for the first such version, and not each night after that."""
-        assert self._trained.best
-        unseen = min(job.attempts[-1].newest_rows_unseen for job in self._trained.best.jobs)
-        if self._inputs.config.refit is not None or not unseen:
-            return
-        self._warn(
-            f"the model never saw the newest {unseen:,} rows, which an ordered split keeps for validation; "
-            "add refit = true to train on all rows",
-            self._publisher.history.warned_of_unseen_rows,
-        )
-        self._publisher.history.warned_of_unseen_rows = True
+    def _tell(self, entry: Entry) -> None:
+        """Every warning is in the entry, but only a new one is worth a mail."""
+        for warning in self.warnings:
+            is_new = self._known.warned(warning.key)
+            entry.warnings.append(warning.message)
+            if not is_new or warning.message in entry.reason:
+                self._task.minor_warnings.append(warning.message)
+        if entry.degraded:
+            entry.warnings.append(text := f"the served model has degraded: {entry.degraded}")
+            self._task.minor_warnings += [text] if self._known.degraded else []
+        self._known.watched(entry)

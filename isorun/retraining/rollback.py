@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from isorun.config.options import suggestion
-from isorun.config.publishing import Publishing
+from isorun.config.publishing import Publishing, folder_name
 from isorun.errors import StoreError, UsageError
 from isorun.retraining import alarms, status
 from isorun.retraining.fleet import state as fleet_state
@@ -19,7 +19,13 @@ from isorun.system.lock import Lock
 describe = status.describe
 
 # The alarms that `accept` ends. The others have one remedy each, such as starting cron again.
-_ACCEPTABLE = ("failed", "rejected", "held", "hook", "stale")
+_STATES = {
+    "hook": "the failed on_promote hook",
+    "stale": "unchanged inputs",
+    "degraded": "the served model's score",
+    "unfinished": "the starts that were killed",
+}
+_ACCEPTABLE = ("failed", "rejected", "held", *_STATES)
 
 
 def chosen(publishing: Publishing, member: str | None) -> Publishing:
@@ -32,6 +38,9 @@ def chosen(publishing: Publishing, member: str | None) -> Publishing:
     if member is None:
         example = next(iter(state.members), "NAME")
         raise UsageError(f"{publishing.name} is a fleet. Name one of its models, as in --member {example!r}.")
+    # A value that cannot be typed goes by the name of its folder.
+    if member not in (everyone := (*state.members, *state.vanished)):
+        member = next((value for value in everyone if folder_name(value) == member), member)
     model = publishing.for_member(member)
     if member not in (*state.members, *state.vanished) and not VersionFolder(model.live).folder.exists():
         hint = suggestion(member, state.members)[:300] if state.members else "Run `isorun retrain` first."
@@ -63,7 +72,8 @@ def _entry(publisher: Publisher, decision: Decision, reason: str, version: int) 
         gate = publisher.verified_manifest(version).get("gate") or {}
     except StoreError as error:
         raise StoreError(f"{error} Nothing was changed.") from None
-    return Entry(decision, reason, version, metric=gate.get("metric"), score=gate.get("score"))
+    metric, score, whose = map(gate.get, ("metric", "score", "score_of"))
+    return Entry(decision, reason, version, metric=metric, score=score, score_of=whose)
 
 
 def rollback(publishing: Publishing, version: int | None = None) -> Entry:
@@ -86,7 +96,7 @@ def rollback(publishing: Publishing, version: int | None = None) -> Entry:
         origin = f"from version {live}" if live else "from nothing live"
         entry = _entry(publisher, Decision.ROLLED_BACK, f"by hand, {origin}", version)
         known.lineage = [*(earlier[: earlier.index(version)] if version in earlier else earlier), version]
-        known.on_hold = True
+        known.on_hold, known.degraded = True, None
         return publisher.record(entry)
 
 
@@ -99,7 +109,10 @@ def promote(publishing: Publishing, version: int | None = None) -> Entry:
             return _accept(publisher, ["held"])
         version = known.held if version is None else version
         if version is not None and version != publisher.live:
-            return publisher.record(_entry(publisher, Decision.PROMOTED, "by hand", version))
+            entry = _entry(publisher, Decision.PROMOTED, "by hand", version)
+            known.vouch_for(version)
+            known.degraded = None
+            return publisher.record(entry)
         if not known.on_hold and known.held is None:
             raise UsageError(
                 f"{publishing.name} has no held candidate and no hold. "
@@ -129,6 +142,7 @@ def accept(publishing: Publishing, member: str | None = None) -> list[tuple[Publ
         models = list(map(publishing.for_member, state.members))
     else:
         models = [chosen(publishing, member)]
+        member = models[0].member
     done = _accept_vanished(publishing, member) if publishing.is_fleet else []
     fleet = fleet_state.load(publishing) if publishing.is_fleet else None
     for model in models:
@@ -148,14 +162,21 @@ def _accept(publisher: Publisher, kinds: list[str]) -> Entry:
     known = publisher.history
     entries = known.unresolved()
     reasons = [f"{entry.decision} on {alarms.when(entry.time)}" for entry in entries]
-    reasons += ["the failed on_promote hook"] * ("hook" in kinds) + ["unchanged inputs"] * ("stale" in kinds)
+    reasons += [_STATES[kind] for kind in kinds if kind in _STATES]
     if entries and entries[0].checks and not entries[0].version:
         reasons[0] = entries[0].reason
-        if known.failed_profile:
-            known.profile, known.accepted_change = known.failed_profile, True
+        if known.failed_profile or known.failed_holdout_profile:
+            known.profile, known.accepted_change = known.failed_profile or known.profile, True
+            known.holdout_profile = known.failed_holdout_profile or known.holdout_profile
             reasons[0] = f"the next start trains on this data, though {entries[0].reason}"
         known.accepted_data_time = known.stale_data_time
-    known.failed_profile, known.hook_error, known.hooks_done = None, None, []
+    elif entries and entries[-1].checks:
+        # The data that the held candidate was trained on is as it should be.
+        known.vouch_for(entries[-1].version)
+        with suppress(StoreError):
+            known.profile = publisher.verified_manifest(entries[-1].version or 0).get("profile")
+    known.failed_profile = known.failed_holdout_profile = known.hook_error = known.degraded = None
+    known.hooks_done = []
     return publisher.record(Entry(Decision.ACCEPTED, "; ".join(reasons)))
 
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 from isorun.config.options import absolute
 from isorun.config.publishing import Publishing
 from isorun.errors import IsorunError, UsageError
-from isorun.retraining import changes, data_check, mlflow
+from isorun.retraining import alarms, changes, data_check, mlflow
 from isorun.retraining.changes import Detector
 from isorun.retraining.config import RetrainConfig, read_config
 from isorun.retraining.fleet import members as fleet_members
 from isorun.retraining.fleet import state as fleet_state
 from isorun.retraining.fleet.members import Members
 from isorun.retraining.gate.settings import MEMBER
-from isorun.retraining.history import MAX_STARTS, Decision, Entry
-from isorun.retraining.publish import Publisher, explain, locked, run_hooks
+from isorun.retraining.history import CLOCK_SLACK, MAX_STARTS, Decision, Entry
+from isorun.retraining.publish import Publisher, explain, locked, report_failure, run_hooks
 from isorun.retraining.task import ModelTask, data_folder
 from isorun.retraining.versions import VersionFolder
 from isorun.system.lock import Lock
@@ -80,6 +80,13 @@ def _detect(
         task.warnings += publisher.catch_up()
     task.inputs, task.cause = detector.detect(config, publisher)
     if task.cause:
+        for alarm in alarms.unfinished(publisher.history.unended):
+            # Those starts could tell no one, and this one may be killed too.
+            task.warnings += [
+                alarm.message,
+                *report_failure(publisher.publishing, alarm.message, publisher.live),
+            ]
+            task.keeps_dying = True
         changes.check_functions(task.inputs)
         publisher.versions.check_links()
         if starts_afresh(publisher, force):
@@ -107,7 +114,8 @@ def _unchanged(inputs: changes.Inputs, publisher: Publisher) -> Entry:
     if publisher.live is None and (last := publisher.baseline):
         entry.warnings.append(f"{publishing.live} is gone; `isorun promote` with version {last} puts it back")
     if known.unresolved():
-        known.resolved, known.failed_profile = True, None
+        known.resolved, known.failed_profile, known.failed_holdout_profile = True, None, None
+    known.unended = 0
     if publishing.member is not None and vars(known) == before:
         # The fleet's own state records this start, which spares a write for each member.
         return entry
@@ -173,7 +181,8 @@ class FleetTask:
         self.task.lock.enter_context(Lock(folder.lock, f"The fleet {publishing.name}"))
         folder.remove_leftovers()
         self.state = state = fleet_state.load(publishing)
-        state.starts = [*state.starts[1 - MAX_STARTS :], time.time()]
+        now = time.time()
+        state.starts = [*(each for each in state.starts[1 - MAX_STARTS :] if each <= now + CLOCK_SLACK), now]
         try:
             config = _prepared(publishing, self._request)
             members = find_members(publishing, config)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from isorun.config.publishing import Publishing, name_of, read_publishing
+from isorun.config.publishing import Publishing, folder_name, name_of, read_publishing
 from isorun.core import spelling
 from isorun.errors import IsorunError, UsageError
 from isorun.retraining import alarms
@@ -20,6 +20,7 @@ from isorun.retraining.fleet.state import FleetState
 from isorun.retraining.history import Entry
 from isorun.retraining.publish import Publisher, explain
 from isorun.store.folders import RunFolder, Store
+from isorun.system import lock
 
 # In the folder of each run that `retrain` starts. It names the TOML file.
 MARKER_FILE = "retrain.json"
@@ -36,7 +37,7 @@ class Status(NamedTuple):
 def _blank(name: str, file: str, path: str | None) -> Document:
     return {
         **dict.fromkeys(("live", "held", "last_success", "last_start", "next_start_due", "trained")),
-        **dict.fromkeys(("fleet", "member", "error")),
+        **dict.fromkeys(("fleet", "member", "error", "score")),
         "name": name,
         "file": file,
         "path": path,
@@ -44,6 +45,7 @@ def _blank(name: str, file: str, path: str | None) -> Document:
         "versions": [],
         "pinned": [],
         "history": [],
+        "served": [],
         "checks": [],
         "alarms": [],
     }
@@ -61,7 +63,8 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
     ended = max([known.last_success or 0, *(entry.time for entry in known.entries[-1:])])
     starts = fleet.starts if fleet else known.starts or [ended] * bool(ended)
     silence = read_checks(publishing).max_silence
-    found = list(alarms.of_history(known, starts[-1] if starts else None))
+    is_running = known.unended > 1 and lock.is_held(publisher.versions.lock)
+    found = list(alarms.of_history(known, starts[-1] if starts else None, is_running))
     trained = None
     if live:
         try:
@@ -91,9 +94,31 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
         "next_start_due": alarms.deadline(starts, silence),
         "trained": trained,
         "history": list(map(vars, known.entries)),
+        "score": _live_score(known.entries, live),
+        "served": [
+            {
+                "time": e.time,
+                "version": e.served_version,
+                "metric": e.metric,
+                "score": e.served_score,
+                "rows": e.served_rows,
+            }
+            for e in known.entries
+            if e.served_score is not None
+        ],
         "checks": [check for entry in known.unresolved() for check in entry.checks],
         "alarms": [alarm._asdict() for alarm in found],
     }
+
+
+def _live_score(entries: list[Entry], live: int | None) -> Document | None:
+    """The live version's newest score on a holdout: as a candidate, or as the model that one had to beat."""
+    for entry in reversed(entries if live else []):
+        is_own = entry.version == live
+        score, whose = (entry.score, entry.score_of) if is_own else (entry.live_score, entry.live_score_of)
+        if score is not None and (is_own or entry.live == live):
+            return {"metric": entry.metric, "score": score, "of": whose}
+    return None
 
 
 def describe_safely(publishing: Publishing, fleet: FleetState | None = None) -> Document:
@@ -169,13 +194,19 @@ def overview(files: list[str], member: str | None = None, store: str | None = No
     for publishing in map(read_publishing, files):
         own = of_file(publishing)
         found.fleets.extend(own.fleets)
-        found.models.extend(model for model in own.models if member in (None, model["member"]))
+        found.models.extend(model for model in own.models if _is_named(model, member))
     if member is not None and not found.models:
         raise UsageError(
             f"No fleet here has a member {member[:60]!r}. Leave {spelling.option('--member')} out to list "
             "them."
         )
     return found
+
+
+def _is_named(model: Document, member: str | None) -> bool:
+    return member is None or (
+        model["member"] is not None and member in (model["member"], folder_name(model["member"]))
+    )
 
 
 def mark_run(folder: RunFolder, file: str) -> None:

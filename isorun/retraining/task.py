@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from isorun.config.publishing import Publishing, folder_name
+from isorun.config.publishing import Publishing, failure_hook_of, folder_name
 from isorun.errors import BusyError, UsageError
 from isorun.retraining import publish
 from isorun.retraining.changes import Inputs
@@ -36,6 +36,9 @@ class ModelTask:
     refused: bool = False
     # Whether it is a member of a fleet that has too few rows for a first model.
     waiting: bool = False
+    # Whether earlier starts were killed, and whether a signal cut this one short.
+    keeps_dying: bool = False
+    interrupted: bool = False
     # Warnings from before its decision, which `close` adds to that.
     warnings: list[str] = field(default_factory=list)
     # Those of the decision's warnings that are not worth a mail.
@@ -79,8 +82,7 @@ class ModelTask:
                 if not stored.history.unfinished:
                     stored.record(entry)
                     return
-        if self.publishing:
-            publish.run_hooks(self.publishing, entry)
+        publish.run_hooks(self.publishing or failure_hook_of(self.file), entry)
 
     def live_version(self) -> int | None:
         try:

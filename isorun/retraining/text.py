@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from isorun.config.publishing import folder_name
 from isorun.core.text import format_number, format_value, one_line, plain, plural
 from isorun.display.table import aligned
 from isorun.retraining.alarms import when
@@ -21,7 +22,8 @@ def _live(version: int | None) -> str:
 
 
 def _command(verb: str, model: Mapping[str, Any]) -> str:
-    member = [] if model["member"] is None else [f"--member={model['member']}"]
+    value = model["member"]
+    member = [] if value is None else [f"--member={value if value.isprintable() else folder_name(value)}"]
     return plain(shlex.join(["isorun", verb, model["file"], *member]))
 
 
@@ -66,24 +68,30 @@ def alarms(model: Mapping[str, Any]) -> list[str]:
     kinds = {alarm["kind"] for alarm in model["alarms"]}
     if "held" in kinds and model["held"] and model["held"] == model["history"][-1]["version"]:
         lines.append(f"  To publish it: {_command('promote', model)}")
-    if kinds & {"held", "rejected", "stale", "vanished"}:
+    if kinds & {"held", "rejected", "stale", "vanished", "degraded"}:
         lines.append(f"  To end the alarm: {_command('accept', model)}")
     return lines
 
 
+def score(value: float | None, whose: str | None = None) -> str:
+    """A score from before the refit is not that of the published model, and says so."""
+    return "" if value is None else format_number(value) + " (gated)" * (whose == "gated")
+
+
 def members(fleet: Mapping[str, Any], models: list[dict[str, Any]]) -> list[str]:
     """One line for each member of a fleet."""
-    rows = [["member", "live", "last decision", "time", "score", "alarms"]]
+    rows = [["member", "live", "last decision", "time", "score", "served", "alarms"]]
     for model in models:
         last = model["history"][-1] if model["history"] else {}
-        score = last.get("score" if last.get("version") == model["live"] else "live_score")
+        scored, [served] = model["score"] or {}, model["served"][-1:] or [{}]
         rows.append(
             [
                 one_line(model["member"], 60),
                 str(model["live"] or ""),
                 last.get("decision", ""),
                 when(last["time"]) if last else "",
-                "" if score is None else format_number(score),
+                score(scored.get("score"), scored.get("of")),
+                score(served.get("score")),
                 ", ".join(alarm["kind"] for alarm in model["alarms"]),
             ]
         )
@@ -107,7 +115,7 @@ def intention(plan: Mapping[str, Any], in_full: bool = True) -> list[str]:
 
 def _gate(gate: Mapping[str, Any] | None) -> str:
     if gate is None:
-        return "none, so every model that trains is published"
+        return "none, so a model is judged by its own validation score"
     aim, limit = ("maximize", "floor") if gate["maximize"] else ("minimize", "ceiling")
     terms = "" if gate["limit"] is None else f", {limit} {gate['limit']:g}"
     terms += f", tolerance {gate['tolerance']}"
@@ -123,7 +131,7 @@ def history(model: Mapping[str, Any], everything: bool) -> list[str]:
     entries = model["history"] if everything else model["history"][-_MAX_ENTRIES:]
     states = dict.fromkeys(model["versions"], "on disk") | dict.fromkeys(model["pinned"], "pinned")
     states |= {model["held"]: "held", model["live"]: "live"}
-    rows = [["time", "version", "decision", "score", "now", "reason"]]
+    rows = [["time", "version", "decision", "score", "served", "now", "reason"]]
     for entry in entries:
         version = entry["version"]
         rows.append(
@@ -131,7 +139,8 @@ def history(model: Mapping[str, Any], everything: bool) -> list[str]:
                 when(entry["time"]),
                 str(version or ""),
                 entry["decision"],
-                "" if entry["score"] is None else format_number(entry["score"]),
+                score(entry["score"], entry["score_of"]),
+                score(entry["served_score"]),
                 states.get(version, "") if version else "",
                 "; warning: ".join([entry["reason"], *entry["warnings"]]),
             ]

@@ -47,7 +47,8 @@ class Trainer:
         known, every = self._publisher.history, self._config.search_every
         if not (every and known.search_best and known.search_time and known.search_hash == self._search_hash):
             return True
-        return time.time() - known.search_time >= every * (1 - _EARLY)
+        # A time in the future comes from a wrong clock.
+        return not 0 <= time.time() - known.search_time < every * (1 - _EARLY)
 
     def train(self, data: str | None, previous: str | None) -> Steps[RunResult]:
         """Resume the unfinished run if its inputs are the same, or else start one."""
@@ -103,13 +104,15 @@ class Trainer:
             EnsembleRequest([trained.name], name, self._store, include=include, overwrite=True, **options)
         )
 
-    def refit(self, source: RunResult, previous: str | None) -> Steps[RunResult]:
-        """Train the best trial, or an ensemble's members, on all rows of the data."""
+    def refit(
+        self, source: RunResult, data: str | None, previous: str | None
+    ) -> Steps[tuple[RunResult, list[RunResult]]]:
+        """Train the best trial, or an ensemble's members, on all rows. Return the model, and its runs."""
         from isorun.trained.refit.command import RefitRequest, conclude, run_requests
 
         settings = self._inputs.settings
         options: dict[str, Any] = {name: value for name in OPERATING if (value := getattr(settings, name))}
-        options |= {"data": settings.data, "previous": previous}
+        options |= {"data": data, "previous": previous}
         name = f"{source.name}.refit"
         request = RefitRequest(
             source.name, name, self._store, options=options, retry_failed=True, **self._config.refit or {}
@@ -117,7 +120,7 @@ class Trainer:
         results = yield from run_together(open_run(each, self._observer) for each in run_requests(request))
         if not (result := conclude(request, results)).ok:
             raise IsorunError(f"the refit failed: {steps.trouble(result)}")
-        return result
+        return result, results
 
     def remember_search(self, trained: RunResult, chosen: RunResult, is_good: bool) -> None:
         """Until the next search, this one's choice is trained again, unless the gate refused it."""

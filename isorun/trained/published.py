@@ -16,7 +16,6 @@ from isorun.loader.checksums import damage_in, version_stamp
 from isorun.store import users_files
 from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import atomic
-from isorun.trained import evidence
 
 FORMAT = 1
 ENSEMBLE_WORKER = "isorun_ensemble.py"
@@ -76,6 +75,7 @@ class Manifest(TypedDict, total=False):
     gate: dict[str, Any] | None
     gated: str
     holdout_after: Any
+    warnings: list[dict[str, str]]
     files: list[str]
     profile: dict[str, Any]
 
@@ -124,7 +124,12 @@ def read_document(path: Path, newest: int, remedy: str) -> dict[str, Any]:
 def read_manifest(folder: Path) -> Manifest:
     remedy = "Restore it, or publish another version."
     manifest = cast(Manifest, read_document(folder / MANIFEST_FILE, FORMAT, remedy))
-    return manifest if "whole_numbers" in manifest else manifest | evidence.of_old_manifest(folder, manifest)
+    if "whole_numbers" in manifest:
+        return manifest
+    # It opens runs, which a night with nothing to train can do without.
+    from isorun.trained import evidence
+
+    return manifest | evidence.of_old_manifest(folder, manifest)
 
 
 def model_of(folder: Path, manifest: Manifest, cwd: str) -> Model:

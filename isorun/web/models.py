@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from isorun.config.publishing import folder_name
 from isorun.core.text import format_number, one_line
 from isorun.errors import UsageError
-from isorun.retraining import status
+from isorun.retraining import status, text
 from isorun.store.folders import Store
 from isorun.web.report.curves import short
 from isorun.web.report.table import EMPTY, Cell, Column, table_data
@@ -29,6 +30,7 @@ _MODEL_COLUMNS = [
     Column("time", "Decided", "text"),
     Column("metric", "Metric", "text"),
     Column("score", "Score"),
+    Column("served", "Served"),
     Column("fleet", "Fleet", "text"),
     Column("alarm", "Alarm", "text prose"),
 ]
@@ -39,6 +41,7 @@ _HISTORY_COLUMNS = [
     Column("version", "Version"),
     Column("score", "Its score"),
     Column("against", "Against"),
+    Column("served", "Served"),
     Column("live", "Then live"),
     Column("run", "Run", "text"),
     Column("reason", "Reason", "text prose"),
@@ -57,7 +60,7 @@ def list_context(store: Store) -> dict[str, Any]:
 
 def model_context(store: Store, name: str, path: str | None) -> dict[str, Any]:
     """`path` tells apart models of one name. It is only compared, and never opened."""
-    found = (model for model in _models(store) if model["name"] == name and path in (None, model["path"]))
+    found = (model for model in _models(store) if _address(model) == name and path in (None, model["path"]))
     if (model := next(found, None)) is None:
         raise UsageError(f"There is no model named {name} with runs in {store.path}.")
     entries, runs = model["history"], set(store.names())
@@ -71,6 +74,7 @@ def model_context(store: Store, name: str, path: str | None) -> dict[str, Any]:
             "version": entry["version"],
             "score": short(entry["score"]),
             "against": short(entry["live_score"]),
+            "served": short(entry["served_score"]),
         }
         for entry in entries
         if entry["metric"] == metric and short(entry["score"]) is not None
@@ -87,12 +91,19 @@ def _models(store: Store) -> list[Model]:
         model["problems"] = alarms or ([model["error"]] if model["error"] else [])
         model["last"] = model["history"][-1] if model["history"] else None
         # A browser would drop a part of the path that is only dots, unless it is joined to the one before.
-        model["url"] = "/models/" + quote(model["name"], errors="replace").replace("/.", "%2F.")
+        model["url"] = "/models/" + quote(_address(model), errors="replace").replace("/.", "%2F.")
         model["label"] = model["name"]
         if names[model["name"]] > 1:
             model["url"] += f"?{urlencode({'path': model['path']}, errors='replace')}"
             model["label"] += f" ({model['path']})"
     return models
+
+
+def _address(model: Model) -> str:
+    """A member whose value has a control character goes by the name of its folder."""
+    if model["member"] is None or model["member"].isprintable():
+        return str(model["name"])
+    return f"{model['fleet']}/{folder_name(model['member'])}"
 
 
 def _time(seconds: float) -> str:
@@ -111,26 +122,21 @@ def _version(number: int | None) -> Cell:
     return EMPTY if number is None else (f"v{number}", "", number)
 
 
-def _live_score(model: Model) -> tuple[str, float | None]:
-    """The live version's latest score: as a candidate, or as the model that a candidate was compared with."""
-    for entry in reversed(model["history"]):
-        if entry["live"] == model["live"]:
-            score = entry["score"] if entry["version"] == model["live"] else entry["live_score"]
-            if score is not None:
-                return entry["metric"] or "", score
-    return "", None
+def _score(value: float | None, whose: str | None) -> Cell:
+    return (text.score(value, whose), "", value) if value is not None and whose == "gated" else _number(value)
 
 
 def _model_row(model: Model) -> list[Cell]:
-    last, (metric, score) = model["last"], _live_score(model)
+    last, scored, [served] = model["last"], model["score"] or {}, model["served"][-1:] or [{}]
     return [
         (model["label"], "", None, model["url"]),
         (["alarm"], "failed") if model["problems"] else (["ok"], "succeeded"),
         _version(model["live"]),
         _decision(last) if last else EMPTY,
         (_time(last["time"]),) if last else EMPTY,
-        (one_line(metric, 40),),
-        _number(score),
+        (one_line(scored.get("metric") or "", 40),),
+        _score(scored.get("score"), scored.get("of")),
+        _number(served.get("score")),
         (model["fleet"] or "",),
         (one_line(" ".join(model["problems"]), 120),),
     ]
@@ -144,8 +150,9 @@ def _history_row(number: int, entry: dict[str, Any], store: Store, runs: set[str
         (_time(entry["time"]),),
         _decision(entry),
         _version(entry["version"]),
-        _number(entry["score"]),
-        _number(entry["live_score"]),
+        _score(entry["score"], entry["score_of"]),
+        _score(entry["live_score"], entry["live_score_of"]),
+        _number(entry["served_score"]),
         _version(entry["live"]),
         ("open", "", None, run_url(run.name)) if run.parent == store.path and run.name in runs else EMPTY,
         (one_line(reason, 1200),),

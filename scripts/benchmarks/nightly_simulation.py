@@ -1,38 +1,39 @@
 """A seeded year of nightly retraining: what the checks and the gate catch, and their false alarms.
 
-The exports are written as CSV and go through isorun's own reader, checks and gate rules. Only the
-child processes are left out: the model, a ridge regression, is fitted in this process.
+The exports are written as CSV and go through isorun's own reader, checks and decision. Only the child
+processes are left out: see nightly_model.py.
 
-    python scripts/benchmarks/nightly_simulation.py                  20 models, 365 nights
-    python scripts/benchmarks/nightly_simulation.py --quick          4 models, 60 nights
-    python scripts/benchmarks/nightly_simulation.py --sizes          what is missed as faults get smaller
-    python scripts/benchmarks/nightly_simulation.py --series FILE    the checks on a real time series
+    python scripts/benchmarks/nightly_simulation.py            20 models, 365 nights, a rolling holdout
+    python scripts/benchmarks/nightly_simulation.py --fixed    the same with a fixed holdout
+    python scripts/benchmarks/nightly_simulation.py --quick    4 models, 60 nights
+    python scripts/benchmarks/nightly_simulation.py --sizes    what is missed as faults get smaller
 """
 
 from __future__ import annotations
 
 import argparse
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from nightly_model import Export, Model, mae
 from pandas import DataFrame as Frame
 
-from isorun.retraining.checks.reading import Data, read_table
-from isorun.retraining.checks.run import Profile, Report, check, compare
+from isorun.retraining.checks.batches import DAY
+from isorun.retraining.checks.reading import read_table
+from isorun.retraining.checks.run import Profile, Report, check
 from isorun.retraining.checks.settings import Checks
-from isorun.retraining.gate import rules
-from isorun.retraining.gate.rules import Noise, Score
-from isorun.retraining.gate.settings import AUTO, Gate
+from isorun.retraining.gate.settings import Gate
 
-GATE = Gate(None, "mae", False, tolerance=AUTO, time="date", last="14d")
+ROLLING, FIXED = Gate(None, "mae", False, time="date", last="14d"), Gate("holdout.csv", "mae", False)
 CHECKS = Checks(time="date", target="sales")
+# On the true rows of the next four weeks, a model is clearly worse with this many times the error.
+CLEARLY_WORSE = 1.2
 PRODUCTS = ["bread", "milk", "fruit", "coffee", "cheese", "fish"]
 FAULT_RATE = 0.03
 
@@ -103,78 +104,61 @@ FAULTS: dict[str, tuple[Callable[[Frame, float], Frame], tuple[float, ...]]] = {
 }
 
 
+def _shuffled(frame: Frame, rows: Any = True) -> Frame:
+    sales = frame.sales.to_numpy().copy()
+    chosen = np.flatnonzero(np.broadcast_to(rows, len(frame)))
+    sales[chosen] = np.random.default_rng(len(frame)).permutation(sales[chosen])
+    return frame.assign(sales=sales)
+
+
+def _age(frame: Frame) -> Any:
+    return (frame.date.max() - frame.date).dt.days
+
+
+# These leave most columns looking as they did.
+SUBTLE: dict[str, Callable[[Frame], Frame]] = {
+    "labels shifted by a row": lambda f: f.assign(sales=f.sales.shift(-1).ffill()),
+    "labels shuffled": _shuffled,
+    "the last month's labels shuffled": lambda f: _shuffled(f, _age(f) < 30),
+    "the newest day's labels zero": lambda f: _changed(f, "sales", 0, _newest(f)),
+    "the newest week's labels zero": lambda f: _changed(f, "sales", 0, _age(f) < 7),
+    "the newest week's labels in pounds": lambda f: _changed(f, "sales", f.sales * 2.2, _age(f) < 7),
+    "two inputs swapped": lambda f: f.assign(price=f.temperature, temperature=f.price),
+    "an input swapped with the labels": lambda f: f.assign(visitors=f.sales, sales=f.visitors),
+    "a lost month": lambda f: f[~_age(f).between(40, 69)],
+}
+# Of the holdout alone: a fixed one's file, or the newest rows.
+HOLDOUT: dict[str, Callable[[Frame], Frame]] = {
+    "a holdout of three rows": lambda f: f[-3:],
+    "a holdout with shuffled labels": _shuffled,
+    "a holdout with labels in pounds": lambda f: f.assign(sales=f.sales * 2.2),
+}
+PARTITION = "a broken partition"
+KINDS = [*SUBTLE, *HOLDOUT, PARTITION, *FAULTS]
+
+
 def checked(frame: Frame, before: Profile | None, path: Path) -> Report:
     frame.to_csv(path, index=False)
     return check(str(path), before, CHECKS, {})
 
 
-def read(frame: Frame, path: Path, checks: Checks) -> Data:
+def exported(frame: Frame, path: Path) -> Export:
     frame.to_csv(path, index=False)
-    return read_table(str(path), checks, {}, {})
-
-
-def head(data: Data, rows: int) -> Data:
-    """The first rows. Parsing each good night's export again would take most of the time."""
-    columns = {name: column._replace(values=column.values[:rows]) for name, column in data.columns.items()}
-    return data._replace(columns=columns, hashes=data.hashes[:rows])
+    data = read_table(str(path), CHECKS, {}, {})
+    return Export(data, features(frame), frame.sales.to_numpy(), data.columns["date"].values)
 
 
 def features(frame: Frame) -> Any:
     season = 2 * np.pi * frame.date.dt.day_of_year.to_numpy() / 365
     columns = [frame["product"].to_numpy() == name for name in PRODUCTS]
     columns += [frame.date.dt.day_of_week.to_numpy() == weekday for weekday in range(7)]
-    columns += [np.sin(season), np.cos(season), frame.promo, frame.temperature.fillna(11) / 10]
+    columns += [
+        np.sin(season),
+        np.cos(season),
+        frame.get("promo", season * 0),
+        frame.temperature.fillna(11) / 10,
+    ]
     return np.column_stack([*columns, np.log(frame.visitors.fillna(1).clip(lower=1))]).astype(float)
-
-
-class Model:
-    """One model's state from night to night, decided as `isorun retrain` decides."""
-
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
-        self.profile: Profile | None = None
-        self.live: Any = None
-        self.scores: list[tuple[float, float]] = []
-        self.kept = 0
-
-    def night(self, report: Report, table: Callable[[], tuple[Any, Any, Any]]) -> tuple[str, str]:
-        """The decision, and its reason. `table` gives the inputs, the sales and the dates."""
-        if report.failures:
-            return "held", f"{report.failures[0].name}: {report.failures[0].message}"
-        x, y, dates = table()
-        is_holdout = dates > dates.max() - np.timedelta64(14, "D")
-        # Resampling stands for the randomness of a network's training.
-        rows = self.random.choice(np.flatnonzero(~is_holdout), np.count_nonzero(~is_holdout))
-        sample = x[rows]
-        weights = np.linalg.solve(sample.T @ sample + 0.1 * np.eye(x.shape[1]), sample.T @ np.log(y[rows]))
-        if self.live is None:
-            self.live, self.profile = weights, report.profile
-            return "promoted", "the first model"
-        errors = [np.abs(np.exp(x[is_holdout] @ each) - y[is_holdout]) for each in (weights, self.live)]
-        ours, theirs, count = errors[0].mean(), errors[1].mean(), len(errors[0])
-        blocks = [part.sum() / count for part in np.array_split(errors[1] - errors[0], min(20, count))]
-        noise = Noise(blocks, self.scores[-30:])
-        verdict = rules.judge(GATE, Score({"mae": ours}), Score({"mae": theirs}), 1, noise)
-        if verdict.decision == "rejected":
-            return "rejected", f"gate: {verdict.reason}"
-        earlier = [theirs, *(score for score, _ in self.scores[-10:])]
-        if problem := rules.too_good(GATE, ours, earlier, count, CHECKS.max_gain):
-            return "held", f"score: {problem}"
-        self.kept = self.kept + 1 if verdict.decision == "kept" else 0
-        self.profile, self.scores = report.profile, [*self.scores, (ours, theirs)]
-        self.live = weights if verdict.decision == "promoted" or self.kept > GATE.max_kept else self.live
-        if self.kept > GATE.max_kept:
-            self.kept = 0
-            return "held", "max_kept: the live model was kept too often"
-        return verdict.decision, verdict.reason
-
-
-def arrays(frame: Frame) -> tuple[Any, Any, Any]:
-    return features(frame), frame.sales.to_numpy(), frame.date.to_numpy()
-
-
-def first_rows(whole: tuple[Any, Any, Any], count: int) -> tuple[Any, Any, Any]:
-    return whole[0][:count], whole[1][:count], whole[2][:count]
 
 
 def shops(models: int, nights: int, seed: int) -> Iterator[tuple[np.random.Generator, Frame]]:
@@ -183,28 +167,73 @@ def shops(models: int, nights: int, seed: int) -> Iterator[tuple[np.random.Gener
         yield random, shop(random, int(random.integers(120, 400)) + nights, (1, 3, 1, 6)[number % 4])
 
 
-def year(models: int, nights: int, seed: int, path: Path) -> dict[str, Any]:
-    """A broken export is right again the next night. After a false alarm, a person accepts the data."""
-    decisions, faults, missed, alarms = Counter[str](), Counter[str](), [], []
-    for random, frame in shops(models, nights, seed):
-        model, whole = Model(random), arrays(frame)
-        data = read(frame, path, CHECKS)
-        ends = np.searchsorted(whole[2], np.unique(whole[2])[-nights - 1 :], "right")
-        for night, end in enumerate(ends):
-            if night and random.random() < FAULT_RATE:
-                kind = list(FAULTS)[faults.total() % len(FAULTS)]
-                faults[kind] += 1
-                broken = FAULTS[kind][0](frame[:end], FAULTS[kind][1][0])
-                decision, _ = copy(model).night(checked(broken, model.profile, path), partial(arrays, broken))
-                missed += [f"{kind}: {decision}"] if decision in ("promoted", "kept") else []
+def _broken_partition(frame: Frame, before: Profile | None, folder: Path) -> bool:
+    """Whether the checks stop a folder of monthly Parquet files, of which the newest is cut short."""
+    folder.mkdir()
+    for month, rows in frame.groupby(frame.date.dt.strftime("%Y-%m")):
+        rows.to_parquet(newest := folder / f"{month}.parquet", index=False)
+    newest.write_bytes(newest.read_bytes()[:-200])
+    try:
+        return bool(check(str(folder), before, CHECKS, {}).failures)
+    finally:
+        shutil.rmtree(folder)
+
+
+def _broken(kind: str, frame: Frame, holdout: Frame | None) -> tuple[Frame, Frame | None]:
+    if kind in HOLDOUT and holdout is not None:
+        return frame, HOLDOUT[kind](holdout)
+    if kind in HOLDOUT:
+        newest = _age(frame) < 14
+        return pd.concat([frame[~newest], HOLDOUT[kind](frame[newest])]), None
+    return SUBTLE[kind](frame) if kind in SUBTLE else FAULTS[kind][0](frame, FAULTS[kind][1][0]), holdout
+
+
+def year(models: int, nights: int, seed: int, path: Path, fixed: bool = False) -> dict[str, Any]:
+    """A broken export is right again the next night, but whatever it led to stands."""
+    decisions, faults, missed, harmful, alarms = Counter[str](), Counter[str](), [], [], []
+    for random, frame in shops(models, nights + 28, seed):
+        days = np.unique(frame.date)[-nights - 29 : -28]
+        is_held_out = fixed & (frame.date < days[0]) & (random.random(len(frame)) < 0.25)
+        rows = frame[is_held_out] if fixed else None
+        frame, holdout = frame[~is_held_out], None if rows is None else exported(rows, path)
+        model, whole = Model(random, FIXED if fixed else ROLLING, CHECKS, in_logs=True), exported(frame, path)
+        for night, end in enumerate(np.searchsorted(frame.date, days, "right")):
+            # Parsing each good night's export again would take most of the time.
+            good = whole.take(slice(end))
+            if not (night and random.random() < FAULT_RATE):
+                decision, alarm = model.night(good, holdout)
+                decisions[decision] += bool(night)
+                alarms += [alarm] if alarm else []
                 continue
-            report = compare(head(data, end), model.profile, CHECKS)
-            decision, reason = model.night(report, partial(first_rows, whole, end))
-            decisions[decision] += bool(night)
-            if decision in ("held", "rejected"):
-                alarms.append(reason)
-                model.profile = report.profile
-    return {"decisions": decisions, "faults": faults, "missed": missed, "false_alarms": alarms}
+            faults[kind := KINDS[faults.total() % len(KINDS)]] += 1
+            if kind == PARTITION:
+                is_stopped = _broken_partition(
+                    frame[:end], model.live and model.live.profile, path.with_name("parts")
+                )
+                missed += [] if is_stopped else [kind]
+                continue
+            data, held_out = _broken(kind, frame[:end], rows)
+            scored_on = holdout if held_out is rows else exported(held_out, path)
+            before = model.live
+            decision, alarm = model.night(exported(data, path), scored_on, accept=False)
+            missed += [] if alarm else [f"{kind}: {decision}"]
+            if before and model.live and decision == "promoted":
+                future = whole.take(
+                    (whole.times > good.times[-1]) & (whole.times <= good.times[-1] + 28 * DAY)
+                )
+                ours, theirs = (
+                    mae(model.predict(each.published, future), future.y) for each in (model.live, before)
+                )
+                harmful += (
+                    [f"{kind}: {ours / theirs:.2f} times the error"] if ours > CLEARLY_WORSE * theirs else []
+                )
+    return {
+        "decisions": decisions,
+        "faults": faults,
+        "missed": missed,
+        "harmful": harmful,
+        "false_alarms": alarms,
+    }
 
 
 def sizes(models: int, seed: int, path: Path) -> None:
@@ -222,21 +251,6 @@ def sizes(models: int, seed: int, path: Path) -> None:
         print(f"  {kind:30}" + "".join(f"  N={n:<5g} {caught[kind, n] / tried:4.0%}" for n in amounts))
 
 
-def series(file: str, path: Path) -> None:
-    """The first column is the date. Each later period is one night, and a held one is accepted."""
-    frame = pd.read_csv(file, dtype=str, keep_default_na=False)
-    times, checks = frame.iloc[:, 0], Checks(time=frame.columns[0])
-    ends = np.flatnonzero(np.r_[times.to_numpy()[1:] != times.to_numpy()[:-1], True]) + 1
-    data, first = read(frame, path, checks), min(120, len(ends) // 4)
-    before, alarms = compare(head(data, ends[first]), None, checks).profile, 0
-    for end in ends[first + 1 :]:
-        before, failures, _ = compare(head(data, end), before, checks)
-        alarms += bool(failures)
-        for failure in failures:
-            print(f"  {failure.message}")
-    print(f"{Path(file).name}: {alarms} of {len(ends) - first - 1:,} nights held")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -246,23 +260,22 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--sizes", action="store_true")
-    parser.add_argument("--series", metavar="FILE")
+    parser.add_argument("--fixed", action="store_true")
     given = parser.parse_args()
     models, nights = (4, 60) if given.quick else (given.models, given.nights)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "export.csv")
-        if given.series:
-            return series(given.series, path)
         if given.sizes:
             return sizes(models, given.seed, path)
-        found = year(models, nights, given.seed, path)
+        found = year(models, nights, given.seed, path, given.fixed)
     good, alarms = found["decisions"].total(), found["false_alarms"]
     print(*(f"  {reason}" for reason in alarms), sep="\n")
     print(f"{good:,} good model-nights: {dict(found['decisions'])}")
     kinds = dict(Counter(reason.split(":")[0] for reason in alarms))
     print(f"False alarms: {len(alarms)} ({len(alarms) / good:.2%}): {kinds}")
     print(f"{found['faults'].total()} broken exports of {len(found['faults'])} kinds")
-    print(f"Not stopped: {found['missed']}")
+    print(f"With no alarm: {dict(Counter(found['missed']))}")
+    print(f"Promoted, and clearly worse: {found['harmful']}")
     return None
 
 

@@ -5,7 +5,9 @@ import isorun
 
 def test_runs_are_told_apart_and_found(project):
     project.write(
-        "train.py", "def train(job):\n    return {'val_loss': job.params['lr'] + job.params['size']}"
+        "train.py",
+        "def train(job):\n    (job.dir / 'm').touch()\n"
+        "    return {'val_loss': job.params['lr'] + job.params['size']}",
     )
     for name, rate in (("a", "0.1"), ("b", "0.2,0.3")):
         arguments = ["-p", f"lr={rate}", "-p", "size=8", "--name", name, "--tag", f"try-{name}"]

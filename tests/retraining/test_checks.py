@@ -1,7 +1,8 @@
 """The checks on data: broken exports fail with both figures, and ordinary change passes."""
 
-import importlib.util
+import importlib
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,8 @@ from harness import ROOT
 from isorun.retraining.checks.run import check
 from isorun.retraining.checks.settings import Checks
 
-_spec = importlib.util.spec_from_file_location(
-    "simulation", ROOT / "scripts/benchmarks/nightly_simulation.py"
-)
-simulation = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(simulation)
+sys.path.append(str(ROOT / "scripts/benchmarks"))
+simulation = importlib.import_module("nightly_simulation")
 
 
 def failures(tmp_path, before, after, **settings):
@@ -51,7 +49,10 @@ def test_each_kind_of_broken_export_fails(tmp_path, kind):
 def test_two_months_of_four_shops(tmp_path):
     found = simulation.year(4, 60, 7, tmp_path / "export.csv")
     assert found["decisions"].total() > 200 and found["faults"].total() >= 4
-    assert found["missed"] == [] and len(found["false_alarms"]) <= 2
+    # One shop launches a product, which the served model really does not know.
+    degraded = [alarm for alarm in found["false_alarms"] if alarm.startswith("degraded")]
+    assert found["missed"] == found["harmful"] == [] and len(degraded) <= 2
+    assert len(found["false_alarms"]) - len(degraded) <= 2
     assert found["decisions"]["promoted"] > 20 < found["decisions"]["kept"]
 
 

@@ -33,10 +33,10 @@ def test_rows_are_found_in_whatever_the_worker_reads(tmp_path, save):
     (tmp_path / "holdout.csv").write_text(HOLDOUT)
     save(tmp_path / "data.xlsx")
     warnings = []
-    found = overlap.count(
+    found = overlap.find(
         str(tmp_path / "holdout.csv"), str(tmp_path / "data.xlsx"), {"target": "y"}, warnings.append
     )
-    assert (found, warnings) == ((2, 3, "rows"), [])
+    assert (found, warnings) == (([True, True, False], "rows"), [])
 
 
 @pytest.mark.parametrize(("name", "told"), [("data.csv", 1), ("data.bin", 0)])
@@ -44,5 +44,5 @@ def test_only_a_table_that_cannot_be_read_is_a_warning(tmp_path, name, told):
     (tmp_path / "holdout.csv").write_text(HOLDOUT)
     (tmp_path / name).write_text("city,day,y\na,b,c,d\n")
     warnings = []
-    overlap.count(str(tmp_path / "holdout.csv"), str(tmp_path / name), {}, warnings.append)
+    overlap.find(str(tmp_path / "holdout.csv"), str(tmp_path / name), {}, warnings.append)
     assert ["line 2: this row has 4 cells" in warning for warning in warnings] == [True] * told

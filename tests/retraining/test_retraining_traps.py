@@ -8,10 +8,10 @@ from nightly import WORKER, brief, configure, manifest, retrain, rows, set_up
 def test_a_model_saved_outside_its_folder_does_not_win_by_a_tie(project):
     set_up(project)
     project.write("train.py", WORKER.replace("job.dir / ", "").replace("model_dir / ", ""))
-    assert "saved no file" in project.isorun("retrain", "nightly.toml", "--quiet").stderr
+    assert "saved no file" in project.isorun("retrain", "nightly.toml", "--quiet", code=3).stderr
     project.write("train.csv", rows(300, 3, shuffled=True))
     model = retrain(project, code=3)
-    assert brief(model) == ("rejected", 2, 1) and "job.dir" in model["reason"]
+    assert brief(model) == ("rejected", 2, None) and "job.dir" in model["reason"]
 
 
 def test_an_empty_version_does_not_replace_a_model_without_a_gate(project):

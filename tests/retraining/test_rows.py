@@ -11,7 +11,7 @@ from isorun.errors import UsageError
 from isorun.retraining.fleet.members import of_files
 from isorun.retraining.gate.holdout import cut
 from isorun.retraining.gate.settings import Gate
-from isorun.retraining.rows import Rows
+from isorun.retraining.table.rows import Rows
 
 FRAME = pd.DataFrame({"x": [1.5, 2.0, None, 4.0], "note": ["Köln", 'a, "b"\nc', "d", "e"], "y": [0, 1, 0, 1]})
 GERMAN = {"sep": ";", "decimal": ",", "encoding": "cp1252"}

@@ -2,12 +2,14 @@
 
 With the parameter `finished_path`, it only scores the finished predictions in that file. With `other_path`
 too, it returns the `metric` once for each block of rows, with that block's predictions taken from the other
-file. With `sound`, predictions that have a flaw are not scored.
+file. With `sound`, predictions that have a flaw are not scored. With `chance`, the findings say what that
+metric is by chance.
 """
 
 from __future__ import annotations
 
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from isorun.predictions import format as predictions
 
 FINDINGS_FILE = "findings.json"
 _BLOCKS = 20
+_SHUFFLES, _SHUFFLE_SECONDS = 10, 10
 
 
 def run(spec: Spec, job: Job) -> Any:
@@ -33,18 +36,42 @@ def run(spec: Spec, job: Job) -> Any:
     if "other_path" in spec.params:
         return _scores_by_block(worker, spec, job)
     if "finished_path" in spec.params:
-        return _scores(worker, spec, job, predictions.load(spec.params["finished_path"]))
+        return _report(worker, spec, job, predictions.load(spec.params["finished_path"]))
     parts, _ = predict.fold_predictions(worker, spec)
-    flaw = _flaw(parts) if spec.params.get("sound") else None
-    form = None
-    if flaw is None:
-        finished = predict.finished_mean(worker, spec, parts)
-        predictions.save(finished, job.dir / predictions.FILE)
-        form = finished.form
-        if spec.params.get("sound") and (found := checks.flaw(finished)):
-            flaw = f"its final predictions {found}"
-    (job.dir / FINDINGS_FILE).write_text(json.dumps({"flaw": flaw, "form": form, "rows": parts[0].rows}))
-    return {} if flaw else _scores(worker, spec, job, finished)
+    if spec.params.get("sound") and (flaw := _flaw(parts)):
+        return _report(worker, spec, job, parts[0], flaw)
+    finished = predict.finished_mean(worker, spec, parts)
+    predictions.save(finished, job.dir / predictions.FILE)
+    flaw = checks.flaw(finished) if spec.params.get("sound") else None
+    return _report(worker, spec, job, finished, flaw and f"its final predictions {flaw}")
+
+
+def _report(worker: Any, spec: Spec, job: Job, made: Predictions, flaw: str | None = None) -> Any:
+    """Write the findings, and return the scores."""
+    scores = {} if flaw else _scores(worker, spec, job, made)
+    chance = _chance(worker, spec, job, made) if "chance" in spec.params and not flaw else None
+    findings = {"flaw": flaw, "form": None if flaw else made.form, "rows": made.rows, "chance": chance}
+    (job.dir / FINDINGS_FILE).write_text(json.dumps(findings))
+    return scores
+
+
+def _chance(worker: Any, spec: Spec, job: Job, made: Predictions) -> tuple[float, float] | None:
+    """A metric's mean and spread when the predictions go to the wrong rows, which gives it a scale."""
+    random, deadline, found = np.random.default_rng(0), time.monotonic() + _SHUFFLE_SECONDS, list[float]()
+    while len(found) < 3 or (len(found) < _SHUFFLES and time.monotonic() < deadline):
+        order = random.permutation(made.rows)
+        pairs = zip(made.names, made.arrays, strict=True)
+        arrays = [array.copy() if name in (made.ids or ()) else array[order] for name, array in pairs]
+        try:
+            metrics = from_return_value(
+                _scores(worker, spec, job, made._replace(arrays=arrays)), job._channel.warn
+            )
+            found.append((metrics or {})[spec.params["chance"]])
+        except Exception:  # Predictions that are not one for each row may not bear shuffling.
+            return None
+    mean, spread = float(np.mean(found)), float(np.std(found, ddof=1))
+    # A metric that takes no notice of the order, such as a mean likelihood, has no such scale.
+    return (mean, spread) if np.isfinite(spread) and spread > 1e-12 * abs(mean) else None
 
 
 def _flaw(parts: list[Predictions]) -> str | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from isorun.retraining.checks import batches as batching
 from isorun.retraining.checks.batches import Positions
-from isorun.retraining.checks.profile import Profile, magnitudes
+from isorun.retraining.checks.profile import Profile, as_categories, magnitudes
 from isorun.retraining.checks.reading import NUMBER, Data, Floats
 from isorun.retraining.checks.settings import Checks, Failure
 from isorun.retraining.checks.whole import FEW_ROWS, figure, quoted, share
@@ -25,7 +25,7 @@ _FEW_BATCHES = 14
 _CHANCE = 1e-6
 
 
-def _unlikely(count: Floats, size: Any, usual: float) -> Any:
+def unlikely(count: Floats, size: Any, usual: float) -> Any:
     """Whether `count` of `size` is too many for a share of `usual`, by Chernoff's bound."""
     seen = np.clip(count / size, 1e-12, 1 - 1e-12)
     usual = min(max(usual, 1e-12), 1 - 1e-12)
@@ -58,7 +58,10 @@ class NewBatches:
                 if not theirs["counts_up"]:
                     yield from self._scale(name, theirs)
                     yield from self._range(name, theirs)
-            if "categories" in theirs:
+            # Other whole numbers, such as a price or a month, move on in the ordinary course.
+            if "categories" in theirs and (
+                column.kind != NUMBER or column.is_id or name == self._data.target
+            ):
                 yield from self._categories(name, theirs)
             if "worst_top" in theirs:
                 yield from self._constant(name, theirs)
@@ -83,7 +86,7 @@ class NewBatches:
         floor = 1 / self._before["rows"]
         unheard_of = (count == self._sizes) & (usual == 0) & self._telling
         return (count / self._sizes > worst + margin) & (
-            unheard_of | _unlikely(count, self._sizes, usual + floor)
+            unheard_of | unlikely(count, self._sizes, usual + floor)
         )
 
     def _missing(self, name: str, theirs: Profile) -> Iterator[Failure]:
@@ -114,8 +117,8 @@ class NewBatches:
     def _constant(self, name: str, theirs: Profile) -> Iterator[Failure]:
         if theirs["worst_top"] < 0.9:
             tops = self._batches.commonest(self._data.columns[name].values)
-            unlikely = _unlikely(tops - 1, np.maximum(self._sizes - 1, 1), theirs["usual_top"])
-            for _, where in self._first((tops == self._sizes) & self._full & unlikely):
+            is_rare = unlikely(tops - 1, np.maximum(self._sizes - 1, 1), theirs["usual_top"])
+            for _, where in self._first((tops == self._sizes) & self._full & is_rare):
                 worst = f"against at most {share(theirs['worst_top'])} before"
                 yield Failure(
                     "constant", name, f"{quoted(name)} has one value in 100% of the rows {where}, {worst}"
@@ -166,7 +169,9 @@ class NewBatches:
                 yield Failure("range", name, f"{quoted(name)} holds {figures}, {usual}")
 
     def _categories(self, name: str, theirs: Profile) -> Iterator[Failure]:
-        column, known = self._data.columns[name], theirs["categories"]
+        known = theirs["categories"]
+        if not (column := as_categories(self._data.columns[name])):
+            return
         codes = np.nan_to_num(column.values, nan=-1).astype(int)
         spellings = {value.casefold() for value in known}
         is_new = np.array([*(value not in known for value in column.names), False])[codes]
@@ -176,7 +181,7 @@ class NewBatches:
         count, rare = self._batches.sums(is_new), max(0.0, 1 - sum(known.values()))
         too_many = count / self._sizes > rare + self._checks.max_new_categories
         # A column with one value for each day, such as the month, gains values in the ordinary course.
-        by_chance = (theirs["usual_top"] == 1) | ~_unlikely(count, self._sizes, rare + 0.01)
+        by_chance = (theirs["usual_top"] == 1) | ~unlikely(count, self._sizes, rare + 0.01)
         only_respelled = (self._batches.sums(respelled) == count) & (rare < 1e-4)
         for number, where in self._first(too_many & (only_respelled | ~by_chance)):
             rows = self._batches.rows[self._batches.numbers == number]

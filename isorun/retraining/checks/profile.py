@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,12 @@ LEVELS = np.linspace(0, 1, 21)
 # A value that occurs less often than this may identify a person, and is not stored.
 _LEAST_COUNT = 5
 _MAX_CATEGORIES = 200
+# Whole numbers with at most this many values may be codes.
+_MAX_CODES = 20
 # Columns after these are compared by kind and missing share only.
 _MAX_DETAILED = 500
 _MAX_CORRELATED = 300
-_CORRELATION_ROWS = 20_000
+CORRELATION_ROWS = 20_000
 
 
 def _rounded(value: Any) -> float:
@@ -37,6 +39,8 @@ def describe(data: Data) -> Profile:
     return {
         "unit": data.unit,
         "rows": data.rows,
+        **({"step": data.step, "all_rows": data.total} if data.step > 1 else {}),
+        "target": data.target,
         "duplicates": data.rows - len(np.unique(data.hashes)),
         "first": f"{data.hashes[0]:x}" if data.rows else "0",
         "last": f"{data.hashes[-1]:x}" if data.rows else "0",
@@ -59,6 +63,33 @@ def describe(data: Data) -> Profile:
     }
 
 
+def at_step(profile: Profile, step: int) -> Profile:
+    """The profile as it would be of a sample of one row in `step`."""
+    if (factor := profile.get("step", 1) / step) == 1:
+        return profile
+    sizes = {name: round(size * factor) for name, size in profile["batches"].items() if name != "count"}
+    counted = {"rows": round(profile["rows"] * factor), "duplicates": round(profile["duplicates"] * factor)}
+    return profile | counted | {"batches": profile["batches"] | sizes}
+
+
+def as_categories(column: Column) -> Column | None:
+    """Text as it is, and whole numbers that may be codes, as those of classes or of places are."""
+    if column.kind != NUMBER:
+        return column if column.kind == TEXT else None
+    known = ~np.isnan(column.values)
+    codes, distinct = pd.factorize(column.values, sort=True)
+    if (distinct % 1).any():
+        return None
+    return Column(TEXT, np.where(known, codes, np.nan), [f"{value:.15g}" for value in distinct])
+
+
+def _codes(column: Column) -> Column | None:
+    limit = 10 * _MAX_CATEGORIES if column.is_id else _MAX_CODES
+    few = len(np.unique(column.values[:20_000])) <= limit + 1
+    coded = as_categories(column) if few else None
+    return coded if coded and len(coded.names) <= limit else None
+
+
 def _column(column: Column, batches: Batches, detailed: bool) -> Profile:
     missing = np.isnan(column.values)
     found: Profile = {"kind": column.kind, "missing": _rounded(missing.mean()) if len(missing) else 0.0}
@@ -69,12 +100,15 @@ def _column(column: Column, batches: Batches, detailed: bool) -> Profile:
     # The lengths of the runs of batches without any value. The last run is still open.
     runs = np.diff(np.r_[-1, np.flatnonzero(shares < 1), len(shares)]) - 1
     found["longest_empty"], found["empty_at_end"] = int(runs[:-1].max(initial=0)), int(runs[-1])
-    if column.is_id or missing.all() or column.kind not in (NUMBER, TEXT):
+    if missing.all() or column.kind not in (NUMBER, TEXT):
         return found
     tops = batches.commonest(column.values) / batches.sizes
     found["usual_top"] = _rounded(np.median(tops))
     found["worst_top"] = _rounded(tops[batches.sizes >= np.median(batches.sizes) / 2].max())
-    return found | (_numbers(column.values, batches) if column.kind == NUMBER else _text(column, batches))
+    if column.kind == TEXT:
+        return found | _text(column, batches)
+    found |= _text(coded, batches) if (coded := _codes(column)) else {}
+    return found if column.is_id else found | _numbers(column.values, batches)
 
 
 def magnitudes(values: Floats) -> Floats:
@@ -124,9 +158,10 @@ def _text(column: Column, batches: Batches) -> Profile:
     }
 
 
-def _signals(data: Data, rows: Any) -> Iterator[tuple[str, Floats]]:
+def _signals(data: Data, rows: Any, names: Iterable[str]) -> Iterator[tuple[str, Floats]]:
     """Each numeric column, and a 0/1 column for each value of a text column that has few."""
-    for name, column in data.columns.items():
+    for name in names:
+        column = data.columns[name]
         values = column.values[rows]
         if column.kind == NUMBER and not column.is_id:
             yield name, values
@@ -135,11 +170,11 @@ def _signals(data: Data, rows: Any) -> Iterator[tuple[str, Floats]]:
                 yield name, np.where(np.isnan(values), np.nan, values == code)
 
 
-def _closest_columns(data: Data) -> dict[str, Profile]:
-    """For each column, the other column that follows it most closely, by rank correlation."""
-    rows = slice(None, None, 1 + data.rows // _CORRELATION_ROWS)
+def correlations(data: Data, names: Iterable[str]) -> tuple[Any, Floats]:
+    """The size of the rank correlation between these columns' signals, and the column of each signal."""
+    rows = slice(None, None, 1 + data.rows // CORRELATION_ROWS)
     owners, signals = list[str](), list[Floats]()
-    for name, values in _signals(data, rows):
+    for name, values in _signals(data, rows, names):
         known = values[~np.isnan(values)]
         # Two rare events that coincide prove nothing.
         varied = (
@@ -149,14 +184,19 @@ def _closest_columns(data: Data) -> dict[str, Profile]:
             owners.append(name)
             signals.append(values)
     if len(set(owners)) < 2:
-        return {}
+        return np.empty(0, object), np.empty((0, 0))
     ranks = pd.DataFrame(np.column_stack(signals)).rank(pct=True).to_numpy()
     ranks = np.nan_to_num(ranks - np.nanmean(ranks, axis=0))
-    matrix = np.abs(np.corrcoef(ranks, rowvar=False))
-    names = np.array(owners, object)
-    matrix[names[:, None] == names] = 0
+    matrix, columns = np.abs(np.corrcoef(ranks, rowvar=False)), np.array(owners, object)
+    matrix[columns[:, None] == columns] = 0
+    return columns, matrix
+
+
+def _closest_columns(data: Data) -> dict[str, Profile]:
+    """For each column, the other column that follows it most closely."""
+    owners, matrix = correlations(data, data.columns)
     closest: dict[str, Profile] = {}
-    for position in np.argsort(matrix.max(axis=1)):
+    for position in np.argsort(matrix.max(axis=1, initial=0)):
         other = matrix[position].argmax()
         closest[owners[position]] = {"closest": [owners[other], _rounded(matrix[position, other])]}
     return closest

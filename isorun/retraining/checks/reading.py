@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from isorun_workers.table_reader import TableError, Values, name_key, read_values, unpack
+from isorun_workers.table_reader import TableError, Values, name_key
 from isorun_workers.table_reader.columns import kinds
 from isorun_workers.table_reader.columns.dates import parse_dates
 from numpy.typing import NDArray
 
 from isorun.errors import UsageError
-from isorun.inputs import tables
+from isorun.inputs import walk
 from isorun.retraining.checks.settings import Checks
+from isorun.retraining.table import partitions, pieces
 
 NUMBER, DATE, TEXT, EMPTY = "number", "date", "text", "empty"
 Floats = NDArray[np.float64]
@@ -46,39 +45,31 @@ class Data(NamedTuple):
     target: str | None = None
     # For an uncompressed text file: whether its last line has a line end.
     ends_line: bool | None = None
+    # For a sample: it has about one row in `step` of the `total`.
+    step: int = 1
+    total: int = 0
+    # For a folder of files: the time and the path of each image, oldest first.
+    images: Sequence[tuple[int, str]] = ()
 
     @property
     def rows(self) -> int:
         return len(self.hashes)
 
+    def take(self, rows: Any) -> Data:
+        columns = {name: column._replace(values=column.values[rows]) for name, column in self.columns.items()}
+        return self._replace(columns=columns, hashes=self.hashes[rows])
 
-def open_table(path: str, wanted: list[str], params: Mapping[str, Any]) -> Values:
-    """Read a table as the tabular worker would, and also JSON lines and 2-D arrays. Raises TableError."""
-    name = os.path.basename(path)
-    if tables.named_as(path) != tables.RECORDS:
-        values = tables.read(path, wanted, params)
-        if all(re.fullmatch(r"[-+.,\deE]+(\.\d+)?", each) for each in values.table.columns):
-            return tables.read(path, (), {**params, "header": False})
-        return values
-    try:
-        if name.lower().endswith(".npy"):
-            frame = pd.DataFrame(np.load(path)).rename(columns=lambda index: index + 1)
-        else:
-            with unpack(Path(path)).open() as file:
-                frame = pd.DataFrame([dict(json.loads(line)) for line in file if line.strip()])
-            frame = frame.astype(str).mask(frame.isna(), "")
-        if frame.empty:
-            raise ValueError("it has no rows.")
-        values = read_values(frame)
-    except (ValueError, EOFError, OSError, TypeError, RecursionError) as error:
-        raise TableError(f"{name!r} is not a table: {error}") from None
-    values.table.source = repr(name)
-    return values
+    def without_newest(self, gap: float) -> Data:
+        """The rows whose labels have had time to arrive."""
+        if not (gap and self.time):
+            return self
+        times = self.columns[self.time].values
+        return self.take(~(times > np.nanmax(times) - gap))._replace(ends_line=None)
 
 
 def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapping[str, str]) -> Data:
     """`known` gives the kinds that the columns had before, which they keep unless most cells disagree."""
-    values = open_table(path, [name for name in (checks.time, checks.target) if name], params)
+    values, step, total = pieces.sample(path, [name for name in (checks.time, checks.target) if name], params)
     table = values.table
     dropped = params.get("drop") or []
     ignored = {
@@ -98,10 +89,10 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
                     raise UsageError(str(error)) from None
     if time not in columns or columns[time].kind not in (NUMBER, DATE):
         time = None
-    is_plain = table.format.kind == "text" and not table.format.compression
-    return Data(
-        "rows", columns, _hashes(columns, len(table)), time, target, _ends_line(path) if is_plain else None
-    )
+    is_plain = table.format.kind == "text" and not table.format.compression and os.path.isfile(path)
+    ends_line = _ends_line(path) if is_plain and step == 1 else None
+    target = target if target in columns else None
+    return Data("rows", columns, _hashes(columns, len(table)), time, target, ends_line, step, total)
 
 
 def _ends_line(path: str) -> bool:
@@ -172,21 +163,15 @@ def _time_column(columns: Mapping[str, Column]) -> str | None:
 
 def read_folder(path: str, has_classes: bool) -> Data:
     """One row for each file, oldest first, with its first subfolder, its suffix and its size."""
-    files, seen = [], set()
-    for parent, folders, names in os.walk(path, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-        place = os.path.relpath(parent, path)
+    files, images = [], []
+    for file, facts in walk.files(path):
+        place, name = os.path.split(file[len(os.path.join(path, "")) :])
+        top = (place := place or ".").split(os.sep)[0]
         # Folders that are named after a date come and go, so they count as one.
-        top = place.split(os.sep)[0] if has_classes else re.sub(r"\d+", "#", place.split(os.sep)[0])
-        for name in (name for name in names if name[0] != "."):
-            with suppress(OSError):
-                facts = os.stat(f"{parent}/{name}")
-                suffix = re.sub(r"\d{2,}", "#", os.path.splitext(name)[1].lower()) or "none"
-                files.append((facts.st_mtime_ns, ascii(f"{place}/{name}"), top, suffix, facts.st_size))
+        top = top if has_classes else re.sub(r"\d+", "#", top)
+        suffix = re.sub(r"\d{2,}", "#", os.path.splitext(name)[1].lower()) or "none"
+        files.append((facts.st_mtime_ns, ascii(f"{place}/{name}"), top, suffix, facts.st_size))
+        images += [(facts.st_mtime_ns, file)] if suffix in partitions.IMAGES else []
     files.sort()
 
     def text(position: int) -> Column:
@@ -197,7 +182,7 @@ def read_folder(path: str, has_classes: bool) -> Data:
     sizes = Column(NUMBER, np.array([file[4] for file in files], float), [])
     columns = {"subfolder": text(2), "file type": text(3), "file size": sizes}
     hashes = _hashes({"path": text(1)}, len(files))
-    return Data("files", columns, hashes, target="subfolder" if has_classes else None)
+    return Data("files", columns, hashes, target="subfolder" if has_classes else None, images=sorted(images))
 
 
 def _hashes(columns: Mapping[str, Column], rows: int) -> NDArray[np.uint64]:

@@ -48,20 +48,25 @@ def check(
     from isorun_workers.table_reader import TableError
 
     from isorun.retraining.checks import reading
+    from isorun.retraining.table import pieces
 
+    # A folder of tables that now holds something else fails, but one that was only listed may be opened.
+    was_table = bool(before and before["unit"] == "rows")
+    is_table = not is_folder or was_table or pieces.is_table(path, params)
+    before = None if is_folder and is_table and not was_table else before
     known = {name: column["kind"] for name, column in before["columns"].items()} if before else {}
     try:
         data = (
-            reading.read_folder(path, has_classes)
-            if is_folder
-            else reading.read_table(path, checks, params, known)
+            reading.read_table(path, checks, params, known)
+            if is_table
+            else reading.read_folder(path, has_classes)
         )
     except TableError as error:
         if before and checks.runs("columns"):
             return Report(
                 OPAQUE, [Failure("columns", None, f"it can no longer be read: {error}".rstrip("."))]
             )
-        promised = tables.named_as(path) == tables.TABLE
+        promised = is_folder or tables.named_as(path) == tables.TABLE
         return Report(OPAQUE, [], f"the data was not checked: {error}" if promised else None)
     return compare(data, before, checks)
 
@@ -69,20 +74,28 @@ def check(
 def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
     import numpy as np
 
-    from isorun.retraining.checks import batches, profile, whole
+    from isorun.retraining.checks import batches, images, profile, whole
     from isorun.retraining.checks.newest import NewBatches
 
+    data = data.without_newest(checks.gap)
     with np.errstate(all="ignore"):
-        now = profile.describe(data)
+        now, found = profile.describe(data), list[Failure]()
+        if data.images and checks.runs("images"):
+            now["images"], found = images.examine(data.images, before and before.get("images"), checks)
         # Numbers so large that they overflow must fail here, and not when the manifest is written.
         json.dumps(now, allow_nan=False)
         if not before:
             return Report(now, [])
+        before = profile.at_step(before, data.step)
         new = batches.new_rows(data, before)
-        found = list(whole.compare(data, now, before, new, checks))
+        found += whole.compare(data, now, before, new, checks)
+        now["lost_link"] = whole.lost_link(data, before, new)
         found += NewBatches(data, now, before, new, checks).compare() if new is not None else []
     # One fault often fails several checks. The first for each column says it best.
     first: dict[object, Failure] = {}
+    sampled = f" (in a sample of one row in {data.step:,})" if data.step > 1 else ""
     for failure in (failure for failure in found if checks.runs(failure.name)):
-        first.setdefault(failure.column or (failure.name,), failure)
+        first.setdefault(
+            failure.column or (failure.name,), failure._replace(message=failure.message + sampled)
+        )
     return Report(now, list(first.values())[:_MAX_FAILURES])

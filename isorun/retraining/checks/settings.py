@@ -10,7 +10,8 @@ from isorun.config.publishing import Publishing, read_section
 
 NAMES = (
     *("columns", "rows", "missing", "scale", "range", "constant", "categories", "duplicates"),
-    *("freshness", "leak", "score", "overlap"),
+    *("freshness", "leak", "images", "score", "overlap"),
+    *("holdout", "labels", "training", "degraded"),
 )
 
 
@@ -35,6 +36,8 @@ class Checks(NamedTuple):
     max_correlation: float = 0.98
     max_gain: float = 5.0
     max_overlap: float = 0.25
+    # From gate.gap: the newest rows, in units of the time column, are checked only once they are older.
+    gap: float = 0.0
 
     def runs(self, name: str) -> bool:
         return self.enabled and name not in self.skip

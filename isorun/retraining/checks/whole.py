@@ -9,7 +9,14 @@ import numpy as np
 
 from isorun.retraining.checks import batches
 from isorun.retraining.checks.batches import DAY, Positions
-from isorun.retraining.checks.profile import LEVELS, Profile, counts
+from isorun.retraining.checks.profile import (
+    CORRELATION_ROWS,
+    LEVELS,
+    Profile,
+    as_categories,
+    correlations,
+    counts,
+)
 from isorun.retraining.checks.reading import EMPTY, Data, Floats
 from isorun.retraining.checks.settings import Checks, Failure
 
@@ -37,14 +44,13 @@ def compare(
     yield from _freshness(data, now, before, new)
     if before["rows"] < FEW_ROWS:
         return
-    added = max(0, data.rows - before["rows"]) if new is None else len(new)
+    added = _added(data, before, new)
     yield from _row_count(now, before, added, checks)
     yield from _cut_in_a_row(data, before)
     yield from _duplicates(now, before, added, checks)
     if data.rows < FEW_ROWS:
         return
-    # Rows that came or went can move any share by this much, however sound they are.
-    turnover = added / data.rows + max(0, 1 - (data.rows - added) / before["rows"])
+    turnover = _turnover(data, before, added)
     noise = 2 * math.sqrt(1 / data.rows + 1 / before["rows"])
     for name, ours in now["columns"].items():
         if (theirs := before["columns"].get(name)) is None:
@@ -57,8 +63,50 @@ def compare(
                 yield from _numbers(name, data.columns[name].values, ours, theirs, turnover, checks, before)
             if "categories" in theirs:
                 yield from _categories(data, name, theirs, turnover, noise, checks, before["rows"])
+            if ours.get("usual_top") == 1 and theirs.get("worst_top", 1) < 0.5 and turnover < 0.5:
+                yield from _one_value(name, data.columns[name].values)
     if before["rows"] >= 2 * FEW_ROWS:
         yield from _leaks(data, now, before, checks)
+
+
+def _added(data: Data, before: Profile, new: Positions | None) -> int:
+    return max(0, data.rows - int(before["rows"])) if new is None else len(new)
+
+
+def _turnover(data: Data, before: Profile, added: int) -> float:
+    """Rows that came or went can move any share by this much, however sound they are."""
+    return float(added / data.rows + max(0, 1 - (data.rows - added) / before["rows"]))
+
+
+def lost_link(data: Data, before: Profile, new: Positions | None) -> str | None:
+    """Two columns that moved together and no longer do, as after a bad join or a swap."""
+    if min(data.rows, before["rows"]) < 2 * FEW_ROWS or data.unit != "rows":
+        return None
+    links = {name: each["closest"] for name, each in before["columns"].items() if "closest" in each}
+    owners, matrix = correlations(data, [name for name in data.columns if name in links])
+    turnover = _turnover(data, before, _added(data, before, new))
+    for name in sorted(links, key=lambda name: name != data.target):
+        other, was = links[name]
+        if not (found := matrix[owners == name][:, owners == other]).size:
+            continue
+        now = float(found.max())
+        present = 1 - max(before["columns"][each]["missing"] for each in (name, other))
+        # Rows that are known to be the same ones add no noise, but without a trace of them all may be new.
+        rows = max(1.0, min(data.rows, before["rows"], CORRELATION_ROWS) * present)
+        noise = 6 * (1 - ((was + now) / 2) ** 2) / math.sqrt(rows) * (1 if new is None else 0.5)
+        if was - now > max(0.15, 0.2 * was) + turnover + noise:
+            figures = f"their correlation is {now:.2f}, against {was:.2f} before"
+            return (
+                f"{quoted(name)} no longer follows {quoted(other)}: {figures}; look for a bad join or a swap"
+            )
+    return None
+
+
+def _one_value(name: str, values: Floats) -> Iterator[Failure]:
+    if np.nanmin(values) == np.nanmax(values):
+        yield Failure(
+            "constant", name, f"{quoted(name)} has one value in 100% of the rows, and had many before"
+        )
 
 
 def _schema(now: Profile, before: Profile, checks: Checks) -> Iterator[Failure]:
@@ -88,6 +136,13 @@ def _freshness(data: Data, now: Profile, before: Profile, new: Positions | None)
         if gap > max(_LONG_GAP, 3 * before["longest_gap"]):
             jump = f"jumps by {gap / DAY:,.0f} days on its way from {theirs} to {ours}"
             yield Failure("freshness", name, f"{quoted(name)} {jump}")
+    times = data.columns[name].values
+    old = np.unique(times[times <= before["newest"]])
+    # A sample that has been thinned has longer gaps, but not of several batches.
+    least = 3 * max(before["longest_gap"], DAY if now["dated"] else 0)
+    if before["batches"]["count"] >= 10 and (gaps := np.diff(old)).max(initial=0) > least:
+        start, end = (batches.moment(data, old[gaps.argmax() + each]) for each in (0, 1))
+        yield Failure("rows", None, f"the rows between {start} and {end} in {quoted(name)} are gone")
 
 
 def _row_count(now: Profile, before: Profile, added: int, checks: Checks) -> Iterator[Failure]:
@@ -179,7 +234,9 @@ def _numbers(
 def _categories(
     data: Data, name: str, theirs: Profile, turnover: float, noise: float, checks: Checks, earlier: int
 ) -> Iterator[Failure]:
-    column, known = data.columns[name], theirs["categories"]
+    known = theirs["categories"]
+    if not (column := as_categories(data.columns[name])):
+        return
     found = counts(column)
     shares = dict(zip(column.names, found / max(found.sum(), 1), strict=True))
     unseen = {value: part for value, part in shares.items() if part and value not in known}

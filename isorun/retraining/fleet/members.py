@@ -17,7 +17,7 @@ from isorun.config.publishing import folder_name
 from isorun.core.records import Fingerprint
 from isorun.core.text import plural
 from isorun.errors import IsorunError, UsageError
-from isorun.inputs import fingerprints
+from isorun.inputs import fingerprints, walk
 from isorun.retraining.fleet.settings import MAX_MEMBERS
 from isorun.system.interpreter import python_command
 
@@ -63,6 +63,15 @@ def part_path(folder: Path, value: str, role: str, source: str) -> Path:
     return folder / part_folder(value) / role / os.path.basename(source)
 
 
+def stamp(folder: Path, values: Mapping[str, list[str]], sources: Mapping[str, str]) -> str:
+    """A hash of the sizes and times of the members' files, so that a copy which was changed is made again."""
+    paths = (part_path(folder, value, role, sources[role]) for role in sources for value in values[role])
+    with suppress(OSError):
+        found = [(facts.st_size, facts.st_mtime_ns) for path in paths for _, facts in walk.files(str(path))]
+        return hashlib.sha256(repr(found).encode()).hexdigest()
+    return ""
+
+
 def of_column(by: str, sources: Mapping[str, str], params: Mapping[str, Any], folder: Path) -> Members:
     """Split `sources`, which are "data" and perhaps "holdout", into `folder`, unless that is up to date."""
     index: dict[str, Any] = {}
@@ -75,9 +84,7 @@ def of_column(by: str, sources: Mapping[str, str], params: Mapping[str, Any], fo
     def paths(role: str) -> dict[str, str]:
         return {v: str(part_path(folder, v, role, sources[role])) for v in index["values"].get(role, [])}
 
-    if index.get("key") != key or not all(
-        os.path.isfile(p) for role in sources for p in paths(role).values()
-    ):
+    if index.get("key") != key or index.get("stamp") != stamp(folder, index["values"], sources):
         index = _split({"by": by, "params": params, "key": key, "fingerprints": now, "folder": str(folder)})
         if fingerprints.differences(now, fingerprints.fingerprint_all(sources, now)):
             (folder / INDEX_FILE).unlink()

@@ -1,44 +1,79 @@
-"""Counts the holdout's rows that are also in the training data, whatever form each was saved in."""
+"""Finds the holdout's rows that are also in the training data, and makes a holdout without them."""
 
 from __future__ import annotations
 
 import codecs
 import hashlib
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from isorun.inputs import tables, walk
+from isorun.retraining.table import partitions
+from isorun.store import files
 
 
-class Overlap(NamedTuple):
-    shared: int
-    total: int
+class Shared(NamedTuple):
+    # For each of the holdout's rows or files, whether the training data has it too.
+    marks: Sequence[bool]
     unit: str = "rows"
 
 
-def count(
+def find(
     holdout: str,
     data: str,
     params: Mapping[str, Any] | None = None,
     warn: Callable[[str], None] | None = None,
-) -> Overlap:
+) -> Shared:
     """Tables are read as the tabular worker reads them with `params`. The rest is compared file by file.
 
     `warn` is told if what seems a table could not be read.
     """
     try:
-        if os.path.isfile(holdout) and os.path.isfile(data):
-            return _count_rows(holdout, data, params or {})
+        if all(partitions.files(path) for path in (holdout, data)):
+            if all(os.path.isfile(p) and tables.named_as(p) == tables.RECORDS for p in (holdout, data)):
+                return _shared_records(holdout, data)
+            from isorun.retraining.gate.matching import shared_rows
+
+            if (marks := shared_rows(holdout, data, params or {})) is not None:
+                return Shared(marks.tolist())
     except Exception as error:  # A check that fails is no reason to lose a model.
-        if warn and (params or tables.named_as(data) in (tables.TABLE, tables.RECORDS)):
+        if warn and (
+            params or os.path.isdir(data) or tables.named_as(data) in (tables.TABLE, tables.RECORDS)
+        ):
             warn(f"could not check whether the holdout's rows are in the training data: {error}")
     ours = {path: facts.st_size for path, facts in walk.files(holdout)}
     sizes = set(ours.values())
     known = {_digest(path) for path, facts in walk.files(data) if facts.st_size in sizes}
-    return Overlap(sum(_digest(path) in known for path in ours) if known else 0, len(ours), "files")
+    return Shared([bool(known) and _digest(path) in known for path in ours], "files")
+
+
+def without(holdout: str, shared: Shared, params: Mapping[str, Any], folder: Path) -> str | None:
+    """A copy of the holdout in `folder`, without what is shared. None if no such copy can be made."""
+    import numpy as np
+    from isorun_workers.table_reader import TableError
+
+    from isorun.retraining.gate.holdout import select
+    from isorun.retraining.table.divide import link
+
+    files.remove(folder)
+    if shared.unit == "rows":
+        fresh = ~np.array(shared.marks)
+        try:
+            return select(holdout, params, folder, lambda values, start: fresh[start:][: len(values.table)])[
+                0
+            ]
+        except (TableError, IndexError):
+            return None
+    paths = [path for path, _ in walk.files(holdout)]
+    # Among files of several kinds, one may list the others.
+    if all(shared.marks) or not all(path.lower().endswith(partitions.IMAGES) for path in paths):
+        return None
+    target = folder / os.path.basename(holdout)
+    for path in (path for path, is_shared in zip(paths, shared.marks, strict=True) if not is_shared):
+        link(path, target / os.path.relpath(path, holdout))
+    return str(target)
 
 
 def _digest(path: str) -> bytes:
@@ -46,19 +81,12 @@ def _digest(path: str) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _count_rows(holdout: str, data: str, params: Mapping[str, Any]) -> Overlap:
-    import numpy as np
-
-    if all(tables.named_as(path) == tables.RECORDS for path in (holdout, data)):
-        waiting = Counter(_records(holdout))
-        total = waiting.total()
-        for record in _records(data):
-            waiting.pop(record, None)
-        return Overlap(total - waiting.total(), total)
-    from isorun.retraining.gate.matching import row_hashes
-
-    ours, theirs = row_hashes(holdout, data, params)
-    return Overlap(int(np.isin(ours, theirs).sum()), len(ours))
+def _shared_records(holdout: str, data: str) -> Shared:
+    ours = list(_records(holdout))
+    waiting = set(ours)
+    for record in _records(data):
+        waiting.discard(record)
+    return Shared([record not in waiting for record in ours])
 
 
 def _records(path: str) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The gate's verdict, from scores alone."""
+"""Compares two models' scores on the same rows. No rule depends on a metric's scale or sign."""
 
 from __future__ import annotations
 
@@ -10,18 +10,21 @@ from typing import NamedTuple
 from isorun.core.records import Metrics
 from isorun.core.text import format_number, one_line
 from isorun.policy.paired import critical_t
+from isorun.retraining.gate import trend
 from isorun.retraining.gate.settings import AUTO, Gate
+from isorun.retraining.gate.trend import Reading
 
 # So that 0.9 is 0.1 better than 0.8, and a sum taken in another order is still a tie.
 _ROUNDING = 1e-9
-# Training is random too, which paired errors do not show. It is allowed this share of the error, or this
-# many times the usual gap between a candidate and the live model.
-_TRAINING_NOISE = 0.05
-_USUAL_GAPS = 4
 # Two-sided, so that noise alone rejects one candidate in a thousand.
 _CONFIDENCE = 0.998
-# A refit whose error is this many times the gated model's has gone wrong.
-_BROKEN_REFIT = 3
+# Training is random too, which paired errors do not show. It is allowed the most of three amounts: a multiple
+# of the usual gap between a candidate and the live model, a multiple of how scores vary from night to night,
+# and a share of the skill, which is at most a share of how much the two models' errors differ in one row.
+_USUAL_GAPS, _OF_NIGHTS = 4, 2
+_OF_SKILL, _OF_ROW = 0.03, 0.15
+# However noisy the scores are, it is worth an alarm to lose this share of the skill.
+_MOST_OF_SKILL = 0.75
 
 
 class Score(NamedTuple):
@@ -31,6 +34,14 @@ class Score(NamedTuple):
     trouble: str | None = None
     # Whether the scoring itself failed, as against finding a flaw.
     failed: bool = False
+    # The mean and standard deviation of the gate's metric for its predictions in shuffled orders.
+    chance: tuple[float, float] | None = None
+    rows: int | None = None
+
+    def reading(self, gate: Gate) -> Reading:
+        mean, spread = self.chance or (None, 0.0)
+        chance = None if mean is None else gate.loss(mean)
+        return Reading(gate.loss(self.metrics[gate.metric]), chance, spread, self.rows)
 
 
 class Noise(NamedTuple):
@@ -42,13 +53,26 @@ class Noise(NamedTuple):
     earlier: Sequence[tuple[float, float]] = ()
 
 
+class Labels(NamedTuple):
+    """What the holdout has to decide with."""
+
+    rows: int
+    # For classes: the rows outside the commonest class, and their share in the training data.
+    rare: int | None = None
+    rare_share: float = 0.0
+
+
 class Verdict(NamedTuple):
     # "promoted", "kept", "rejected" or "held"
     decision: str
     reason: str
-    # Whether it was the comparison with the live model that the candidate lost.
+    # Whether it lost a comparison with another model, which the holdout's noise may excuse.
     lost: bool = False
     tolerance: float | None = None
+    # The check that holds it.
+    check: str | None = None
+    # Whether tonight's scores are no guide to what is usual.
+    suspect: bool = False
 
 
 def judge(
@@ -58,98 +82,89 @@ def judge(
     live_version: int | None,
     noise: Noise | None = None,
 ) -> Verdict:
-    if trouble := _problem(gate, candidate):
+    if trouble := problem(gate, candidate):
         return Verdict("rejected", trouble)
-    value, sign = candidate.metrics[gate.metric], 1 if gate.maximize else -1
-    if gate.limit is not None and not _at_least(sign * value, sign * gate.limit):
-        ours, limit = _pair(value, gate.limit)
+    value = candidate.metrics[gate.metric]
+    if gate.limit is not None and not _at_most(gate.loss(value), gate.loss(gate.limit)):
+        ours, limit = pair(value, gate.limit)
         side = "below the floor" if gate.maximize else "above the ceiling"
         return Verdict("rejected", f"{gate.metric} {ours} is {side} of {limit}")
     if live is None:
         return Verdict("promoted", f"the first model, with {gate.metric} {format_number(value)}")
-    if trouble := _problem(gate, live):
+    if trouble := problem(gate, live):
         has = f"{gate.metric} {format_number(value)}"
         return Verdict("held", f"{has}, but version {live_version} could not be scored to compare: {trouble}")
-    ours, theirs = _pair(value, live.metrics[gate.metric])
-    compared = f"{gate.metric} {ours} against {theirs} for version {live_version}"
-    if _at_least(sign * value, sign * live.metrics[gate.metric] + gate.min_improvement):
+    ours, theirs = pair(value, live.metrics[gate.metric])
+    compared, to_beat = (
+        f"{gate.metric} {ours} against {theirs} for version {live_version}",
+        live.reading(gate),
+    )
+    if _at_most(gate.loss(value), to_beat.loss - gate.min_improvement):
         return Verdict("promoted", compared)
     missed = f"misses min_improvement {gate.min_improvement:g}" if gate.min_improvement else "is worse"
-    allowed = tolerance(gate, live.metrics[gate.metric], noise or Noise())
-    if _at_least(sign * value, sign * live.metrics[gate.metric] - allowed):
-        within = f"{missed}, but within the tolerance of {format_number(allowed)}"
-        return Verdict("kept", f"{compared} {within}", True, allowed)
-    return Verdict(
-        "rejected",
-        f"{compared} is worse by more than the tolerance of {format_number(allowed)}",
-        True,
-        allowed,
-    )
+    allowed = tolerance(gate, to_beat, noise or Noise())
+    of = f"the tolerance of {format_number(allowed)}"
+    if _at_most(gate.loss(value), to_beat.loss + allowed):
+        return Verdict("kept", f"{compared} {missed}, but within {of}", True, allowed)
+    return Verdict("rejected", f"{compared} is worse by more than {of}", True, allowed)
 
 
-def tolerance(gate: Gate, live: float, noise: Noise) -> float:
+def tolerance(gate: Gate, live: Reading, noise: Noise) -> float:
     """How much worse than `live` a candidate may score without an alarm."""
-    if gate.tolerance != AUTO:
-        given = gate.tolerance
-        return abs(live) * float(given[:-1]) / 100 if isinstance(given, str) else given
-    of_holdout = 0.0
+    if isinstance(given := gate.tolerance, str) and given != AUTO:
+        return abs(live.loss) * float(given[:-1]) / 100
+    if not isinstance(given, str):
+        return given
+    of_holdout = of_training = 0.0
     if len(parts := [part for part in noise.contributions if math.isfinite(part)]) > 1:
-        of_holdout = critical_t(len(parts) - 1, _CONFIDENCE) * stdev(parts) * math.sqrt(len(parts))
-    gaps = [abs(ours - theirs) / size for ours, theirs in noise.earlier if (size := _size(gate, theirs))]
-    of_training = max(_TRAINING_NOISE, _USUAL_GAPS * median(gaps) if len(gaps) >= 3 else 0) * _size(
-        gate, live
-    )
-    # However noisy the scores are, twice the error is worth an alarm.
-    return min(of_holdout + of_training, live if live > 0 and not gate.maximize else math.inf)
-
-
-def _size(gate: Gate, score: float) -> float:
-    error = _error(gate, score)
-    return abs(score) if error is None else error
-
-
-def _error(gate: Gate, score: float) -> float | None:
-    """A score's distance from perfect, if that can be told: from 0, or from 1 for one such as accuracy."""
-    error = 1 - score if gate.maximize else score
-    return error if error >= 0 else None
+        standard_error = stdev(parts) * math.sqrt(len(parts))
+        of_holdout = critical_t(len(parts) - 1, _CONFIDENCE) * standard_error
+        of_training = _OF_ROW * standard_error * math.sqrt(live.rows or 0)
+    if live.chance is None:
+        # A script's predictions cannot be shuffled, so the score's own size is the only scale that there is.
+        of_training, most = _OF_SKILL * abs(live.loss), abs(live.loss)
+    elif live.skill:
+        of_training, most = min(of_training, _OF_SKILL * live.skill), _MOST_OF_SKILL * live.skill
+    else:
+        of_training, most = max(of_training, 3 * live.spread), math.inf
+    if len(noise.earlier) >= 3:
+        gaps = _USUAL_GAPS * median(abs(ours - theirs) for ours, theirs in noise.earlier)
+        nights = _OF_NIGHTS * stdev(theirs for _, theirs in noise.earlier)
+        of_training, most = max(of_training, gaps, nights), max(most, gaps)
+    return min(of_holdout + of_training, most)
 
 
 def too_good(gate: Gate, score: float, earlier: Sequence[float], rows: int, max_gain: float) -> str | None:
     """Why a score cannot be believed: its error is a fraction of the least that any recent model had."""
-    errors = [_error(gate, each) for each in (score, *earlier)]
-    ours, *theirs = (error for error in errors if error is not None) if None not in errors else [0.0]
-    if not theirs or rows < 10:
+    ours, *theirs = losses = [gate.loss(each) for each in (score, *earlier)]
+    if not theirs or rows < 10 or (best := trend.perfect(losses)) is None:
         return None
     # The mistakes of a classifier are counted, and so can fall faster, and by luck.
-    if (2 * (ours + 1 / rows) if gate.maximize else ours) * max_gain >= min(theirs):
+    error = 2 * (ours - best + abs(best) / rows) if best else ours
+    if error * max_gain >= min(theirs) - best:
         return None
-    best = format_number((max if gate.maximize else min)(earlier))
     return (
-        f"{gate.metric} {format_number(score)} is too good to be true, as the best recent score is {best}; "
-        "look for a column that gives the target away"
+        f"{gate.metric} {format_number(score)} is too good to be true, as the best recent score is "
+        f"{format_number(gate.loss(min(theirs)))}; look for a column that gives the target away"
     )
 
 
-def refit_problem(gate: Gate, refit: Score, gated: float | None) -> str | None:
-    """What is wrong with a model that was trained on the holdout too, and so should score well on it."""
-    verdict = judge(gate, refit, None, None)
-    if verdict.decision == "rejected":
-        return verdict.reason
-    ours, before = _error(gate, refit.metrics[gate.metric]), None if gated is None else _error(gate, gated)
-    if ours and before and ours > _BROKEN_REFIT * before + (0.1 if gate.maximize else 0):
-        return "{} went from {} to {}".format(gate.metric, *_pair(gated or 0, refit.metrics[gate.metric]))
-    return None
+def judge_refit(gate: Gate, refit: Score, gated: Score, noise: Noise) -> Verdict | None:
+    """A model that was trained on the holdout too must not do clearly worse on it than one that was not."""
+    if (alone := judge(gate, refit, None, None)).decision == "rejected":
+        return Verdict("rejected", f"after the refit on all rows, {alone.reason}")
+    before = gated.reading(gate)
+    allowed = max(tolerance(each, before, noise) for each in (gate, gate._replace(tolerance=AUTO)))
+    if _at_most(refit.reading(gate).loss, before.loss + allowed):
+        return None
+    figures = "{} went from {} to {}".format(
+        gate.metric, *pair(gated.metrics[gate.metric], refit.metrics[gate.metric])
+    )
+    return Verdict("rejected", f"after the refit on all rows, {figures}", True, allowed)
 
 
-def judge_ungated(metrics: Metrics, flaw: str | None) -> Verdict:
-    """With no holdout, only what training itself shows can reject a model."""
-    for name, value in metrics.items():
-        if not math.isfinite(value):
-            return Verdict("rejected", f"training gave {name} {value}")
-    return Verdict("rejected", flaw) if flaw else Verdict("promoted", "it trained, and there is no gate")
-
-
-def _problem(gate: Gate, score: Score) -> str | None:
+def problem(gate: Gate, score: Score) -> str | None:
+    """Why a model has no score to judge it by."""
     if score.trouble:
         return score.trouble
     if gate.metric not in score.metrics:
@@ -160,11 +175,11 @@ def _problem(gate: Gate, score: Score) -> str | None:
     return None
 
 
-def _at_least(value: float, bound: float) -> bool:
-    return value >= bound or math.isclose(value, bound, rel_tol=_ROUNDING)
+def _at_most(value: float, bound: float) -> bool:
+    return value <= bound or math.isclose(value, bound, rel_tol=_ROUNDING)
 
 
-def _pair(first: float, second: float) -> tuple[str, str]:
+def pair(first: float, second: float) -> tuple[str, str]:
     """Numbers that differ never read alike."""
     short = format_number(first), format_number(second)
     return short if short[0] != short[1] or first == second else (f"{first:.10g}", f"{second:.10g}")

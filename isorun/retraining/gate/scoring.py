@@ -44,7 +44,9 @@ class Scorer:
         # With the training's thread count, the template that imported the frameworks serves here too.
         self._options = {name: getattr(trained.settings, name) for name in OPERATING}
         self._labels = steps.Labels(observer)
-        self._models: dict[str, Model] = {}
+        self.models: dict[str, Model] = {}
+        # Whether the live model's own `evaluate` may mean something else by the metric than today's.
+        self.has_own_measure = False
         self.results: dict[str, RunResult] = {}
         files.remove(self._folder)
 
@@ -65,44 +67,57 @@ class Scorer:
             except Exception as error:
                 problem = explain(error)
             self.results |= zip(runs, (yield list(runs.values())), strict=True)
-        if problem:
-            return self._score("candidate"), Score({}, problem)
-        if self._same_form() and not _same_code(candidate, live):
+        ours, theirs = self._score("candidate"), Score({}, problem) if problem else self._score("live")
+        self.has_own_measure = not self._gate.command and bool(problem or not _same_code(candidate, live))
+        if self.has_own_measure and not problem and self._same_form("candidate", "live"):
             # An edit may have changed what the metric means, so today's `evaluate` scores both if it can.
             point = steps.last_step(
-                candidate, model_path=live.folders[0], finished_path=self._predictions("live")
+                candidate,
+                model_path=live.folders[0],
+                finished_path=self._predictions("live"),
+                chance=self._gate.metric,
             )
             yield from self._run({"rescored": self._evaluation("rescored", candidate, [point])})
             if self.results["rescored"].ok:
-                return self._score("candidate"), Score(self.results["rescored"].trials[-1].jobs[0].metrics)
-        return self._score("candidate"), self._score("live")
+                own, theirs = theirs.metrics.get(self._gate.metric, math.nan), self._score("rescored")
+                self.has_own_measure = not math.isclose(own, theirs.metrics.get(self._gate.metric, math.nan))
+        return ours, theirs
 
-    def contributions(self, candidate: Score, params: Mapping[str, Any]) -> Steps[list[float]]:
-        """What each block of the holdout's rows adds to the difference between the two models' scores."""
-        metric, model = self._gate.metric, self._models["candidate"]
+    def served(self, folder: Path, data: str) -> Steps[Score]:
+        """The score of the published model in `folder` on other rows than the holdout."""
+        model = published.open_model(folder, self._cwd)
         if self._gate.command:
-            return (yield from self._command_contributions(params))
-        if not self._same_form():
+            opener = self._command("served", model, [data])
+        elif model.worker:
+            opener = self._evaluation("served", model, steps.steps(model, self._run_folder("served")), data)
+        else:
+            return Score({})
+        yield from self._run({"served": opener})
+        return self._score("served", data)
+
+    def contributions(self, role: str, other: str, params: Mapping[str, Any]) -> Steps[list[float]]:
+        """What each block of the holdout's rows adds to the difference between two models' scores."""
+        metric, model, noise = self._gate.metric, self.models[role], f"{role}-noise"
+        if self._gate.command:
+            return (yield from self._command_contributions(role, other, params))
+        if not self._same_form(role, other):
             return []
-        point = steps.last_step(model, finished_path=self._predictions("candidate"))
-        point |= {"other_path": self._predictions("live"), "metric": metric}
-        yield from self._run({"noise": self._evaluation("noise", model, [point])})
-        mixed = self.results["noise"].trials[-1].jobs[0].metrics if self.results["noise"].ok else {}
-        return [value - candidate.metrics[metric] for value in mixed.values()]
+        point = steps.last_step(model, finished_path=self._predictions(role))
+        point |= {"other_path": self._predictions(other), "metric": metric}
+        yield from self._run({noise: self._evaluation(noise, model, [point])})
+        mixed = self.results[noise].trials[-1].jobs[0].metrics if self.results[noise].ok else {}
+        return [value - self._score(role).metrics[metric] for value in mixed.values()]
 
-    def holdout_rows(self) -> int | None:
-        return None if self._gate.command else self._findings("candidate").get("rows")
-
-    def _command_contributions(self, params: Mapping[str, Any]) -> Steps[list[float]]:
+    def _command_contributions(self, role: str, other: str, params: Mapping[str, Any]) -> Steps[list[float]]:
         from isorun.retraining.gate.holdout import blocks
 
-        uses_holdout = "holdout" in placeholders.names_in(self._gate.command or [])
-        if len(parts := blocks(self._holdout, params, self._folder / "blocks") if uses_holdout else []) < 2:
+        parts = blocks(self._holdout, params, self._folder / "blocks") if self._gate.reads_holdout else []
+        if len(parts) < 2:
             return []
-        roles = {f"{role}-blocks": self._models[role] for role in ("candidate", "live")}
-        yield from self._run({role: self._command(role, model, parts) for role, model in roles.items()})
+        runs = {f"{each}-blocks-{role}": self.models[each] for each in (role, other)}
+        yield from self._run({name: self._command(name, model, parts) for name, model in runs.items()})
         ours, theirs = (
-            [self._mean_metrics(role, part).get(self._gate.metric) for part in parts] for role in roles
+            [self._mean_metrics(name, part).get(self._gate.metric) for part in parts] for name in runs
         )
         return [
             (b - a) / len(parts) for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None
@@ -115,13 +130,14 @@ class Scorer:
         return RunFolder(self._folder / f"{self._stem}-{role}")
 
     def _scoring(self, role: str, model: Model, **last: Any) -> Opener:
-        self._models[role] = model
+        self.models[role] = model
         if self._gate.command:
             return self._command(role, model, [self._holdout])
-        return self._evaluation(role, model, steps.steps(model, self._run_folder(role), **last))
+        points = steps.steps(model, self._run_folder(role), chance=self._gate.metric, **last)
+        return self._evaluation(role, model, points)
 
-    def _evaluation(self, role: str, model: Model, points: list[Params]) -> Opener:
-        options = self._options | {"task": "evaluate", "data": self._holdout}
+    def _evaluation(self, role: str, model: Model, points: list[Params], data: str | None = None) -> Opener:
+        options = self._options | {"task": "evaluate", "data": data or self._holdout}
         return steps.open_scoring(model, points, self._run_folder(role), options, self._labels)
 
     def _command(self, role: str, model: Model, holdouts: list[str]) -> Opener:
@@ -143,13 +159,15 @@ class Scorer:
         shared = (name for name in scores[0] if all(name in each for each in scores)) if scores else ()
         return {name: _mean([each[name] for each in scores]) for name in shared}
 
-    def _score(self, role: str) -> Score:
+    def _score(self, role: str, data: str | None = None) -> Score:
         result = self.results[role]
         if trouble := steps.trouble(result):
             return Score({}, trouble, failed=True)
         if self._gate.command:
-            return Score(self._mean_metrics(role, self._holdout))
-        return Score(result.trials[-1].jobs[0].metrics, self._findings(role)["flaw"])
+            return Score(self._mean_metrics(role, data or self._holdout))
+        found = self._findings(role)
+        chance = found["chance"] and (found["chance"][0], found["chance"][1])
+        return Score(result.trials[-1].jobs[0].metrics, found["flaw"], chance=chance, rows=found["rows"])
 
     def _findings(self, role: str) -> dict[str, Any]:
         return steps.findings(self.results[role])
@@ -157,11 +175,11 @@ class Scorer:
     def _predictions(self, role: str) -> str:
         return str(steps.output(self.results[role], steps.PREDICTIONS_FILE))
 
-    def _same_form(self) -> bool:
+    def _same_form(self, *roles: str) -> bool:
         """Whether one `evaluate` can read both models' predictions."""
-        if self._gate.command or not all(self.results[role].ok for role in ("candidate", "live")):
+        if self._gate.command or not all(self.results[role].ok for role in roles):
             return False
-        return bool(self._findings("candidate")["form"] == self._findings("live")["form"])
+        return len({self._findings(role)["form"] for role in roles}) == 1
 
 
 def _mean(values: list[float]) -> float:

@@ -12,6 +12,7 @@ from isorun.core import placeholders
 from isorun.errors import UsageError
 
 AUTO = "auto"
+MAX_KEPT = 30
 MEMBER = "{member}"
 
 
@@ -26,12 +27,30 @@ class Gate(NamedTuple):
     allow_overlap: bool = False
     # AUTO, a share of the live score such as "2%", or an amount.
     tolerance: str | float = AUTO
-    max_kept: int = 30
+    # None stands for MAX_KEPT, which on a holdout that never changes is no reason for an alarm.
+    max_kept: int | None = None
     time: str | None = None
     # A duration such as "14d", or an amount of a numeric time column.
     last: str | float | None = None
     command: list[str] | None = None
     metric_regex: tuple[str, ...] = ()
+    # As `last`: how much of the data's end has no final labels yet.
+    gap: str | float | None = None
+    min_rows: int = 5
+
+    def loss(self, score: float) -> float:
+        """A score with its sign turned so that lower is better, or such a loss as a score again."""
+        return -score if self.maximize else score
+
+    @property
+    def reads_holdout(self) -> bool:
+        """Whether it scores on the rows that it is given. A command may open a file of its own."""
+        return not self.command or "holdout" in placeholders.names_in(self.command)
+
+
+def amount(span: str | float) -> float:
+    """`last` or `gap` in the units of the time column, which for dates are seconds."""
+    return options.duration(span) if isinstance(span, str) else span
 
 
 def _number(value: Any) -> float:
@@ -77,7 +96,8 @@ KEYS: dict[str, Callable[[Any], Any]] = {
     "allow_overlap": options.flag,
     "tolerance": _tolerance,
     "max_kept": options.whole(1, 900),
-    "last": _last,
+    "min_rows": options.whole(1, 10**9),
+    **dict.fromkeys(("last", "gap"), _last),
     "command": _command,
     "metric_regex": lambda value: tuple(map(options.pattern, value if isinstance(value, list) else [value])),
 }
@@ -88,6 +108,8 @@ def read_gate(publishing: Publishing, must_exist: bool = True) -> Gate:
     values = read_section(publishing.table, "gate", KEYS, file)
     if ("time" in values) != ("last" in values) or ("time" in values and "holdout" in values):
         raise UsageError(f'{file}: [gate] takes either a holdout, or both time = "date" and last = "14d".')
+    if "gap" in values and "time" not in values:
+        raise UsageError(f'{file}: gate.gap leaves out the newest rows. Add time = "date" and last = "14d".')
     if "holdout" not in values and "time" not in values:
         raise UsageError(
             f'{file}: [gate] needs a file to score on, as in holdout = "holdout.csv", or the newest rows of '

@@ -67,9 +67,19 @@ CHARTS.history = (id) => {
     line: { color: colour("accent"), width: 1 },
     hoverinfo: "x+y",
   };
+  const watched = history.filter(({ served }) => served !== null);
+  const served = {
+    name: "served, on new rows",
+    x: watched.map(({ time }) => time),
+    y: watched.map(({ served }) => served),
+    mode: "lines+markers",
+    marker: { symbol: "diamond", size: 6, color: colour("flag") },
+    line: { color: colour("flag"), width: 1, dash: "dot" },
+    hoverinfo: "x+y",
+  };
   const yaxis = { title: titled(metric), ...scaleOf(history.map(({ score }) => score)) };
   // Around a single time, Plotly would count milliseconds.
   const single = history.every(({ time }) => time === history[0].time);
   const xaxis = { type: "date", ...(single && { tickvals: [history[0].time], tickformat: "%Y-%m-%d %H:%M" }) };
-  return plot(id, [compared, ...candidates], { xaxis, yaxis }, { buttons: true });
+  return plot(id, [compared, ...candidates, ...(watched.length ? [served] : [])], { xaxis, yaxis }, { buttons: true });
 };

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from isorun_workers.table_reader import TableError, unpack
 
-from isorun.retraining.checks.reading import open_table
+from isorun.retraining.table.pieces import open_file
 from isorun.system import atomic
 
 Positions = Sequence[int] | Any
@@ -38,9 +38,9 @@ _WIDE = {
 class Rows:
     """A table in memory. The same rows always give the same bytes, so that they count as unchanged."""
 
-    def __init__(self, path: str, wanted: list[str], params: Mapping[str, Any]) -> None:
+    def __init__(self, path: str, wanted: Sequence[str], params: Mapping[str, Any]) -> None:
         """Raises TableError. `wanted` names columns that the header should have."""
-        self.values = open_table(path, wanted, params)
+        self.values = open_file(path, wanted, params)
         self.table = self.values.table
         opener, compression, member = unpack(Path(path))
         with opener() as file:

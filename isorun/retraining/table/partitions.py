@@ -1,0 +1,38 @@
+"""Finds the files that make up one table. This module imports nothing heavy."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from urllib.parse import unquote
+
+from isorun.inputs import tables, walk
+
+# What lies beside partitions without being one.
+_NOTES = (".md", ".txt", ".json", ".yaml", ".yml", ".log", ".crc", ".md5", ".sha256", "")
+IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+def files(path: str) -> list[str]:
+    """A file itself, or a folder's tables in the order of their paths. Empty if it holds other data."""
+    if not os.path.isdir(path):
+        return [path]
+    found = []
+    for file, _ in walk.files(path):
+        # Spark and Delta Lake keep their own records under such names.
+        if any(part[0] == "_" and "=" not in part for part in Path(file).relative_to(path).parts):
+            continue
+        if tables.named_as(file) == tables.TABLE:
+            found.append(file)
+        elif os.path.splitext(file)[1].lower() not in _NOTES:
+            return []
+    return found
+
+
+def keys(file: str, path: str) -> dict[str, str]:
+    """The columns that a partition has in its path, as in day=2024-03-01/part-0.parquet."""
+    pairs = (part.partition("=") for part in Path(file).relative_to(path).parts[:-1])
+    return {
+        name: "" if value == _NO_VALUE else unquote(value) for name, mark, value in pairs if name and mark
+    }
