@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from isorun.config.options import MAX_JOBS
 from isorun.config.request import trial_count
+from isorun.core import secrets
 from isorun.core.records import Attempt, RunStatus, TrialRecord
 from isorun.results.result import RunResult, read, secrets_masked
 from isorun.store.folders import RunFolder
@@ -87,8 +88,11 @@ class RunFollower:
                 {},
             )
         cursor, self.changed = ledger.changes(self.cursor)
+        has_secrets = bool(secrets.found_in(header.settings.given_values))
         for trial in ledger.trials(self.changed if self._records else None):
-            self._records[trial.number] = secrets_masked(trial)
+            self._records[trial.number] = (
+                secrets_masked(trial) if has_secrets or trial.distributions else trial
+            )
             attempts = (attempt for job in trial.jobs for attempt in job.attempts)
             self._stored_warnings[trial.number] = [(attempt, len(attempt.warnings)) for attempt in attempts]
         self.cursor = cursor

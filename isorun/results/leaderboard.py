@@ -108,14 +108,18 @@ class Leaderboard:
     @cached_property
     def scores(self) -> dict[int, float]:
         """The mean of `metric`, by trial, for the trials whose every fold has a finite value."""
-        return {
-            trial.number: summary.mean
-            for trial in self.result.trials
-            if trial.status is Status.SUCCEEDED
-            and (summary := trial.metrics.get(self.metric or ""))
-            and summary.n == len(trial.jobs)
-            and math.isfinite(summary.mean)
-        }
+        metric = self.metric or ""
+
+        def mean(trial: TrialResult) -> float:
+            if not self.result.refit:
+                return ranking.mean_of(trial.record, metric)
+            summary = trial.metrics.get(metric)
+            return summary.mean if summary and summary.n == len(trial.jobs) else math.nan
+
+        means = (
+            (trial.number, mean(trial)) for trial in self.result.trials if trial.status is Status.SUCCEEDED
+        )
+        return {number: value for number, value in means if math.isfinite(value)}
 
     @cached_property
     def estimates(self) -> dict[int, float]:

@@ -96,7 +96,7 @@ def _queue(watched: WatchedStore, runs: dict[str, RunResult]) -> list[dict[str, 
 def _listed(watched: WatchedStore, name: str) -> Listed:
     stamp = idle_stamp(watched.folder(name))
     if stamp is None or watched.rows.get(name, (None,))[0] != stamp:
-        result = watched.run(name).result()
+        result = watched.run(name).result().masked()
         watched.rows[name] = stamp, (result.header, _cells(result))
     header, cells = watched.rows[name][1]
     # Tags and the note change without the ledger, so they are read each time.

@@ -8,6 +8,8 @@ import signal
 import socket
 import subprocess
 import urllib.request
+from contextlib import closing
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import psutil
@@ -16,10 +18,11 @@ from markupsafe import escape
 from stored_search import HOSTILE, write_search
 
 import isorun
-from isorun.core.records import RunStatus
+from isorun.core.records import RunStatus, Status, TrialRecord
 from isorun.queueing import entries, waiter
 from isorun.store import labels
 from isorun.store.folders import Store
+from isorun.store.ledger import LedgerWriter
 from isorun.system.lock import Lock
 
 
@@ -147,6 +150,21 @@ def test_tags_the_note_and_the_queue_show_as_they_change(server):
         ("second", "stalled"),
     ]
     assert "isorun queue --start --store" in queue and "is in the queue" in ask(server, "/runs/first").text
+
+
+def test_a_password_in_a_command_or_a_parameter_is_on_no_page(server):
+    password = "made-up-" + "word"
+    with closing(LedgerWriter(write_search(server.store, "b").ledger)) as ledger:
+        header = ledger.header()
+        header.settings = replace(
+            header.settings, command=["fit", "--password", password], params={"db_password": [password]}
+        )
+        ledger.put_header(header)
+        ledger.put_trial(TrialRecord(7, {"db_password": password}, Status.SUCCEEDED))
+        ledger.commit()
+    for path in ("/", "/runs/b", "/runs/b/trials.json", "/compare?run=a&run=b"):
+        text = ask(server, path).text
+        assert password not in text and "***" in text, path
 
 
 def test_an_unchanged_page_is_not_sent_again(server):

@@ -49,6 +49,7 @@ class RunView:
     """The page opens on the trial `chosen`, or else on the best one."""
 
     def __init__(self, result: RunResult, chosen: int | None = None) -> None:
+        result = result.masked()
         self.result, self.settings = result, result.settings
         self.board = leaderboard.Leaderboard(result)
         # An ensemble trains nothing, so its attempts are only placeholders.

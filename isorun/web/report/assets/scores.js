@@ -48,7 +48,7 @@ function dots(trials, place, marker, name) {
     x: placed.map(place),
     y: placed.map(heightOf),
     customdata: placed.map((trial) => trial.number),
-    hovertext: placed.map(trialHover),
+    hovertext: window.Plotly && placed.map(trialHover),
     hoverinfo: "text",
     marker: { size: dotSize(), ...marker },
   };
