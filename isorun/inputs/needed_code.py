@@ -29,7 +29,6 @@ _COMPRESSED = (
     b"\x04\x22\x4d\x18",
     b"\x28\xb5\x2f\xfd",
 )
-_OWN_FOLDER = {"__file__", "resources", "get_data"}
 _LOOKS_ONLY = {"Path", "join", "dirname", "abspath", "realpath", "resolve", "with_name", "joinpath", "str"}
 
 
@@ -67,16 +66,38 @@ def training_only(sources: Mapping[str, str], train: str, other_files: Collectio
     return surplus - _reach(parts, [*start, *named], trained)[0]
 
 
-def named_files(sources: Mapping[str, str], train: str) -> Iterator[tuple[str, str]]:
-    """Each text that `predict` reaches in a module that looks at its own folder, with that module's place."""
+def named_files(sources: Mapping[str, str]) -> Iterator[Path]:
+    """The files that `predict` or an import is sure to look for by a path from its module's `__file__`."""
+    trees = {path: imports.parse(path, strict=False).tree for path in sources.values()}
     parts = {place: _parts(Path(path).read_bytes()) for place, path in sources.items()}
-    reached = _called(
-        parts, "predict", *(n for own in parts.values() for p in own if not p.name for n in p.names)
-    ) - {train}
-    for place, own in parts.items():
-        used = [part for part in own if part.name is None or part.name in reached]
-        if any(part.names & _OWN_FOLDER for part in used):
-            yield from ((place, text) for part in used for text in sorted(part.texts))
+    reached = _called(parts, "predict")
+    for path, tree in trees.items():
+        anchors = {"__file__"}
+        for node in tree.body:
+            part = _part(node)
+            if isinstance(node, ast.Assign) and part.name and part.names & anchors and not part.texts:
+                anchors.add(part.name)
+            if not isinstance(node, ast.ClassDef) and (part.name is None or part.name in reached):
+                yield from (Path(path).parent.joinpath(*words) for words in _paths(node, anchors))
+
+
+def _paths(node: ast.AST, anchors: set[str]) -> Iterator[list[str]]:
+    """Defaults and what is under a condition do not count, as they may never be used."""
+    if isinstance(node, ast.If | ast.IfExp | ast.BoolOp | ast.Try | ast.arguments):
+        return
+    is_join = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
+        "join",
+        "joinpath",
+        "with_name",
+    )
+    if (is_join or isinstance(node, ast.BinOp)) and any(
+        getattr(n, "id", "") in anchors for n in ast.walk(node)
+    ):
+        words = [n for n in ast.walk(node) if isinstance(n, ast.Constant) and isinstance(n.value, str)]
+        yield [str(n.value).lstrip("/") for n in sorted(words, key=lambda n: (n.lineno, n.col_offset))]
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _paths(child, anchors)
 
 
 def _module(place: str) -> str:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from itertools import product
 from pathlib import Path
 
+from isorun.core import spelling
+from isorun.errors import UsageError
 from isorun.inputs import needed_code
 from isorun.system import copies, modules
 
@@ -91,6 +94,22 @@ def copy_code(
             _pin(folder, place, pinned)
     if module and sources and (stem := Path(sources[0]).stem) not in pinned:
         (folder / f"{stem}.py").write_text(_ALIAS.format(module=module), encoding="utf-8")
+
+
+def refuse_left_out(folder: Path, originals: Collection[str]) -> None:
+    """Refuse the code in `folder` if it names a file that lies beside one of its `originals` only."""
+    code = {str(path.relative_to(folder)): str(path) for path in sorted(folder.rglob("*.py"))}
+    for file in needed_code.named_files(code):
+        if file.exists() or file.name.startswith(".") or file.suffix == ".log":
+            continue
+        for place, original in product(code, originals):
+            if original.endswith(os.sep + (place := place.replace(".source.py", ".py"))):
+                source = os.path.normpath(original.removesuffix(place) + str(file.relative_to(folder)))
+                if os.path.isfile(source):
+                    raise UsageError(
+                        f"The model needs {source}, which would not be published with it. Add it with "
+                        f"{spelling.option('--include')}, or publish.include for {spelling.verb('retrain')}."
+                    )
 
 
 def place_of(path: str, root: str, imported: Mapping[str, str]) -> str | None:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import os
+import stat
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +16,7 @@ from typing import Any
 from isorun.core import secrets
 from isorun.core.records import Fingerprint, known_fields
 from isorun.errors import StoreError
+from isorun.retraining.private_values import quotes_data
 from isorun.store import upgrade
 from isorun.system import atomic
 from isorun.trained.published import read_document
@@ -289,11 +292,23 @@ def save(path: Path, history: History) -> None:
         "entries": list(map(vars, history.entries)),
         "inputs": {role: known._asdict() for role, known in history.inputs.items()},
     }
-    write_document(path, document)
+    write_document(path, document, _mode(history))
 
 
-def write_document(path: Path, document: dict[str, Any]) -> None:
+def _mode(history: History) -> int | None:
+    """A failed check may quote the data, and the history is then no more open than that."""
+    if "data" in history.inputs and any(
+        quotes_data(check) for entry in history.entries for check in entry.checks
+    ):
+        with suppress(OSError):
+            return None if os.stat(history.inputs["data"].path).st_mode & stat.S_IROTH else 0o600
+    return None
+
+
+def write_document(path: Path, document: dict[str, Any], mode: int | None = None) -> None:
     try:
+        if mode and path.exists():
+            path.chmod(mode)
         atomic.write_text(path, json.dumps({"format": FORMAT, **document}, allow_nan=False) + "\n")
     except OSError as error:
         raise StoreError(

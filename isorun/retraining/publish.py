@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from isorun.config.publishing import Publishing
 from isorun.core import secrets
 from isorun.errors import IsorunError, StoreError, UsageError
-from isorun.retraining import history
+from isorun.retraining import damage, history, private_values
 from isorun.retraining.history import SWAPS, Decision, Entry
+from isorun.retraining.private_values import Profile
 from isorun.retraining.versions import VersionFolder
 from isorun.system.lock import Lock
 from isorun.trained import published
@@ -63,6 +66,18 @@ class Publisher:
         # The decision that a killed process left unfinished.
         self.recovered: Entry | None = None
         self._has_begun = False
+        self._store: str | None = None
+
+    def use_store(self, store: str) -> None:
+        """Profiles are whole only from now on, as their values are kept in the store."""
+        self._store = store
+        vars(self.history).update(self._profiles(private_values.whole))
+
+    def _profiles(self, change: Callable[[Profile, str | None, Path], Profile]) -> dict[str, Any]:
+        stored = {
+            name: value for name, value in vars(self.history).items() if name.endswith("profile") and value
+        }
+        return {name: change(profile, self._store, self.versions.folder) for name, profile in stored.items()}
 
     @property
     def next_version(self) -> int:
@@ -77,28 +92,36 @@ class Publisher:
     def baseline_manifest(self) -> published.Manifest:
         """Empty if there is no baseline, or if it is damaged, which scoring it will report."""
         with suppress(StoreError):
-            return published.read_manifest(self.versions.version(self.baseline)) if self.baseline else {}
+            manifest = published.read_manifest(self.versions.version(self.baseline)) if self.baseline else {}
+            if profile := manifest.get("profile"):
+                manifest["profile"] = private_values.whole(profile, self._store, self.versions.folder)
+            return manifest
         return {}
 
-    def verified_manifest(self, number: int) -> published.Manifest:
-        """A version's manifest. Raises StoreError if any folder or file that it lists is missing."""
+    def verified_manifest(self, number: int, quick: bool = False) -> published.Manifest:
+        """A version's manifest. Raises StoreError if a file that it lists is missing or damaged.
+
+        With `quick`, only a file that has been touched since it was last found whole is read.
+        """
         folder = self.versions.version(number)
         manifest = published.read_manifest(folder)
         try:
             worker = manifest.get("worker")
             names = [*manifest.get("models", ()), *([f"worker/{worker['file']}"] if worker else ())]
-            lacking = [name for name in (*names, *manifest.get("files", ())) if not (folder / name).exists()]
-        except (KeyError, TypeError):
-            lacking = ["a valid manifest"]
-        if lacking:
+            names += [] if "checksums" in manifest else manifest.get("files", [])
+            fault = next((f"lacks {name}" for name in names if not (folder / name).exists()), None)
+            fault = fault or damage.of_version(folder, manifest, quick)
+        except (KeyError, TypeError, AttributeError):
+            fault = "lacks a valid manifest"
+        if fault:
             raise StoreError(
-                f"Version {number} of {self.publishing.name} is damaged: {folder} lacks {lacking[0]}. "
+                f"Version {number} of {self.publishing.name} is damaged: {folder} {fault}. "
                 "Restore that, or choose another version."
             )
         return manifest
 
     def save(self) -> None:
-        history.save(self.versions.history, self.history)
+        history.save(self.versions.history, replace(self.history, **self._profiles(private_values.public)))
 
     def record(self, entry: Entry) -> Entry:
         """The commit point of a decision."""
@@ -213,7 +236,12 @@ def _run_hook(publishing: Publishing, hook: str, command: list[str], entry: Entr
     from isorun.retraining.hooks import run_hook
 
     try:
-        error = run_hook(command, document(publishing, entry), publishing.base, publishing.hook_timeout)
+        error = run_hook(
+            command,
+            private_values.for_hook(document(publishing, entry)),
+            publishing.base,
+            publishing.hook_timeout,
+        )
     except OSError as failure:
         error = f"could not run: {explain(failure)}"
     return error and f"the {hook} hook {error}"

@@ -76,6 +76,7 @@ def starts_afresh(publisher: Publisher, force: bool) -> bool:
 def _detect(
     task: ModelTask, publisher: Publisher, config: RetrainConfig, detector: Detector, force: bool
 ) -> None:
+    publisher.use_store(config.store)
     if not publisher.recovered:
         task.warnings += publisher.catch_up()
     task.inputs, task.cause = detector.detect(config, publisher)

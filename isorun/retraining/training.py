@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,10 @@ from isorun.retraining.changes import Inputs
 from isorun.retraining.publish import Publisher, explain
 from isorun.retraining.steps import Steps, run_together
 from isorun.runs.open import open_run
-from isorun.store import files, labels
+from isorun.store import labels
 from isorun.store.folders import RunFolder, Store
 from isorun.supervisor.run_state import RunState
-from isorun.system import lock
+from isorun.system import drafts, lock
 from isorun.trained.predict import steps
 
 _RUNS_KEPT = 2
@@ -88,7 +88,8 @@ class Trainer:
                     store.path.glob(f"{glob.escape(old.name)}.{kind}*") for kind in ("ensemble", "refit")
                 )
                 for path in [old.path, *(path for paths in derived for path in paths)]:
-                    files.remove(path)
+                    with suppress(OSError):
+                        drafts.discard(path)
         known.runs = [str(run.path) for run in (*earlier[1 - _RUNS_KEPT :], folder)]
         known.pending = self._inputs.training_hash
         status.mark_run(folder, self._publisher.publishing.file)

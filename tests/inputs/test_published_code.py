@@ -2,10 +2,12 @@
 
 import gzip
 import os
+from contextlib import nullcontext
 
 import pytest
 
-from isorun.inputs.published_code import copy_code, place_of
+from isorun.errors import UsageError
+from isorun.inputs.published_code import copy_code, place_of, refuse_left_out
 
 WORKER = """
 import features
@@ -68,3 +70,27 @@ def test_an_included_file_keeps_its_place_beside_an_imported_module():
         place_of(path, "/project", imported) for path in ("/lib/text/v.txt", "/project/a", "/lib", "/b")
     ]
     assert places == ["text/v.txt", "a", None, None]
+
+
+@pytest.mark.parametrize(
+    ("code", "needed"),
+    [
+        ('WORDS = (HERE / "text" / "v.txt").read_text()', True),
+        ('V = os.path.join(os.path.dirname(__file__), "text/v.txt")\ndef predict(m, d): open(V)', True),
+        (
+            'V = HERE / "text/v.txt"\ndef train(job): open(V)\ndef predict(m, d): open(m / "text/v.txt")',
+            False,
+        ),
+        ('def load(p=HERE / "text/v.txt"): p or HERE / "text/v.txt"\ndef predict(m, d): load(d)', False),
+        ('sys.path.append(HERE / "text")', False),
+    ],
+)
+def test_a_file_that_prediction_is_sure_to_open_must_be_included(tmp_path, code, needed):
+    (tmp_path / "text").mkdir()
+    (tmp_path / "text/v.txt").touch()
+    (worker := tmp_path / "w.py").write_text(f"HERE = Path(__file__).parent\n{code}")
+    copy_code(folder := tmp_path / "out/worker", {"w.py": str(worker)}, {})
+    with pytest.raises(UsageError, match=r"text/v\.txt.*include") if needed else nullcontext():
+        refuse_left_out(folder, [str(worker)])
+    copy_code(folder, {"w.py": str(worker), "text": str(tmp_path / "text")}, {})
+    refuse_left_out(folder, [str(worker)])

@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from isorun.core import secrets
+from isorun.errors import StoreError
+from isorun.loader.checksums import damage_in
+from isorun.retraining import private_values
 from isorun.system.scratch import scratch
 from isorun.trained import published
 from isorun.trained.publish import loader_file, requirements
@@ -63,6 +66,10 @@ def _register(client: Any, name: str, folder: Path, manifest: published.Manifest
     if experiment and experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     experiment_id = experiment.experiment_id if experiment else client.create_experiment(title)
+    if fault := damage_in(folder, manifest.get("checksums", {})):
+        raise StoreError(f"{folder} is damaged: it {fault}")
+    if profile := manifest.get("profile"):
+        manifest = manifest | {"profile": private_values.without_values(profile)}
     tags = {"isorun_id": identity, "isorun_version": str(manifest["version"])}
     if git := manifest.get("git"):
         tags |= {"git_commit": git["commit"], "git_dirty": json.dumps(git["dirty"])}
@@ -88,6 +95,7 @@ def _register(client: Any, name: str, folder: Path, manifest: published.Manifest
             published.write_manifest(model / "data" / folder.name, manifest)
         else:
             shutil.copytree(folder, model)
+            published.write_manifest(model, manifest)
         client.log_artifacts(run.run_id, str(model), "model")
     client.set_terminated(run.run_id)
     return client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
