@@ -87,7 +87,7 @@ def test_the_same_in_another_way(train, trained, same, other):
         (HOURS, ["2024-03-05 10:30-05:00"], "times with no zone"),
         (HOURS, ["1970-01-01", "1970-01-02", "1970-01-03"], "ran from 2024-02-29 to 2024-03-29"),
         (RATES, ["6500", "7500"], "'6500', but in training it ran from about 4.9 to 23"),
-        (RATES, ["0.1", "0.2", "0.15"], "as far off"),
+        (RATES, ["0.1", "0.2", "0.15"], "as far off: 3 of 3"),
         (RATES, [*RATES[:20], "-999", "-999", "-999"], "'-999'.*leave those cells empty"),
         (RATES, "c,z\n150,6\n160,7\n", "'c' and 'z' seem to be swapped"),
         (["M", "F"], ["male"], "'male', but in training it held 'F', 'M'"),

@@ -134,7 +134,7 @@ def test_an_unknown_parameter_is_refused_before_the_data_is_read(tabular):
 
 def test_trees_of_a_large_table_are_trained_once(tabular, tmp_path, monkeypatch):
     monkeypatch.setattr(tabular.trees, "MANY_FOR_TREES", 100)
-    monkeypatch.delattr("lightgbm.cv")
+    monkeypatch.delattr("lightgbm.train")
     metrics, folder, _ = train(tabular, table(), tmp_path / "a", model="trees")
     assert metrics["val_auc"] > 0.85
     assert (folder / "model.txt").read_text().count("\nTree=") == metrics["best_epochs"]

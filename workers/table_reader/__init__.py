@@ -20,6 +20,7 @@ from .columns.kinds import (
 )
 from .columns.labels import Labels, fold, positive_class
 from .columns.numbers import Floats, matching
+from .columns.ranges import Range, check_ranges, swapped
 from .columns.times import parse_times
 from .columns.units import COUNT, measure
 from .columns.values import Values
@@ -51,11 +52,13 @@ __all__ = [
     "Conventions",
     "Floats",
     "Labels",
+    "Range",
     "ReadOptions",
     "Table",
     "TableError",
     "Values",
     "Verdict",
+    "check_ranges",
     "find_name",
     "fold",
     "has_leading_zeros",
@@ -71,6 +74,7 @@ __all__ = [
     "quote",
     "read_table",
     "read_values",
+    "swapped",
     "unpack",
     "zones",
 ]

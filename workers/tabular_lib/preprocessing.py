@@ -16,13 +16,16 @@ from .expansion import Expansion
 from .features import Column, Feature, Inputs, Rows
 from .reader import (
     CATEGORY,
+    DATE,
     TIME,
     Conventions,
     Labels,
+    Range,
     ReadOptions,
     Table,
     TableError,
     Values,
+    check_ranges,
     fold,
     quote,
     read_table,
@@ -142,9 +145,12 @@ class Preprocessing:
                         column = respelt(column, feature.levels)
                     categories[name] = (column, feature.levels, written or Written())
             elif written and written.checked and feature.kind != TIME:
-                amounts[name] = (column, written, feature.kind)
+                usual = Range(
+                    written.low, written.high, written.smallest, feature.kind == DATE, "%" in written.units
+                )
+                amounts[name] = (column, usual)
             columns[feature.name] = column
-        fitness.check_amounts(values.table, amounts)
+        check_ranges(values.table, amounts, fitness.REMEDY)
         fitness.check_labels(values.table, categories, self.label_key)
         return columns
 

@@ -66,15 +66,17 @@ def fit(job: Job, dataset: Dataset, saved: Preprocessing, rows: Rows, settings: 
         ]
         folds = [(np.setdiff1d(np.arange(len(rows)), part), np.sort(part)) for part in parts]
         stop = lgb.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN if target.classes else 0.0)
+        curves = lgb.cv(
+            params, data, _MOST_ROUNDS, folds=folds, callbacks=[stop, report], return_cvbooster=True
+        )
+        booster, rounds = curves.pop("cvbooster").boosters[0], len(next(iter(curves.values())))
         if huge and dataset.groups is None and dataset.times is None:
             # Training again on a sixteenth more would double the time, and gain next to nothing.
-            most, rest = (data.subset(part) for part in folds[0])
-            booster = lgb.train(params, most, _MOST_ROUNDS, valid_sets=[rest], callbacks=[stop, report])
-            booster.save_model(job.dir / FILE)
-            return int(booster.best_iteration)
-        curves = lgb.cv(params, data, _MOST_ROUNDS, folds=folds, callbacks=[stop, report])
+            booster.save_model(job.dir / FILE, num_iteration=rounds)
+            return rounds
+        del booster
         # More rows bear more rounds.
-        rounds = round(len(next(iter(curves.values()))) * (len(rows) / len(folds[0][0])) ** 0.5)
+        rounds = round(rounds * (len(rows) / len(folds[0][0])) ** 0.5)
         rounds = min(rounds, _MOST_ROUNDS)
     lgb.train(params, data, rounds, callbacks=[report]).save_model(job.dir / FILE)
     return rounds
