@@ -29,6 +29,7 @@ def predict(
     trial: int | None = None,
     worker: Worker | Mapping[str, Worker] | None = None,
     columns: str | Sequence[str] | Mapping[str, str] | None = None,
+    unchecked: bool = False,
     vote: bool | None = None,
     store: PathLike | None = None,
     quiet: bool = False,
@@ -44,6 +45,7 @@ def predict(
             run's own. A function gets a DataFrame or an array as it was given. For an ensemble, a dict
             gives one for each run.
         columns: The columns to return, as for `isorun predict --columns`.
+        unchecked: Skip the comparison of a table with the training data of a retrained worker of your own.
         vote: Whether whole numbers are classes, to vote on, or amounts, to average.
     """
     from isorun.loader.memory import labelled
@@ -55,7 +57,9 @@ def predict(
         wanted = None if columns is None else parse_columns(columns)
         with embedded.for_host(quiet) as observer:
             found = session.interruptibly(
-                lambda interrupts: command.predict(task, observer, interrupts, session.templates(), wanted)
+                lambda interrupts: command.predict(
+                    task, observer, interrupts, session.templates(), wanted, unchecked
+                )
             )
     table, rows, _ = found or ([], None, [])
     return labelled(to_frame(table), rows, data, task.data)

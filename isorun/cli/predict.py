@@ -64,6 +64,9 @@ def predict(
     file: _File,
     output: _Output = None,
     columns: _Columns = None,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="Predict FILE even if it is unlike the training data.")
+    ] = False,
     vote: _Vote = None,
     trial: flags.TrialFlag = None,
     worker: _OtherWorker = None,
@@ -83,7 +86,7 @@ def predict(
     task = _task(name, file, trial, None, worker, vote, store, keywords)
     destination = _destination(output, task)
     with choice.for_terminal(quiet) as observer, Interrupts().from_signals() as interrupts:
-        found = command.predict(task, observer, interrupts, wanted=wanted)
+        found = command.predict(task, observer, interrupts, wanted=wanted, unchecked=unchecked)
     if found is None:
         raise typer.Exit(interrupts.exit_code)
     table = found.columns

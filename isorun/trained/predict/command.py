@@ -20,7 +20,7 @@ from isorun.supervisor.interrupts import Interrupts
 from isorun.system.scratch import scratch
 from isorun.trained import find
 from isorun.trained.ensemble import folder as ensembles
-from isorun.trained.predict import columns, steps
+from isorun.trained.predict import columns, input_check, steps
 from isorun.trained.published import Model
 
 if TYPE_CHECKING:
@@ -54,9 +54,25 @@ def predict(
     interrupts: Interrupts,
     templates: Templates | None = None,
     wanted: columns.Wanted | None = None,
+    unchecked: bool = False,
 ) -> Predicted | None:
     """None means interrupted."""
-    return _of_one_model(task, observer, lambda task: _predict(task, observer, interrupts, templates, wanted))
+
+    def attempt(task: Task) -> Predicted | None:
+        with scratch("predict") as folder:
+            reordered = None if unchecked else input_check.check(task.data, task.model.about, Path(folder))
+            found = _predict(task, observer, interrupts, templates, wanted)
+            if not (found and reordered):
+                return found
+            try:
+                again = _predict(task._replace(data=str(reordered)), observer, interrupts, templates, wanted)
+            except IsorunError:
+                return found  # The worker cannot read the training order, so it does not expect that.
+        if again:
+            input_check.require_same(found.columns, again.columns, task.data)
+        return again and found
+
+    return _of_one_model(task, observer, attempt)
 
 
 def _of_one_model(task: Task, observer: Observer, attempt: Callable[[Task], _Found | None]) -> _Found | None:

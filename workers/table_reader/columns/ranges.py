@@ -57,16 +57,17 @@ def check_ranges(table: Table, columns: Mapping[str, tuple[Floats, Range]], reme
         codes = np.isin(column, _CODES) & (odd | ((column < 0) & (usual.low >= 0)))
         if not len(rows := np.flatnonzero(odd | codes)):
             continue
-        known = np.count_nonzero(~np.isnan(column))
+        known = int(np.count_nonzero(~np.isnan(column)))
         coded = np.count_nonzero(codes) >= max(_FEWEST, 0.05 * known)
         if (
             coded
             or 2 * np.count_nonzero(absurd | codes) >= known
             or len(rows) >= max(_FEWEST, known // 2 + 1)
         ):
+            cell = table.cell(name, int(codes.argmax()) if coded else rows[0])
             gaps = "If that stands for a missing value, leave those cells empty. " * bool(codes.any())
             raise TableError(
-                f"{table.cell(name, int(codes.argmax()) if coded else rows[0])}, but in training it ran {usual}. "
+                f"{cell}, but in training it ran {usual}. "
                 f"Values as far off: {len(rows):,} of {known:,}. {gaps}{remedy}"
             )
         table.notes.append(f"In {quote(name)}, which in training ran {usual}, far off: {table.where(rows)}.")
