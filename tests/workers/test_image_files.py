@@ -272,3 +272,11 @@ def test_near_copies_are_found_and_other_pictures_are_not(tmp_path):
     assert len(pairs) == len(set(found.copies)) == 30
     assert found.photographs
     assert not dataset(folder(tmp_path / "0/flat", ["a/1.png", "b/1.png"])).photographs
+
+
+def test_plain_drawings_that_agree_by_chance_are_no_copies(tmp_path):
+    bars = [np.outer(np.arange(16) == n % 5, np.full(16, 200)).astype(np.uint8) for n in range(20)]
+    files = {
+        f"{n % 2}/{n}.png": encoded(Image.fromarray(bar.T if n % 2 else bar)) for n, bar in enumerate(bars)
+    }
+    assert dataset(folder(tmp_path, files)).copies is None

@@ -123,6 +123,15 @@ def test_copies_of_a_row_share_a_fold(save, distinct):
     path = save(x=X[:distinct], z=NOISE[:distinct], target=YES[:distinct], id=np.arange(N) + 7)
     assert together(read(path), np.arange(N) % distinct)
     assert f"Copies of a row stay in its fold: {N - distinct} rows" in read(path).account
+    assert not read(path).warnings
+
+
+def test_what_a_group_shares_is_no_leak_but_the_target_in_another_form_still_is(save):
+    patient = np.arange(N) % 30
+    columns = {"g": patient, "town": [f"t{n}" for n in patient], "target": YES[patient]}
+    assert not read(save(**columns), group="g").warnings
+    with pytest.raises(TableError, match="alone: 'c'"):
+        read(save(**columns, c=np.where(YES[patient], "closed", "open")), group="g")
 
 
 def test_rows_of_one_id_share_a_fold(save):

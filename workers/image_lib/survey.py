@@ -23,6 +23,8 @@ _WINDOW = 10_000
 _LEAST_CORRELATION = 0.85
 # A copy is this much nearer than the image's other close neighbours are. Digits or X-rays are all alike.
 _NEARER = 0.2
+# Drawings of which one pattern of rows and columns explains this much, such as bars, agree by chance.
+_PLAIN = 0.9
 
 
 def tones(paths: Sequence[Path]) -> Tones:
@@ -99,6 +101,11 @@ def _near_copies(pixels: Pixels, progress: Progress) -> tuple[Rows, Rows]:
     order = np.argsort(grey[:, : SIDE // 2].sum(axis=(1, 2)) / sizes.clip(1), kind="stable")
     order = order[sizes[order] > 0]
     grey = grey[order] / sizes[order, None, None]
+    if (
+        len(grey)
+        and np.median(np.linalg.svd(grey[:: 1 + len(grey) // _SAMPLE], compute_uv=False)[:, 0] ** 2) > _PLAIN
+    ):
+        return order[:0], order[:0]
     plain, mirrored = (each.reshape(len(order), SIDE * SIDE) for each in (grey, grey[:, :, ::-1]))
     pairs = [np.empty((2, 0), np.int64)]
     for start in range(0, len(order), _BLOCK):

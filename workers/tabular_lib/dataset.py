@@ -115,7 +115,8 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
         groups, related = related, None
     account = describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time})
     fair = {table.require(column, "-p fair") for column in settings.fair}
-    warnings, leaks = column_warnings(columns, verdicts, y, bool(target.classes), {time, *parts}, fair)
+    sets = related if groups is None else groups
+    warnings, leaks = column_warnings(columns, verdicts, y, bool(target.classes), {time, *parts}, fair, sets)
     refuse_leaks(table.source, name, [column for column in leaks if column != time])
     unchecked = {table.require(column, "-p unchecked") for column in settings.unchecked}
     written = {

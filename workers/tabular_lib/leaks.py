@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .features import Column
+from .features import Column, Rows
 from .reader import ID_LIKE, NUMBER, ROW_COUNT, TEXT, Floats, Labels, TableError, Verdict, quote
 from .shared import listed
 
@@ -39,20 +39,23 @@ def column_warnings(
     classes: bool,
     settled: Collection[str | None],
     fair: Collection[str],
+    sets: Rows | None,
 ) -> tuple[dict[str, str], list[str]]:
     """Warnings by their kind, and the columns that are the target in another form.
 
-    `settled` holds the columns whose part the user has chosen.
+    `settled` holds the columns whose part the user has chosen. Rows of one of the `sets` share a fold, so
+    that they are alike shows nothing.
     """
     rows = np.flatnonzero(~np.isnan(y))
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE), replace=False)
     truth = y[rows] if classes else np.searchsorted(np.sort(y[rows]), y[rows]).astype(float)
+    units = rows if sets is None else sets[rows]
     found, others_tell = defaultdict(list), False
     copies, curves = list[str](), list[str]()
     for name, verdict in verdicts.items():
         if (column := columns.get(name)) is not None and verdict.kind != TEXT:
             keys = column.codes[rows].astype(float) if isinstance(column, Labels) else column[rows]
-            left = _unexplained(keys, truth, classes, isinstance(column, Labels))
+            left = _unexplained(keys, truth, classes, isinstance(column, Labels), units)
             if left <= (_CLASSES_LEFT if classes else _AMOUNTS_LEFT):
                 if name not in fair:
                     found["target_leak"].append(name)
@@ -112,11 +115,12 @@ def _marks_a_class(keys: Floats, truth: Floats) -> bool:
     return all(high.min() - low.max() > 3 * max(low.std(), high.std()) for low, high in pairwise(parts))
 
 
-def _unexplained(keys: Floats, truth: Floats, classes: bool, unordered: bool) -> float:
+def _unexplained(keys: Floats, truth: Floats, classes: bool, unordered: bool, units: Rows) -> float:
     """How much the targets of rows that are neighbours by this column differ, where 1 is as at random."""
     order = np.argsort(keys, kind="stable")
-    steps = np.diff(truth[order])
-    ties = np.diff(np.nan_to_num(keys[order], nan=1e300)) == 0
+    apart = np.diff(units[order]) != 0
+    steps = np.diff(truth[order])[apart]
+    ties = np.diff(np.nan_to_num(keys[order], nan=1e300))[apart] == 0
     if 2 * ties.sum() >= len(steps):
         steps = steps[ties]
     elif unordered:

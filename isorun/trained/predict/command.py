@@ -59,8 +59,8 @@ def predict(
     """None means interrupted."""
 
     def attempt(task: Task) -> Predicted | None:
-        with scratch("predict") as folder:
-            reordered = None if unchecked else input_check.check(task.data, task.model.about, Path(folder))
+        with scratch() as folder:
+            reordered = None if unchecked else input_check.check(task.data, task.model.about, folder)
             found = _predict(task, observer, interrupts, templates, wanted)
             if not (found and reordered):
                 return found
