@@ -19,6 +19,7 @@ from isorun.retraining.fleet import state as fleet_state
 from isorun.retraining.fleet.state import FleetState
 from isorun.retraining.history import Entry
 from isorun.retraining.publish import Publisher, explain
+from isorun.retraining.versions import VersionFolder
 from isorun.store.folders import RunFolder, Store
 from isorun.system import lock
 
@@ -78,8 +79,9 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
         found += alarms.stopped(starts, silence, time.time())
     elif publishing.member in fleet.vanished:
         found.append(Alarm("vanished", "it is no longer in the data"))
-    elif success and not known.unresolved():
-        # An unchanged member's history is not written again.
+    elif success and not known.unresolved() and (fleet.finished or 0) > ended:
+        # An unchanged member's history is not written again. A night that was held, and then accepted or
+        # promoted by hand, finished before that last entry.
         success = max(success, fleet.finished or 0)
     return _blank(publishing.name, publishing.file, str(publishing.live)) | {
         "fleet": fleet and fleet.name,
@@ -113,11 +115,13 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
 
 def _live_score(entries: list[Entry], live: int | None) -> Document | None:
     """The live version's newest score on a holdout: as a candidate, or as the model that one had to beat."""
-    for entry in reversed(entries if live else []):
+    lives_before = [None, *(entry.live for entry in entries)]
+    for entry, before in reversed(list(zip(entries, lives_before, strict=False)) if live else []):
         is_own = entry.version == live
         score, whose = (entry.score, entry.score_of) if is_own else (entry.live_score, entry.live_score_of)
-        if score is not None and (is_own or entry.live == live):
-            return {"metric": entry.metric, "score": score, "of": whose}
+        # A decision by hand has no run, and only repeats the score of the version's first night.
+        if score is not None and entry.run and (is_own or live in (before, entry.live)):
+            return {"metric": entry.metric, "score": score, "of": whose, "time": entry.time}
     return None
 
 
@@ -127,6 +131,9 @@ def describe_safely(publishing: Publishing, fleet: FleetState | None = None) -> 
         return describe(publishing, fleet)
     except (IsorunError, OSError) as error:
         blank = _blank(publishing.name, publishing.file, str(publishing.live))
+        with suppress(IsorunError, OSError):  # The link says what is live, whatever the history does.
+            versions = VersionFolder(publishing.live)
+            blank |= {"live": versions.live_version(), "versions": versions.numbers()}
         return _damaged(blank | {"fleet": fleet and fleet.name, "member": publishing.member}, error)
 
 

@@ -65,12 +65,19 @@ def alarms(model: Mapping[str, Any]) -> list[str]:
         f"{one_line(model['name'])}: {one_line(a['message'], _MAX_REASON).rstrip('.')}."
         for a in model["alarms"]
     ]
-    kinds = {alarm["kind"] for alarm in model["alarms"]}
+    return lines + [f"  {purpose}: {command}" for purpose, command in remedies(model).items()]
+
+
+def remedies(model: Mapping[str, Any]) -> dict[str, str]:
+    """The commands that answer the model's alarms, by their purpose."""
+    kinds, found = {alarm["kind"] for alarm in model["alarms"]}, {}
     if "held" in kinds and model["held"] and model["held"] == model["history"][-1]["version"]:
-        lines.append(f"  To publish it: {_command('promote', model)}")
+        found["To publish it"] = _command("promote", model)
+    elif "on_hold" in kinds:
+        found["To end the hold"] = _command("promote", model)
     if kinds & {"held", "rejected", "stale", "vanished", "degraded"}:
-        lines.append(f"  To end the alarm: {_command('accept', model)}")
-    return lines
+        found["To end the alarm"] = _command("accept", model)
+    return found
 
 
 def score(value: float | None, whose: str | None = None) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from flask import request
+
 from isorun.config.publishing import folder_name
 from isorun.core.text import format_number, one_line
 from isorun.errors import UsageError
@@ -25,9 +27,9 @@ _TONES |= dict.fromkeys(("held", "rejected", "rolled_back"), "flag")
 _MODEL_COLUMNS = [
     Column("name", "Model", "text pinned"),
     Column("state", "State", "text"),
-    Column("live", "Live"),
+    Column("live", "Live", unit="version"),
     Column("decision", "Decision", "text"),
-    Column("time", "Decided", "text"),
+    Column("time", "Decided", "text", unit="date"),
     Column("metric", "Metric", "text"),
     Column("score", "Score"),
     Column("served", "Served"),
@@ -36,13 +38,13 @@ _MODEL_COLUMNS = [
 ]
 _HISTORY_COLUMNS = [
     Column("number", "Number", hidden=True),
-    Column("time", "Time", "text"),
+    Column("time", "Time", "text", unit="date"),
     Column("decision", "Decision", "text"),
-    Column("version", "Version"),
+    Column("version", "Version", unit="version"),
     Column("score", "Its score"),
     Column("against", "Against"),
     Column("served", "Served"),
-    Column("live", "Then live"),
+    Column("live", "Then live", unit="version"),
     Column("run", "Run", "text"),
     Column("reason", "Reason", "text prose"),
 ]
@@ -77,10 +79,11 @@ def model_context(store: Store, name: str, path: str | None) -> dict[str, Any]:
             "served": short(entry["served_score"]),
         }
         for entry in entries
-        if entry["metric"] == metric and short(entry["score"]) is not None
+        if entry["metric"] == metric and entry["run"] and short(entry["score"]) is not None
     ]
     table = table_data("decision", _HISTORY_COLUMNS, rows[::-1], first_rows=20)
-    return {"model": model, "data": {"table": table, "history": scored, "metric": one_line(metric or "")}}
+    data = {"table": table, "history": scored, "metric": one_line(metric or "")}
+    return {"model": model, "remedies": text.remedies(model), "data": data}
 
 
 def _models(store: Store) -> list[Model]:
@@ -89,9 +92,14 @@ def _models(store: Store) -> list[Model]:
     for model in models:
         alarms = [alarm["message"] for alarm in model["alarms"]]
         model["problems"] = alarms or ([model["error"]] if model["error"] else [])
+        # With no alarm, only a fleet's member that waits for more rows has nothing live.
+        model["state"] = "alarm" if model["problems"] else "ok" if model["live"] else "waiting"
+        model["tone"] = {"alarm": "failed", "ok": "succeeded", "waiting": "pruned"}[model["state"]]
         model["last"] = model["history"][-1] if model["history"] else None
         # A browser would drop a part of the path that is only dots, unless it is joined to the one before.
-        model["url"] = "/models/" + quote(_address(model), errors="replace").replace("/.", "%2F.")
+        model["url"] = f"{request.script_root}/models/" + quote(_address(model), errors="replace").replace(
+            "/.", "%2F."
+        )
         model["label"] = model["name"]
         if names[model["name"]] > 1:
             model["url"] += f"?{urlencode({'path': model['path']}, errors='replace')}"
@@ -126,17 +134,25 @@ def _score(value: float | None, whose: str | None) -> Cell:
     return (text.score(value, whose), "", value) if value is not None and whose == "gated" else _number(value)
 
 
+def _served(model: Model) -> Cell:
+    """The newest served score, which says whose it is if another version is live by now."""
+    if not model["served"]:
+        return EMPTY
+    score, version = model["served"][-1]["score"], model["served"][-1]["version"]
+    return format_number(score) + f" (v{version})" * (version != model["live"]), "", score
+
+
 def _model_row(model: Model) -> list[Cell]:
-    last, scored, [served] = model["last"], model["score"] or {}, model["served"][-1:] or [{}]
+    last, scored = model["last"], model["score"] or {}
     return [
         (model["label"], "", None, model["url"]),
-        (["alarm"], "failed") if model["problems"] else (["ok"], "succeeded"),
-        _version(model["live"]),
+        ([model["state"]], model["tone"]),
+        ("unknown", "muted", "") if model["error"] and not model["live"] else _version(model["live"]),
         _decision(last) if last else EMPTY,
         (_time(last["time"]),) if last else EMPTY,
         (one_line(scored.get("metric") or "", 40),),
         _score(scored.get("score"), scored.get("of")),
-        _number(served.get("score")),
+        _served(model),
         (model["fleet"] or "",),
         (one_line(" ".join(model["problems"]), 120),),
     ]
@@ -150,7 +166,8 @@ def _history_row(number: int, entry: dict[str, Any], store: Store, runs: set[str
         (_time(entry["time"]),),
         _decision(entry),
         _version(entry["version"]),
-        _score(entry["score"], entry["score_of"]),
+        # A decision by hand has measured nothing.
+        _score(entry["score"], entry["score_of"]) if entry["run"] else EMPTY,
         _score(entry["live_score"], entry["live_score_of"]),
         _number(entry["served_score"]),
         _version(entry["live"]),

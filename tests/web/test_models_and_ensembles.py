@@ -1,10 +1,15 @@
 """The pages of a nightly model, an ensemble and a front, made by the real commands."""
 
+import shlex
+
 import nightly
 import pytest
 from browser import needs_chromium
+from harness import wait_for
 
 import isorun
+from isorun.config.publishing import read_publishing
+from isorun.retraining.fleet import state as fleet_state
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 # Trial 0 always guesses too high and trial 1 too low, so their blend is exact. Trial 2 is worse and larger.
@@ -86,3 +91,56 @@ def test_a_fleet_at_a_glance(browser, project):
         browser.screenshot(project.path / "fleet.png")
         browser.open(browser.js("document.querySelector('.fleet .succeeded').href"))
         assert browser.texts(".lead strong") == ["v1"] and browser.errors() == []
+
+
+def test_a_rolled_back_model_has_its_newest_score_and_a_damaged_one_is_still_live(browser, project):
+    nightly.set_up(project)
+    first = nightly.retrain(project)
+    project.write("train.csv", nightly.rows(300, 2))
+    project.write("holdout.csv", nightly.rows(300, 5))
+    second = nightly.retrain(project)
+    assert second["live"] == 2 and second["live_score"] != first["score"]
+    nightly.retrain(project, verb="rollback")
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}models")
+        assert browser.texts("#board tbody td")[6] == f"{second['live_score']:.4f}"
+        browser.type("#filter", "live!=v1")
+        assert browser.texts("#count") == ["None of 1 model matches."]
+        browser.open(f"{server.url}models/nightly")
+        assert f"accuracy {second['live_score']:.4f}" in browser.texts("#live-score")[0]
+        assert browser.trace("history", "rolled_back") is None
+        assert browser.texts("#remedies code") == [f"isorun promote {project.path / 'nightly.toml'}"]
+        browser.screenshot(project.path / "model.png")
+        project.write("live.versions/history.json", "{")
+        wait_for(lambda: browser.texts(".tile strong") == ["v1", *["Unknown"] * 3])
+        project.write("nightly.toml", "worker = ")
+        wait_for(lambda: browser.texts(".tile strong") == ["Unknown"] * 4)
+
+
+def test_a_fleets_held_and_waiting_members(browser, project):
+    nightly.set_up(project)
+    for name in ("north", "south"):
+        project.write(f"stores/{name}.csv", nightly.rows(300, len(name), (1, 1, 0.3)))
+    project.write("nightly.toml", f'worker = "train.py"\n[fleet]\nfiles = "stores/*.csv"\n{nightly.GATE}')
+    project.isorun("retrain", "nightly.toml")
+    publishing = read_publishing(str(project.path / "nightly.toml"))
+    state = fleet_state.load(publishing)
+    state.members, state.waiting = [*state.members, "west"], ["west"]
+    fleet_state.save(publishing, state)
+    with isorun.ui(port=0, store=project.path / "isorun-runs") as server:
+        browser.open(f"{server.url}models")
+        assert browser.texts(".fleet a") == ["north", "south", "west (waiting)"]
+        assert browser.texts("#board tbody td:nth-child(2)") == ["ok", "ok", "waiting"]
+        browser.js("document.querySelector('.fleet a').focus()")
+        project.write("stores/south.csv", nightly.rows(20, 1))
+        project.isorun("retrain", "nightly.toml", code=3)
+        wait_for(lambda: browser.texts(".fleet a")[0] == "⚠ south")
+        assert browser.js("document.activeElement.textContent") == "north"
+        browser.screenshot(project.path / "fleet.png")
+        browser.open(f"{server.url}models/nightly/south")
+        assert browser.texts(".tile strong")[1] == "held"
+        [command] = browser.texts("#remedies code")
+        [before] = project.json("models", "--member", "south")["models"]
+        project.isorun(*shlex.split(command)[1:])
+        [after] = project.json("models", "--member", "south")["models"]
+        assert not after["alarms"] and after["last_success"] == before["last_success"]
