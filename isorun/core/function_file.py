@@ -16,8 +16,9 @@ from isorun.errors import UsageError
 
 FILE = "function.pickle"
 FORMAT = 1
-# The outputs of `isorun.call`. They go in the attempt's folder, to spare flushing a huge value to disk.
+# The outputs of a call. They go in the attempt's folder, to spare flushing a huge value to disk.
 VALUE_FILE = "value.pickle"
+OPENED_FILE = "opened.json"
 ERROR_FILE = "error.pickle"
 TRACEBACK_FILE = "traceback.txt"
 _SIZE_BYTES = 8

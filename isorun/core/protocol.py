@@ -129,6 +129,8 @@ class Spec:
     xla_cache: bool = False
     # The cache's folder for this job's GPU model and TensorFlow version. The launcher decides.
     xla_cache_name: str = "default"
+    # A call's variables, where they are not those that isorun has now. They are never written down.
+    environment: dict[str, str] | None = None
 
     @property
     def seed(self) -> int:
@@ -149,7 +151,7 @@ class Spec:
         return f"{self.cache_dir}/.xla/{self.xla_cache_name}"
 
     def to_json(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps({**vars(self), "environment": None})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Spec:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 MIN_BYTES = 1 << 20
-# A file that no call needs stays until this many more calls have been prepared without it.
+# A file that no call needs stays while its array does, for at most this many more calls.
 _KEPT_FOR = 8
 _CHUNK = 1 << 20
 _SAMPLES = 64
@@ -38,13 +38,12 @@ class ArrayFiles:
         self._names = itertools.count()
         self._calls = 0
 
-    def acquire(self, data: memoryview, source: object, unchanged: bool) -> ArrayFile:
-        """Return a file that holds `data`. `unchanged` promises that no `source` was modified since."""
+    def acquire(self, data: memoryview, source: object) -> ArrayFile:
+        """Return a file that holds `data`, which is the memory of `source`."""
         starts = range(0, data.nbytes, data.nbytes // _SAMPLES)
         key = (data.nbytes, zlib.crc32(b"".join(data[start : start + 256] for start in starts)))
         alike = self._files.get(key, [])
-        found = next((file for file in alike if unchanged and file.source and file.source() is source), None)
-        found = found or next((file for file in reversed(alike) if _holds(file.path, data)), None)
+        found = next((file for file in reversed(alike) if _holds(file.path, data)), None)
         if found is None:
             found = ArrayFile(self._folder / f"array-{next(self._names)}", key)
             try:
@@ -53,6 +52,8 @@ class ArrayFiles:
                 found.path.unlink(missing_ok=True)
                 raise
             self._files.setdefault(key, []).append(found)
+        for stale in (file for file in self._unused if file.source and file.source() is source):
+            stale.source = None
         with suppress(TypeError):
             found.source = weakref.ref(source)
         found.users += 1
@@ -65,14 +66,13 @@ class ArrayFiles:
             file.users -= 1
             if not file.users:
                 self._unused.add(file)
-        self._remove_old()
 
     def next_call(self) -> None:
+        """Call this once a call has all its files. Those of arrays that are gone or changed are removed."""
         self._calls += 1
-        self._remove_old()
-
-    def _remove_old(self) -> None:
-        for file in [file for file in self._unused if file.last_used < self._calls - _KEPT_FOR]:
+        for file in list(self._unused):
+            if file.source and file.source() is not None and file.last_used >= self._calls - _KEPT_FOR:
+                continue
             self._unused.remove(file)
             self._files[file.key].remove(file)
             if not self._files[file.key]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import queue
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from isorun.core.protocol import MAX_LINE
 from isorun.core.records import Attempt, Params
 from isorun.isolation import call_result
 from isorun.isolation.payloads import Payload
-from isorun.pickling import process_state
 
 # A signal that another thread receives does not end a wait, so waits are short.
 _SIGNAL_POLL = 0.1
@@ -64,7 +62,8 @@ class Call:
     ) -> None:
         """`clean_up` gets the number of the call's trial, if it ran, once its files have been read."""
         self.name, self.spec_fields, self.inbox = name, spec_fields, inbox
-        self._payload, self._clean_up = payload, clean_up
+        self._payload, self._clean_up, self.console = payload, clean_up, payload.console
+        self._requests: Inbox | None = None
         self.future: Future[Any] = Future()
         # What the run's ledger says of it, and what goes in front of each line of its output.
         self.params: Params = {"function": name}
@@ -79,8 +78,13 @@ class Call:
         return running
 
     def asked(self, request: str, answer: Callable[[Any], None]) -> None:
-        payload = self._payload
-        self.inbox.put(lambda: answer(payload.objects.serve(request, payload.sent.originals, MAX_LINE - 100)))
+        objects = self._payload.objects
+        if objects.may_block and self._requests is None:
+            # Waiting for a lock or a queue must hold up no other call, and a lock belongs to one thread.
+            self._requests = Inbox()
+            threading.Thread(target=self._requests.work_until, args=[self.future.done], daemon=True).start()
+        inbox = self.inbox if self._requests is None else self._requests
+        inbox.put(lambda: answer(objects.serve(request, MAX_LINE - 100)))
 
     def ended(self, trial: int, attempt: Attempt, folder: str) -> None:
         self.inbox.put(self._deliver, trial, attempt, Path(folder))
@@ -90,15 +94,12 @@ class Call:
 
     def _deliver(self, trial: int, attempt: Attempt, folder: Path) -> None:
         self.attempt = attempt
-        if self.spec_fields["params"]["random_states"]:
-            # A child that crashed leaves no state, and the next one must not draw the same numbers.
-            process_state.advance_random_states()
-            with suppress(OSError, ValueError):
-                process_state.set_random_states(json.loads((folder / process_state.RANDOM_FILE).read_bytes()))
+        settle: Callable[[], None]
         try:
-            value = call_result.read(attempt, folder, self.name, self._payload.sent.originals)
-        except Exception as error:
-            self.future.set_exception(error.with_traceback(None))
-        else:
-            self.future.set_result(value)
+            settle = partial(
+                self.future.set_result, call_result.read(attempt, folder, self.name, self._payload)
+            )
+        except BaseException as error:  # Loading a value can run any code, and that can exit.
+            settle = partial(self.future.set_exception, error.with_traceback(None))
         self._clean_up(trial)
+        settle()

@@ -5,12 +5,15 @@ from __future__ import annotations
 import atexit
 import concurrent.futures
 import contextvars
+import operator
 import os
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from isorun.api import session
@@ -48,14 +51,32 @@ class BackgroundPool:
         if threading.current_thread() is not self._thread:
             session.wait_for(self._done, self.pool.interrupt)
 
+    def _is_over(self) -> bool:
+        return self.pool.stopped and not len(self._inbox)
+
     def _deliver(self) -> None:
         try:
             with self.pool:
                 self.pool.when_stopped(self._inbox.wake)
-                self._inbox.work_until(lambda: self.pool.stopped and not len(self._inbox))
+                while not self._is_over():
+                    try:
+                        self._inbox.work_until(self._is_over)
+                    except (
+                        BaseException
+                    ):  # A future's callback may exit, and the other futures must still end.
+                        traceback.print_exc()
         finally:
             _OPEN.discard(self)
             self._done.set()
+
+
+def initialized(task: Task, initializer: Callable[..., object] | None, arguments: tuple[Any, ...]) -> Task:
+    """The same task, in a process that first calls `initializer(*arguments)`."""
+    if initializer is None:
+        return task
+    parts = (initializer, arguments, task.function, task.arguments, task.keywords)
+    named = [*task.named, ("initializer", initializer), ("initargs", arguments)]
+    return replace(task, function=in_child.initialize_and_call, arguments=parts, keywords={}, named=named)
 
 
 _OPEN: set[BackgroundPool] = set()
@@ -78,7 +99,8 @@ class Executor(concurrent.futures.Executor):
             scores = list(pool.map(fit, folds))
 
     `max_workers` is how many calls run at once; the default is what the cores, GPUs and memory allow.
-    `initializer(*initargs)` runs in each process, before its call.
+    `initializer(*initargs)` runs in each process, before its call. `mp_context` and
+    `max_tasks_per_child` are accepted and change nothing, as every process makes one call.
     `options` are those of `isorun.run` that say how jobs run, such as `timeout`, `gpus` and `threads`.
 
     A future holds the function's value or its exception. If the process crashes, runs out of time or
@@ -88,11 +110,17 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self,
         max_workers: int | None = None,
-        *,
+        mp_context: object = None,
         initializer: Callable[..., object] | None = None,
         initargs: tuple[Any, ...] = (),
+        *,
+        max_tasks_per_child: int | None = None,
         **options: Unpack[PoolOptions],
     ) -> None:
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if max_tasks_per_child is not None and operator.index(max_tasks_per_child) <= 0:
+            raise ValueError("max_tasks_per_child must be >= 1")
         self._initializer, self._initargs = initializer, initargs
         if max_workers is not None:
             if max_workers <= 0:
@@ -114,12 +142,8 @@ class Executor(concurrent.futures.Executor):
         """
         if self._shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        named = send.named_parts(fn, args, kwargs)
-        if self._initializer is None:
-            return self._background.submit(Task(fn, args, kwargs, named))
-        named += [("initializer", self._initializer), ("initargs", self._initargs)]
-        parts = (self._initializer, self._initargs, fn, args, kwargs)
-        return self._background.submit(Task(in_child.initialize_and_call, parts, {}, named))
+        task = Task(fn, args, kwargs, send.named_parts(fn, args, kwargs))
+        return self._background.submit(initialized(task, self._initializer, self._initargs))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait stops the running ones."""

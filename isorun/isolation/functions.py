@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import BuiltinFunctionType
 from typing import Any, Unpack
 
 from isorun.api.keywords import PoolOptions
 from isorun.errors import UsageError
+from isorun.isolation.call import decorate
+from isorun.isolation.loop.passes import IsolatedLoop
 from isorun.isolation.pool import check_options
 
+_NOTHING: Any = object()
 
-def isolate(search: Any, /, **options: Unpack[PoolOptions]) -> Any:
-    """Wrap an Optuna study or a KerasTuner tuner, so that each trial runs in a fresh process.
+
+def isolate(search: Any = _NOTHING, /, **options: Unpack[PoolOptions]) -> Any:
+    """Run each pass of a loop, each call of a function or each trial of a search in a fresh process.
+
+        for fold, (fit, val) in isorun.isolate(enumerate(kfold.split(x, y))): ...
+
+        @isorun.isolate(timeout="1h")
+        def train_one(config): ...
 
         isorun.isolate(study, max_memory="8G").optimize(objective, n_trials=50)
-        isorun.isolate(tuner, timeout="20m").search(x, y, validation_split=0.2)
+        isorun.isolate(tuner).search(x, y, validation_split=0.2)
+        isorun.isolate(trainer).hyperparameter_search(n_trials=20)
 
-    The study or tuner still chooses the trials, and holds the results afterwards. A trial that
-    crashes, hangs or runs out of memory fails, and the search goes on.
+    The program gives what it would without `isolate`: what the code assigns or changes comes back. A trial
+    that crashes, hangs or runs out of memory fails, and the search goes on. A pass or a call that does so
+    raises `CallError`.
 
-    `options` are those of `isorun.run` that say how jobs run, and apply to each trial. Several trials
-    run at once unless `jobs=1`.
+    `options` are those of `isorun.run` that say how jobs run, and apply to each process. A loop with a
+    `name` skips the passes that had finished when it is run again.
     """
     checked = check_options(options, "isolate")
+    if search is _NOTHING:
+        return functools.partial(isolate, **options)
     classes = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(search).__mro__}
     if "optuna.Study" in classes:
         from isorun.isolation.optuna_study import IsolatedStudy
@@ -33,9 +48,20 @@ def isolate(search: Any, /, **options: Unpack[PoolOptions]) -> Any:
         from isorun.isolation.keras_tuner_search import IsolatedTuner
 
         return IsolatedTuner(search, checked)
+    if "transformers.Trainer" in classes:
+        from isorun.isolation.trainer import IsolatedTrainer
+
+        return IsolatedTrainer(search, checked)
+    if isinstance(search, staticmethod | classmethod):
+        return type(search)(decorate(search.__func__, checked))
+    if hasattr(type(search), "__iter__") or hasattr(type(search), "__getitem__"):
+        return IsolatedLoop(search, checked)
+    if callable(search) and not isinstance(search, type | BuiltinFunctionType):
+        return decorate(search, checked)
     raise UsageError(
-        f"isorun.isolate takes an Optuna study or a KerasTuner tuner, not a {type(search).__name__}. "
-        "For scikit-learn use `with isorun.joblib_backend():`, and for a function isorun.call."
+        "isorun.isolate takes the items of a for loop, a Python function, a Hugging Face trainer, an Optuna "
+        f"study or a KerasTuner tuner, not a {type(search).__name__}. For scikit-learn use "
+        "`with isorun.joblib_backend():`, and for anything else that can be called, isorun.call."
     )
 
 

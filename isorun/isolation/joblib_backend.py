@@ -11,9 +11,10 @@ from joblib._parallel_backends import FallbackToBackend, SequentialBackend, Thre
 
 from isorun.core.records import Outcome
 from isorun.errors import CallError
-from isorun.isolation.executor import BackgroundPool
+from isorun.isolation.executor import BackgroundPool, initialized
 from isorun.isolation.payloads import Task
 from isorun.pickling import send
+from isorun.pickling.live import settings
 
 
 class IsorunBackend(joblib.ParallelBackendBase):
@@ -32,13 +33,15 @@ class IsorunBackend(joblib.ParallelBackendBase):
         n_jobs = self._options.get("jobs") or n_jobs or self.default_n_jobs
         return n_jobs if n_jobs > 0 else max(1, int(joblib.cpu_count()) + 1 + n_jobs)
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, prefer: str | None = None, **_: Any) -> int:
+    def configure(
+        self, n_jobs: int = 1, parallel: Any = None, prefer: str | None = None, **given: Any
+    ) -> int:
         if prefer == "threads":
             # The tasks are said to be small, as the trees of a random forest are.
             fallback = SequentialBackend if n_jobs == 1 else ThreadingBackend
             raise FallbackToBackend(fallback(nesting_level=self.nesting_level))
         jobs = {} if n_jobs == -1 else {"jobs": self.effective_n_jobs(n_jobs)}
-        raise FallbackToBackend(_ParallelBackend({**jobs, **self._options}, self.nesting_level))
+        raise FallbackToBackend(_ParallelBackend({**jobs, **self._options}, self.nesting_level, given))
 
 
 class _ParallelBackend(joblib.ParallelBackendBase):
@@ -46,10 +49,19 @@ class _ParallelBackend(joblib.ParallelBackendBase):
 
     supports_retrieve_callback = True
 
-    def __init__(self, options: Mapping[str, Any], nesting_level: int | None) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], nesting_level: int | None, given: Mapping[str, Any]
+    ) -> None:
+        """`given` are the keywords of `Parallel` for its backend."""
         super().__init__(nesting_level=nesting_level)
         self._options = options
+        self._initializer = given.get("initializer"), tuple(given.get("initargs", ()))
+        self._state: settings.State | None = None
         self._background: BackgroundPool | None = None
+
+    def start_call(self) -> None:
+        """Later tasks are submitted from another thread, which lacks the settings of the caller's."""
+        self._state = settings.capture()
 
     def _open(self) -> BackgroundPool:
         self._background = self._background or BackgroundPool("joblib", self._options)
@@ -65,7 +77,9 @@ class _ParallelBackend(joblib.ParallelBackendBase):
         try:
             function, arguments, keywords = func.items[0]
             named = send.named_parts(getattr(function, "function", function), arguments, keywords)
-            future = self._open().submit(Task(func, (), {}, named))
+            future = self._open().submit(
+                initialized(Task(func, (), {}, named, state=self._state), *self._initializer)
+            )
         except Exception as error:
             # joblib also submits from its callbacks, where an exception would be lost.
             future = Future()

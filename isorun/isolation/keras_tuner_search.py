@@ -17,10 +17,11 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import TrialStatus
 
 from isorun.errors import CallError, UsageError
-from isorun.isolation import in_child, parallel_trials
+from isorun.isolation import in_child
 from isorun.isolation.calls import Call, Inbox
+from isorun.isolation.effects import LostChangeError
 from isorun.isolation.output import tell
-from isorun.isolation.payloads import Task
+from isorun.isolation.payloads import Changes, Task
 from isorun.isolation.pool import Pool
 from isorun.pickling.inspect import codes, named_values
 
@@ -83,9 +84,8 @@ class _Search:
 
     def run(self, options: Mapping[str, Any]) -> None:
         tuner, oracle = self._tuner, self._oracle
-        with Pool("tuner", options, parallel_trials.most_at_once(oracle.remaining_trials())) as pool:
-            pool.check(self._task(None))
-            parallel_trials.announce(pool, options)
+        with Pool("tuner", options, 1) as pool:
+            pool.check(self._task(None, pool))
             if "verbose" in self._keywords:
                 oracle.verbose = self._keywords["verbose"]
             tuner.on_search_begin()
@@ -118,10 +118,10 @@ class _Search:
                 break
             self._tuner.on_trial_begin(trial)
             label = f"trial {trial.trial_id}"
-            self._running[slot] = trial, pool.submit(self._task(trial), self._inbox, label, pool.jobs == 1)
+            self._running[slot] = trial, pool.submit(self._task(trial, pool), self._inbox, label)
         return bool(self._running)
 
-    def _task(self, trial: Any) -> Task:
+    def _task(self, trial: Any, pool: Pool) -> Task:
         tuner = self._tuner
         named = [("the tuner", tuner), *self._given]
         for owner, thing in (("tuner", tuner), ("hypermodel", tuner.hypermodel)):
@@ -131,14 +131,29 @@ class _Search:
                 for name, value in parts.items()
                 if not name.startswith("_") and name != "oracle"
             ]
-        is_plain = all(type(part).__module__.startswith("keras_tuner.") for part in (tuner, self._oracle))
-        arguments = (tuner, trial, self._arguments, self._keywords)
-        return Task(in_child.run_tuner_trial, arguments, {}, named, lambda x: x is self._oracle, is_plain)
+        # KerasTuner keeps a trial's working state on these, and the oracle hears of what matters.
+        own = [
+            tuner,
+            tuner.hypermodel,
+            trial,
+            *([trial.hyperparameters, *vars(trial.hyperparameters).values()] if trial else []),
+        ]
+        return Task(
+            in_child.run_tuner_trial,
+            (tuner, trial, self._arguments, self._keywords),
+            {},
+            named,
+            Changes.COME_BACK if pool.jobs == 1 else Changes.REFUSED,
+            stays=lambda thing: thing is self._oracle,
+            scratch=own,
+        )
 
     def _end(self, trial: Any, call: Call) -> None:
         """Give the trial the status that KerasTuner's own loop would."""
         error = call.future.exception()
-        if error and (call.attempt is None or isinstance(error, keras_tuner.errors.FatalError)):
+        if error and (
+            call.attempt is None or isinstance(error, keras_tuner.errors.FatalError | LostChangeError)
+        ):
             raise error
         if error is None:
             trial.status = TrialStatus.COMPLETED

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -13,11 +15,13 @@ from optuna.trial import TrialState
 from isorun.api import session
 from isorun.core.records import Outcome
 from isorun.errors import CallError
-from isorun.isolation import call_result, in_child, parallel_trials
+from isorun.isolation import call_result, in_child
 from isorun.isolation.calls import Inbox
-from isorun.isolation.payloads import Task
+from isorun.isolation.effects import LostChangeError
+from isorun.isolation.payloads import Changes, Task
 from isorun.isolation.pool import Pool
 from isorun.pickling import send
+from isorun.pickling.live import settings
 from isorun.supervisor.interrupts import Interrupts
 
 _Callback = Callable[[optuna.Study, optuna.trial.FrozenTrial], None]
@@ -53,11 +57,11 @@ class IsolatedStudy:
         """As `Study.optimize`. `n_jobs` counts processes, and `isolate`'s `jobs` wins over it."""
         study, callbacks = self._study, list(callbacks or [])
         options = {**({"jobs": n_jobs} if n_jobs and n_jobs > 0 else {}), **self._options}
-        most_jobs = 1 if _is_bound_to_one_thread(study) else parallel_trials.most_at_once(n_trials)
+        every_core = n_jobs == -1 and not _is_bound_to_one_thread(study)
+        most_jobs = min(n_trials or sys.maxsize, os.cpu_count() or 1) if every_core else 1
         with Pool("study", options, most_jobs) as pool:
-            objective = _Objective(study, func, pool, arrays_unchanged=not callbacks)
+            objective = _Objective(study, func, pool)
             pool.check(objective.task(None))
-            parallel_trials.announce(pool, options)
             caught = (*(catch if isinstance(catch, Iterable) else [catch]), TrialProcessError)
 
             def optimize(interrupts: Interrupts) -> None:
@@ -73,16 +77,19 @@ class IsolatedStudy:
                 raise
             if objective.pool_error:
                 raise objective.pool_error
+            # Optuna never looks at how the last of its parallel trials ended.
+            for error in (error for error in objective.errors if not isinstance(error, caught)):
+                raise error
 
 
 class _Objective:
     """What Optuna calls, in the caller. It waits for a child, and carries out that child's requests."""
 
-    def __init__(
-        self, study: optuna.Study, function: Callable[..., Any], pool: Pool, arrays_unchanged: bool
-    ) -> None:
+    def __init__(self, study: optuna.Study, function: Callable[..., Any], pool: Pool) -> None:
         self._study, self._function, self._pool = study, function, pool
-        self._arrays_unchanged = arrays_unchanged
+        # Optuna's threads lack the settings that libraries keep for each thread.
+        self._state = settings.capture() if pool.jobs > 1 else None
+        self.errors: list[BaseException] = []
         self._named = send.named_parts(function, (), {})
         self._named += [
             (f"objective.{name}", value) for name, value in getattr(function, "__dict__", {}).items()
@@ -100,28 +107,32 @@ class _Objective:
             (self._function, trial),
             {},
             self._named,
-            lambda thing: id(thing) in own,
-            self._arrays_unchanged,
+            Changes.COME_BACK if self._pool.jobs == 1 else Changes.REFUSED,
+            stays=lambda thing: id(thing) in own,
+            state=self._state,
         )
 
     def __call__(self, trial: optuna.Trial) -> Any:
         self._numbers.add(trial.number)
         self._idle_since, inbox, label = None, Inbox(), f"trial {trial.number}"
         try:
-            call = self._pool.submit(self.task(trial), inbox, label, shares_random=self._pool.jobs == 1)
+            call = self._pool.submit(self.task(trial), inbox, label)
         except Exception as refusal:
             self._stop(refusal)
             raise
         inbox.work_until(call.future.done)
         self._idle_since, attempt = datetime.now(), call.attempt
-        if attempt is None:
-            self._stop(call.future.exception())
+        error = call.future.exception()
+        if attempt is None or isinstance(error, LostChangeError):
+            self._stop(error)
         if attempt is None or attempt.outcome in (Outcome.SUCCEEDED, Outcome.PRUNED, Outcome.EXCEPTION):
+            self.errors += (
+                [error] if error and not isinstance(error, optuna.TrialPruned) and self._state else []
+            )
             return call.future.result()
         message = call_result.describe_failure(attempt, label)
         trial.set_user_attr("isorun_outcome", str(attempt.outcome))
         trial.set_user_attr("isorun_message", message)
-        error = call.future.exception()
         raise TrialProcessError(message, str(attempt.outcome)) from error and error.__cause__
 
     def _stop(self, error: BaseException | None) -> None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import suppress
-from typing import Any
-
 from isorun.api.keywords import as_keywords
 from isorun.core.observer import Observer
 from isorun.core.records import JobKey
 from isorun.core.text import plain
 from isorun.isolation.calls import Call
+from isorun.isolation.console import write
 
 # A caller whose terminal has stalled must not fill its memory with output.
 _MAX_BACKLOG = 2000
@@ -28,7 +25,7 @@ class PoolOutput(Observer):
     def output(self, job: JobKey, lines: list[str]) -> None:
         call = self.running[job.trial]
         if not self._quiet and len(call.inbox) < _MAX_BACKLOG:
-            call.inbox.put(_write, "stdout", "".join(f"{call.prefix}{line}\n" for line in lines))
+            call.inbox.put(call.console.show_log, call.prefix, lines)
 
     def note(self, text: str) -> None:
         """Notes from before the first call and during an interrupt say nothing that the caller needs."""
@@ -46,12 +43,4 @@ class PoolOutput(Observer):
 
 
 def tell(text: str) -> None:
-    _write("stderr", f"isorun: {plain(as_keywords(text))}\n")
-
-
-def _write(name: str, text: str) -> None:
-    stream: Any = getattr(sys, name)
-    with suppress(OSError, ValueError, AttributeError):  # A closed stream must not fail the call.
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        stream.write(text.encode(encoding, errors="replace").decode(encoding))
-        stream.flush()
+    write("stderr", f"isorun: {plain(as_keywords(text))}\n")

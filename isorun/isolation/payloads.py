@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import functools
 import itertools
-import mmap
-import os
-import pickle
 import shutil
-import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from isorun.core import function_file
 from isorun.core.settings import Settings
-from isorun.isolation.array_files import MIN_BYTES, ArrayFile, ArrayFiles
+from isorun.isolation.array_files import ArrayFile, ArrayFiles
+from isorun.isolation.carrier import Carrier
+from isorun.isolation.console import Console
+from isorun.isolation.overlaps import Watch
 from isorun.isolation.preload import Preloads
-from isorun.pickling import dump, load, send
-from isorun.pickling.remote import AnswerPickler, CallerObjects
+from isorun.pickling.live import send, settings
+from isorun.pickling.live.pickler import can_import
+from isorun.pickling.live.remote import CallerObjects
+
+
+class Changes(Enum):
+    """What becomes of a call's changes to the caller's variables and objects."""
+
+    STAY = auto()
+    COME_BACK = auto()
+    # They are an error, since calls that run at once would each miss the others'.
+    REFUSED = auto()
 
 
 @dataclass(frozen=True)
@@ -32,96 +42,103 @@ class Task:
     keywords: dict[str, Any]
     # Its parts under the names that the user knows, the user's function first, for error messages.
     named: list[tuple[str, Any]]
+    changes: Changes = Changes.STAY
     # Whether an object stays in the caller, where the child reaches it through a proxy.
     stays: Callable[[Any], bool] = lambda thing: False
-    # Whether no code of the user's has run in the caller since the last task, so arrays need no check.
-    arrays_unchanged: bool = False
+    # Objects whose changes may be dropped where they would be refused.
+    scratch: Sequence[Any] = ()
+    # The caller's settings, if they were read in another thread.
+    state: settings.State | None = None
+    loop: send.Loop | None = None
+    # Whether `sys.exit` in the child exits the caller, and whether its standard error joins its output.
+    may_exit: bool = False
+    one_stream: bool = False
+    # Whether the child lists the files that the call opens.
+    notes_files: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Payload:
+    task: Task
     folder: Path
-    sent: send.Sent
+    written: send.Written
     preload: list[str]
-    arrays: list[ArrayFile]
+    carrier: Carrier
+    console: Console
     objects: CallerObjects
+    state: settings.State
+    # Whether the child continues the caller's random streams, and hands them back.
+    shares_streams: bool
+    watch: Watch | None
+    # Gets the folder with the reply of a call that succeeded, before that is read.
+    on_reply: Callable[[Path], object] = lambda folder: None
 
     @property
     def path(self) -> Path:
         return self.folder / function_file.FILE
 
+    @property
+    def arrays(self) -> list[ArrayFile]:
+        return self.carrier.files
+
 
 class Payloads:
     """Threads may share it."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self._folder = folder
-        self._arrays, self._preloads = ArrayFiles(folder), Preloads(settings)
+    def __init__(self, folder: Path, run: Settings, seeded: bool) -> None:
+        self._folder, self._seeded = folder, seeded
+        self._arrays, self._preloads = ArrayFiles(folder), Preloads(run)
         self._numbers = itertools.count()
         # Searching the import path takes longer than pickling a small call, so the answers are kept.
-        self._importable = functools.cache(dump.importable)
+        self._importable = functools.cache(can_import)
         self._lock = threading.RLock()
+        self._present: dict[Path, tuple[Carrier, Watch | None]] = {}
 
     def write(self, task: Task) -> Payload:
-        """Raises UsageError, with the name of the value at fault, if the task cannot be pickled."""
-        folder = self._folder / f"call-{next(self._numbers)}"
-        objects, arrays = CallerObjects(task.stays), list[ArrayFile]()
-
-        def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-            data = buffer.raw()
-            if data.nbytes >= MIN_BYTES:
-                arrays.append(self._arrays.acquire(data, memoryview(buffer).obj, task.arrays_unchanged))
-            return data.nbytes < MIN_BYTES
-
-        def pickler(file: BinaryIO) -> AnswerPickler:
-            made = _Pickler(file, objects, buffer_callback=keep_inside)
-            made._importable = self._importable
-            return made
-
+        """Raises UsageError, with the names of the values at fault, if the task cannot be pickled."""
+        folder, watched = self._folder / f"call-{next(self._numbers)}", task.changes is not Changes.STAY
+        watch = Watch() if task.changes is Changes.COME_BACK else None
+        shares_streams = bool(watch and watch.began_alone and not self._seeded)
+        state = task.state or settings.capture()
+        console, carrier = Console(task.one_stream), Carrier(self._arrays)
+        objects = CallerObjects(console, task.stays, watched)
+        request = send.Request(
+            (task.function, task.arguments, task.keywords),
+            task.named,
+            settings.for_child(state, shares_streams),
+            objects,
+            carrier,
+            watched,
+            task.loop,
+            self._importable,
+        )
         with self._lock:
-            self._arrays.next_call()
+            self._present[folder] = carrier, watch
             try:
-                call = (task.function, task.arguments, task.keywords)
-                sent = send.write_call(call, task.named, folder, pickler)
-                return Payload(folder, sent, self._preloads.for_call(sent), arrays, objects)
+                written = send.write(request, folder)
+                objects.share(written.shared)
+                preload = self._preloads.for_call(written.sent)
             except BaseException:
-                self._remove(folder, arrays)
+                self._remove(folder)
                 raise
+            self._arrays.next_call()
+        return Payload(
+            task, folder, written, preload, carrier, console, objects, state, shares_streams, watch
+        )
 
     def remove(self, payload: Payload) -> None:
-        self._remove(payload.folder, payload.arrays)
+        self._remove(payload.folder)
 
-    def _remove(self, folder: Path, arrays: list[ArrayFile]) -> None:
+    def close(self) -> None:
+        """Remove those of calls that never ended, as after Ctrl-C."""
+        for folder in list(self._present):
+            self._remove(folder)
+
+    def _remove(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         with self._lock:
-            self._arrays.release(arrays)
-
-
-class _Pickler(AnswerPickler):
-    """NumPy hands over the buffer only of a plain, contiguous array. This sees to the other large ones."""
-
-    def reducer_override(self, thing: Any) -> Any:
-        numpy = sys.modules.get("numpy")
-        if numpy is None or type(thing) not in (numpy.ndarray, numpy.memmap) or thing.dtype.hasobject:
-            return super().reducer_override(thing)
-        if reduced := _from_its_own_file(thing, numpy):
-            self.modules.add("numpy")
-            return reduced
-        if thing.nbytes < MIN_BYTES:
-            return NotImplemented
-        array = numpy.asarray(thing)
-        return (array if array.flags.forc else numpy.ascontiguousarray(array)).__reduce_ex__(5)
-
-
-def _from_its_own_file(array: Any, numpy: Any) -> tuple[Any, ...] | None:
-    """Map a `numpy.memmap`, or a view of one, again. As under joblib, the child's writes reach its file."""
-    whole = array
-    while isinstance(whole.base, numpy.ndarray):
-        whole = whole.base
-    if not (isinstance(whole, numpy.memmap) and isinstance(whole.base, mmap.mmap) and array.size):
-        return None
-    if whole.mode == "c" or not whole.filename or not os.path.isfile(whole.filename):
-        return None
-    start = array.ctypes.data - whole.ctypes.data
-    place = (str(whole.filename), "r+" if array.flags.writeable else "r", whole.offset, whole.nbytes)
-    return load.mapped_array, (*place, (array.shape, array.dtype, start, array.strides), type(array))
+            carrier, watch = self._present.pop(folder, (None, None))
+            if carrier:
+                carrier.start_again()
+            if watch:
+                watch.end()

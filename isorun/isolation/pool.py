@@ -19,11 +19,12 @@ from isorun.core.records import Outcome
 from isorun.core.settings import Settings
 from isorun.core.spelling import in_python_terms
 from isorun.errors import CallError, UsageError
+from isorun.isolation import console
 from isorun.isolation.calls import Call, Inbox
 from isorun.isolation.output import PoolOutput, tell
-from isorun.isolation.payloads import Payload, Payloads, Task
+from isorun.isolation.payloads import Changes, Payload, Payloads, Task
 from isorun.isolation.plan import CallPlan
-from isorun.pickling import process_state
+from isorun.pickling.live import streams
 from isorun.runs import backend
 from isorun.runs import open as runs
 from isorun.store import files
@@ -57,11 +58,12 @@ class Pool:
 
     def __init__(self, kind: str, options: Mapping[str, Any], most_jobs: int = _MANY) -> None:
         """`options` come from `check_options`. Unless they set `jobs`, at most `most_jobs` run at once."""
+        self._quiet = bool(options.get("quiet"))
         self._seed: int | None = options.get("seed")
         self._keeps_logs = "name" in options or "store" in options
         self._numbers = itertools.count()
         self._interrupts, self._stopped = Interrupts(), threading.Event()
-        self._output = PoolOutput(quiet=bool(options.get("quiet")))
+        self._output = PoolOutput(self._quiet)
         self._failure: BaseException | None = None
         self._on_stopped: Callable[[], object] = lambda: None
         with in_python_terms(), ExitStack() as stack:
@@ -69,7 +71,7 @@ class Pool:
             request = self._request(kind, options, most_jobs, scratch)
             self._run = stack.enter_context(runs.open_run(request, self._output, CallPlan))
             self._resources = stack.pop_all()
-        self._payloads = Payloads(scratch, self._run.settings)
+        self.payloads = Payloads(scratch, self._run.settings, seeded=self._seed is not None)
         self._plan = cast(CallPlan, self._run.plan)
         self._output.running = self._plan.running
         self.jobs = backend.jobs_at_once(self._run.settings) or min(most_jobs, os.cpu_count() or 1)
@@ -97,28 +99,34 @@ class Pool:
             (self.interrupt if kind else self.close)()
             self.wait()
         finally:
+            self.payloads.close()
             if self._stopped.is_set():
                 self._resources.close()
 
     def check(self, task: Task) -> None:
         """Raise UsageError if the task cannot be sent to a child."""
-        self._payloads.remove(self._payloads.write(task))
+        self.payloads.remove(self.payloads.write(task))
 
-    def submit(self, task: Task, inbox: Inbox, label: str | None = None, shares_random: bool = False) -> Call:
+    def submit(self, task: Task | Payload, inbox: Inbox, label: str | None = None) -> Call:
         """Queue a call. Its output, requests and result need a thread that works through `inbox`.
 
-        `label` names it in the ledger and, if calls overlap, before its output. With `shares_random`
-        the child continues the caller's global random sequences, and hands them back.
+        `label` names it in the ledger and, if calls overlap, before its output.
         """
-        payload = self._payloads.write(task)
-        fields = self._spec_fields(payload, shares_random)
-        call = Call(label or task.named[0][0], payload, fields, inbox, partial(self._clean_up, payload))
+        payload = task if isinstance(task, Payload) else self.payloads.write(task)
+        name = label or payload.task.named[0][0]
+        call = Call(name, payload, self._spec_fields(payload), inbox, partial(self._clean_up, payload))
         call.prefix = f"[{label}] " if label and self.jobs > 1 else ""
         if not self._plan.add(call):
-            self._payloads.remove(payload)
+            self.payloads.remove(payload)
             raise self._why_stopped()
         self._interrupts.wake()
         return call
+
+    def run(self, task: Task | Payload, label: str | None = None) -> Any:
+        """Carry out one call, and return its value or raise its exception."""
+        future = self.submit(task, inbox := Inbox(), label).future
+        inbox.work_until(future.done)
+        return future.result()
 
     def close(self) -> list[Call]:
         """Take no more calls, and stop once the queued ones are done. Return those that have not started."""
@@ -149,27 +157,33 @@ class Pool:
         """Return once all children are gone. Ctrl-C meanwhile stops them, and is then raised."""
         session.wait_for(self._stopped, self.interrupt)
 
-    def _spec_fields(self, payload: Payload, shares_random: bool) -> dict[str, Any]:
-        number, settings = next(self._numbers), payload.sent.settings
-        seed, numpy_seed = process_state.new_seeds() if self._seed is None else (self._seed + number, None)
+    def _spec_fields(self, payload: Payload) -> dict[str, Any]:
+        number, task = next(self._numbers), payload.task
+        seed, numpy_seed = streams.new_seeds() if self._seed is None else (self._seed + number, None)
+        in_order = task.changes is Changes.COME_BACK and not self._quiet
         params = {
             # A launcher that runs jobs elsewhere sends the files that `*_path` and `*_paths` name.
             "call_path": str(payload.path),
             "array_paths": [str(array.path) for array in payload.arrays],
-            "keras": process_state.keras_settings(),
+            "model_paths": [bundle.path for bundle in payload.written.bundles],
             "numpy_seed": numpy_seed,
-            "random_states": process_state.random_states() if shares_random and self._seed is None else None,
+            "continues_streams": payload.shares_streams,
+            "watched": task.changes is not Changes.STAY,
+            "notes_files": task.notes_files,
+            "may_exit": task.may_exit,
+            **console.describe(in_order),
         }
         return {
-            **settings,
+            **payload.written.sent.settings,
             "preload": payload.preload,
             "params": params,
             "run_seed": seed,
             "cwd": os.getcwd(),
+            "environment": dict(os.environ),
         }
 
     def _clean_up(self, payload: Payload, trial: int | None) -> None:
-        self._payloads.remove(payload)
+        self.payloads.remove(payload)
         if trial is not None:
             files.remove(self._run.folder.trial(trial))
             if not self._keeps_logs:

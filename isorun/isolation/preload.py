@@ -20,7 +20,7 @@ _SAFE = {
     "optuna": ["optuna"],
     "scikeras": ["keras", "sklearn", "scikeras.wrappers"],
 }
-_OURS = ["isorun.child.tasks.pooled_call", "isorun.isolation.in_child"]
+_OURS = ["isorun.child.tasks.call", "isorun.isolation.in_child"]
 
 
 class Preloads:

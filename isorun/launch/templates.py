@@ -34,12 +34,13 @@ _BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "skle
 
 def child_environment(spec: Spec) -> dict[str, str]:
     """Return a child's variables. The hash seed is fixed so that sets iterate alike after fork and exec."""
-    folders = [*spec.python_path, os.environ.get("PYTHONPATH")]
+    inherited = spec.environment or os.environ
+    folders = [*spec.python_path, inherited.get("PYTHONPATH")]
     return {
         "PYTHONHASHSEED": "0",
         # Keras on PyTorch looks for a GPU at import. By default that starts CUDA, which forbids a fork.
         **({"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if spec.gpus else {}),
-        **os.environ,
+        **inherited,
         **({"PYTHONPATH": os.pathsep.join(filter(None, folders))} if spec.python_path else {}),
         **(_NO_GPU if spec.device == "cpu" else {}),
         **dict.fromkeys(_THREAD_VARIABLES, str(spec.threads)),

@@ -34,16 +34,16 @@ _CODE_PARTS = ("co_code", "co_exceptiontable", "co_consts", "co_names", "co_varn
 
 def by_name(function: Any) -> dict[str, str]:
     """A digest for each name that the function uses, so that a change can be told by its name."""
-    digester, found = _Digester(), dict[str, bytes]()
+    digester, found = Digester(), dict[str, bytes]()
     for name, value in inspect.named_values(inspect.name_of(function), function):
         if isinstance(value, FunctionType) and inspect.is_copied(value):
             value = value.__code__
         if not isinstance(value, functools.partial | MethodType):  # Their parts are listed on their own.
-            found[name] = _hash([found.get(name, b""), digester.of_any_depth(value)])
+            found[name] = combined([found.get(name, b""), digester.of_any_depth(value)])
     return {name: digest.hex() for name, digest in found.items()}
 
 
-def _hash(parts: Iterable[Any]) -> bytes:
+def combined(parts: Iterable[Any]) -> bytes:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(len(part).to_bytes(8))
@@ -51,7 +51,7 @@ def _hash(parts: Iterable[Any]) -> bytes:
     return digest.digest()
 
 
-class _Digester:
+class Digester:
     def __init__(self) -> None:
         # Each value is held, so that its id is not reused.
         self._known: dict[int, tuple[Any, bytes]] = {}
@@ -63,16 +63,16 @@ class _Digester:
         except RecursionError:
             self._known.clear()
             dump.Pickler(file := io.BytesIO()).dump(value)
-            return _hash([file.getvalue()])
+            return combined([file.getvalue()])
 
     def of(self, value: Any) -> bytes:
         if type(value) is bytes:
-            return _hash([value])
+            return combined([value])
         if type(value) in _PLAIN or (type(value) in (list, tuple) and _PLAIN.issuperset(map(type, value))):
-            return _hash([marshal.dumps(value, _MARSHAL)])
+            return combined([marshal.dumps(value, _MARSHAL)])
         if id(value) not in self._known:
             self._known[id(value)] = (value, b"cycle")
-            self._known[id(value)] = (value, _hash([type(value).__name__.encode(), *self._parts(value)]))
+            self._known[id(value)] = (value, combined([type(value).__name__.encode(), *self._parts(value)]))
         return self._known[id(value)][1]
 
     def _parts(self, value: Any) -> Iterable[Any]:

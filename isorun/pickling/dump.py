@@ -12,7 +12,7 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
@@ -79,6 +79,8 @@ def special_reduce(thing: Any) -> tuple[Any, ...] | None:
         raise pickle.PicklingError("an open file stays in its process")
     if isinstance(thing, _CACHED) and not (importable(thing.__module__) and has_name(thing)):
         return load.cached, (thing.__wrapped__, thing.cache_parameters())
+    if type(thing).__name__ == "_DefaultDistributionStrategy":
+        return load.default_strategy, ()
     if is_tf_function(thing):
         # Its traces stay behind, with the variables and the devices that they captured.
         options = {
@@ -102,24 +104,18 @@ def _generator_module(thing: object) -> str | None:
 
 
 class Pickler(cloudpickle.Pickler):
-    """cloudpickle, extended to Keras objects and to modules that the other process cannot import.
-
-    `copies` are classes and functions that the other process sent by value. Each is pickled as a
-    reference, so that the other process gets its own original back.
-    """
+    """cloudpickle, extended to Keras objects and to modules that the other process cannot import."""
 
     def __init__(
         self,
         file: BinaryIO,
-        copies: Sequence[Any] = (),
         buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None,
     ) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
         # The classes and functions that were copied, and the modules that the others come from.
         self.copied: list[Any] = []
         self.modules: set[str] = set()
-        self._copy_numbers = {id(copy): index for index, copy in enumerate(copies)}
-        self._importable = functools.cache(importable)
+        self._importable: Callable[[str | None], bool] = functools.cache(importable)
         self._registered: list[ModuleType] = []
 
     def dump(self, value: object) -> None:
@@ -131,8 +127,6 @@ class Pickler(cloudpickle.Pickler):
                     cloudpickle.unregister_pickle_by_value(self._registered.pop())
 
     def reducer_override(self, thing: Any) -> Any:
-        if id(thing) in self._copy_numbers:
-            return load.original, (self._copy_numbers[id(thing)],)
         if isinstance(thing, CodeType):
             # cloudpickle may drop the file's name, without which a traceback shows no lines.
             return marshal.loads, (marshal.dumps(thing),)
@@ -148,7 +142,7 @@ class Pickler(cloudpickle.Pickler):
             self.modules.add(module)
             return load.global_generator, (module,)
         if reduced := special_reduce(thing):
-            self.modules.update(["tensorflow"] if is_tf_function(thing) else [])
+            self.modules.update({type(thing).__module__.partition(".")[0]} & {"tensorflow"})
             return reduced
         if is_keras_object(thing):
             return load.keras_object, (custom_objects(thing), *thing.__reduce__())

@@ -84,9 +84,18 @@ def named_values(name: str, value: Any) -> list[tuple[str, Any]]:
     return found
 
 
-def imports(function: FunctionType) -> Iterator[str]:
+def imports(function: FunctionType) -> tuple[str, ...]:
     """The modules that its body may import, itself or through its job."""
-    for code in codes(function.__code__):
+    return _imports(function.__code__)
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(code: CodeType) -> tuple[str, ...]:
+    return tuple(_imported_by(code))
+
+
+def _imported_by(outer: CodeType) -> Iterator[str]:
+    for code in codes(outer):
         module = ""
         for before, step in pairwise(dis.get_instructions(code)):
             if step.opname == "IMPORT_NAME":

@@ -21,14 +21,11 @@ from isorun.pickling import inspect as contents
 from isorun.pickling.dump import Pickler
 from isorun.system.modules import module_file
 
-_MakePickler = Callable[[BinaryIO], Pickler]
 _BACKEND_VARIABLES = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "JAX_ENABLE_X64")
 
 
 class Sent(NamedTuple):
     settings: dict[str, Any]
-    # The classes and functions of which the child gets copies.
-    originals: list[Any]
     # The modules that the child will or may import.
     modules: frozenset[str] = frozenset()
 
@@ -38,7 +35,7 @@ def worker(function: Callable[..., Any], scratch: Path) -> Sent:
     name = _check_arguments(function, 1, "one argument, the job")
     folders = contents.import_path()
     if reference := _reference(function, folders):
-        return Sent({"worker": reference, "import_path": folders, "preload": []}, [])
+        return Sent({"worker": reference, "import_path": folders, "preload": []})
     return _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
 
 
@@ -62,10 +59,6 @@ def _check_arguments(function: Callable[..., Any], count: int, what: str) -> str
     return name
 
 
-def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], scratch: Path) -> Sent:
-    return write_call((function, arguments, keywords), named_parts(function, arguments, keywords), scratch)
-
-
 def named_parts(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[tuple[str, Any]]:
     """List a call's parts under the names that the user knows. Refuse what is no plain function."""
     return [
@@ -73,17 +66,6 @@ def named_parts(function: Any, arguments: tuple[Any, ...], keywords: dict[str, A
         *((f"argument {number}", value) for number, value in enumerate(arguments, 1)),
         *keywords.items(),
     ]
-
-
-def write_call(
-    call: tuple[Any, ...], named: list[tuple[str, Any]], folder: Path, pickler: _MakePickler = Pickler
-) -> Sent:
-    """Pickle `call`, which is a function, its arguments and its keywords, into `folder`."""
-    sent = _write(call, named, folder, dict, pickler)
-    if any(map(_sets_variables, [named[0][1], *sent.originals])):
-        # A forked child would start the function over on reaching that line, and repeat what came before.
-        sent.settings["start"] = "exec"
-    return sent
 
 
 def _check_function(function: object) -> str:
@@ -111,7 +93,7 @@ def _suggests(function: FunctionType) -> bool:
     return any(names.intersection(code.co_names) for code in contents.codes(function.__code__))
 
 
-def _sets_variables(thing: object) -> bool:
+def sets_variables(thing: object) -> bool:
     codes = contents.codes(thing.__code__) if isinstance(thing, FunctionType) else ()
     return any(
         {"environ", "putenv"}.intersection(code.co_names)
@@ -125,38 +107,49 @@ def _write(
     named: list[tuple[str, Any]],
     scratch: Path,
     digest: Callable[[], dict[str, str]],
-    make_pickler: _MakePickler = Pickler,
 ) -> Sent:
     """Pickle `value`. `named` lists its parts under the user's names, function first, for error messages."""
-    path, folders = scratch / function_file.FILE, contents.import_path()
+    path = scratch / function_file.FILE
     try:
         scratch.mkdir(exist_ok=True)
-        # Only its owner may read it, since a function can close over anything.
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            pickler = make_pickler(file)
+        with private_file(path) as file:
+            pickler = Pickler(file)
             pickler.dump(value)
             copies = list(pickler.copied)
             functions = [copy for copy in copies if isinstance(copy, FunctionType)]
-            modules = pickler.modules.union(*map(contents.imports, functions))
-            pickler.dump(
-                {"copies": copies, "sources": _sources(functions), "registered": _registered(copies)}
-            )
-            preload = contents.frameworks(modules, folders)
-            variables = {name: os.environ[name] for name in _BACKEND_VARIABLES if name in os.environ}
-            own = contents.own_modules(modules, folders)
-            name, function = named[0]
-            is_named = getattr(function, "__qualname__", None) == name
-            suggests = any(map(_suggests, functions))
-            function_file.Label(name, digest(), own, variables, is_named, suggests).append_to(file)
+            pickler.dump({"copies": copies, "sources": _sources(functions), "registered": registered(copies)})
+            return finish(file, path, named[0], copies, pickler.modules, digest())
     except OSError as error:
         raise _find_unsendable(named) or StoreError(
             f"Cannot write {path}: {error.strerror}. Free some space, or point TMPDIR at a larger disk."
         ) from None
     except Exception as error:
         raise _find_unsendable(named) or _unsendable(named[0][0], error) from None
+
+
+def private_file(path: Path) -> BinaryIO:
+    """Only its owner may read it, since a function can close over anything."""
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def finish(
+    file: BinaryIO,
+    path: Path,
+    named: tuple[str, Any],
+    copies: list[Any],
+    used: set[str],
+    held: dict[str, str],
+) -> Sent:
+    """End the file of a function with its label. `used` are the modules that its pickles name."""
+    (name, function), folders = named, contents.import_path()
+    functions = [copy for copy in copies if isinstance(copy, FunctionType)]
+    modules = used.union(*map(contents.imports, functions))
+    variables = {name: os.environ[name] for name in _BACKEND_VARIABLES if name in os.environ}
+    own, is_named = contents.own_modules(modules, folders), getattr(function, "__qualname__", None) == name
+    function_file.Label(name, held, own, variables, is_named, any(map(_suggests, functions))).append_to(file)
+    preload = contents.frameworks(modules, folders)
     return Sent(
         {"worker": str(WorkerRef.pickled(path)), "import_path": folders, "preload": preload},
-        copies,
         frozenset(modules),
     )
 
@@ -172,7 +165,7 @@ def _sources(functions: Iterable[FunctionType]) -> dict[str, list[str]]:
     return sources
 
 
-def _registered(copies: list[Any]) -> dict[str, Any]:
+def registered(copies: list[Any]) -> dict[str, Any]:
     """Find the copies that `register_keras_serializable` registered. Unpickling runs no decorators."""
     with suppress(KeyError, AttributeError):
         known = sys.modules["keras"].saving.get_custom_objects()

@@ -83,7 +83,7 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
             "instead."
         )
     # Each of a pool's calls brings its own worker.
-    if request.given.get("task") != "pooled_call":
+    if request.given.get("task") not in CALL_TASKS:
         requests.check_worker(asked)
     asked = stored_data.located(stored_function.located(asked, request), request)
     found, space = source_scan.inspect(asked), Space(asked.params)

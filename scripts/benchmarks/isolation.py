@@ -19,6 +19,7 @@ from bench_timing import row, scratch, spread, timed
 WORK = str(Path(__file__).with_name("isolation_work.py"))
 POOLS = {
     "executor": "isorun.Executor",
+    "loop": "A pass of isorun.isolate",
     "call": "isorun.call",
     "standard": "ProcessPoolExecutor(max_tasks_per_child=1)",
     "pebble": "Pebble ProcessPool(max_tasks=1), fork",
@@ -61,7 +62,7 @@ def searches(library: str, quick: bool, xla: bool) -> None:
     print(
         f"{library}: {trials} small Keras trials; seconds for the script, and MiB at its 2nd and last trial"
     )
-    ways = ("plain", "isolated") if quick or xla else ("plain", "isolated", "jobs=1")
+    ways = ("plain", "jobs=2") if quick or xla else ("plain", "jobs=2", "isolated")
     rounds = [
         {way: measure(library, way, trials, xla) for way in ways} for _ in range(1 if quick or xla else 3)
     ]

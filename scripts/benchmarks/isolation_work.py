@@ -34,6 +34,13 @@ def calls(pool_name: str, tensorflow: str, count: str) -> dict[str, Any]:
         assert len(pids) == int(count) + 1
         return {"milliseconds": 1000 * (time.perf_counter() - began) / int(count)}
 
+    if pool_name == "loop":
+        times, pids = [], set()
+        for _ in isorun.isolate(range(int(count) + 1)):
+            pids.add(function())
+            times.append(time.monotonic())
+        assert len(pids) == int(count) + 1
+        return {"milliseconds": 1000 * (times[-1] - times[0]) / int(count)}
     if pool_name == "call":
         return each(lambda: isorun.call(function))
     if pool_name == "pebble":
@@ -102,7 +109,7 @@ def memory_in_use(caller: int) -> int:
 
 
 def wrapped(search: Any, way: str) -> Any:
-    return search if way == "plain" else isorun.isolate(search, jobs=1 if way == "jobs=1" else None)
+    return search if way == "plain" else isorun.isolate(search, jobs=2 if way == "jobs=2" else None)
 
 
 def optuna_study(way: str, trials: str, xla: str) -> dict[str, Any]:

@@ -119,7 +119,7 @@ def test_the_template_stays_warm_and_changes_are_picked_up(project):
         project,
         """
         sys.path.append("lib")
-        import helper, psutil
+        import helper, importlib, psutil, shutil
 
         def template():
             import numpy, psutil
@@ -134,11 +134,10 @@ def test_the_template_stays_warm_and_changes_are_picked_up(project):
         assert psutil.Process(first).ppid() == os.getpid()
 
         assert isorun.call(helper.answer) == 1
-        source, [cached] = Path(helper.__file__), Path("lib/__pycache__").iterdir()
-        moment = source.stat().st_mtime_ns
-        source.write_text("def answer(): return 2")
-        for path in (source, cached):
-            os.utime(path, ns=(moment, moment))
+        Path(helper.__file__).write_text("def answer(): return 2")
+        assert isorun.call(helper.answer) == isorun.call(lambda: helper.answer()) == helper.answer() == 1
+        shutil.rmtree("lib/__pycache__")
+        importlib.reload(helper)
         assert isorun.call(helper.answer) == isorun.call(lambda: helper.answer()) == 2
 
         os.environ["COLOUR"] = "green"

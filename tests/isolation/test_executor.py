@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import wait_for
+from programs import python
 
 import isorun
 
@@ -114,6 +115,74 @@ def test_a_large_array_is_one_mapped_file_until_it_changes(tmp_path):
     assert third[0] == 1_500_001 and len({*first[1], *third[1]}) == 3
     assert output.tolist() == [[0, 0], [0, 7], [0, 7]]
     assert not any(map(os.path.exists, third[1]))
+
+
+def test_a_call_gets_what_the_caller_had_when_it_was_submitted(tmp_path, monkeypatch):
+    def replace(value):
+        np.save(tmp_path / "new.npy", np.full(3, value))
+        os.replace(tmp_path / "new.npy", tmp_path / "a.npy")
+        return np.load(tmp_path / "a.npy", mmap_mode="r")
+
+    before, during = replace(1), replace(2)
+    with isorun.Executor(1) as pool:
+        pool.submit(wait_for, (tmp_path / "go").exists)
+        futures = [pool.submit(np.sum, before), pool.submit(np.sum, during)]
+        replace(3)
+        for fold in "01":
+            monkeypatch.setenv("FOLD", fold)
+            futures.append(pool.submit(os.getenv, "FOLD"))
+        (tmp_path / "go").touch()
+    assert [future.result() for future in futures] == [3, 6, "0", "1"]
+
+
+def test_a_full_disk_or_a_result_that_exits_fails_one_future():
+    class Quits:
+        def __reduce__(self):
+            return sys.exit, (1,)
+
+    def save():
+        raise OSError(28, "No space left on device")
+
+    with isorun.Executor(1) as pool:
+        full, quits, fine = pool.submit(save), pool.submit(Quits), pool.submit(abs, -2)
+    assert full.exception().errno == 28 and isinstance(quits.exception(), isorun.CallError)
+    assert fine.result() == 2
+
+
+def test_the_standard_arguments_and_the_objects_of_multiprocessing_work(project):
+    python(
+        project,
+        """
+        import multiprocessing as mp
+
+        def keep(*given):
+            global queue, count, row, barrier
+            queue, count, row, barrier = given
+
+        def work(n, scores):
+            barrier.wait(60)
+            with count.get_lock():
+                count.value += n
+            row[n - 1] = n
+            queue.put(n)
+            scores.append(n)
+
+        given = mp.Queue(), mp.Value("i", 10), mp.RawArray("d", 2), mp.Barrier(2)
+        context = mp.get_context("spawn")
+        with mp.Manager() as manager, isorun.Executor(2, context, keep, given, max_tasks_per_child=1) as pool:
+            list(pool.map(work, [1, 2], [scores := manager.list()] * 2))
+            assert sorted(scores) == sorted(given[0].get() for _ in "ab") == list(given[2]) == [1, 2]
+        assert given[1].value == 13
+        """,
+    )
+
+
+def test_the_files_of_arrays_that_are_gone_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with isorun.Executor(1) as pool:
+        for _ in range(4):
+            pool.submit(len, np.random.rand(1 << 18)).result()
+        assert len(list(tmp_path.glob("*/array-*"))) == 1
 
 
 def test_a_named_pool_keeps_its_logs(tmp_path, capsys):

@@ -6,6 +6,7 @@ import threading
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from sklearn.datasets import load_iris
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
@@ -20,6 +21,20 @@ def test_every_task_gets_a_fresh_process_even_one_at_a_time():
         assert list(joblib.Parallel(return_as="generator")(joblib.delayed(abs)(-n) for n in (1, 2))) == [1, 2]
     assert len({*pids, os.getpid()}) == 7
     assert joblib.Parallel()([joblib.delayed(os.getpid)()]) == [os.getpid()]
+
+
+def test_the_initializer_and_the_callers_settings_reach_every_task():
+    def task():
+        return os.environ["MODE"], sklearn.get_config()["assume_finite"]
+
+    parallel = {
+        "n_jobs": 2,
+        "pre_dispatch": 1,
+        "initializer": os.environ.update,
+        "initargs": [{"MODE": "fast"}],
+    }
+    with isorun.joblib_backend(), sklearn.config_context(assume_finite=True):
+        assert joblib.Parallel(**parallel)(joblib.delayed(task)() for _ in range(3)) == [("fast", True)] * 3
 
 
 def test_an_error_reaches_the_caller_and_the_backend_stays_usable():

@@ -11,7 +11,9 @@ import time
 
 import numpy as np
 import optuna
+import pandas as pd
 import pytest
+import scipy.sparse
 from harness import wait_for
 
 import isorun
@@ -76,7 +78,7 @@ def test_a_crash_a_hang_or_an_oom_fails_one_trial_with_its_cause():
     assert len({os.getpid(), *(trial.values[1] for trial in study.trials[3:])}) == 3
 
 
-def test_the_objective_reaches_the_callers_own_study_and_hears_of_lost_changes(capsys):
+def test_the_objective_reaches_the_callers_own_study_and_variables():
     study, history, large = optuna.create_study(), [], "x" * (3 << 20)
 
     def objective(trial):
@@ -89,11 +91,10 @@ def test_the_objective_reaches_the_callers_own_study_and_hears_of_lost_changes(c
         return len(study.user_attrs["large"])
 
     isorun.isolate(study, jobs=1).optimize(objective, n_trials=2)
-    assert [trial.value for trial in study.trials] == [len(large)] and not history
-    assert "a trial changed history in its own process" in capsys.readouterr().err
+    assert [trial.value for trial in study.trials] == [len(large)] and history == [0]
 
 
-def test_a_generator_or_an_array_that_a_trial_changes_is_named(tmp_path, capsys):
+def test_what_a_trial_changes_is_an_error_if_trials_run_at_once(tmp_path):
     rng, own, scores = np.random.default_rng(0), random.Random(0), np.zeros(3)
     unused, data, shared = np.random.RandomState(0), np.ones((200_000, 2)), np.random.rand.__self__
     on_disk = np.asarray(np.memmap(tmp_path / "scores", "f8", "w+", shape=3))
@@ -102,9 +103,46 @@ def test_a_generator_or_an_array_that_a_trial_changes_is_named(tmp_path, capsys)
         scores[0] = on_disk[0] = 7
         return rng.random() + own.random() + shared.rand() + data.sum() + (unused is None)
 
-    isorun.isolate(optuna.create_study(), jobs=1).optimize(objective, n_trials=1)
-    assert "a trial changed own, rng, scores in its own process" in capsys.readouterr().err
-    assert on_disk[0] == 7
+    with pytest.raises(isorun.CallError, match="changed own, rng, scores, which cannot come back"):
+        isorun.isolate(optuna.create_study()).optimize(objective, n_trials=1, n_jobs=2, catch=Exception)
+    assert on_disk[0] == 7 and scores[0] == 0
+
+
+def test_trials_that_only_read_may_run_at_once_and_the_last_one_may_raise():
+    frame = pd.DataFrame({"x": np.arange(200_000.0), "kind": pd.Categorical(["a", "b"] * 100_000), "s": "t"})
+    matrix, settings = scipy.sparse.eye(3, format="csr"), {"sizes": [1]}
+
+    def objective(trial):
+        part = frame[frame.kind == "a"].groupby("s").x.mean()
+        return (part.iloc[0] + (matrix @ matrix + matrix).max() + settings["sizes"][0]) / (trial.number - 2)
+
+    study = optuna.create_study()
+    with pytest.raises(FloatingPointError), np.errstate(divide="raise"):
+        isorun.isolate(study).optimize(objective, n_trials=3, n_jobs=2)
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE", "COMPLETE", "FAIL"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_by_default_trials_run_in_turn_and_share_their_choices_and_the_best_so_far():
+    class Scaler:
+        pass
+
+    cost, best, data = {Scaler(): 2.0, Scaler(): 1.0}, None, np.zeros(200_000)
+
+    class Sampler(optuna.samplers.BruteForceSampler):
+        def after_trial(self, *arguments):
+            data[12345] += 10
+            super().after_trial(*arguments)
+
+    def objective(trial):
+        nonlocal best
+        scaler = trial.suggest_categorical("scaler", list(cost))
+        best = scaler if best is None or cost[scaler] < cost[best] else best
+        return data[12345]
+
+    study = optuna.create_study(sampler=Sampler(seed=0))
+    isorun.isolate(study).optimize(objective)
+    assert [trial.value for trial in study.trials] == [0, 10] and cost[best] == 1
 
 
 def test_errors_are_raised_as_by_the_plain_study_or_before_any_trial():

@@ -1,19 +1,33 @@
-"""The child of `isorun.call`: calls the function, and leaves its value or its exception in files."""
+"""The child of a function call or a loop's pass: leaves its value, its exception and its changes in files."""
 
 from __future__ import annotations
 
-import io
+import builtins
+import importlib
+import json
+import os
+import pickle
+import sys
+import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from isorun.core.function_file import ERROR_FILE, TRACEBACK_FILE, VALUE_FILE
+from isorun.child.import_hooks import when_imported
+from isorun.core.function_file import ERROR_FILE, OPENED_FILE, TRACEBACK_FILE, VALUE_FILE
 from isorun.core.protocol import Spec
-from isorun.core.worker_ref import WorkerRef
+from isorun.core.questions import CallerRequest
 from isorun.errors import WorkerError
+from isorun.job import seeding
+from isorun.job.early_endings import Pruned
 from isorun.pickling import load
-from isorun.pickling.dump import Pickler
+from isorun.pickling.live import mapped, output, remote, reply, scopes, settings
+from isorun.pickling.live.changes import Snapshot
+from isorun.pickling.live.stand_ins import Bundle
+from isorun.system import bytecode
 
 if TYPE_CHECKING:
     from isorun.job.job import Job
@@ -22,30 +36,88 @@ _OUR_FRAMES = ("isorun.child.", "isorun.isolation.")
 
 
 def run(spec: Spec, job: Job) -> None:
-    folder = Path(spec.folder)
-    copies: list[Any] = []
+    """An exception also fails the attempt, so that running out of memory gets its name."""
+    folder, params, channel = Path(spec.folder), dict(job.params), job._channel
+    # So that n_jobs=-1 inside the call means the call's share of the cores.
+    os.environ.setdefault("LOKY_MAX_CPU_COUNT", str(spec.threads))
+    remote.Connection.current = remote.Connection(lambda text: channel.ask(CallerRequest(text)))
+    call = _Call(spec, params)
     try:
-        (function, arguments, keywords), copies = load.load(WorkerRef.parse(spec.worker).target)
-        value = function(*arguments, **keywords)
-    except Exception as error:
-        save_error(folder, error, copies)
-    else:
-        save_value(folder, value, copies)
+        with ExitStack() as stack:
+            function, arguments, keywords = call.load(stack)
+            value = function(*arguments, **keywords)
+    except BaseException as error:
+        if isinstance(error, Exception) or params["may_exit"]:
+            call.reply(None)
+            _save_error(folder, error, call.shared)
+        if isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ())):
+            raise Pruned(str(error)) from None
+        raise
+    call.reply(value)
 
 
-def save_error(folder: Path, error: Exception, copies: list[Any]) -> None:
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
-        frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames))
-    (folder / ERROR_FILE).write_bytes(_pickled_error(error, copies))
-    (folder / TRACEBACK_FILE).write_text(text, encoding="utf-8", errors="replace")
+class _Call:
+    def __init__(self, spec: Spec, params: dict[str, Any]) -> None:
+        self._spec, self._params = spec, params
+        self._outbox = output.Outbox(remote.proxy(0, object, ("write", "warn", "log", "display", "clear")))
+        self._pid = os.getpid()
+        self._snapshot: Snapshot | None = None
+        self.shared = reply.Shared(())
 
+    def load(self, stack: ExitStack) -> Any:
+        """Become what the caller was, and return the function with its arguments."""
+        params = self._params
+        self._arrays, Bundle.paths = mapped.ArrayFiles(params["array_paths"]), params["model_paths"]
+        bytecode.notice_edits()
+        if params["continues_streams"]:
+            sys.meta_path[:] = [each for each in sys.meta_path if type(each).__module__ != seeding.__name__]
+        with open(params["call_path"], "rb") as file:
+            state: settings.State = pickle.load(file)
+            # Before loading, which may build models, and after it, since a module may seed itself at import.
+            when_imported({name: partial(settings.apply_to, name, values) for name, values in state.items()})
+            output.log_to_caller(self._outbox, params["handlers"])
+            unpickler = pickle.Unpickler(file, buffers=self._arrays.buffers)
+            with redirect_stdout(_Muted()):
+                call, _ = unpickler.load(), unpickler.load()
+                load.install(unpickler.load())
+            places, strided = pickle.load(file)
+        memo: dict[int, Any] = unpickler.memo.copy()
+        things = [each.value if type(each := memo[place]) is scopes.Kept else each for place in places]
+        self.shared = reply.Shared(things, strided)
+        remote.Connection.current.share(things)
+        self._seed()
+        settings.apply(state)
+        output.log_to_caller(self._outbox, params["handlers"])
+        if params["terminals"]:
+            stack.enter_context(output.printing(self._outbox, params["terminals"]))
+        if params["notebook"]:
+            vars(builtins)["display"] = _display
+            when_imported({"IPython": lambda _: output.display_in_caller(self._outbox)})
+        if params["watched"]:
+            self._state = {**state, **settings.capture()}
+            self._snapshot = Snapshot(things, self._arrays.untouched_at)
+        if params["notes_files"]:
+            stack.enter_context(_noting_files(Path(self._spec.folder, OPENED_FILE)))
+        return call
 
-def save_value(folder: Path, value: Any, copies: list[Any]) -> None:
-    with open(folder / VALUE_FILE, "wb") as file:
+    def _seed(self) -> None:
+        if not self._params["continues_streams"]:
+            seeding.seed_loaded(self._spec.seed)
+            if self._params["numpy_seed"] is not None and (numpy := sys.modules.get("numpy.random")):
+                numpy.seed(self._params["numpy_seed"])
+
+    def reply(self, value: Any) -> None:
+        if os.getpid() != self._pid:
+            return  # The function forked, and this copy has returned from it too.
+        spec, changes, state = self._spec, [], {}
+        on_device = bool(spec.gpus or spec.tpu or spec.device in ("gpu", "tpu"))
+        if self._snapshot:
+            state = settings.changes(self._state, settings.capture())
+            self._arrays.look_for_writes()
+            changes = self._snapshot.changes()
+        path, answer = Path(spec.folder, VALUE_FILE), reply.Reply(value, changes, state)
         try:
-            Pickler(file, copies).dump(value)
+            reply.write(path, answer, self.shared, on_device, lenient=self._snapshot is not None)
         except (MemoryError, OSError):
             raise
         except Exception as error:
@@ -55,29 +127,52 @@ def save_value(folder: Path, value: Any, copies: list[Any]) -> None:
             ) from None
 
 
-class _ExceptionWithoutInit:
-    def __init__(self, *arguments: object) -> None:
-        self._arguments = arguments
+@contextmanager
+def _noting_files(path: Path) -> Iterator[None]:
+    """List the user's files that Python opens. One that is new since the start was written by other means."""
+    opened: set[str] = set()
+    written: set[str] = set()
+    began, theirs = time.time(), (sys.prefix, sys.base_prefix, "/proc/", "/sys/", "/dev/", "/etc/", "/usr/")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return load.exception, self._arguments
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+            (written if arguments[2] & os.O_ACCMODE else opened).add(
+                os.path.abspath(os.fsdecode(arguments[0]))
+            )
+
+    sys.addaudithook(hook)
+    yield
+    models = set(Bundle.paths)
+    files = [
+        name
+        for name in sorted(opened - models)
+        if os.path.isfile(name) and not (name.startswith(theirs) or name.endswith((".py", ".pyc")))
+        if "-packages/" not in name and "/." not in name
+    ]
+    written.update(name for name in files if os.stat(name).st_ctime >= began)
+    path.write_text(
+        json.dumps({"read": [name for name in files if name not in written], "written": list(written)})
+    )
 
 
-def _pickled_error(error: Exception, copies: list[Any]) -> bytes:
-    """The fullest form that loads again with the same message. Empty if there is none."""
-    kind = type(error)
-    with suppress(Exception):
-        forms = (
-            error,
-            _ExceptionWithoutInit(kind, error.args, vars(error)),
-            _ExceptionWithoutInit(kind, (str(error),), {}),
-        )
-        for form in forms:
-            with suppress(Exception):
-                file = io.BytesIO()
-                Pickler(file, copies).dump(form)
-                file.seek(0)
-                loaded = load.ReplyUnpickler(file, copies).load()
-                if type(loaded) is kind and str(loaded) == str(error):
-                    return file.getvalue()
-    return b""
+class _Muted:
+    """The user's modules printed their greetings when the caller imported them. One may keep this stream."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.__stdout__ if sys.stdout is self else sys.stdout, name)
+
+    def write(self, text: str) -> int:
+        return len(text) if sys.stdout is self else sys.stdout.write(text)
+
+
+def _display(*arguments: Any, **keywords: Any) -> Any:
+    return importlib.import_module("IPython.display").display(*arguments, **keywords)
+
+
+def _save_error(folder: Path, error: BaseException, shared: reply.Shared) -> None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    (folder / ERROR_FILE).write_bytes(reply.pickled_error(error, shared))
+    (folder / TRACEBACK_FILE).write_text(text, encoding="utf-8", errors="replace")

@@ -9,7 +9,7 @@ from typing import Any
 from isorun.child import devices, load_worker, training
 from isorun.child.failures import MAX_MESSAGE, describe
 from isorun.child.tasks import command
-from isorun.core.protocol import Returned, Spec
+from isorun.core.protocol import CALL_TASKS, Returned, Spec
 from isorun.job import current, seeding
 from isorun.job.channel import Channel
 from isorun.job.job import Job
@@ -19,7 +19,7 @@ _TASK_MODULES = {
     "call": "isorun.child.tasks.call",
     "doctor": "isorun.child.tasks.doctor",
     "evaluate": "isorun.child.tasks.evaluate",
-    "pooled_call": "isorun.child.tasks.pooled_call",
+    "pooled_call": "isorun.child.tasks.call",
     "predict": "isorun.child.tasks.predict",
 }
 
@@ -42,8 +42,8 @@ def perform(spec: Spec, channel: Channel) -> tuple[Returned, int]:
             print(request.code, file=sys.stderr)
         return Returned("exited", message=f"sys.exit({request.code!r})"[:MAX_MESSAGE]), code
     except BaseException as error:
-        # A pooled call's exception is raised again in its caller, which decides whether to show it.
-        return describe(error, silent=spec.task == "pooled_call"), 1
+        # A call's exception is raised again in its caller, which decides whether to show it.
+        return describe(error, silent=spec.task in CALL_TASKS), 1
 
 
 def call(spec: Spec, job: Job) -> Any:

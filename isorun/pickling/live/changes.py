@@ -1,0 +1,385 @@
+"""Finds what a call did to the objects that it was given, and does the same to the caller's originals."""
+
+from __future__ import annotations
+
+import array
+import copyreg
+import hashlib
+import operator
+import pickle
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from isorun.pickling.live import arrays, figures, keras_objects, references, scopes, stand_ins
+from isorun.pickling.live.pickler import Findings, LivePickler, class_variables
+from isorun.pickling.live.remote import Remote
+from isorun.pickling.live.stand_ins import Deferred, Missing
+
+# Set on a class that is written in C.
+_IMMUTABLE_TYPE = 1 << 8
+_SEQUENCES = (list, deque)
+_UNCHANGING = (tuple, frozenset, range, slice, ModuleType, Missing, Remote, type(None))
+_UNCHANGING_MODULES = ("pyarrow", "datetime", "decimal", "pathlib", "jaxlib", "pandas._libs.tslibs")
+
+
+class Change(NamedTuple):
+    """`action(target, *arguments)` makes it. `keys` are the names or items that it touches, if only some."""
+
+    target: Any
+    action: Callable[..., object]
+    arguments: tuple[Any, ...]
+    keys: tuple[Any, ...] | None = None
+
+
+# Called after the function: what has changed in one object.
+Watch = Callable[[], Iterator[Change]]
+
+
+class Snapshot:
+    """Made in the child, before the call."""
+
+    def __init__(self, shared: Sequence[Any], untouched: Callable[[memoryview], int | None]) -> None:
+        """`untouched` gives the address of a buffer that lies in a mapped file that was never written to."""
+        self._numbers = references.numbered(shared)
+        self._marker = _Marker(self._numbers, untouched)
+        self._watches: list[Watch] = []
+        self._figures = figures.open_figures()
+        for thing in shared:
+            # What cannot be pickled is the child's own.
+            with suppress(TypeError, pickle.PicklingError):
+                self._watches += self._watch(thing)
+
+    def changes(self) -> list[Change]:
+        found = [change for watch in self._watches for change in watch()]
+        if (now := figures.open_figures()) != self._figures:
+            closed = [each for each in self._figures if each not in now and id(each) in self._numbers]
+            found.append(Change(None, figures.settle, (now, closed), ()))
+        reason = "two models share it, so it must be frozen or adapted before they are sent to a child"
+        return found + [Change(layer.name, refuse, (reason,)) for layer in keras_objects.parted_layers()]
+
+    def _watch(self, thing: Any) -> list[Watch]:
+        kind, mark = type(thing), self._marker.mark
+        if kind is Deferred:
+            return [partial(_used, thing)] if stand_ins.is_waiting(thing) else []
+        if kind is dict and id(thing) in scopes.modules:
+            return [_names(thing, _variables, set_items)]
+        if issubclass(kind, dict | set | list | deque):
+            return [_contents(thing), *([_names(thing, _attributes)] if hasattr(thing, "__dict__") else [])]
+        if issubclass(kind, _UNCHANGING) or kind.__module__.startswith(_UNCHANGING_MODULES):
+            return []
+        if kind is CellType:
+            return [_names(thing, lambda cell: dict(enumerate(scopes.contents_of(cell))), set_cell)]
+        if issubclass(kind, type):
+            return [_names(thing, class_variables)]
+        if kind in (FunctionType, SimpleNamespace):
+            return [_names(thing, _attributes)]
+        if arrays.is_array(thing):
+            return [_whole(thing, self._array_mark, set_array, lambda: thing.copy("K"))]
+        if arrays.is_tensor(thing):
+            return [_whole(thing, self._tensor_mark, set_tensor, partial(_tensor_state, thing))]
+        if keras_objects.is_keras(thing):
+            return [partial(_keras_change, thing, keras_objects.mark(thing))]
+        if issubclass(kind, getattr(sys.modules.get("tensorflow"), "Variable", ())):
+            return [_whole(thing, lambda each: mark(each.numpy()), set_variable, thing.numpy)]
+        if kind in (bytearray, array.array):
+            return [_whole(thing, lambda each: _digest_of(memoryview(each)), set_slice, lambda: thing[:])]
+        if _pickles_plainly(kind):
+            return [_names(thing, _attributes)]
+        return [_Reduced(thing, self._marker).changes]
+
+    def _array_mark(self, thing: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        if isinstance(root := arrays.root_of(thing), numpy.memmap) and root.filename:
+            return None  # Its file has the changes already.
+        plain = type(thing) is numpy.ndarray and not thing.flags.forc
+        return self._marker.mark(self._marker.form(numpy.ascontiguousarray(thing) if plain else thing))
+
+    def _tensor_mark(self, thing: Any) -> Any:
+        return self._marker.mark(_tensor_state(thing))
+
+
+class _Marker(LivePickler):
+    """Digests an object by itself: the shared objects that it holds count only by their numbers."""
+
+    def __init__(self, numbers: dict[int, Any], untouched: Callable[[memoryview], int | None]) -> None:
+        self._digest, self._numbers, self._untouched = hashlib.sha256(), numbers, untouched
+        sink: Any = SimpleNamespace(write=lambda data: self._digest.update(data))
+        super().__init__(sink, Findings(), self._buffer)
+
+    def persistent_id(self, thing: Any) -> Any:
+        if type(thing) is Deferred or issubclass(type(thing), Remote):
+            return id(thing)
+        return self._numbers.get(id(thing))
+
+    def _saved(self, thing: Any) -> tuple[Any, ...]:
+        return int, (id(thing),)
+
+    def _buffer(self, buffer: pickle.PickleBuffer) -> bool:
+        data = buffer.raw()
+        address = self._untouched(data)
+        self._digest.update(data if address is None else b"%d+%d" % (address, data.nbytes))
+        return False
+
+    def form(self, thing: Any) -> Any:
+        """What `thing` is pickled as."""
+        if (form := self.reducer_override(thing)) is NotImplemented:
+            reducer = self.dispatch_table.get(type(thing))
+            form = reducer(thing) if reducer else thing.__reduce_ex__(5)
+        return form if type(form) is str else [list(p) if isinstance(p, Iterator) else p for p in form]
+
+    def mark(self, value: Any) -> object:
+        self._digest = hashlib.sha256()
+        try:
+            self.dump(value)
+        except Exception:
+            return None
+        finally:
+            self.forget()
+        return self._digest.digest()
+
+
+def _digest_of(data: Any) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _pickles_plainly(kind: Any) -> bool:
+    methods = ("__reduce_ex__", "__reduce__", "__getstate__")
+    return (
+        all(getattr(kind, name) is getattr(object, name) for name in methods)
+        and not hasattr(kind, "__setstate__")
+        and kind not in LivePickler.dispatch_table
+    )
+
+
+def _variables(namespace: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in namespace.items() if not name.startswith("__") or name[-2:] != "__"
+    }
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
+    found = dict(getattr(thing, "__dict__", ()))
+    for name in copyreg._slotnames(type(thing)):  # type: ignore[attr-defined]
+        with suppress(AttributeError):
+            found[name] = object.__getattribute__(thing, name)
+    return found
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in (int, str) and a == b)
+
+
+def _difference(before: dict[Any, Any], after: dict[Any, Any]) -> tuple[dict[Any, Any], list[Any]]:
+    assigned = {key: new for key, new in after.items() if key not in before or not _is_same(before[key], new)}
+    return assigned, [key for key in before if key not in after]
+
+
+def _names(thing: Any, read: Callable[[Any], dict[Any, Any]], action: Any = None) -> Watch:
+    before = read(thing)
+
+    def watch() -> Iterator[Change]:
+        assigned, removed = _difference(before, read(thing))
+        if assigned or removed:
+            yield Change(thing, action or set_attributes, (assigned, removed), (*assigned, *removed))
+
+    return watch
+
+
+def _whole(thing: Any, mark: Callable[[Any], Any], action: Any, state: Callable[[], Any]) -> Watch:
+    before = mark(thing)
+    return lambda: iter([] if mark(thing) == before else [Change(thing, action, (state(),))])
+
+
+def _base(thing: Any) -> Any:
+    """The built-in class whose methods change `thing` without running any code of a subclass."""
+    return next(kind for kind in (OrderedDict, dict, set, *_SEQUENCES) if issubclass(type(thing), kind))
+
+
+def _contents(thing: Any) -> Watch:
+    base = _base(thing)
+    if base in (dict, OrderedDict):
+        return partial(_dict_change, thing, dict(base.items(thing)))
+    return partial(_sequence_change, thing, base, list(base.__iter__(thing)))
+
+
+def _dict_change(thing: Any, before: dict[Any, Any]) -> Iterator[Change]:
+    after = dict(_base(thing).items(thing))
+    assigned, removed = _difference(before, after)
+    expected = [*(key for key in before if key in after), *(key for key in after if key not in before)]
+    if not all(map(operator.is_, expected, after)):
+        yield Change(thing, set_items, (after, list(before)))
+    elif assigned or removed:
+        yield Change(thing, set_items, (assigned, removed), (*assigned, *removed))
+
+
+def _sequence_change(thing: Any, base: Any, before: list[Any]) -> Iterator[Change]:
+    after = list(base.__iter__(thing))
+    if len(after) < len(before) or not all(map(operator.is_, before, after)):
+        yield Change(thing, refill, (after, True))
+    elif len(after) > len(before):
+        yield Change(thing, refill, (after[len(before) :], False), ())
+
+
+def _used(deferred: Any) -> Iterator[Change]:
+    """A model that the child has loaded may have changed, so the caller's stand-in gets a new file."""
+    if not stand_ins.is_waiting(deferred):
+        yield Change(deferred, point_anew, (Anew(deferred),))
+
+
+@dataclass
+class Anew:
+    """A shared model that is to be saved as it is now."""
+
+    model: Any
+
+
+def _keras_change(thing: Any, before: tuple[Any, ...]) -> Iterator[Change]:
+    if (after := keras_objects.mark(thing)) != before:
+        yield Change(thing, keras_objects.update, (Anew(thing), after[0] != before[0]))
+
+
+def _tensor_state(thing: Any) -> tuple[Any, ...]:
+    gradient = arrays.gradient(thing)
+    return thing.detach(), thing.requires_grad, None if gradient is None else gradient.detach()
+
+
+class _Reduced:
+    """Watches an object that has its own way to be pickled."""
+
+    def __init__(self, thing: Any, marker: _Marker) -> None:
+        self._thing, self._marker = thing, marker
+        self._names = set(getattr(thing, "__dict__", ()))
+        self._before = self._marks(marker.form(thing))
+
+    def _marks(self, form: Any) -> tuple[object, dict[Any, object]]:
+        """A mark for how it is made, and one for its state or, if pickle would set them, each attribute."""
+        mark, state = self._marker.mark, form[2] if type(form) is list and len(form) > 2 else None
+        made = mark([*form[:2], *form[3:]])
+        if type(state) is dict and not hasattr(self._thing, "__setstate__"):
+            return made, {name: mark(value) for name, value in state.items()}
+        return made, {} if state is None else {None: mark(state)}
+
+    def changes(self) -> Iterator[Change]:
+        thing = self._thing
+        try:
+            form = self._marker.form(thing)
+        except Exception as error:
+            yield Change(thing, refuse, (str(error),))
+            return
+        (made, state), (made_before, state_before) = self._marks(form), self._before
+        changed = [name for name in state if name not in state_before or state[name] != state_before[name]]
+        removed = list(self._names.difference(getattr(thing, "__dict__", ())))
+        if made != made_before:
+            yield Change(thing, take_over, (Rebuilt(form),))
+        elif changed == [None]:
+            yield Change(thing, figures.update if figures.is_figure(thing) else set_state, (form[2], removed))
+        elif changed or (removed and None not in state):
+            assigned = {name: form[2][name] for name in changed}
+            yield Change(thing, set_attributes, (assigned, removed), (*assigned, *removed))
+
+
+class Rebuilt:
+    """Is pickled as a new object, where the one that has this form would be a reference to the caller's."""
+
+    def __init__(self, form: list[Any]) -> None:
+        self._form = form
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make, arguments, *rest = self._form
+        rest[1:3] = (None if items is None else iter(items) for items in rest[1:3])
+        return operator.call, (partial(make, *arguments),), *rest
+
+
+# The actions, which run in the caller. A journal's pickles name them.
+
+
+def set_items(target: Any, assigned: dict[Any, Any], removed: list[Any]) -> None:
+    base = _base(target)
+    for key in removed:
+        base.pop(target, key, None)
+    for key, value in assigned.items():
+        base.__setitem__(target, key, value)
+
+
+def set_attributes(target: Any, assigned: dict[str, Any], removed: list[str]) -> None:
+    owner = type if issubclass(type(target), type) else object
+    slots = copyreg._slotnames(type(target))  # type: ignore[attr-defined]
+    for name in removed:
+        with suppress(AttributeError):
+            owner.__delattr__(target, name)
+    for name, value in assigned.items():
+        if owner is type or name in slots:
+            owner.__setattr__(target, name, value)
+        else:
+            vars(target)[name] = value
+
+
+def set_cell(target: CellType, assigned: dict[int, Any], _: list[int]) -> None:
+    scopes.fill_cell(target, tuple(assigned.values()))
+
+
+def refill(target: Any, items: list[Any], afresh: bool) -> None:
+    base = _base(target)
+    if afresh:
+        base.clear(target)
+    (base.update if base is set else base.extend)(target, items)
+
+
+def set_slice(target: Any, new: Any) -> None:
+    target[:] = new
+
+
+def set_array(target: Any, new: Any) -> None:
+    if target.shape != new.shape:
+        target.resize(new.shape)  # NumPy refuses if that would move memory which others use.
+    if target.dtype != new.dtype:
+        refuse(target, "its type of number is another")
+    target[...] = new
+
+
+def set_tensor(target: Any, state: tuple[Any, ...]) -> None:
+    new, requires_grad, gradient = map(stand_ins.loaded, state)
+    if (target.shape, target.dtype, target.device) == (new.shape, new.dtype, new.device):
+        target.data.copy_(new)
+    else:
+        target.grad, target.data = None, new
+    if target.is_leaf:
+        target.requires_grad, target.grad = requires_grad, gradient
+
+
+def set_variable(target: Any, value: Any) -> None:
+    target.assign(value)
+
+
+def set_state(target: Any, state: Any, removed: list[str]) -> None:
+    set_attributes(target, {}, removed)
+    if hasattr(target, "__setstate__"):
+        target.__setstate__(state)
+    else:
+        set_attributes(target, {**(state[0] or {}), **state[1]}, [])
+
+
+def take_over(target: Any, new: Any) -> None:
+    """Only an object that keeps everything in its attributes can turn into another."""
+    native = (kind for kind in type(target).__mro__[:-1] if kind.__flags__ & _IMMUTABLE_TYPE)
+    if type(new) is not type(target) or (any(native) and not isinstance(target, BaseException)):
+        refuse(target, "it cannot be changed in place")
+    assigned = _attributes(new)
+    set_attributes(target, assigned, [name for name in _attributes(target) if name not in assigned])
+
+
+def point_anew(target: Any, new: Any) -> None:
+    if not stand_ins.is_waiting(target):
+        refuse(target, "this process used it meanwhile")
+    state = stand_ins.state_of(new)
+    stand_ins.point_at(target, (state["bundle"], state["index"]))
+
+
+def refuse(_: Any, reason: str) -> None:
+    raise ValueError(reason)

@@ -1,0 +1,263 @@
+"""The state of a process that no variable holds: its random streams, and the settings of its libraries.
+
+It travels as plain data, by library, so that neither process has to import a library that it does not use.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from isorun.pickling.live import messages, streams
+
+State = dict[str, dict[str, Any]]
+_ATOMS = (type(None), bool, int, float, str)
+# A child has its own, which say where and how it runs.
+_JAX_PLACEMENT = re.compile("platform|device")
+
+
+class Setting(NamedTuple):
+    """Both functions take the library's module. A dict is several settings, and only some may be set."""
+
+    get: Callable[[Any], Any]
+    set: Callable[[Any, Any], object]
+
+
+class _Pickled(NamedTuple):
+    data: bytes
+
+
+def _calls(getter: str, setter: str) -> Setting:
+    return Setting(lambda m: attrgetter(getter)(m)(), lambda m, value: attrgetter(setter)(m)(value))
+
+
+def _attribute(owner: str, name: str) -> Setting:
+    return Setting(attrgetter(f"{owner}.{name}"), lambda m, value: setattr(attrgetter(owner)(m), name, value))
+
+
+def _each(getter: Callable[[Any], Any], setter: Callable[[Any, Any, Any], object]) -> Setting:
+    return Setting(getter, lambda m, values: [setter(m, *pair) for pair in values.items()])
+
+
+def _pandas_options(pandas: Any) -> dict[str, Any]:
+    """Reading them through `get_option` would warn of those that are deprecated."""
+    config = sys.modules["pandas._config.config"]
+    places = {key: config._get_root(key) for key in config._registered_options}
+    return {key: group[name] for key, (group, name) in places.items()}
+
+
+def _set_variable(_: Any, name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _keras_state(name: str) -> Setting:
+    return Setting(
+        lambda _: streams.keras_state().get_global_attribute(name),
+        lambda _, value: streams.keras_state().set_global_attribute(name, value),
+    )
+
+
+def _tf_option(name: str) -> Setting:
+    """TensorFlow's public getters would look for devices."""
+    return Setting(
+        lambda _: getattr(streams.tf_context(), f"_{name}"),
+        lambda _, value: setattr(streams.tf_context(), name, value),
+    )
+
+
+def _tf_config() -> Any:
+    return sys.modules["tensorflow.python.framework.config"]
+
+
+# Names that begin with "random" are streams.
+_SETTINGS: dict[str, dict[str, Setting]] = {
+    "sys": {
+        "argv": Setting(lambda m: list(m.argv), lambda m, value: setattr(m, "argv", value)),
+        "recursion": _calls("getrecursionlimit", "setrecursionlimit"),
+    },
+    # A child starts with these, so they only come back.
+    "os": {
+        "folder": _calls("getcwd", "chdir"),
+        "path": _each(lambda _: dict.fromkeys(sys.path, True), lambda _, at, __: sys.path.append(at)),
+        "environ": _each(lambda m: {**m.environ, "CUDA_VISIBLE_DEVICES": None}, _set_variable),
+    },
+    "random": {"random": Setting(lambda _: random.getstate(), lambda _, state: random.setstate(state))},
+    "warnings": {"filters": Setting(messages.warning_filters, messages.set_warning_filters)},
+    "logging": {
+        "loggers": _each(messages.loggers, messages.set_logger),
+        "disable": Setting(attrgetter("root.manager.disable"), lambda m, level: m.disable(level)),
+    },
+    "decimal": {"context": _calls("getcontext", "setcontext")},
+    "multiprocessing": {
+        "key": Setting(
+            lambda m: bytes(m.current_process().authkey),
+            lambda m, key: setattr(m.current_process(), "authkey", key),
+        )
+    },
+    "numpy": {
+        "errors": Setting(lambda m: m.geterr(), lambda m, values: m.seterr(**values)),
+        "printing": Setting(lambda m: m.get_printoptions(), lambda m, values: m.set_printoptions(**values)),
+        "random": Setting(streams.numpy_stream, streams.set_numpy_stream),
+    },
+    "pandas": {"options": _each(_pandas_options, lambda m, key, value: m.set_option(key, value))},
+    "sklearn": {"config": Setting(lambda m: m.get_config(), lambda m, values: m.set_config(**values))},
+    "matplotlib": {
+        "windowless": Setting(
+            lambda m: str(dict.get(m.rcParams, "backend")).lower() == "agg", lambda m, on: on and m.use("agg")
+        ),
+        "rc": _each(
+            lambda m: {key: value for key, value in dict.items(m.rcParams) if "backend" not in key},
+            lambda m, key, value: dict.__setitem__(m.rcParams, key, value),
+        ),
+    },
+    "tensorflow": {
+        "deterministic": Setting(
+            lambda _: _tf_config().is_op_determinism_enabled(),
+            lambda _, on: getattr(
+                _tf_config(), "enable_op_determinism" if on else "disable_op_determinism"
+            )(),
+        ),
+        "float32": _calls(
+            "config.experimental.tensor_float_32_execution_enabled",
+            "config.experimental.enable_tensor_float_32_execution",
+        ),
+        "eager": _calls("config.functions_run_eagerly", "config.run_functions_eagerly"),
+        "jit": _tf_option("optimizer_jit"),
+        "placement": _tf_option("soft_device_placement"),
+        "optimizer": Setting(
+            lambda _: dict(streams.tf_context()._optimizer_experimental_options),
+            lambda m, options: m.config.optimizer.set_experimental_options(options),
+        ),
+        "random": Setting(streams.tf_stream, streams.set_tf_stream),
+    },
+    "keras": {
+        **{n: _calls(f"config.{n}", f"config.set_{n}") for n in ("floatx", "epsilon", "image_data_format")},
+        "policy": Setting(lambda m: m.config.dtype_policy().name, lambda m, n: m.config.set_dtype_policy(n)),
+        **{n: _keras_state(n) for n in ("interactive_logging", "traceback_filtering", "safe_mode_saving")},
+        "attention": _keras_state("flash_attention"),
+        # The counts behind names such as auc_1, by which a history is read.
+        "names": Setting(streams.keras_names, streams.set_keras_names),
+        "random seed": _keras_state("global_random_seed"),
+        "random": Setting(streams.keras_stream, streams.set_keras_stream),
+    },
+    "torch": {
+        "dtype": _calls("get_default_dtype", "set_default_dtype"),
+        "device": Setting(
+            lambda m: str(m.get_default_device()),
+            lambda m, name: m.set_default_device(None if name == "cpu" else name),
+        ),
+        "gradients": _calls("is_grad_enabled", "set_grad_enabled"),
+        "anomalies": _calls("is_anomaly_enabled", "set_anomaly_enabled"),
+        "deterministic": _calls("get_deterministic_debug_mode", "set_deterministic_debug_mode"),
+        "precision": _calls("get_float32_matmul_precision", "set_float32_matmul_precision"),
+        **{f"cudnn {n}": _attribute("backends.cudnn", n) for n in ("enabled", "benchmark", "deterministic")},
+        "cudnn float32": _attribute("backends.cudnn", "allow_tf32"),
+        "random": Setting(streams.torch_stream, streams.set_torch_stream),
+    },
+    "jax": {
+        "config": _each(
+            lambda m: {k: v for k, v in m.config.values.items() if not _JAX_PLACEMENT.search(k)},
+            lambda m, key, value: m.config.update(key, value),
+        )
+    },
+}
+
+
+def _encoded(value: Any) -> Any:
+    if type(value) in _ATOMS or (type(value) is tuple and all(type(item) in _ATOMS for item in value)):
+        return value
+    try:
+        return _Pickled(pickle.dumps(value))
+    except (pickle.PicklingError, AttributeError):
+        return _Pickled(cloudpickle.dumps(value))
+
+
+def _read(setting: Setting, module: Any) -> Any:
+    value = setting.get(module)
+    return {key: _encoded(item) for key, item in value.items()} if type(value) is dict else _encoded(value)
+
+
+def _decoded(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _decoded(item) for key, item in value.items()}
+    return pickle.loads(value.data) if type(value) is _Pickled else value
+
+
+def capture(only_streams: bool = False) -> State:
+    """The state of the libraries that are imported. What a version does not have is left out."""
+    state: State = {}
+    for library in (library for library in _SETTINGS if library in sys.modules):
+        for name, setting in _SETTINGS[library].items():
+            if not only_streams or name.startswith(("random", "names")):
+                with suppress(AttributeError, KeyError, RuntimeError, FileNotFoundError):
+                    state.setdefault(library, {})[name] = _read(setting, sys.modules[library])
+    return state
+
+
+def without_streams(state: State) -> State:
+    return {
+        library: {name: value for name, value in values.items() if not name.startswith("random")}
+        for library, values in state.items()
+    }
+
+
+def for_child(state: State, with_streams: bool) -> State:
+    """A child starts in the caller's folder and with its variables, which are never written to a file."""
+    return {
+        name: values
+        for name, values in (state if with_streams else without_streams(state)).items()
+        if name != "os"
+    }
+
+
+def _difference(before: Any, after: Any) -> Any:
+    if type(before) is type(after) is dict:
+        return {key: value for key, value in after.items() if key not in before or before[key] != value}
+    return after
+
+
+def changes(before: State, after: State) -> State:
+    found: State = {}
+    for library, values in after.items():
+        earlier = before.get(library, {})
+        for name in (name for name in values if name not in earlier or earlier[name] != values[name]):
+            found.setdefault(library, {})[name] = _difference(earlier.get(name), values[name])
+    if gone := before["os"]["environ"].keys() - after["os"]["environ"].keys():
+        found["os"]["environ"] |= dict.fromkeys(gone)
+    return found
+
+
+def apply_to(library: str, values: Mapping[str, Any], module: Any) -> None:
+    for name, value in values.items():
+        setting = _SETTINGS[library][name]
+        with suppress(AttributeError, KeyError):
+            if (present := _read(setting, module)) != value:
+                setting.set(module, _decoded(_difference(present, value)))
+
+
+def apply(state: State) -> None:
+    """Set the state of those libraries that are imported."""
+    for library in (library for library in state if library in sys.modules):
+        apply_to(library, state[library], sys.modules[library])
+
+
+@contextmanager
+def streams_preserved() -> Iterator[None]:
+    """Loading a model draws its first weights and numbers its layers, which the plain program never does."""
+    before = capture(only_streams=True)
+    try:
+        yield
+    finally:
+        apply(before)
