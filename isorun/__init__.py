@@ -19,7 +19,7 @@ from isorun.errors import (
 if TYPE_CHECKING:
     from isorun.api.control import queue, stop, tag, wait
     from isorun.api.final_model import compare, ensemble, publish, refit
-    from isorun.api.functions import load, resume, run, search
+    from isorun.api.functions import diff, load, resume, run, search
     from isorun.api.listing import list_runs
     from isorun.api.predict import evaluate, load_model, predict
     from isorun.api.result import Result
@@ -52,6 +52,7 @@ __all__ = [
     "call",
     "compare",
     "current_job",
+    "diff",
     "ensemble",
     "evaluate",
     "isolate",
@@ -88,7 +89,7 @@ _HOMES = {
     "Result": "isorun.api.result",
     **dict.fromkeys(("compare", "ensemble", "publish", "refit"), "isorun.api.final_model"),
     **dict.fromkeys(("JobResult", "TrialResult"), "isorun.results.result"),
-    **dict.fromkeys(("load", "resume", "run", "search"), "isorun.api.functions"),
+    **dict.fromkeys(("diff", "load", "resume", "run", "search"), "isorun.api.functions"),
     **dict.fromkeys(("evaluate", "load_model", "predict"), "isorun.api.predict"),
     **dict.fromkeys(("accept", "models", "pin", "promote", "retrain", "rollback"), "isorun.api.retraining"),
     **dict.fromkeys(("queue", "stop", "tag", "wait"), "isorun.api.control"),

@@ -117,11 +117,11 @@ def publish(
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Copy a run's models and code into `folder`, which then needs no isorun. Return its manifest."""
-    from isorun.trained.publish import command
+    from isorun.trained import publish_run
 
     with in_python_terms(), embedded.for_host(quiet) as observer:
         [reference], place = _references([source], store)
-        return command.publish(
+        return publish_run.publish(
             reference,
             os.fspath(folder),
             observer,

@@ -111,6 +111,7 @@ def resume(
     *,
     worker: Callable[..., Any] | None = None,
     store: PathLike | None = None,
+    stored_code: bool = False,
     allow_changes: bool = False,
     retry_failed: bool = False,
     quiet: bool = False,
@@ -120,7 +121,7 @@ def resume(
 
     `options` replace stored settings. `trials` is a total, so raise it to extend a search.
     A function from a notebook is stored with its run: to use an edited one, pass it as `worker`, with
-    `allow_changes=True`.
+    `allow_changes=True`. With `stored_code`, the run finishes with its own copies of edited files.
     """
     with in_python_terms(), ExitStack() as stack:
         folder = _existing(name, store)
@@ -132,7 +133,15 @@ def resume(
         if worker is not None:
             given |= send.worker(worker, stack.enter_context(session.scratch())).settings
         return _open_and_supervise(
-            RunRequest(given, folder.name, str(folder.path.parent), allow_changes, retry_failed), quiet
+            RunRequest(
+                given,
+                folder.name,
+                str(folder.path.parent),
+                allow_changes,
+                retry_failed,
+                stored_code=stored_code,
+            ),
+            quiet,
         )
 
 
@@ -140,6 +149,18 @@ def load(name: str, *, store: PathLike | None = None) -> Result:
     """Read a stored run, also while it is running. This runs none of the run's code."""
     with in_python_terms():
         return Result._of(read(_existing(name, store)))
+
+
+def diff(name: str, other: str | None = None, *, store: PathLike | None = None) -> dict[str, Any]:
+    """How a run's code, files, parameters and libraries differ from another run's, or from today's.
+
+    Each name is a run's, or "NAME:N" for trial N. The result is what `isorun diff --json` prints.
+    """
+    from isorun.runs import diff as differ
+
+    with in_python_terms():
+        place = None if store is None else as_text(store, "store")
+        return differ.diff(as_text(name, "name"), None if other is None else as_text(other, "other"), place)
 
 
 def _existing(name: str, store: PathLike | None) -> RunFolder:

@@ -15,6 +15,7 @@ from isorun.runs import open as runs
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
 from isorun.system.scratch import scratch as scratch
+from isorun.trained.after_training import keep_answers
 
 _Value = TypeVar("_Value")
 # A signal that another thread receives does not end a wait, and its handler runs only once the wait ends.
@@ -25,7 +26,12 @@ atexit.register(_templates.close)
 
 
 def supervise(run: RunState, observer: Observer) -> RunResult:
-    return interruptibly(lambda interrupts: runs.supervise([run], observer, interrupts, templates())[0])
+    def train(interrupts: Interrupts) -> RunResult:
+        [result] = runs.supervise([run], observer, interrupts, templates())
+        keep_answers(result, interrupts, templates())
+        return result
+
+    return interruptibly(train)
 
 
 def templates() -> Templates:

@@ -9,12 +9,11 @@ import shutil
 import socket
 import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import devices, fast_exit, fork_safety, load_worker, training
+from isorun.child import devices, fast_exit, fork_safety, load_worker, project_files, training
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started
@@ -24,7 +23,6 @@ from isorun.job import carried
 from isorun.job.channel import Channel
 from isorun.job.job import Job
 from isorun.job.scores import journal
-from isorun.system import modules
 from isorun.system.interpreter import python_command
 from isorun.system.model_files import may_hold_model
 from isorun.system.process_memory import resident
@@ -107,6 +105,7 @@ def prepare(spec: Spec) -> None:
     if spec.xla_cache:
         _share_compiled_code(spec.xla_cache_dir)
     devices.prepare(spec)
+    project_files.watch(spec)
 
 
 def _share_compiled_code(folder: str) -> None:
@@ -127,8 +126,7 @@ def _record_stacks(spec: Spec) -> None:
 
 
 def _work(spec: Spec, channel: Channel) -> int:
-    pid, started = os.getpid(), time.time()
-    modules.mark_loaded()
+    pid = os.getpid()
     returned, exit_code = dispatch.perform(spec, channel)
     if os.getpid() != pid:
         # The worker forked, and its copy also returned from the worker.
@@ -139,7 +137,7 @@ def _work(spec: Spec, channel: Channel) -> int:
         returned.threads = sum(not thread.daemon for thread in threading.enumerate()) - 1
         returned.writing = _being_written(spec.dir)
         returned.files = journal.stamps(spec.dir, [])
-        returned.modules = modules.own_loaded(modules.loaded_since_mark(), started)
+    project_files.finish()
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))

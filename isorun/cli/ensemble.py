@@ -166,10 +166,10 @@ def publish(
 ) -> None:
     """Copy a run's models and code into a folder that can be served without isorun."""
     from isorun.display import choice
-    from isorun.trained.publish import command
+    from isorun.trained import publish_run
 
     with choice.for_terminal(quiet) as observer:
-        manifest = command.publish(
+        manifest = publish_run.publish(
             source,
             folder,
             observer,

@@ -47,6 +47,7 @@ GROUPS = {
             ["show tune", "show tune --watch", "show tune --html report.html"],
         ),
         "logs": Verb("Print what the jobs printed.", ["logs tune --trial 3 --fold 0 --follow"]),
+        "diff": Verb("Show what has changed since a run, or between two.", ["diff tune", "diff nets trees"]),
         "compare": Verb("Say whether two trials really differ.", ["compare nets trees blend"]),
     },
     "Make the final model": {

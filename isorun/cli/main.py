@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 import isorun
-from isorun.cli import clean, control, doctor, ensemble, init, listing, predict, probe, retrain, run, show, ui
+from isorun.cli import (
+    clean,
+    control,
+    diff,
+    doctor,
+    ensemble,
+    init,
+    listing,
+    predict,
+    probe,
+    retrain,
+    run,
+    show,
+    ui,
+)
 from isorun.cli.help import EPILOG, GroupedVerbs, add_examples
 from isorun.cli.startup import build_command
 from isorun.core import secrets
@@ -28,7 +42,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for verbs in (run, control, listing, show, ui, ensemble, predict, retrain, probe, init, doctor, clean):
+for verbs in (run, control, listing, show, diff, ui, ensemble, predict, retrain, probe, init, doctor, clean):
     verbs.register(app)
 add_examples(app)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -86,6 +87,10 @@ def _starter(mode: str) -> Any:
 def resume(
     name: flags.Name,
     store: flags.StoreFlag = None,
+    stored_code: Annotated[
+        bool,
+        typer.Option("--stored-code", help="Finish with the run's own code, although it has been edited."),
+    ] = False,
     allow_changes: _AllowChanges = False,
     retry_failed: _RetryFailed = False,
     fold: _Folds = None,
@@ -105,7 +110,12 @@ def resume(
 
     Store(store).existing(name)
     request = RunRequest(
-        parse_options(_as_typed(keywords), os.getcwd()), name, store, allow_changes, retry_failed
+        parse_options(_as_typed(keywords), os.getcwd()),
+        name,
+        store,
+        allow_changes,
+        retry_failed,
+        stored_code=stored_code,
     )
     request = replace(request, only_folds=fold or [], tags=tag or [], note=note, on_finish=on_finish)
     _execute(request, json, quiet, dry_run, queue)
@@ -126,9 +136,11 @@ def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool, queue:
         return
     from isorun.core.records import RunStatus
     from isorun.display import choice
+    from isorun.launch.templates import Templates
     from isorun.runs import on_finish
     from isorun.runs.open import open_run, supervise
     from isorun.supervisor.interrupts import Interrupts
+    from isorun.trained.after_training import keep_answers
 
     # Until the run is open, which may mean hashing much data, a signal simply ends the process.
     with (
@@ -136,9 +148,11 @@ def _execute(request: RunRequest, json: bool, quiet: bool, dry_run: bool, queue:
         on_finish.afterwards(request.on_finish, observer) as ended,
         open_run(request, observer) as run,
         Interrupts().from_signals() as interrupts,
+        closing(Templates()) as templates,
     ):
         ended.append(run.folder)
-        [result] = supervise([run], observer, interrupts)
+        [result] = supervise([run], observer, interrupts, templates)
+        keep_answers(result, interrupts, templates)
     report(result, json, quiet)
     if interrupts.count and result.status is not RunStatus.COMPLETE:
         raise typer.Exit(interrupts.exit_code)
@@ -199,13 +213,18 @@ def replay(
     trial: flags.TrialFlag = None,
     fold: flags.FoldFlag = None,
     pdb: Annotated[bool, typer.Option("--pdb", help="Open the debugger on an exception.")] = False,
+    current_code: Annotated[
+        bool, typer.Option("--current-code", help="Run the project's files, and not the run's stored code.")
+    ] = False,
     store: flags.StoreFlag = None,
 ) -> None:
     """Run one job again in the foreground, in a scratch folder. Default: the first that failed."""
     from isorun.runs.replay import prepare
     from isorun.store.folders import Store
 
-    job = prepare(Store(store).existing(name), trial, fold, pdb)
+    job = prepare(Store(store).existing(name), trial, fold, pdb, current_code)
     changed = f" Changed since the run: {', '.join(job.changed)}." if job.changed else ""
+    if job.edited:
+        changed += f" This is without your edits to {', '.join(job.edited[:5])}: see --current-code."
     print(plain(f"Replaying {job.label} in {job.dir}.{changed}"), file=sys.stderr, flush=True)
     os.execve(job.command[0], job.command, job.environment)

@@ -37,6 +37,10 @@ def show(
     ] = None,
     html: Annotated[str | None, _export("--html", "Write a report that opens offline.")] = None,
     study: Annotated[str | None, _export("--study", "Write an Optuna study as a SQLite file.")] = None,
+    code: Annotated[
+        str | None,
+        typer.Option("--code", metavar="DIR", help="Write the run's stored code into a new folder."),
+    ] = None,
     mlflow: Annotated[
         str | None, typer.Option("--mlflow", metavar="URI", help="Send the run to this MLflow server.")
     ] = None,
@@ -61,11 +65,15 @@ def show(
         if path is not None:
             export(result, kind, path, trial)
             print(plain(f"Wrote {path}"), file=sys.stderr)
+    if code is not None:
+        from isorun.runs.diff import write_code
+
+        print(plain(f"Wrote {write_code(result, trial, code)}"), file=sys.stderr)
     if mlflow is not None:
         _send_to_mlflow(result, mlflow)
     if json:
         flags.print_json(result.to_dict())
-    elif not any(exports.values()) and not mlflow:
+    elif not any(exports.values()) and not (mlflow or code):
         print(summary(result, chosen, everything))
 
 

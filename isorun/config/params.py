@@ -65,7 +65,8 @@ def _one_value(text: str, for_command: bool) -> Any:
     if _INTEGER.fullmatch(word):
         return int(word)
     if re.fullmatch(_DECIMAL, word) and not word.lstrip("+-").isdigit() and math.isfinite(float(word)):
-        return float(word)
+        # To a command, 3.10 may be a version, and another one than 3.1.
+        return word if for_command and re.fullmatch(r"\d+\.\d+0", word) else float(word)
     if word.startswith(("[", "{", '"')):
         with suppress(ValueError, RecursionError):
             return json.loads(word)
@@ -214,6 +215,17 @@ def _checked(name: Any, parse: Any, value: Any) -> tuple[str, Any]:
         return name, parse(value)
     except ValueError as error:
         raise UsageError(f"The parameter {name} is not valid: {error}.") from None
+
+
+def spellings(assignments: Iterable[str]) -> dict[str, dict[str, str]]:
+    """For each -p, the numbers that were not typed as Python writes them: {"size": {"1000.0": "1e3"}}."""
+    found: dict[str, dict[str, str]] = {}
+    for name, _, text in (assignment.partition("=") for assignment in assignments):
+        for word in map(str.strip, _split_commas(text)):
+            # argparse takes -1e-5 for a flag, so a negative number is written out.
+            if isinstance(value := _one_value(word, True), float) and value >= 0 and repr(value) != word:
+                found.setdefault(name.strip(), {})[repr(value)] = word
+    return found
 
 
 def from_flags(assignments: Iterable[str], for_command: bool = False) -> dict[str, Any]:

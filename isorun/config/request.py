@@ -29,6 +29,9 @@ class RunRequest:
     allow_changes: bool = False
     retry_failed: bool = False
     overwrite: bool = False
+    # Whether a resume runs the run's own stored code. `code` is another run's `Snapshot`.
+    stored_code: bool = False
+    code: Any = None
     # These belong to one command, and so are no settings.
     only_folds: list[int] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
@@ -90,6 +93,8 @@ def gather(mode: str, table: Mapping[str, Any], flags: list[str] | None = None) 
     for_command = "command" in request.given | upper.given
     values = request.given["params"] | upper.given["params"] | params.from_flags(flags or [], for_command)
     given = {**overlay(request.given, upper.given), "params": values}
+    if for_command:
+        given["spellings"] = params.spellings(flags or [])
     return RunRequest(given, upper.name or request.name, upper.store or request.store)
 
 

@@ -71,7 +71,12 @@ class Spec:
     import_path: list[str] = field(default_factory=list)
     # On a node: folders for PYTHONPATH, which hold the user's modules that the driver finds that way.
     python_path: list[str] = field(default_factory=list)
+    # The stored code to run, and the project's files to watch: see isorun.child.project_files.
+    files: dict[str, Any] | None = None
+    # On a node: the folder under which it mirrors the driver's paths.
+    node_root: str = ""
     params: Params = field(default_factory=dict)
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
     trial: int = 0
     fold: int | None = None
     folds: int | None = None
@@ -174,8 +179,6 @@ class Returned:
     device_memory: int | None = None
     unread_params: list[str] = field(default_factory=list)
     file_memory: int = 0
-    # The user's own modules that the job loaded: each name with its file.
-    modules: dict[str, str] = field(default_factory=dict)
     # As the worker returned: its other threads, its files' stamps, and the files that it was writing.
     threads: int = 0
     files: dict[str, str] = field(default_factory=dict)

@@ -116,7 +116,10 @@ class Attempt:
     # After a stratified split: how many classes there are, and which of them it never trained on.
     class_count: int = 0
     absent_classes: list[int] = field(default_factory=list)
-    # The inputs that had changed since the run began, when this attempt started.
+    # The number of the stored code that it ran, or 0; and the version of the run's code and data.
+    code: int = 0
+    version: int = 1
+    # The inputs that changed during the run, if this attempt may have seen their new content.
     changed_inputs: list[str] = field(default_factory=list)
     # The evidence that recovery works from.
     last_step: float | None = None

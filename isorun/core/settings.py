@@ -28,6 +28,8 @@ class Settings:
     preload: list[str] = field(default_factory=list)
     # Each parameter's values: a list under "run"; a list or a range's table under "search".
     params: dict[str, Any] = field(default_factory=dict)
+    # How numbers among those were typed, where that is not how Python writes them. A command gets them so.
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
     # Whether a search's worker defines parameters itself, with job.suggest_* or job.hp.
     space_in_code: bool = False
     # Trials given one by one, in place of a grid.

@@ -11,7 +11,16 @@ from contextvars import ContextVar
 
 _in_python = ContextVar("in_python", default=False)
 # The flags that take no value, and those whose keyword is not their name.
-_SWITCHES = {"allow_changes", "force", "overwrite", "retry_failed", "tensorboard", "train_missing", "vote"}
+_SWITCHES = {
+    "stored_code",
+    "allow_changes",
+    "force",
+    "overwrite",
+    "retry_failed",
+    "tensorboard",
+    "train_missing",
+    "vote",
+}
 _KEYWORDS = {"from": "from_run", "try": "try_params"}
 
 

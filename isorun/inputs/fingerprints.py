@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from isorun.core.records import Fingerprint
@@ -30,24 +30,36 @@ class _Listing(NamedTuple):
     # A hash of the files' names, sizes and times.
     stamp: str
     last_change: float
+    # When each file was last written.
+    times: list[int]
 
 
-def _list(path: str) -> _Listing:
-    files, lines, last_change = [], [], 0.0
+def _list(path: str, without: Container[str] = ()) -> _Listing:
+    files, lines, times, last_change = [], [], [], 0.0
     for file, facts in walk.files(path):
+        if file in without:
+            continue
         files.append((file, facts.st_size))
+        times.append(facts.st_mtime_ns)
         lines.append(f"{file}\0{facts.st_size}\0{facts.st_mtime_ns}\0{facts.st_ctime_ns}\0")
         if facts.st_ctime > last_change:
             last_change = facts.st_ctime
-    return _Listing(files, hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32], last_change)
+    return _Listing(files, hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32], last_change, times)
 
 
-def fingerprint(path: str, known: Fingerprint | None = None) -> Fingerprint:
+def fingerprint(path: str, known: Fingerprint | None = None, without: Container[str] = ()) -> Fingerprint:
     """A file's digest is the SHA-256 of its content. A folder's covers its files' names too."""
     try:
-        files, stamp, last_change = _list(path)
+        files, stamp, last_change, times = _list(path, without)
         if len(files) <= _ALWAYS_READ_FILES and sum(size for _, size in files) <= _ALWAYS_READ_BYTES:
             return Fingerprint(path, _digest(path, files), stamp)
+        if (top := walk.top_of(path)) != path:
+            # Reading all of these again would cost as much as the job that read them.
+            listed = "".join(
+                f"{file[len(top) :]}\0{size}\0{when}\0"
+                for (file, size), when in zip(files, times, strict=True)
+            )
+            return Fingerprint(path, hashlib.sha256(os.fsencode(listed)).hexdigest(), stamp)
         for earlier in (known, _read.get(path)):
             if earlier and earlier.stamp == stamp:
                 return earlier
@@ -60,7 +72,7 @@ def fingerprint(path: str, known: Fingerprint | None = None) -> Fingerprint:
 
 
 def _digest(path: str, files: list[tuple[str, int]]) -> str:
-    whole, skipped = hashlib.sha256(), len(os.path.join(path, ""))
+    whole, skipped = hashlib.sha256(), len(os.path.join(walk.top_of(path), ""))
     for file, size in files:
         with open(file, "rb", buffering=0) as source:
             small = size <= _SMALL_FILE
@@ -85,11 +97,6 @@ def differences(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) -
     ]
 
 
-def touched(prints: dict[str, Fingerprint]) -> Iterator[str]:
-    """The roles of the single files whose size or time is no longer what it was. Cheap."""
-    for role, known in prints.items():
-        try:
-            if known.stamp and not os.path.isdir(known.path) and _list(known.path).stamp != known.stamp:
-                yield role
-        except (OSError, UsageError):
-            yield role
+def stamp(path: str, without: Container[str] = ()) -> str:
+    """Changes when a file's name, size or times do. It reads no file."""
+    return _list(path, without).stamp

@@ -15,7 +15,7 @@ from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
-from isorun.inputs.scan import imports
+from isorun.inputs.scan import imports, shell_scripts
 from isorun.inputs.scan.early_variables import early_variables
 from isorun.inputs.scan.own_files import OwnFiles
 from isorun.system import modules
@@ -162,6 +162,14 @@ def _chosen(settings: Settings) -> dict[str, str]:
             paths.append(script)  # By the name that the command uses, which may be a link's.
         found = _of_command(variant)
         paths += [*found.files.values(), *found.imported.values()]
+    main = commands.script_of(settings)
+    shells = [path for path in dict.fromkeys([main, *paths]) if path and not path.endswith(".py")]
+    for shell in shells:
+        for command in shell_scripts.started_by(shell, settings.cwd):
+            found = _of_command(replace(settings, command=command))
+            new = [path for path in (*found.files.values(), *found.imported.values()) if path not in paths]
+            paths += new
+            shells += [path for path in new if not path.endswith(".py")]
     return {os.path.relpath(path, settings.cwd): path for path in paths}
 
 

@@ -11,23 +11,59 @@ from isorun.store.folders import LEDGER_FILE
 
 
 def files(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    """A file, or a folder's files: links followed, and hidden entries, bytecode and runs left out."""
+    """A file, or a folder's files: links followed, and hidden entries, bytecode and runs left out.
+
+    A pattern such as images/*.jpg or images/**/*.jpg stands for those of a folder's files.
+    """
+    if pattern := _pattern(path):
+        folder, suffix, is_deep = pattern
+        yield from _below(folder, suffix, is_deep)
+        return
     if not os.path.isdir(path):
         if not stat.S_ISREG((facts := os.stat(path)).st_mode):
             raise UsageError(f"{path} is a pipe or a device, and can be read only once. Give a file.")
         yield path, facts
         return
+    yield from _below(path, None, True)
+
+
+def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, os.stat_result]]:
     seen = set()
-    for parent, folders, names in os.walk(path, followlinks=True):
+    for parent, folders, names in os.walk(top, followlinks=True):
         if LEDGER_FILE in names or (real := os.path.realpath(parent)) in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__pycache__")
+        folders[:] = sorted(name for name in folders if is_deep and name[0] != "." and name != "__pycache__")
         prefix = os.path.join(parent, "")
+        if suffix is not None:
+            names = [name for name in names if (name.endswith(suffix) if suffix else "." not in name)]
         for name in sorted(names):
             try:
                 if name[0] != "." and stat.S_ISREG((facts := os.stat(prefix + name)).st_mode):
                     yield prefix + name, facts
             except OSError:
                 continue  # A broken link.
+
+
+def _pattern(path: str) -> tuple[str, str, bool] | None:
+    """A pattern's folder, its suffix, and whether it covers subfolders."""
+    folder, name = os.path.split(path)
+    if not name.startswith("*") or os.path.lexists(path):
+        return None
+    return folder.removesuffix("/**"), name[1:], folder.endswith("/**")
+
+
+def top_of(path: str) -> str:
+    """The folder of a pattern, and any other path as it is."""
+    return (_pattern(path) or [path])[0]
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(top_of(path))
+
+
+def matches(pattern: str, path: str) -> bool:
+    if (parts := _pattern(pattern)) is None or os.path.splitext(path)[1] != parts[1]:
+        return False
+    return path.startswith(f"{parts[0]}/") if parts[2] else os.path.dirname(path) == parts[0]

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from isorun.core.input_roles import IMPORTED_ROLE
+from isorun.core.input_roles import IMPORTED_ROLE, READ_ROLE
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
-from isorun.inputs import fingerprints
+from isorun.inputs import fingerprints, walk
 from isorun.inputs.source_scan import Sources
 from isorun.store import upgrade
 
@@ -22,11 +22,13 @@ def fingerprint_inputs(
     sources: Sources,
     known: Mapping[str, Fingerprint],
     more: Mapping[str, str] | None = None,
+    stored: Mapping[str, Fingerprint] | None = None,
 ) -> dict[str, Fingerprint]:
     """The fingerprints of the code, the input options' paths and the paths `more`, by role.
 
     `known` are the fingerprints from last time. They spare reading large inputs again, and name the
-    modules that earlier jobs loaded in a way that the source does not show.
+    modules and files that earlier jobs used in a way that the source does not show. `stored` are the
+    inputs that jobs get from a run's stored code, whatever the project holds.
     """
     paths = sources.inputs(settings) | dict(more or {})
     listed = set(paths.values())
@@ -35,7 +37,18 @@ def fingerprint_inputs(
             places = (_moved(before.path, known.get("worker"), paths.get("worker")), before.path)
             if (path := next(filter(os.path.isfile, places), None)) and path not in listed:
                 paths[role] = path
-    return fingerprints.fingerprint_all(paths, known) | sources.held
+        elif role.startswith(READ_ROLE):
+            places = (os.path.normpath(os.path.join(settings.cwd, role.removeprefix(READ_ROLE))), before.path)
+            if (path := next(filter(walk.exists, places), None)) and path not in listed:
+                paths[role] = path
+    # A module is stored under its old path, even if a copy of the project has it under another.
+    kept = {
+        role: each
+        for role, each in (stored or {}).items()
+        if role.startswith((IMPORTED_ROLE, READ_ROLE)) or paths.get(role) == each.path
+    }
+    live = {role: path for role, path in paths.items() if role not in kept}
+    return kept | fingerprints.fingerprint_all(live, known) | sources.held
 
 
 def _moved(path: str, old_worker: Fingerprint | None, worker: str | None) -> str:

@@ -22,6 +22,8 @@ class PlanContext(Protocol):
     trials: list[TrialRecord]
     # The folds to train in this command. Empty for all.
     only_folds: list[int]
+    # The version of the code and the data that jobs now get.
+    version: int
 
     def add_trial(self, params: Params) -> TrialRecord: ...
 

@@ -74,18 +74,25 @@ def _train_in_turn(store: Store, entry: Entry) -> None:
 def _train(folder: RunFolder, entry: Entry) -> bool:
     """Return whether the entry is done with. One that a signal ended, as at a shutdown, is not."""
     from isorun.display import choice, summary
+    from isorun.launch.templates import Templates
     from isorun.runs import on_finish
     from isorun.runs.open import open_run, supervise
     from isorun.supervisor.interrupts import Interrupts
+    from isorun.trained.after_training import keep_answers
 
-    request = RunRequest({}, folder.name, str(folder.path.parent), only_folds=entry.folds)
+    request = RunRequest({}, folder.name, str(folder.path.parent), only_folds=entry.folds, stored_code=True)
     with (
         choice.for_terminal(quiet=False) as observer,
         on_finish.afterwards(entry.on_finish, observer) as ended,
     ):
         try:
-            with open_run(request, observer) as run, Interrupts().from_signals() as interrupts:
-                [result] = supervise([run], observer, interrupts)
+            with (
+                open_run(request, observer) as run,
+                Interrupts().from_signals() as interrupts,
+                closing(Templates()) as templates,
+            ):
+                [result] = supervise([run], observer, interrupts, templates)
+                keep_answers(result, interrupts, templates)
             print(summary.summary(result))
         except BusyError:
             raise

@@ -26,7 +26,7 @@ from isorun.system import lock
 _ATTEMPT_FIELDS = (
     *("number", "pid", "host", "outcome", "message", "remedy", "stack", "start", "start_reason", "device"),
     *("batch_size", "requested_batch_size", "peak_memory", "started", "seconds", "warnings"),
-    *("gpus", "gpu_memory", "peak_device_memory"),
+    *("gpus", "gpu_memory", "peak_device_memory", "version"),
 )
 
 

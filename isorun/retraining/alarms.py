@@ -11,7 +11,7 @@ from isorun.retraining.history import CLOCK_SLACK, Decision, History
 
 KINDS = (
     *("failed", "rejected", "held", "on_hold", "no_model", "damaged"),
-    *("hook", "mlflow", "stale", "stopped", "vanished", "degraded", "unfinished"),
+    *("hook", "mlflow", "stale", "stopped", "vanished", "degraded", "unfinished", "libraries"),
 )
 _HOUR = 3600.0
 _USUAL_SILENCE = 36 * _HOUR

@@ -22,6 +22,7 @@ from isorun.retraining.task import ModelTask, data_folder
 from isorun.retraining.training import Trainer
 from isorun.trained import published
 from isorun.trained.predict import steps
+from isorun.trained.predict.answers import NeedsFileError
 from isorun.trained.publish.stage import seal
 from isorun.trained.published import Manifest, Model
 
@@ -110,6 +111,14 @@ class Candidate:
             # A holdout file is no part of the data, so the gate can score the very model that is published.
             final = yield from self._refit(chosen, review)
         self._staged = draft.stage(self._draft, final, self._inputs)
+        try:
+            yield from draft.try_out(self._draft, self._staged, trained)
+        except NeedsFileError as error:
+            self._publisher.history.pending = None
+            self._task.entry = self._publisher.record(
+                Entry(Decision.REJECTED, error.reason, run=str(trained.dir))
+            )
+            return
         yield from review.examine(self._model(), self._staged, self._compared_folder(), self._observer)
         if self._refuse_changed(trained, *review.runs):
             return
@@ -117,7 +126,7 @@ class Candidate:
             self._task.fail(f"the candidate could not be scored: {ours.trouble}", str(trained.dir))
             return
         if refits and self._cut and review.stores_version:
-            yield from self._refit_after_gate(chosen, review)
+            yield from self._refit_after_gate(trained, chosen, review)
             if self._refuse_changed(trained):
                 return
         entry = review.conclude()
@@ -161,7 +170,7 @@ class Candidate:
         started = {
             role: known for role, known in trained.fingerprints.items() if role != "data" or not self._cut
         }
-        changed = changes.changed_since(found)
+        changed = changes.changed_since(found, trained)
         changed += fingerprints.differences(
             {role: found.prints.get(role) or started[role] for role in started}, started
         )
@@ -175,13 +184,14 @@ class Candidate:
             self._task.entry = self._publisher.record(Entry(Decision.REJECTED, reason, run=str(trained.dir)))
         return bool(changed)
 
-    def _refit_after_gate(self, chosen: RunResult, review: Review) -> Steps[None]:
+    def _refit_after_gate(self, trained: RunResult, chosen: RunResult, review: Review) -> Steps[None]:
         """Replace the draft by a model of all rows. The gated one stays inside, for the next comparison."""
         final = yield from self._refit(chosen, review)
         seal(self._draft, self._staged)
         os.rename(self._draft, gated := self._draft.with_name(f"{self._draft.name}-{GATED_FOLDER}"))
         self._staged = draft.stage(self._draft, final, self._inputs) | {"gated": GATED_FOLDER}
         os.rename(gated, gated := self._draft / GATED_FOLDER)
+        yield from draft.try_out(self._draft, self._staged, trained)
         yield from review.examine_refit(
             self._model(), published.open_model(gated, self._publisher.publishing.base)
         )

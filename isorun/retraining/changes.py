@@ -7,21 +7,25 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from isorun.config import commands
 from isorun.config.options import names_where
 from isorun.core import secrets
-from isorun.core.input_roles import imported_modules, is_code
+from isorun.core.input_roles import READ_ROLE, is_code, is_learned
 from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
-from isorun.inputs import fingerprints, functions, source_scan
+from isorun.inputs import fingerprints, functions, snapshot, source_scan
 from isorun.inputs.watched import fingerprint_inputs
+from isorun.retraining import upgrades
 from isorun.retraining.config import RetrainConfig
 from isorun.retraining.history import Decision
 from isorun.retraining.publish import Publisher
+
+if TYPE_CHECKING:
+    from isorun.results.result import RunResult
 
 # Changes to these settings are no reason to train. Inputs are compared by content, so a project may move.
 _IGNORED = {"worker", "cwd", "previous", *names_where(lambda traits: traits.is_input or not traits.retrains)}
@@ -41,10 +45,16 @@ class Inputs(NamedTuple):
     experiment: dict[str, Any]
 
     def with_modules_of(self, trained: Mapping[str, Fingerprint]) -> Inputs:
-        """Add the user's modules that only training revealed, and drop those that it no longer loads."""
+        """Add the modules and files that only training revealed, and drop those that it no longer uses."""
         found = {*self.sources.inputs(self.settings), *trained}
-        kept = {role: known for role, known in self.prints.items() if role in found or not is_code(role)}
-        return self._replace(prints={role: known for role, known in trained.items() if is_code(role)} | kept)
+        kept = {role: known for role, known in self.prints.items() if role in found or not is_learned(role)}
+        paths = {known.path for known in kept.values()}
+        new = {
+            role: known
+            for role, known in trained.items()
+            if is_code(role) or (role.startswith(READ_ROLE) and known.path not in paths)
+        }
+        return self._replace(prints=new | kept)
 
     @property
     def checks_hash(self) -> str:
@@ -65,13 +75,13 @@ class Detector:
 
     def __init__(self, force: bool) -> None:
         self._force = force
-        # By the user's modules that only training revealed, which may differ between members.
+        # By the modules and files that only training revealed, which may differ between members.
         self._shared: dict[tuple[str, ...], Inputs] = {}
 
     def detect(self, config: RetrainConfig, publisher: Publisher) -> tuple[Inputs, str | None]:
         """Return the current inputs, and the reason to train (None if nothing has changed)."""
         known = publisher.history.inputs
-        if shared := self._shared.get(key := tuple(sorted(imported_modules(known)))):
+        if shared := self._shared.get(key := tuple(sorted(filter(is_learned, known)))):
             own = fingerprints.fingerprint_all(_own_paths(config), known)
             settings = replace(shared.settings, data=config.settings.data)
             found = shared._replace(settings=settings, config=config, prints=shared.prints | own)
@@ -162,6 +172,8 @@ def _reason_to_train(inputs: Inputs, publisher: Publisher, force: bool) -> str |
     ]
     if changed:
         return f"{listed(changed, publisher.publishing.base)} changed"
+    if publisher.live and not known.unresolved() and (found := upgrades.trouble(publisher.publishing.live)):
+        return found
     held_by_check = any(entry.checks and entry.version for entry in known.unresolved())
     if held_by_check and known.checks_hash != inputs.checks_hash:
         return "the settings of the checks changed"
@@ -216,10 +228,11 @@ def _differs(inputs: Inputs, publisher: Publisher, counts: Callable[[str], bool]
     return bool(fingerprints.differences(before, now))
 
 
-def changed_since(inputs: Inputs) -> list[str]:
-    """Return the paths whose content has changed since `inputs` was made."""
-    changed = []
-    for known in inputs.prints.values():
+def changed_since(inputs: Inputs, trained: RunResult | None = None) -> list[str]:
+    """The paths whose content has changed since `inputs` was made, unless the run has its own copy."""
+    code, changed = snapshot.load(trained.folder, trained.header.code) if trained else None, []
+    stored = code.replaced() if code else {}
+    for known in (known for role, known in inputs.prints.items() if role not in stored):
         try:
             same = fingerprints.fingerprint(known.path, known).digest == known.digest
         except UsageError:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-import os
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from isorun.core.input_roles import imported_modules, is_code
+from isorun.inputs.git import git_state
 from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Entry
+from isorun.retraining.steps import Steps
 from isorun.store.folders import WORKER_FOLDER
+from isorun.trained import own_code, published
+from isorun.trained.predict import answers
+from isorun.trained.publish import loader_file
 from isorun.trained.publish import stage as staging
 from isorun.trained.published import Manifest
 
@@ -34,18 +36,27 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
     folder.mkdir()
     imported, gate = imported_modules(inputs.prints), inputs.config.gate
     code = None
-    if inputs.settings.worker:
-        code = staging.Code(
-            staging.entry_of(inputs.code, imported, inputs.sources.module), inputs.code, imported, True
-        )
+    if inputs.settings.worker and not result.ensemble:
+        included = [known.path for role, known in inputs.prints.items() if role.startswith("include ")]
+        code = staging.code_of(RunTrial(result, result.best), None, included)
     elif not result.ensemble:
-        copy_code(folder / WORKER_FOLDER, inputs.code, imported, inputs.sources.module)
+        stored = own_code.last_stored(result, result.best.jobs)
+        files, imported = (own_code.from_store(stored, paths) for paths in (inputs.code, imported))
+        copy_code(folder / WORKER_FOLDER, files, imported, inputs.sources.module)
     staged = staging.stage(RunTrial(result, result.best), folder, code, metrics=[gate.metric] if gate else [])
     sizes = [size for job in result.best.jobs for each in job.attempts[-1:] if (size := each.batch_size)]
     if sizes and "batch_size" in staged["params"]:
         # Memory may have run out at the size that was asked for.
         staged["params"] = {**staged["params"], "batch_size": min(sizes)}
     return staged
+
+
+def try_out(folder: Path, staged: Manifest, trained: RunResult) -> Steps[None]:
+    """Raise if the staged model needs a file outside `folder`. Note in `staged` where its answers are."""
+    if staged["worker"]:
+        loader_file.write(folder)
+        model, options = published.model_of(folder, staged, str(folder)), answers.options_of(trained.settings)
+        staged["answers"] = yield from answers.record_for_folder(model, trained, folder.parent, options)
 
 
 def write_manifest(
@@ -75,33 +86,12 @@ def write_manifest(
         "version": entry.version,
         "time": entry.time,
         "folds": settings.folds,
-        "git": git_state(settings.cwd, [known.path for role, known in prints.items() if is_code(role)]),
         "data": {"rows": profile.get("all_rows", profile.get("rows")), "schema": schema},
+        "git": staged.get("git")
+        or git_state(settings.cwd, [known.path for role, known in prints.items() if is_code(role)]),
         "data_sha256": prints["data"].digest if "data" in prints else None,
-        "inputs": {role: {"path": known.path, "sha256": known.digest} for role, known in prints.items()},
+        "inputs": staging.listed_inputs(prints),
         "gate": gate if inputs.config.gate else None,
         "files": [str(path.relative_to(folder)) for path in saved][:_MAX_LISTED_FILES],
     }
     staging.seal(folder, staged | manifest)
-
-
-def git_state(folder: str, code: list[str]) -> dict[str, Any] | None:
-    """The commit that `folder` is at, and whether a tracked file or the worker's code differs from it."""
-    try:
-        listing = _git(folder, "status", "--porcelain=v2", "--branch", "--untracked-files=no").splitlines()
-        commit = next(line.split()[2] for line in listing if line.startswith("# branch.oid "))
-        root = _git(folder, "rev-parse", "--show-toplevel").removesuffix("\n")
-        inside = [path for path in map(os.path.realpath, code) if Path(path).is_relative_to(root)]
-        untracked = inside and _git(folder, "ls-files", "--others", "--exclude-standard", "--", *inside)
-    except (OSError, subprocess.SubprocessError, StopIteration):
-        return None
-    is_dirty = bool(untracked) or any(not line.startswith("#") for line in listing)
-    return {"commit": commit, "dirty": is_dirty} if commit.isalnum() else None
-
-
-def _git(folder: str, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
-    done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
-    )
-    return os.fsdecode(done.stdout)

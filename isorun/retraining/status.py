@@ -7,12 +7,13 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from isorun.config.publishing import Publishing, folder_name, name_of, read_publishing
 from isorun.core import spelling
 from isorun.errors import IsorunError, UsageError
-from isorun.retraining import alarms
+from isorun.retraining import alarms, upgrades
 from isorun.retraining.alarms import Alarm
 from isorun.retraining.checks.settings import read_checks
 from isorun.retraining.fleet import state as fleet_state
@@ -72,6 +73,8 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
             trained = publisher.verified_manifest(live).get("time")
         except IsorunError as error:
             found.append(Alarm("damaged", str(error)))
+        if trouble := upgrades.trouble(publishing.live, try_it=False):
+            found.append(Alarm("libraries", trouble))
     elif not found and not (fleet and publishing.member in fleet.waiting):
         found.append(Alarm("no_model", f"nothing is live at {publishing.live}"))
     success = known.last_success
@@ -202,6 +205,10 @@ def overview(files: list[str], member: str | None = None, store: str | None = No
         own = of_file(publishing)
         found.fleets.extend(own.fleets)
         found.models.extend(model for model in own.models if _is_named(model, member))
+    for model in (model for model in found.models if model["live"]):
+        model["alarms"] = [alarm for alarm in model["alarms"] if alarm["kind"] != "libraries"]
+        if trouble := upgrades.trouble(Path(model["path"])):
+            model["alarms"].append(Alarm("libraries", trouble)._asdict())
     if member is not None and not found.models:
         raise UsageError(
             f"No fleet here has a member {member[:60]!r}. Leave {spelling.option('--member')} out to list "

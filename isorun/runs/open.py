@@ -23,14 +23,23 @@ from isorun.core.text import plural
 from isorun.core.uris import without_password
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
-from isorun.inputs import code_space, source_scan
-from isorun.inputs.watched import fingerprint_inputs
+from isorun.inputs import code_space, snapshot, source_scan
+from isorun.inputs.snapshot import Snapshot
 from isorun.launch.templates import Templates
 from isorun.plans.base import Plan
 from isorun.plans.choice import plan_for
 from isorun.plans.search import earlier
 from isorun.results.result import RunResult
-from isorun.runs import backend, overwrite, partial, resume, stored_data, stored_function, warm_start
+from isorun.runs import (
+    backend,
+    overwrite,
+    partial,
+    resume,
+    run_code,
+    stored_data,
+    stored_function,
+    warm_start,
+)
 from isorun.store import files, labels
 from isorun.store.folders import ATTEMPTS_FOLDER, RunFolder, Store
 from isorun.store.ledger import Header, Ledger, LedgerWriter
@@ -53,6 +62,8 @@ class Checked(NamedTuple):
     jobs: int
     # The trials of the search that --from names, if they hold for this one.
     learnt: list[TrialRecord]
+    # The stored code that takes the place of the project's files, if any does.
+    code: Snapshot | None
 
 
 def stored_header(request: RunRequest) -> Header | None:
@@ -86,8 +97,9 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     if request.given.get("task") not in CALL_TASKS:
         requests.check_worker(asked)
     asked = stored_data.located(stored_function.located(asked, request), request)
-    found, space = source_scan.inspect(asked), Space(asked.params)
-    asked = code_space.detect(asked, found)
+    code = run_code.asked_for(request, stored)
+    found, space = run_code.sources_of(asked, code), Space(asked.params)
+    asked = asked if code else code_space.detect(asked, found)
     jobs = requests.check(asked, space)
     partial.check(request.only_folds, asked)
     labels.check(request.tags, request.note)
@@ -105,9 +117,11 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
     settings = backend.fit(replace(asked, **chosen), jobs)
     if stored:
         changes += resume.check_settings(name, stored.settings, settings, request.allow_changes)
-    prints = fingerprint_inputs(settings, found, stored.fingerprints if stored else {})
+    prints = run_code.fingerprints_of(settings, found, stored, code)
     if stored:
-        changes += resume.check_inputs(name, stored, prints, request.allow_changes)
+        changes += resume.check_inputs(
+            name, stored, prints, request.allow_changes, run_code.last_stored(request, stored)
+        )
     created, notes = (stored.created, stored.notes) if stored else (time.time(), [])
     header = Header(settings, prints, RunStatus.RUNNING, None, created, notes)
     learnt = (
@@ -116,7 +130,8 @@ def check(request: RunRequest, stored: Header | None) -> Checked:
         else []
     )
     header.settings = replace(settings, points=[]) if learnt else header.settings
-    return Checked(header, found, stored is not None, changes, jobs, learnt)
+    header.code, header.version = (stored.code, stored.version) if stored else (0, 1)
+    return Checked(header, found, stored is not None, changes, jobs, learnt, code)
 
 
 def _stem(settings: Settings) -> str:
@@ -166,14 +181,28 @@ def open_run(
                 folder.path.chmod(0o700)
         if checked.header.settings.task in CALL_TASKS:
             ledger.skip_disk_waits()
-        stored_function.keep(folder, checked.header, checked.sources)
-        stored_data.keep(folder, checked.header)
+        checked = _stored(folder, checked, request, stored)
         run = _open_state(folder, ledger, checked, request, observer, plan)
         if run.settings.mlflow:
             from isorun.runs.mlflow_logging import logging_to_mlflow
 
             stack.enter_context(logging_to_mlflow(run, request.given.get("mlflow") or run.settings.mlflow))
         yield run
+
+
+def _stored(folder: RunFolder, checked: Checked, request: RunRequest, stored: Header | None) -> Checked:
+    """Bring the function, the data from memory and the code into the run's folder."""
+    for tries_left in (2, 1, 0):
+        stored_function.keep(folder, checked.header, checked.sources)
+        stored_data.keep(folder, checked.header)
+        try:
+            code = run_code.keep(folder, checked.header, checked.sources, checked.changes, checked.code)
+            break
+        except snapshot.EditedMeanwhileError:
+            if not tries_left:
+                raise
+            checked = check(request, stored)
+    return checked._replace(code=code)
 
 
 @contextmanager
@@ -184,6 +213,7 @@ def _removed_if_refused(folder: RunFolder, new_store: Store | None) -> Iterator[
     except UsageError:
         if not os.path.exists(folder.path / ATTEMPTS_FOLDER):
             files.remove(folder.path)
+            snapshot.sweep(folder.path.parent)
             if new_store:
                 new_store.remove_if_empty()
         raise
@@ -201,7 +231,7 @@ def _open_state(
         from isorun.export.tensorboard import TensorBoardWriter
 
         observer = Observers(observer, TensorBoardWriter(folder.path, observer.warn))
-    run = RunState(folder, ledger, checked.header, checked.sources, observer)
+    run = RunState(folder, ledger, checked.header, checked.sources, observer, checked.code)
     run.only_folds = request.only_folds
     stop_requests.clear(folder)
     labels.change(folder, request.tags, note=request.note)

@@ -125,4 +125,5 @@ def _inputs(run: RunState) -> list[str]:
             paths += inputs.modules_in(os.path.dirname(path))
     paths += inputs.command_files(settings.command or [], settings.cwd)
     paths += [path for path in (settings.data, *settings.watch, *settings.link) if path]
+    paths += [code.tree] if (code := run.files.guard.code) else []
     return list(dict.fromkeys(paths))

@@ -63,6 +63,9 @@ class Header:
     reason: str | None
     created: float
     notes: list[Note]
+    # The number of its newest stored code, or 0; and how many versions its code and data have had.
+    code: int = 0
+    version: int = 1
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ class Ledger:
             meta["reason"],
             float(meta["created"]),
             [Note(_kind_of(text, meta.get("note_kinds", {})), text) for text in meta["notes"]],
+            int(meta.get("code", 0)),
+            int(meta.get("version", 1)),
         )
 
     def changes(self, since: Cursor) -> tuple[Cursor, set[int]]:

@@ -19,7 +19,7 @@ KEPT_FOLDER = "kept"
 _OF_A_RUN = re.compile(
     r"ledger\.sqlite(-\w+)?|lock|trial-\d+|attempts|checkpoints|cache|tensorboard|function\.pickle"
     r"|data-from-memory\.\w+|retrain\.json|labels\.(json|lock)|queue\.log|stop"
-    r"|earlier-trials\.json|mlflow\.lock|\.code|\.replaces"
+    r"|earlier-trials\.json|mlflow\.lock|\.code|\.answers|\.replaces"
 )
 
 

@@ -7,8 +7,6 @@ from dataclasses import replace
 
 from isorun.core.protocol import Ending, Spec
 from isorun.core.records import FINAL, JobKey, Report
-from isorun.errors import UsageError
-from isorun.inputs import fingerprints
 from isorun.launch.base import Reported, Started
 from isorun.policy.leaks import LeakDetector
 from isorun.policy.recovery import Retry
@@ -28,7 +26,6 @@ class RunningAttempt:
         self._growth = LeakDetector()
         self._told_of_growth = False
         self._memory: list[list[float]] = []
-        self._check_inputs()
 
     def spec(self) -> Spec:
         run = self.run
@@ -38,6 +35,7 @@ class RunningAttempt:
             batch_size=terms.batch_size,
             requested_batch_size=requested,
             prunable=run.plan.prunes,
+            files=run.files.guard.for_job(self.trial.params),
         )
 
     def started(self, event: Started) -> None:
@@ -95,16 +93,5 @@ class RunningAttempt:
             run.conclude(self.trial, self.job)
         elif retry.reason:
             run.observer.note(f"{self.key.label}: {retry.reason}.")
+        run.files.halt_if_data_changed()
         return retry
-
-    def _check_inputs(self) -> None:
-        """Warn if the code or the data has changed, since each child reads them again."""
-        run = self.run
-        for role in list(fingerprints.touched(run.seen)):
-            try:
-                run.seen[role] = fingerprints.fingerprint(run.seen[role].path)
-            except UsageError:
-                run.seen[role] = run.seen[role]._replace(digest="")
-        for path in fingerprints.differences(run.header.fingerprints, run.seen):
-            self.attempt.changed_inputs.append(path)
-            self.warned("changed_input", f"{path} changed during the run, and later jobs use the new content")

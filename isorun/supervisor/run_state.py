@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from isorun.core.input_roles import IMPORTED_ROLE
 from isorun.core.notes import Note, NoteKind, as_warning
 from isorun.core.observer import Observer
 from isorun.core.protocol import RESULT_FILE, Ending
@@ -25,8 +23,8 @@ from isorun.core.records import (
     Terms,
     TrialRecord,
 )
-from isorun.errors import BusyError, UsageError
-from isorun.inputs import fingerprints
+from isorun.errors import BusyError
+from isorun.inputs.snapshot import Snapshot
 from isorun.inputs.source_scan import Sources
 from isorun.plans.base import Plan
 from isorun.policy import outcomes, ranking, recovery
@@ -34,8 +32,8 @@ from isorun.policy.failure_limit import FailureLimit
 from isorun.store import files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.supervisor.job_files import JobFiles
 from isorun.supervisor.measured_metrics import add_measured
-from isorun.supervisor.overwrites import Overwrites
 from isorun.supervisor.same_models import refuse_same_model
 from isorun.system import lock
 from isorun.system.survivors import end_survivors
@@ -49,7 +47,13 @@ class RunState:
     """Serves as the plan's `PlanContext`. The caller holds the run's lock."""
 
     def __init__(
-        self, folder: RunFolder, ledger: LedgerWriter, header: Header, sources: Sources, observer: Observer
+        self,
+        folder: RunFolder,
+        ledger: LedgerWriter,
+        header: Header,
+        sources: Sources,
+        observer: Observer,
+        code: Snapshot | None = None,
     ) -> None:
         self.folder, self.ledger, self.header, self.sources = folder, ledger, header, sources
         self.observer = observer
@@ -58,8 +62,8 @@ class RunState:
         self.trials = ledger.trials() if ledger.format else []
         self.plan = Plan()
         self.only_folds: list[int] = []
-        # The inputs as they were when last looked at.
-        self.seen = dict(header.fingerprints)
+        self.version = header.version
+        self.files = JobFiles(self, code)
         # The fraction of the machine that each of its jobs takes.
         self.share = 1.0
         self.halted: str | None = None
@@ -75,10 +79,6 @@ class RunState:
         self._changed_trials: set[int] = set()
         proven = any(job.status is Status.SUCCEEDED for trial in self.trials for job in trial.jobs)
         self._failure_limit = FailureLimit(self.settings.max_failures, proven)
-        shares_folder = (
-            self.settings.command and self.settings.backend.shares_files and not self.settings.link
-        )
-        self._overwrites = Overwrites(self.settings.cwd) if shares_folder else None
         self.set_status(RunStatus.RUNNING)
 
     def add_trial(self, params: Params) -> TrialRecord:
@@ -161,6 +161,7 @@ class RunState:
     def begin(self, trial: TrialRecord, job: JobRecord) -> Attempt:
         attempt = Attempt(job.attempts[-1].number + 1 if job.attempts else 1, os.urandom(8).hex())
         job.attempts.append(attempt)
+        self.files.began(trial, job)
         self.ledger.put_attempt(trial.number, job.fold, attempt)
         self._set_job(trial, job, Status.RUNNING)
         files.set_aside(self.folder, trial.number, job.fold, attempt.number - 1)
@@ -169,12 +170,12 @@ class RunState:
     def end(self, trial: TrialRecord, job: JobRecord, ending: Ending) -> recovery.Retry | None:
         """Record the end of the job's last attempt, and decide whether it gets another."""
         attempt = job.attempts[-1]
+        ending, used = self.files.reviewed(trial, job, ending)
         outcomes.judge(attempt, ending, self.settings)
+        self.files.collect(trial, job, used)
         if self.settings.refit and attempt.outcome is Outcome.SUCCEEDED:
             refuse_same_model(self.folder, trial, job)
         retry = None
-        if ending.returned and self.settings.backend.shares_files:
-            self._add_modules(ending.returned.modules)
         if attempt.outcome is Outcome.SUCCEEDED:
             if os.path.lexists(self.folder.job(trial.number, job.fold)):
                 self._succeeded_here.add((trial.number, job.fold))
@@ -183,9 +184,6 @@ class RunState:
             if refit := self.settings.refit:
                 # What the worker measured is a score on rows that it trained on.
                 job.metrics = {name: summary["mean"] for name, summary in refit["estimate"].items()}
-            if self._overwrites and (warning := self._overwrites.after_job(attempt.started or 0)):
-                attempt.warn("shared_output", warning)
-                self.warn(f"{warning}.")
         elif attempt.outcome is Outcome.PRUNED or trial.status in FINAL:
             status, job.metrics = Status.PRUNED, ending.reported
         elif isinstance(decision := recovery.decide(job.attempts, job.terms, self.settings), recovery.Retry):
@@ -199,6 +197,9 @@ class RunState:
             files.set_aside(self.folder, trial.number, job.fold, attempt.number)
         self.ledger.put_attempt(trial.number, job.fold, attempt, ending.memory)
         self._set_job(trial, job, status)
+        for other, lost in self.files.jobs_without_model():
+            other.status, lost.metrics = Status.RUNNING, {}
+            self._set_job(other, lost, Status.PENDING)
         return retry
 
     def conclude(self, trial: TrialRecord, job: JobRecord) -> None:
@@ -302,16 +303,6 @@ class RunState:
         asked = [known.requested_batch_size for known in (*job.attempts, *cut) if known.requested_batch_size]
         size = None if self.settings.no_backoff else min(sizes, default=None)
         return replace(job.terms, batch_size=size), max(asked, default=None)
-
-    def _add_modules(self, loaded: dict[str, str]) -> None:
-        """Fingerprint the user's modules that a job loaded in a way that its source did not show."""
-        prints = self.header.fingerprints
-        known = {found.path for found in prints.values()} if loaded else set()
-        for name, path in sorted(loaded.items()):
-            if path not in known and (role := IMPORTED_ROLE + name) not in prints:
-                with suppress(UsageError):
-                    prints[role] = self.seen[role] = fingerprints.fingerprint(path)
-                    self.ledger.put_header(self.header)
 
     def _set_job(self, trial: TrialRecord, job: JobRecord, status: Status) -> None:
         self.done += (status in FINAL) - (job.status in FINAL)

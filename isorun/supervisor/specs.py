@@ -42,6 +42,7 @@ def build(
         worker_module=sources.module,
         import_path=[*settings.import_path, *sources.import_path],
         params=trial.params,
+        spellings=settings.spellings,
         trial=trial.number,
         fold=(job.fold or 0) % (settings.folds or 1) if folds else None,
         folds=folds,

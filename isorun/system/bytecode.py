@@ -14,6 +14,8 @@ _TWO_SECONDS = 2 * 10**9
 
 def notice_edits() -> None:
     """From now on, compile a module from its source if that was saved just after its bytecode."""
+    if "get_code" in vars(SourceFileLoader):
+        return  # A run's stored code is being served, which sees to this too.
     if PathFinder in sys.meta_path and _Finder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
 

@@ -7,10 +7,8 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from itertools import takewhile
 
 # Libraries that are slow to import, and start nothing at import that a fork would break.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
@@ -22,7 +20,6 @@ NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache
 _NEVER_THE_USERS = PRELOADABLE | {"isorun", "isorun_workers", "__main__", "__mp_main__"}
 _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_MAX_LOADED = 5000
 # Matches source that may change the import path.
 CHANGES_PATH = re.compile(rb"sys\.path\b|addsitedir|from\s+sys\s+import\s.*\bpath\b")
 
@@ -88,33 +85,7 @@ def _recorded(folder: str, modified: int) -> dict[str, str]:
     return {entry.removesuffix(".py"): os.path.join(folder, entry) for entry in entries}
 
 
-def mark_loaded() -> None:
-    """Move this module to the end of `sys.modules`, so that later imports follow it.
-
-    A copy of the names would touch each, and so make a forked child copy 2,000 pages of TensorFlow's.
-    """
-    sys.modules[__name__] = sys.modules.pop(__name__)
-
-
-def loaded_since_mark() -> list[str]:
-    return list(takewhile(__name__.__ne__, reversed(sys.modules)))
-
-
-def own_loaded(names: Iterable[str], started: float) -> dict[str, str]:
-    """The files of the loaded modules among `names` that are the user's own code.
-
-    Code written since `started` or kept in a cache was generated, as by TensorFlow's AutoGraph.
-    """
-    found: dict[str, str] = {}
-    for name in names:
-        with suppress(KeyError, AttributeError, OSError):
-            # Read this way, a lazy module stays unloaded.
-            path = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
-            if not path.endswith(".py") or is_library(name, path) or "/.cache/" in path:
-                continue
-            path = os.path.abspath(path)
-            # The top folder's name is left out, as an editable install may map it to another.
-            by_its_name = path.endswith(os.sep + relative_file(name, path).split(os.sep, 1)[-1])
-            if by_its_name and os.stat(path).st_ctime < started and len(found) < _MAX_LOADED:
-                found[name] = path
-    return found
+def is_built_in(folder: str) -> bool:
+    """Whether this is the folder of isorun's own workers."""
+    found = importlib.util.find_spec("isorun_workers")
+    return bool(found and found.origin and os.path.dirname(found.origin) == folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,17 +13,18 @@ from isorun.config.publishing import read_publishing
 from isorun.core import spelling
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
-from isorun.errors import StoreError, UsageError
+from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.inputs import source_scan
 from isorun.results import whole
 from isorun.results.chosen_trial import finished_trial
+from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial, resolve
-from isorun.runs.one_trial import edited_code, import_path
+from isorun.runs.one_trial import import_path
 from isorun.store.folders import MANIFEST_FILE, Store
 from isorun.system import drafts
-from isorun.trained import evidence, published, stand_ins
+from isorun.trained import evidence, own_code, published, stand_ins
 from isorun.trained.publish import stage
-from isorun.trained.published import Model
+from isorun.trained.published import ANSWERS_FOLDER, Model
 
 
 def find_model(
@@ -59,9 +61,12 @@ def _find(
         source = RunTrial(result, finished_trial(result, number if trial is None else trial))
         if result.ensemble:
             stage.check_ensemble(result, own_code=not worker)
-            model = published.open_model(result.dir, cwd)
+            needs, answers = tuple(result.fingerprints.values()), result.dir / ANSWERS_FOLDER
+            model = published.open_model(result.dir, cwd)._replace(
+                needs=needs, answers=answers, origins=partial(_origins, result)
+            )
         else:
-            model = _of_trial(source, worker is None)._replace(is_current=partial(whole.is_current, source))
+            model = of_trial(source, not worker)._replace(is_current=partial(whole.is_current, source))
             try:
                 for job in evidence.predicting_jobs(source.trial):
                     whole.verify(job)
@@ -69,7 +74,8 @@ def _find(
                 if model.is_current():
                     raise
     if worker:
-        return _with_worker(model, worker)
+        unchecked: published.Manifest = {"libraries": {}}
+        return _with_worker(model._replace(about=model.about | unchecked, needs=(), answers=None), worker)
     reference = WorkerRef.parse(model.worker)
     if model.worker is None or reference.is_pickle:
         raise UsageError(
@@ -77,7 +83,7 @@ def _find(
             f"Give {spelling.option('--worker')} a file that defines predict(model_dir, data), or in Python "
             "that function itself."
         )
-    if reference.is_file and not os.path.exists(reference.target):
+    if reference.is_file and not model.code and not os.path.exists(reference.target):
         raise UsageError(
             f"The worker of {name}, {reference.target}, is gone. Give its new path as "
             f"{spelling.option('--worker')}."
@@ -86,26 +92,45 @@ def _find(
 
 
 def sources_of(model: Model) -> source_scan.Sources:
+    if model.code:
+        return own_code.in_store(model.code[0])
     settings = Settings(
         task="predict", worker=model.worker, cwd=model.cwd, import_path=list(model.import_path)
     )
     return source_scan.inspect(settings)
 
 
-def _of_trial(source: RunTrial, own_code: bool) -> Model:
+def of_trial(source: RunTrial, with_code: bool = True) -> Model:
     result, settings = source.result, source.result.settings
     roles = result.fingerprints
     built_in = evidence.built_in_of(role.removeprefix("code ") for role in roles)
     about = evidence.of_trial(source, built_in)
     about["worker"] = {"file": "", "module": None, "built_in": built_in}
+    jobs = evidence.predicting_jobs(source.trial)
+    code = own_code.choose(result, jobs) if with_code and own_code.has_worker_file(settings) else None
+    stored = code[-1] if code else own_code.last_stored(result, jobs) if with_code else None
+    about["libraries"] = stored.libraries if stored else {}
     return Model(
         settings.worker,
         settings.cwd if os.path.isdir(settings.cwd) else os.getcwd(),
-        [str(job.dir) for job in evidence.predicting_jobs(source.trial)],
+        [str(job.dir) for job in jobs],
         about,
-        tuple(import_path(result) if own_code else settings.import_path),
-        warnings=(*stage.edit_warnings(edited_code(result) if own_code else ()), *stage.outdated(source)),
+        tuple(import_path(result) if with_code else settings.import_path),
+        warnings=stage.outdated(source),
+        code=tuple(code or ()),
+        needs=tuple(own_code.files_read(stored.prints if stored else {}).values()),
+        answers=result.dir / ANSWERS_FOLDER,
+        origins=partial(_origins, result),
     )
+
+
+def _origins(result: RunResult) -> list[Model]:
+    """The models that an ensemble or a refit was made from, as far as they are still there."""
+    found = []
+    for each in result.ensemble["members"] if result.ensemble else filter(None, [result.refit]):
+        with suppress(IsorunError):
+            found.append(find_model(each["run"], str(result.dir.parent), each["trial"]))
+    return found
 
 
 def _with_worker(model: Model, worker: str | Mapping[str, str]) -> Model:

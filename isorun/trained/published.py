@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from isorun.core import secrets
+from isorun.core.records import Fingerprint
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError
+from isorun.inputs.snapshot import Snapshot
 from isorun.loader.checksums import damage_in, version_stamp
 from isorun.store import users_files
 from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import atomic
 
 FORMAT = 1
+# In a run, and in a store for its published models: see `answers`.
+ANSWERS_FOLDER = ".answers"
+ANSWERS_FILE = "about.json"
 ENSEMBLE_WORKER = "isorun_ensemble.py"
 
 
@@ -63,6 +68,9 @@ class Manifest(TypedDict, total=False):
     data_sha256: str | None
     metrics: dict[str, Any]
     versions: dict[str, str]
+    # The libraries that training imported, and the folder in the store that holds the model's answers.
+    libraries: dict[str, str]
+    answers: str | None
     # From `publish`.
     run: str
     trial: int
@@ -95,6 +103,19 @@ class Model(NamedTuple):
     # False once its files have been replaced or removed. `again` then finds what has its name now.
     is_current: Callable[[], bool] = lambda: True
     again: Callable[[], Model] | None = None
+    # A run's stored code, for each of `folders`. Empty if the worker's own files serve.
+    code: tuple[Snapshot, ...] = ()
+    # The other files that training read, and further folders in which reading is to be recorded.
+    needs: tuple[Fingerprint, ...] = ()
+    project: tuple[str, ...] = ()
+    # Where its answers are recorded.
+    answers: Path | None = None
+    # The models that it was made from, whose answers stand in if it has none.
+    origins: Callable[[], list[Model]] = list
+
+    @property
+    def library_folders(self) -> list[str]:
+        return [*(code.sources.root for code in self.code[:1]), *self.import_path]
 
 
 def holds_files(model: Model) -> bool:
@@ -157,7 +178,10 @@ def open_model(path: str | Path, cwd: str) -> Model:
             break
     if fault:
         raise StoreError(f"The model in {folder} is damaged: it {fault}. Restore that, or publish it again.")
-    return model_of(folder, manifest, cwd)._replace(is_current=lambda: version_stamp(folder) == stamp)
+    answers = Path(place) if (place := manifest.get("answers")) else None
+    return model_of(folder, manifest, cwd)._replace(
+        is_current=lambda: version_stamp(folder) == stamp, answers=answers
+    )
 
 
 def added_files(folder: Path) -> list[str]:

@@ -8,10 +8,10 @@ from nightly import WORKER, brief, configure, manifest, retrain, rows, set_up
 def test_a_model_saved_outside_its_folder_does_not_win_by_a_tie(project):
     set_up(project)
     project.write("train.py", WORKER.replace("job.dir / ", "").replace("model_dir / ", ""))
-    assert "saved no file" in project.isorun("retrain", "nightly.toml", "--quiet", code=3).stderr
+    assert "weights.npy" in project.isorun("retrain", "nightly.toml", "--quiet", code=3).stderr
     project.write("train.csv", rows(300, 3, shuffled=True))
     model = retrain(project, code=3)
-    assert brief(model) == ("rejected", 2, None) and "job.dir" in model["reason"]
+    assert brief(model) == ("rejected", None, None) and "job.dir" in model["reason"]
 
 
 def test_an_empty_version_does_not_replace_a_model_without_a_gate(project):
@@ -72,4 +72,4 @@ def test_class_numbers_are_voted_on_if_the_gate_scores_classes(project, kind):
     [model] = retrain(project, verb="models")["history"]
     project.write("train.py", worker + "    # edited")
     done = project.isorun("predict", model["run"].rpartition("/")[2], "three.txt", code=1)
-    assert "WHOLE_NUMBERS" in done.stderr and "train.py changed after training" in done.stderr
+    assert "WHOLE_NUMBERS" in done.stderr

@@ -133,10 +133,11 @@ def test_failed_jobs_run_again_only_when_asked(project):
     assert list(map(outcomes_of, jobs)) == [["exception", "succeeded"], ["succeeded"]]
 
 
-def test_an_edit_during_the_run_is_flagged(counted):
+def test_a_job_that_changes_the_data_is_the_last(counted):
     counted.write("w.py", "def train(job):\n    job.data.write_text(job.data.read_text() + str(job.fold))")
-    jobs = jobs_of(counted.json("run", "w.py", "--folds", "2", "--jobs", "1", "--data", "data.csv"))
-    assert [[w["kind"] for w in job["attempts"][0]["warnings"]] for job in jobs] == [[], ["changed_input"]]
+    done = counted.json("run", "w.py", "--folds", "2", "--jobs", "1", "--data", "data.csv", code=1)
+    assert [job["status"] for job in jobs_of(done)] == ["succeeded", "pending"]
+    assert "data.csv changed during the run" in done["reason"]
 
 
 def test_a_reader_that_holds_the_ledger_open_blocks_nothing(counted):

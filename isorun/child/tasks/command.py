@@ -51,6 +51,8 @@ def _prepare(spec: Spec, job: Job) -> list[str]:
         values["accumulation_steps"] = own_steps * (job.accumulation_steps or 1)
     os.environ.pop("ISORUN_EPOCHS", None)
     os.environ |= ranks.watched_environment(os.path.join(spec.folder, SPEC_FILE))
+    for name in spec.spellings.keys() & values.keys():
+        values[name] = spec.spellings[name].get(repr(values[name]), values[name])
     for name in values.keys() - {"store"}:
         os.environ["ISORUN_" + re.sub(r"\W", "_", name).upper()] = placeholders.as_text(values[name])
     words = _with_own_port(placeholders.fill(spec.command or [], values))

@@ -101,6 +101,7 @@ def on_node(spec: Spec, inputs: list[str], root: str) -> Spec:
         params={name: moved(value) for name, value in spec.params.items()},
         data=moved(spec.data),
         link=moved(spec.link),
+        node_root=root,
     )
 
 

@@ -36,7 +36,9 @@ class Pruner:
         self._front: list[TrialRecord] = []
         self._find_objectives()
         for report in run.past_reports() if self.uses_reports else ():
-            self._add(report.trial, report.fold, report.step, report.metrics)
+            attempts = run.trials[report.trial].job(report.fold).attempts
+            if all(each.version == run.version for each in attempts if each.number == report.attempt):
+                self._add(report.trial, report.fold, report.step, report.metrics)
         for trial in run.trials if self.uses_reports and self._scores else ():
             for job in (job for job in trial.jobs if job.status is Status.SUCCEEDED):
                 self._finish(trial, job)
@@ -58,6 +60,9 @@ class Pruner:
 
     def _record(self, trial: TrialRecord) -> None:
         """Only a trial that meets the requirements may lead, and so get others pruned."""
+        finished = (job for job in trial.jobs if job.status is Status.SUCCEEDED)
+        if any(each.version != self._run.version for job in finished for each in job.attempts[-1:]):
+            return  # Other code gave these scores, so they neither prune a trial nor get this one pruned.
         may_lead = bool(self.objectives.ranked([trial]))
         for scores in self._scores:
             scores.record(trial, may_lead)

@@ -25,7 +25,7 @@ from isorun.runs import one_trial
 from isorun.runs.one_trial import Train
 from isorun.store.folders import Store
 from isorun.system import drafts
-from isorun.trained import evidence, stand_ins
+from isorun.trained import evidence, own_code, stand_ins
 from isorun.trained.ensemble import folder as storage
 from isorun.trained.ensemble import metrics
 from isorun.trained.ensemble.metrics import Metric
@@ -236,16 +236,16 @@ def _members(
             "probabilities": candidate.probabilities,
             "trainer": stand_ins.trainer_of(candidate.source.result),
         }
-        members.append(
-            storage.Member(plan, model, model and stage.code_of(model.result, None, request.include))
-        )
-    given = stand_ins.by_member(
-        request.worker, [each.plan for each in members if each.source and not each.code]
-    )
+        members.append(storage.Member(plan, model, None))
+    # One --worker is for the members that have no worker of their own, if there are any.
+    trained = [(each.plan, each.source) for each in members if each.source]
+    lacking = [plan for plan, source in trained if not own_code.has_worker_file(source.result.settings)]
+    wanting = lacking if lacking and isinstance(request.worker, str) else [plan for plan, _ in trained]
+    given = stand_ins.by_member(request.worker, wanting)
     return [
-        each._replace(code=stage.code_of(each.source.result, given[each.plan["name"]], request.include))
-        if each.source and each.plan["name"] in given
-        else each
+        each._replace(
+            code=each.source and stage.code_of(each.source, given.get(each.plan["name"]), request.include)
+        )
         for each in members
     ]
 
@@ -270,8 +270,7 @@ def _folds(table: Table, metric: Metric, choice: Choice) -> list[storage.Fold]:
 
 
 def _warnings(table: Table, members: list[storage.Member]) -> list[Note]:
-    edited = dict.fromkeys(path for member in members if member.code for path in member.code.edited)
-    texts = stage.edit_warnings(edited)
+    texts = []
     if missing := [member.plan["name"] for member in members if not member.source]:
         texts.append(
             f"the models of {', '.join(missing)} were deleted, so this ensemble cannot predict yet. "

@@ -21,9 +21,19 @@ from typing import Any, NamedTuple
 from isorun.core import spelling
 from isorun.core.notes import Note
 from isorun.core.protocol import OOF_FILE
-from isorun.core.records import Attempt, JobRecord, Metrics, Outcome, RunStatus, Status, TrialRecord
+from isorun.core.records import (
+    Attempt,
+    Fingerprint,
+    JobRecord,
+    Metrics,
+    Outcome,
+    RunStatus,
+    Status,
+    TrialRecord,
+)
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
+from isorun.inputs import snapshot
 from isorun.loader.blend import PLAN_FILE
 from isorun.predictions.oof import OutOfFold
 from isorun.results.result import RunResult, read
@@ -31,9 +41,9 @@ from isorun.results.trial_refs import RunTrial
 from isorun.store import users_files
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
-from isorun.system import atomic, drafts
+from isorun.system import atomic, copies, drafts
 from isorun.system.lock import Lock
-from isorun.trained import published
+from isorun.trained import own_code, published
 from isorun.trained.publish import stage
 from isorun.trained.published import Model
 
@@ -70,7 +80,8 @@ def write(
     """Assemble the run beside its place and rename it there, so that it appears whole or not at all."""
     with drafts.beside(folder.path) as draft:
         _write_model(draft, members, settings.ensemble or {})
-        _write_run(RunFolder(draft), settings, folds, notes)
+        _keep_configuration(draft, members)
+        _write_run(RunFolder(draft), settings, folds, notes, _files_read(members))
         atomic.sync_tree(draft)
         with drafts.turn(folder.path.parent), ExitStack() as stack:
             if existing(folder):
@@ -81,23 +92,54 @@ def write(
             return read(folder)
 
 
+def _keep_configuration(folder: Path, members: list[Member]) -> None:
+    """Each member's `predict` gets the configuration files that its training read. They are not published."""
+    for number, source in enumerate(member.source for member in members):
+        if source and (code := own_code.last_stored(source.result, source.trial.jobs)):
+            for path in {known.path for known in own_code.files_read(code.replaced()).values()}:
+                target = Path(f"{folder}/{snapshot.FOLDER}/member-{number}{path}")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                copies.link_file(code.tree + path, str(target))
+
+
+def _files_read(members: list[Member]) -> dict[str, Fingerprint]:
+    return {
+        f"{role} for {source.name}": known
+        for source in (member.source for member in members if member.source)
+        if (code := own_code.last_stored(source.result, source.trial.jobs))
+        for role, known in own_code.files_read(code.prints).items()
+    }
+
+
 def _write_model(folder: Path, members: list[Member], document: dict[str, Any]) -> None:
     (folder / MODEL_FOLDER).mkdir()
-    plans = []
+    plans, libraries = [], dict[str, str]()
     for number, member in enumerate(members):
         plans.append({**member.plan, "folder": f"member-{number}"})
         if member.source:
             place = folder / MODEL_FOLDER / f"member-{number}"
             place.mkdir()
-            published.write_manifest(place, stage.stage(member.source, place, member.code, link=True))
+            published.write_manifest(
+                place, staged := stage.stage(member.source, place, member.code, link=True)
+            )
+            libraries |= staged["libraries"]
     (folder / MODEL_FOLDER / PLAN_FILE).write_text(json.dumps({"members": plans}, indent=1) + "\n")
-    stage.seal(folder, stage.ensemble_worker(folder) | {"ensemble": document, "whole_numbers": None})
+    stage.seal(
+        folder,
+        stage.ensemble_worker(folder) | {"ensemble": document, "whole_numbers": None, "libraries": libraries},
+    )
 
 
-def _write_run(folder: RunFolder, settings: Settings, folds: list[Fold], notes: list[Note]) -> None:
+def _write_run(
+    folder: RunFolder,
+    settings: Settings,
+    folds: list[Fold],
+    notes: list[Note],
+    prints: dict[str, Fingerprint],
+) -> None:
     now = time.time()
     with closing(LedgerWriter(folder.ledger)) as ledger:
-        ledger.put_header(Header(settings, {}, RunStatus.COMPLETE, None, now, notes))
+        ledger.put_header(Header(settings, prints, RunStatus.COMPLETE, None, now, notes))
         ledger.put_trial(TrialRecord(0, {}, Status.SUCCEEDED))
         for number, fold in zip(settings.fold_numbers, folds, strict=True):
             attempt = Attempt(1, outcome=Outcome.SUCCEEDED, host=socket.gethostname(), started=now)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,9 +18,9 @@ from isorun.runs.open import supervise
 from isorun.store.folders import MANIFEST_FILE, RunFolder
 from isorun.supervisor.interrupts import Interrupts
 from isorun.system.scratch import scratch
-from isorun.trained import find
+from isorun.trained import find, own_code
 from isorun.trained.ensemble import folder as ensembles
-from isorun.trained.predict import columns, input_check, steps
+from isorun.trained.predict import answers, columns, input_check, steps
 from isorun.trained.published import Model
 
 if TYPE_CHECKING:
@@ -157,18 +157,24 @@ def _scored(
     for warning in model.warnings:
         observer.warn(warning)
     labels = steps.Labels(observer)
-    with scratch() as place:
+    with scratch() as place, ExitStack() as stack:
+        templates = templates or stack.enter_context(closing(Templates()))
+        answers.carry_out(answers.require_same(model, task.options, observer), interrupts, templates)
         folder = RunFolder(place / name)
         given = {**task.options, "task": name, "data": task.data}
         with steps.open_scoring(model, steps.steps(model, folder, task.vote), folder, given, labels) as run:
             [result] = supervise([run], labels, interrupts, templates)
-        if not interrupts.count and (trouble := steps.trouble(result, with_log=False)):
-            raise IsorunError(f"{doing} failed, and nothing was written: {trouble}.")
         attempts = (attempt for trial in result.trials for job in trial.jobs for attempt in job.attempts)
         if any(task.data in attempt.changed_inputs for attempt in attempts):
             raise IsorunError(
                 f"{task.data} changed while the folds read it, so nothing was written. Try again."
             )
+        if not interrupts.count and (trouble := steps.trouble(result, with_log=False)):
+            raise IsorunError(f"{doing} failed, and nothing was written: {trouble}.")
+        if not interrupts.count:
+            own_code.refuse_changed_files(result, model.needs, model.folders, model.cwd, task.data)
+            if name == "predict":
+                answers.record_prediction(model, task.data, result)
         yield None if interrupts.count else result
 
 

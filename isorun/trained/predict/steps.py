@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from isorun.config.request import RunRequest
 from isorun.core.observer import Observer, Observers
+from isorun.core.protocol import Spec
 from isorun.core.records import JobKey, Params, Status
 from isorun.core.text import one_line
+from isorun.inputs import snapshot
 from isorun.results.leaderboard import unmet_note
 from isorun.results.result import RunResult
 from isorun.runs.open import open_run
-from isorun.store.folders import RunFolder
+from isorun.store.folders import WORKER_FOLDER, RunFolder
 from isorun.supervisor.run_state import RunState
 from isorun.trained.predict.plan import ScoringPlan
 from isorun.trained.published import Model
@@ -44,9 +47,14 @@ def steps(model: Model, folder: RunFolder, vote: bool | None = None, **last: Any
 
 @contextmanager
 def open_scoring(
-    model: Model, points: list[Params], folder: RunFolder, options: Mapping[str, Any], observer: Labels
+    model: Model,
+    points: list[Params],
+    folder: RunFolder,
+    options: Mapping[str, Any],
+    observer: Labels,
+    cwd: Path | None = None,
 ) -> Iterator[RunState]:
-    """`options` are settings, with `task` and `data` among them."""
+    """`options` are settings, with `task` and `data` among them. `cwd` is for the children alone."""
     given = {
         **options,
         "mode": "run",
@@ -54,8 +62,35 @@ def open_scoring(
         "cwd": model.cwd,
         "import_path": list(model.import_path),
     }
-    request = RunRequest(given, folder.name, str(folder.path.parent))
-    with open_run(request, observer, lambda run: ScoringPlan(run, points)) as run:
+    request = RunRequest(
+        given, folder.name, str(folder.path.parent), code=model.code[-1] if model.code else None
+    )
+    trees = dict(zip(model.folders, (code.tree for code in model.code), strict=False))
+    home = Path(model.folders[0])
+    member_trees = {
+        f"{home / tree.name / WORKER_FOLDER}/": str(tree)
+        for tree in home.parent.glob(f"{snapshot.FOLDER}/member-*")
+    }
+
+    def adjust(spec: Spec) -> Spec:
+        """Each fold predicts with the code that trained it."""
+        assert spec.files
+        project = [*spec.files["project"], *model.project, *(known.path for known in model.needs)]
+        files = spec.files | {
+            "tree": trees.get(spec.params["model_path"], spec.files["tree"]),
+            "project": project,
+        }
+        files["members"] = member_trees
+        if cwd is None:
+            return replace(spec, files=files)
+        return replace(
+            spec,
+            files=files,
+            cwd=str(cwd),
+            import_path=[spec.cwd] * bool(spec.worker_module) + spec.import_path,
+        )
+
+    with open_run(request, observer, lambda run: ScoringPlan(run, points, adjust)) as run:
         observer.steps[run.key] = len(points)
         yield run
 

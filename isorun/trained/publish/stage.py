@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from isorun.config import workers
 from isorun.core import spelling
-from isorun.core.input_roles import imported_modules
+from isorun.core.input_roles import READ_ROLE
 from isorun.core.protocol import OOF_FILE
+from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, StoreError, UsageError
-from isorun.inputs import functions, source_scan
+from isorun.inputs import source_scan
 from isorun.inputs.published_code import copy_code, place_of
 from isorun.loader.checksums import checksums_of, damage_in
 from isorun.results import whole
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
-from isorun.runs.one_trial import edited_code, import_path
 from isorun.store.folders import WORKER_FOLDER
 from isorun.system import copies
-from isorun.trained import evidence, published
+from isorun.trained import evidence, own_code, published
 from isorun.trained.publish import loader_file, requirements
 from isorun.trained.published import Manifest, WorkerEntry
 
@@ -51,41 +51,33 @@ class Code(NamedTuple):
     # The user's other modules, by name.
     imported: dict[str, str]
     predicts: bool
-    # The files that have changed since the run.
-    edited: tuple[str, ...] = ()
     # A published worker's folder, which is copied first.
     base: Path | None = None
-    # The places of what the user included.
+    # The places of what the user included, and the paths that they gave.
     included: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
 
 
-def code_of(result: RunResult, fallback: str | None = None, include: Sequence[str] = ()) -> Code | None:
-    """The run's worker as it is now. A run that has no worker file takes the worker `fallback`, if given."""
-    settings, known, edited = result.settings, result.fingerprints, edited_code(result)
-    settings = replace(settings, import_path=import_path(result))
-    worker = WorkerRef.parse(settings.worker)
-    if settings.worker is None or worker.is_pickle or (worker.is_file and not os.path.exists(worker.target)):
-        if fallback is None:
-            return None
-        settings, known, edited = (
-            Settings(worker=workers.normalise(fallback, os.getcwd()), cwd=os.getcwd()),
-            {},
-            (),
-        )
-    sources = source_scan.inspect(replace(settings, task="predict"))
-    files = sources.files | sources.vendored
-    imported = {name: path for name, path in imported_modules(known).items() if os.path.isfile(path)}
-    imported |= sources.imported
+def code_of(source: RunTrial, worker: str | None = None, include: Sequence[str] = ()) -> Code | None:
+    """The code that trained the trial, or else the `worker` that the user chose. None if there is neither."""
+    if worker:
+        settings = Settings(task="predict", worker=workers.normalise(worker, os.getcwd()), cwd=os.getcwd())
+        sources = source_scan.inspect(settings)
+        imported, stored = sources.imported, None
+    elif found := own_code.to_publish(source):
+        sources, imported, stored = found
+    else:
+        return None
     included = {place: path for path in include if (place := place_of(path, sources.root, imported))}
-    files |= included
-    code = Code(
-        entry_of(files, imported, sources.module), files, imported, True, edited, None, tuple(included)
+    files = own_code.from_store(stored, sources.files | sources.vendored | included)
+    return Code(
+        entry_of(files, imported, sources.module),
+        files,
+        own_code.from_store(stored, imported),
+        own_code.defines(replace(sources, files=files), "predict"),
+        included=tuple(own_code.from_store(stored, included)),
+        given=tuple(included.values()),
     )
-    try:
-        functions.require(sources, "predict", "prediction")
-    except UsageError:
-        return code._replace(predicts=False)
-    return code
 
 
 def entry_of(files: Mapping[str, str], imported: Mapping[str, str], module: str | None) -> WorkerEntry:
@@ -96,10 +88,6 @@ def entry_of(files: Mapping[str, str], imported: Mapping[str, str], module: str 
         "built_in": evidence.built_in_of(files),
         "modules": modules,
     }
-
-
-def edit_warnings(paths: Iterable[str]) -> list[str]:
-    return [f"{path} changed after training, and must still prepare its input as it did." for path in paths]
 
 
 def outdated(source: RunTrial, name: str | None = None) -> tuple[str, ...]:
@@ -116,7 +104,7 @@ def outdated(source: RunTrial, name: str | None = None) -> tuple[str, ...]:
 
 def published_code(folder: Path, result: RunResult) -> Code | None:
     """The code that was published in `folder`, with the run's own worker in place of its older copy."""
-    own, base = code_of(result), folder / WORKER_FOLDER
+    own, base = code_of(RunTrial(result, result.trials[0])), folder / WORKER_FOLDER
     if not base.is_dir():
         return own
     entry = published.read_manifest(folder)["worker"]
@@ -175,7 +163,14 @@ def _stage(
         manifest["models"] = [_name(job.fold) for job in evidence.predicting_jobs(source.trial)]
         manifest["worker"] = code.entry if code else None
         manifest |= evidence.of_trial(source, code.entry.get("built_in") if code else None, metrics)
-    data = result.fingerprints.get("data")
+    kept = None if result.ensemble else own_code.last_stored(result, source.trial.jobs)
+    manifest["libraries"] = (
+        published.read_manifest(result.dir).get("libraries", {}) if result.ensemble else {}
+    )
+    if kept:
+        manifest |= {"libraries": kept.libraries, "git": kept.git}
+    prints = kept.prints if kept else result.fingerprints
+    data = prints.get("data")
     record: Manifest = {
         "time": now,
         "command": result.settings.command,
@@ -183,15 +178,20 @@ def _stage(
         "seed": result.settings.seed,
         "refit": result.refit,
         "data_sha256": data.digest if data else None,
-        "inputs": {
-            role: {"path": known.path, "sha256": known.digest}
-            for role, known in result.fingerprints.items()
-            if known.stamp
-        },
+        "inputs": listed_inputs(prints),
         "metrics": source.trial.to_dict()["metrics"],
         "versions": requirements.library_versions(),
     }
     return manifest | record
+
+
+def listed_inputs(prints: Mapping[str, Fingerprint]) -> dict[str, Any]:
+    """A file that a job merely read may hold a password, which its hash would help to guess."""
+    return {
+        role: {"path": known.path, "sha256": None if role.startswith(READ_ROLE) else known.digest}
+        for role, known in prints.items()
+        if known.stamp
+    }
 
 
 def seal(folder: Path, manifest: Manifest) -> None:
@@ -252,7 +252,7 @@ def check_included(include: Sequence[str], workers: Sequence[Code | None]) -> No
     for path in include:
         if not os.path.exists(path):
             raise UsageError(f"{spelling.option('--include')}: {path} does not exist. Check the path.")
-        if not any(code and path in code.files.values() for code in workers):
+        if not any(code and path in code.given for code in workers):
             raise UsageError(
                 f"{spelling.option('--include')}: {path} is not beside a worker's code. Move it there."
             )

@@ -164,7 +164,7 @@ def test_trials_that_do_not_match_are_named(project):
     ):
         with pytest.raises(isorun.UsageError, match=message):
             isorun.ensemble("nets", **keywords)
-    assert sorted(os.listdir("isorun-runs")) == [".gitignore", "nets", "trees"]
+    assert sorted(os.listdir("isorun-runs")) == [".code", ".gitignore", "nets", "trees"]
     assert "not finite: trees:6" in isorun.ensemble("nets", "trees:6", quiet=True).notes[0]
     [pair] = isorun.compare("nets:0", "trees:1")["pairs"]
     assert not pair["paired"] and pair["why_not_paired"] == "their folds validated different rows"
@@ -230,4 +230,4 @@ isorun.ensemble("nets")
 """
     assert subprocess.run([sys.executable, "-c", dying]).returncode == 9
     assert isorun.ensemble("nets").ensemble == before
-    assert sorted(os.listdir("isorun-runs")) == [".gitignore", "nets", "nets-ensemble", "trees"]
+    assert sorted(os.listdir("isorun-runs")) == [".code", ".gitignore", "nets", "nets-ensemble", "trees"]

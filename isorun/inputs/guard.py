@@ -1,0 +1,247 @@
+"""Looks at a run's inputs as each attempt ends: learns those that it used, and notices those that changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from isorun.core import file_kinds
+from isorun.core.input_roles import IMPORTED_ROLE, READ_ROLE
+from isorun.core.protocol import CALL_TASKS
+from isorun.core.records import Fingerprint, Params
+from isorun.core.settings import Settings
+from isorun.errors import UsageError
+from isorun.inputs import fingerprints, libraries, reads, walk
+from isorun.inputs.snapshot import Snapshot
+from isorun.inputs.source_scan import Sources
+from isorun.system import modules
+from isorun.system.file_journal import Journal, Seen
+from isorun.system.stored_code import read
+
+# A file up to this size is taken to be read as soon as it is opened.
+_READ_AT_ONCE = 64 << 10
+_TICK = 0.01
+
+
+class Review(NamedTuple):
+    # The files that are no longer as the run's earlier jobs saw them.
+    changed: list[str]
+    # Whether this attempt may have seen their new content.
+    spoilt: bool = False
+    # Whether the run's fingerprints have changed, and must be stored.
+    learned: bool = False
+
+
+class InputGuard:
+    def __init__(
+        self, settings: Settings, sources: Sources, prints: dict[str, Fingerprint], code: Snapshot | None
+    ) -> None:
+        """`prints` are the run's own, and are kept up to date."""
+        self._settings, self._sources, self._prints, self.code = settings, sources, prints, code
+        self._learns = code if settings.task == "train" else None
+        self._project = reads.project_folders(settings, sources)
+        # The inputs as the first job found them.
+        self._first = dict(prints)
+        self._replaced = {known.path for known in code.replaced().values()} if code else set()
+        self._written = set(code.written if code else ())
+        # The files that jobs have added to an input's folder, by its role.
+        self._added: dict[str, set[str]] = {}
+        self._modules: set[str] = set()
+        self._ignored: set[str] = set()
+        self._changed: list[str] = []
+        self._last_good = self._opened = time.time()
+
+    def for_job(self, params: Params) -> dict[str, Any] | None:
+        """`Spec.files`."""
+        if self._settings.task in CALL_TASKS:
+            return None
+        return {
+            "tree": self.code and self.code.tree,
+            "stored_cwd": self.code.cwd if self.code else self._settings.cwd,
+            "project": [*self._project, *reads.declared(self._settings), *self._named(params)],
+            "learns": self._learns is not None,
+            "all_modules": bool(self._learns and not self._modules),
+        }
+
+    def _named(self, params: Params) -> list[str]:
+        words = [params, (self._settings.command or [])[1:]] if self._learns else []
+        return list(reads.named_paths(words, self._settings.cwd))
+
+    def review(self, used: Journal, started: float, params: Params, running: Iterable[str]) -> Review:
+        """`running` are the folders of the attempts that still run."""
+        if self._settings.task in CALL_TASKS:
+            return Review([])
+        before, now = dict(self._prints), time.time()
+        self._forget_outputs(used)
+        self._replaced |= {path for path in used.kept if self.code and self.code.copy_of(path)}
+        self._changed += [path for path in self._changes(used, running) if path not in self._changed]
+        if not self._changed:
+            self._last_good = now
+            self._count_added_files()
+        if self._learns:
+            self._learn(self._learns, used, started, params, before)
+        spoilt = not all(self._read_before_change(path, used) for path in self._changed)
+        return Review(list(self._changed), spoilt, self._prints != before)
+
+    def learn(self, used: Journal, started: float, params: Params) -> bool:
+        """Only add what the attempt used. Return whether the run's fingerprints have changed."""
+        before = dict(self._prints)
+        self._forget_outputs(used)
+        if self._learns:
+            self._learn(self._learns, used, started, params, before)
+        return self._prints != before
+
+    def _count_added_files(self) -> None:
+        """A resume then finds the folder as the run left it."""
+        for role in (role for role, added in self._added.items() if added and role in self._prints):
+            with suppress(UsageError):
+                self._prints[role] = fingerprints.fingerprint(self._prints[role].path, self._prints[role])
+
+    def _forget_outputs(self, used: Journal) -> None:
+        self._written.update(used.wrote)
+        outputs = (
+            [role for role, known in self._prints.items() if known.path in used.wrote] if used.wrote else []
+        )
+        for role in outputs:
+            if role.startswith(READ_ROLE):
+                del self._prints[role]
+        self._replaced -= {path for path in used.wrote if not path.endswith(".py")}
+
+    def _changes(self, used: Journal, running: Iterable[str]) -> Iterator[str]:
+        # Python looks into a script before it runs the stored copy.
+        seen = {path: times for path, times in used.read.items() if path not in used.kept}
+        seen = seen if self._settings.backend.shares_files else {}
+        for role, known in list(self._prints.items()):
+            if not known.stamp or (known.path in self._replaced and known.path not in seen):
+                continue
+            try:
+                if fingerprints.stamp(known.path, self._added.get(role, ())) != self._first[role].stamp:
+                    yield from self._changed_files(role, known, [used, *map(Journal, running)])
+            except (OSError, UsageError):
+                yield known.path
+        known_paths = {known.path for known in self._prints.values()} if seen else set()
+        for path, times in seen.items():
+            if path in used.wrote or path in self._written:
+                continue
+            now = _seen(path)
+            if path in known_paths:
+                # It may have been changed, read and changed back.
+                yield from [path] if now and any(each.size != now.size for each in times) else ()
+            elif now and times[0] != now and times[0].changed < self._opened - _TICK:
+                is_output = any(path in Journal(folder).wrote for folder in running)
+                yield from [path] if self._is_new_input(path) and not is_output else ()
+
+    def _changed_files(self, role: str, known: Fingerprint, journals: Sequence[Journal]) -> list[str]:
+        """The input's files have other times. Return those to blame, unless its content is the same."""
+        listed, added = dict(walk.files(known.path)), self._added.setdefault(role, set())
+        if list(listed) != [known.path]:
+            made = {path for each in journals for path, existed in each.wrote.items() if not existed}
+            made |= {path for path in listed if file_kinds.is_passing(path.removeprefix(known.path))}
+            added |= {path for path in made & listed.keys() if listed[path].st_ctime >= self._opened - _TICK}
+        first, stamp = self._first[role], fingerprints.stamp(known.path, added)
+        if stamp == first.stamp or fingerprints.fingerprint(known.path, None, added).digest == first.digest:
+            self._first[role] = first._replace(stamp=stamp)
+            return []
+        fresh = [path for path, facts in listed.items() if facts.st_ctime >= self._last_good - _TICK]
+        return [path for path in fresh if path not in added][:100] or [known.path]
+
+    def _read_before_change(self, path: str, used: Journal) -> bool:
+        """Whether the attempt is known to have seen the old content alone."""
+        times, now = used.read.get(path, []), _seen(path)
+        if not self._settings.backend.shares_files:
+            return used.wrote.get(path, False)
+        if any(each == now or each.changed > self._last_good for each in times):
+            return False
+        if used.wrote.get(path):
+            return True
+        return bool(times) and all(
+            each.size <= _READ_AT_ONCE or not now or each.inode != now.inode for each in times
+        )
+
+    def _is_new_input(self, path: str) -> bool:
+        if path in self._ignored or path in self._written or not self._learns:
+            return False
+        patterns = [known.path for known in self._prints.values() if "*" in known.path]
+        covered = reads.is_within(path, reads.declared(self._settings)) or any(
+            walk.matches(pattern, path) for pattern in patterns
+        )
+        if covered or reads.is_isoruns(path):
+            self._ignored.add(path)
+        return path not in self._ignored
+
+    def _learn(
+        self, code: Snapshot, used: Journal, started: float, params: Params, before: dict[str, Fingerprint]
+    ) -> None:
+        cwd, known = self._settings.cwd, {each.path for each in self._prints.values()}
+        for path, module in used.kept.items():
+            if path not in known and (module or self._is_new_input(path)):
+                self._add_kept(code, path, module)
+        opened = [path for path, times in used.read.items() if times[0].changed < started - _TICK]
+        named = reads.named_inputs(self._named(params), started - _TICK, cwd)
+        new = [
+            path for path in dict.fromkeys((*opened, *named)) if path not in known and path not in used.kept
+        ]
+        many = [path for path in used.many if (facts := _seen(path)) and facts.changed < started - _TICK]
+        many = list(filter(self._is_new_input, many))
+        for path in reads.grouped(filter(self._is_new_input, new), many, self._project):
+            if path not in self._changed:
+                with suppress(UsageError):
+                    self._add(READ_ROLE + os.path.relpath(path, cwd), fingerprints.fingerprint(path))
+                    if file_kinds.is_configuration(path) and os.path.isfile(path):
+                        code.add(path)
+        facts_before = (code.libraries, code.served, code.written)
+        if names := used.imported - self._modules:
+            self._modules |= names
+            own = {module.partition(".")[0] for module in used.kept.values() if module}
+            code.libraries = code.libraries | libraries.versions_of(names - own, self._library_folders())
+        if len(served := {*code.served, *used.kept}) > len(code.served):
+            code.served = sorted(served)
+        # Only these could be taken for inputs later.
+        if len(written := {*code.written, *(self._written & used.read.keys())}) > len(code.written):
+            code.written = sorted(written)
+        if self._prints != before or facts_before != (code.libraries, code.served, code.written):
+            code.prints = self._prints
+            with suppress(OSError):
+                code.save()
+
+    def _library_folders(self) -> list[str]:
+        return [self._sources.root, *self._settings.import_path]
+
+    def _add_kept(self, code: Snapshot, path: str, module: str | None) -> None:
+        code.add(path)
+        if (text := read(code.tree + path)) is None:
+            return
+        # The top folder's name is left out, as an editable install may map it to another.
+        by_its_name = module and path.endswith("/" + modules.relative_file(module, path).split("/", 1)[-1])
+        role = f"{IMPORTED_ROLE}{module}"
+        if not by_its_name or role in self._prints:
+            role = READ_ROLE + os.path.relpath(path, self._settings.cwd)
+        self._add(role, Fingerprint(path, hashlib.sha256(text).hexdigest(), "kept"))
+        self._replaced.add(path)
+
+    def _add(self, role: str, found: Fingerprint) -> None:
+        self._prints[role] = self._first[role] = found
+
+
+def outlived(used: Journal, code: Snapshot | None) -> bool:
+    """Whether a file has changed that an attempt used, and that the run was killed too soon to record."""
+    if code is None:
+        return False
+    known = {each.path for each in code.prints.values()} | used.wrote.keys()
+    if any(read(code.tree + path) not in (None, read(path)) for path in used.kept.keys() - known):
+        return True
+    return any(
+        (now := _seen(path)) and now.changed > times[-1].changed and not reads.is_within(path, known)
+        for path, times in used.read.items()
+    )
+
+
+def _seen(path: str) -> Seen | None:
+    try:
+        return Seen.of(os.stat(path))
+    except OSError:
+        return None

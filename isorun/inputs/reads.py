@@ -1,0 +1,113 @@
+"""Works out, from what a job opened and what its parameters name, which files are the run's inputs."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from isorun.core import file_kinds
+from isorun.core.settings import Settings
+from isorun.inputs import git
+from isorun.inputs.source_scan import Sources
+from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
+from isorun.system import modules
+
+# Past this many files of one suffix below one folder, they are one input: a pattern.
+_MAX_ALIKE = 20
+_MAX_PATH = 4096
+# Libraries open folders of such files by themselves, unseen.
+_READ_NATIVELY = (
+    ".parquet",
+    ".arrow",
+    ".feather",
+    ".tfrecord",
+    ".tfrecords",
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".wav",
+)
+
+
+def project_folders(settings: Settings, sources: Sources) -> list[str]:
+    folders = [settings.cwd, git.root_of(settings.cwd), sources.root]
+    folders += [modules.import_folder(name, path) for name, path in sources.imported.items()]
+    return [each for each in dict.fromkeys(folders) if each and each != "/" and not modules.is_built_in(each)]
+
+
+def declared(settings: Settings) -> list[str]:
+    return [path for path in (settings.data, *settings.watch, *settings.link) if path]
+
+
+def is_within(path: str, places: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(os.path.join(place, "")) for place in places)
+
+
+def named_paths(value: Any, cwd: str) -> Iterator[str]:
+    """The existing files and folders that parameters, or a command's words, name."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from named_paths(item, cwd)
+    elif isinstance(value, str) and 0 < len(value) < _MAX_PATH and "\0" not in value:
+        for text in dict.fromkeys((value, value.partition("=")[2] or value)):
+            path = os.path.normpath(os.path.join(cwd, os.path.expanduser(text)))
+            if (
+                os.path.exists(path)
+                and not is_within(cwd, [path])
+                and not is_within(path, ("/dev", "/proc", "/sys"))
+            ):
+                yield path
+
+
+def named_inputs(paths: Iterable[str], since: float, cwd: str) -> Iterator[str]:
+    """Those that a job did not write: files, and a pattern for a folder of data."""
+    for path in paths:
+        with suppress(OSError):
+            if file_kinds.is_passing(path.removeprefix(cwd)) or os.stat(path).st_ctime >= since:
+                continue
+            if os.path.isfile(path) and not os.access(path, os.X_OK):
+                yield path
+            elif (first := next(_data_files(path), None)) and os.stat(first).st_ctime < since:
+                yield f"{path}/**/*{os.path.splitext(first)[1]}"
+
+
+def _data_files(folder: str) -> Iterator[str]:
+    for parent, _, names in islice(os.walk(folder), 5):
+        # Pictures beside other files are more likely a job's plots than its data.
+        if len({os.path.splitext(name)[1] for name in names if name[0] not in "._"}) == 1:
+            yield from (os.path.join(parent, name) for name in names if name.endswith(_READ_NATIVELY))
+
+
+def is_isoruns(path: str) -> bool:
+    """Whether the file lies in a run or in a published model."""
+    return any(
+        (folder / LEDGER_FILE).exists()
+        or ((folder / MANIFEST_FILE).exists() and (folder / WORKER_FOLDER).is_dir())
+        for folder in Path(path).parents
+    )
+
+
+def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -> Iterator[str]:
+    """The paths, with a pattern such as images/**/*.jpg in place of many that are alike."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path in (*paths, *many):
+        root = max(
+            (each for each in project if is_within(path, [each])), key=len, default=os.path.dirname(path)
+        )
+        top, slash, _ = path[len(root) + 1 :].partition("/")
+        groups[f"{root}/{top}/" if slash else root, os.path.splitext(path)[1]].append(path)
+    for (top, suffix), alike in groups.items():
+        if len(alike) <= _MAX_ALIKE and set(many).isdisjoint(alike):
+            yield from alike
+        else:
+            folders = set(map(os.path.dirname, alike))
+            yield (
+                os.path.commonpath(folders)
+                + ("/**" if top.endswith("/") and len(folders) > 1 else "")
+                + f"/*{suffix}"
+            )

@@ -1,0 +1,32 @@
+"""Whether a live model still gives its answers, now that libraries have changed."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from isorun.errors import IsorunError
+from isorun.inputs import libraries
+from isorun.trained import published
+
+
+def trouble(live: Path, try_it: bool = True) -> str | None:
+    """Without `try_it`, this starts no process, and only says what an earlier try found."""
+    with suppress(IsorunError, OSError, ValueError):  # A missing or damaged model has an alarm of its own.
+        manifest = published.read_manifest(folder := live.resolve())
+        if not (place := manifest.get("answers")):
+            return None
+        about = json.loads(Path(place, published.ANSWERS_FILE).read_bytes())
+        if not (upgrades := libraries.upgraded(about.get("libraries", {}), [])):
+            return None
+        if not try_it:
+            return about.get("trouble") if upgrades == about.get("upgrades") else None
+        # These are slow to import, and most nights need none of them.
+        from isorun.core.observer import Observer
+        from isorun.trained.predict import answers
+
+        model = published.model_of(folder, manifest, os.getcwd())._replace(answers=Path(place))
+        return answers.carry_out(answers.trouble(model, {}, Observer()))
+    return None

@@ -1,0 +1,68 @@
+"""The list of the project's files that an attempt used. Any of its processes may add to it."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+FILE = "files.jsonl"
+
+# A stored file was served. For a module, its name follows.
+KEPT = "kept"
+# A file was opened for reading. Its `Seen` follows.
+READ = "read"
+# Too many files of one folder and suffix were read to list them. The path is the last one's.
+MANY = "many"
+# A file was written. Whether it existed follows.
+WROTE = "wrote"
+# A file that may be a model was saved outside the job's folder.
+SAVED = "saved"
+# The top-level names of the imported modules. There is no path.
+IMPORTED = "imported"
+
+
+class Seen(NamedTuple):
+    size: int
+    changed: float
+    inode: int
+
+    @classmethod
+    def of(cls, facts: os.stat_result) -> Seen:
+        return cls(facts.st_size, facts.st_ctime, facts.st_ino)
+
+
+def append(folder: str, kind: str, path: str, detail: Any = None) -> None:
+    with suppress(OSError):
+        descriptor = os.open(f"{folder}/{FILE}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        try:
+            os.write(descriptor, json.dumps([kind, path, detail]).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self.kept: dict[str, str | None] = {}
+        self.read: dict[str, list[Seen]] = {}
+        self.wrote: dict[str, bool] = {}
+        self.many: list[str] = []
+        self.saved: list[str] = []
+        self.imported: set[str] = set()
+        with suppress(OSError), open(f"{folder}/{FILE}", "rb") as lines:
+            for line in lines:
+                with suppress(ValueError, TypeError):  # A kill may have cut the last line short.
+                    self._add(*json.loads(line.decode()))
+
+    def _add(self, kind: str, path: str, detail: Any) -> None:
+        if kind == KEPT:
+            self.kept[path] = detail or self.kept.get(path)
+        elif kind == READ:
+            self.read.setdefault(path, []).append(Seen(*detail))
+        elif kind == WROTE:
+            self.wrote.setdefault(path, detail)
+        elif kind == IMPORTED:
+            self.imported.update(detail)
+        elif kind in (MANY, SAVED):
+            (self.many if kind == MANY else self.saved).append(path)

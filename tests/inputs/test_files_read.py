@@ -1,0 +1,136 @@
+"""With no --watch, a run learns which files its jobs read, and notices when they change."""
+
+import shutil
+import sys
+
+import pytest
+from harness import jobs_of, wait_for
+
+PAUSING = """
+import time
+from pathlib import Path
+
+def pause():
+    if Path("pause").exists():
+        Path("paused").touch()
+        while Path("pause").exists():
+            time.sleep(0.01)
+"""
+
+
+def meanwhile(project, change, *arguments):
+    """Run, and call `change` while a job pauses. Return the exit code and each job's loss."""
+    project.write("pause", "")
+    process = project.spawn("run", "w.py", "--name", "r", "--folds", 3, "--jobs", 1, *arguments)
+    wait_for((project.path / "paused").exists)
+    change()
+    (project.path / "pause").unlink()
+    return process.wait(), [job["metrics"].get("loss") for job in jobs_of(project.json("show", "r"))]
+
+
+def test_configuration_is_kept_like_code_and_credentials_are_not(project):
+    project.write("conf/model/base.yaml", "1")
+    project.write("db.yaml", "password: made-up-1")
+    project.write("mine.toml", "hidden = 'made-up-2'").chmod(0o600)
+    train = """
+def train(job):
+    pause()
+    open("db.yaml").read(), open("mine.toml").read()
+    return {"loss": float(Path("conf/model/base.yaml").read_text())}
+"""
+    project.write("w.py", PAUSING + train)
+    assert meanwhile(project, lambda: project.write("conf/model/base.yaml", "5")) == (0, [1, 1, 1])
+    stored = b"".join(path.read_bytes() for path in project.path.glob("isorun-runs/**/*") if path.is_file())
+    assert b"made-up" not in stored
+    project.write("db.yaml", "password: made-up-3")
+    project.write("mine.toml", "hidden = 'made-up-4'")
+    for shown in (project.refused("resume", "r"), project.isorun("diff", "r").stdout):
+        assert all(part in shown for part in ("base.yaml", "-1", "+5", "db.yaml", "mine.toml"))
+        assert "made-up" not in shown
+
+
+@pytest.mark.parametrize("changed", ["opened.txt", "native.bin", "images/a/7.raw"])
+def test_files_that_a_job_reads_are_compared_on_resume_and_by_retrain(project, changed):
+    for name in ("opened.txt", "native.bin", "unused.txt", *(f"images/a/{n}.raw" for n in range(30))):
+        project.write(name, "1")
+    worker = """
+        from pathlib import Path
+        def train(job):
+            (job.dir / "model").write_text(job.params["weights"] + open("opened.txt").read())
+            [path.read_bytes() for path in Path("images").rglob("*.raw")]
+        """
+    project.write("w.py", worker)
+    project.write("n.toml", 'worker = "w.py"\n[params]\nweights = "native.bin"')
+    project.isorun("retrain", "n.toml")
+    [run] = (path.parent.name for path in project.path.glob("isorun-runs/*/ledger.sqlite"))
+    project.write("unused.txt", "2")
+    assert "unchanged" in project.isorun("retrain", "n.toml").stdout
+    project.write(changed, "2")
+    named = changed.replace("7", "*")
+    assert named in project.refused("resume", run)
+    assert f"{named} changed" in project.isorun("retrain", "n.toml", "--dry-run").stdout
+
+
+def test_what_a_shell_script_starts_and_reads_is_an_input(project):
+    project.write("go.sh", f'echo $1 > made.yaml\n"{sys.executable}" "$(dirname "$0")/fit.py"')
+    project.write("fit.py", "print('loss:', float(open('made.yaml').read()) + float(open('c.yaml').read()))")
+    project.write("c.yaml", "10")
+    project.write("made.yaml", "99")
+    line = ("run", "--name", "r", "--jobs", 1, "-p", "x=1,2", "--", "sh", "go.sh", "{x}")
+    assert [job["metrics"]["loss"] for job in jobs_of(project.json(*line))] == [11, 12]
+    project.write("fit.py", "")
+    project.write("c.yaml", "20")
+    message = project.refused(*line).splitlines()[0]
+    assert "fit.py" in message and "c.yaml" in message and "made.yaml" not in message
+
+
+def test_logs_caches_and_a_jobs_own_files_are_no_inputs(project):
+    for name in ("results.json", "train.log", "cache/x.bin", "d/rows.txt"):
+        project.write(name, "0")
+    worker = """
+        from pathlib import Path
+        def train(job):
+            count = int(Path("results.json").read_text()) + 1
+            Path("results.json").write_text(str(count))
+            Path("train.log").read_text(), Path("cache/x.bin").read_text()
+            (job.data / "features.npy").write_text(str(count))
+            (job.data / "rows.txt").touch()
+            return {"count": count}
+        """
+    project.write("w.py", worker)
+    done = project.json("run", "w.py", "--name", "r", "--folds", 3, "--jobs", 1, "--data", "d")
+    assert [job["metrics"]["count"] for job in jobs_of(done)] == [1, 2, 3]
+    for name in ("results.json", "train.log", "cache/x.bin"):
+        project.write(name, "7")
+    project.isorun("resume", "r")
+
+
+@pytest.mark.parametrize(
+    ("options", "reads_first", "losses"),
+    [
+        (["--data", "d"], True, [1, 1, None]),
+        (["--data", "d/x.txt"], False, [1, None, None]),
+        ([], False, [1, None, None]),
+    ],
+)
+def test_no_result_from_changed_data_joins_the_others(project, options, reads_first, losses):
+    project.write("d/x.txt", "1")
+    steps = ["loss = float(open('d/x.txt').read())", "job.fold == 1 and pause()"][:: 1 if reads_first else -1]
+    project.write(
+        "w.py", f"{PAUSING}\ndef train(job):\n    {steps[0]}\n    {steps[1]}\n    return {{'loss': loss}}"
+    )
+    assert meanwhile(project, lambda: project.write("d/x.txt", "2"), *options) == (1, losses)
+    assert "d/x.txt changed during the run" in project.json("show", "r")["reason"]
+    project.write("d/x.txt", "1")
+    assert [job["metrics"]["loss"] for job in jobs_of(project.json("resume", "r"))] == [1, 1, 1]
+
+
+def test_a_moved_project_keeps_what_it_learned(project, tmp_path_factory):
+    project.write("c.yaml", "1")
+    project.write("w.py", "def train(job): return {'loss': float(open('c.yaml').read())}")
+    line = ("run", "w.py", "--name", "r")
+    project.isorun(*line)
+    moved = shutil.copytree(project.path, tmp_path_factory.mktemp("x") / "moved")
+    project.isorun(*line, cwd=moved)
+    (moved / "c.yaml").write_text("2")
+    assert "c.yaml" in project.isorun(*line, cwd=moved, code=2).stderr
