@@ -54,7 +54,7 @@ def install(job: Job, package: Any) -> None:
             trainer.callbacks.append(reporter := _callback(package.__name__, job, record, folder))
             try:
                 result = original(*call.args, **call.kwargs)
-                reporter.conclude(trainer, model)
+                reporter.conclude(trainer, model, call.arguments.get("val_dataloaders"))
             finally:
                 trainer.callbacks = [each for each in trainer.callbacks if each is not reporter]
                 _account_for_ranks(getattr(trainer.strategy.launcher, "procs", []))
@@ -82,6 +82,7 @@ class _Reporter:
         self._package, self._job, self._fit, self._resumed = package, job, fit, resumed
         # The step that has ended, whose metrics are complete only once every other callback has run.
         self._ended: tuple[int, float] | None = None
+        self._last: tuple[int, float] | None = None
         self._seen: dict[str, Any] = {}
         self._best: Any = None
         self._validated: list[Any] | None = None
@@ -148,13 +149,17 @@ class _Reporter:
     def on_train_end(self, trainer: Any, model: Any) -> None:
         self._report(trainer)
 
-    def conclude(self, trainer: Any, model: Any) -> None:
+    def conclude(self, trainer: Any, model: Any, loaders: Any) -> None:
         """Validate final weights that nothing has, as after averaging or with `check_val_every_n_epoch`."""
-        if self._validated in (None, _sample(model)) or self._best is not None or trainer.world_size > 1:
+        if not (self._last and trainer.enable_validation) or self._job.probe:
+            return
+        if self._validated == _sample(model) or self._best is not None or trainer.world_size > 1:
             return
         trainer.callbacks.remove(self)
         logged = dict(trainer.callback_metrics)
-        scores = trainer.validate(model, trainer.val_dataloaders, verbose=False)
+        scores = trainer.validate(
+            model, loaders, verbose=False, datamodule=None if loaders is not None else trainer.datamodule
+        )
         trainer.callback_metrics.update(logged | trainer.callback_metrics)
         metrics = {name: value for each in scores for name, value in each.items()}
         self._fit.report(self._last[0], metrics, epochs=self._last[1], model=model)
