@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from isorun.core.records import Metrics
+from isorun.core.records import USUAL_OBJECTIVES, Metrics
 from isorun.core.units import parse_duration, parse_size
 
 # Metrics that isorun measures itself if a run names them, each with the parser of its units.
@@ -18,6 +18,10 @@ MEASURED: dict[str, Callable[[str], float]] = {
     "model_size": parse_size,
 }
 
+_HELD_OUT = re.compile(r"(val|valid|validation|eval)[_/.-]")
+# Words in a metric's name that say which way is better.
+_LOWER = {"loss", "logloss", "error", "mae", "mse", "rmse", "rmsle", "mape", "perplexity"}
+_HIGHER = {"auc", "acc", "accuracy", "f1", "r2", "ap", "precision", "recall", "iou", "dice"}
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 _REQUIREMENT = re.compile(r"([^<>=!]+)(<=|>=|<|>)([^<>=]+)")
 
@@ -30,6 +34,18 @@ class Objective(NamedTuple):
         """The metric, with its sign turned so that lower is better. NaN if it is missing."""
         value = metrics.get(self.metric, math.nan)
         return -value if self.maximize else value
+
+
+def usual_objective(seen: Collection[str]) -> list[Objective]:
+    """What ranks trials if the user names nothing. A training score never does beside a held-out one."""
+    usual = [Objective(*each) for each in USUAL_OBJECTIVES.items() if each[0] in seen]
+    if not (usual and (held_out := sorted(filter(_HELD_OUT.match, seen)))):
+        return usual[:1]
+    usual = [each for each in usual if each.metric in held_out]
+    for name in held_out:
+        words = set(re.split(r"[\W_]+", name.lower()))
+        usual += [Objective(name, not words & _LOWER)] if words & (_LOWER | _HIGHER) else []
+    return usual[:1]
 
 
 class Requirement(NamedTuple):

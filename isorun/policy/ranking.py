@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from isorun.core.objectives import Objective as Objective
-from isorun.core.objectives import Requirement
-from isorun.core.records import FINAL, USUAL_OBJECTIVES, Status, TrialRecord
+from isorun.core.objectives import Requirement, usual_objective
+from isorun.core.records import FINAL, Status, TrialRecord
 from isorun.core.settings import Settings
 
 
@@ -19,9 +19,6 @@ class Summary(NamedTuple):
     mean: float
     std: float
     n: int
-
-
-_USUAL = [Objective(metric, maximize) for metric, maximize in USUAL_OBJECTIVES.items()]
 
 
 def summarise(trial: TrialRecord) -> dict[str, Summary]:
@@ -132,7 +129,7 @@ class Objectives(NamedTuple):
 
 def objectives_among(settings: Settings, seen: set[str]) -> Objectives:
     """The run's own objectives, or else the first usual one among the metrics `seen`."""
-    chosen = settings.objectives or [usual for usual in _USUAL if usual.metric in seen][:1]
+    chosen = settings.objectives or usual_objective(seen)
     return Objectives(tuple(chosen), tuple(settings.requirements))
 
 

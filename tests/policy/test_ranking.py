@@ -75,3 +75,17 @@ def test_requirements_are_read_as_people_write_them(text, parts):
 def test_a_malformed_requirement_is_refused_with_an_example(text):
     with pytest.raises(UsageError, match="latency_ms<=5"):
         objectives(require=text)
+
+
+@pytest.mark.parametrize(
+    ("seen", "chosen"),
+    [
+        ({"loss", "val_auc"}, ("val_auc", True)),
+        ({"accuracy", "val_rmse"}, ("val_rmse", False)),
+        ({"loss", "val_auc", "val_score"}, ("val_score", True)),
+        ({"loss", "val_gain"}, None),
+        ({"loss", "value"}, ("loss", False)),
+    ],
+)
+def test_no_training_metric_outranks_a_validation_one(seen, chosen):
+    assert ranking.objectives_among(Settings(), seen).first == chosen

@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from isorun.core.protocol import JOURNAL_FILE, Spec
-from isorun.core.records import USUAL_OBJECTIVES, Metrics
+from isorun.core.objectives import usual_objective
+from isorun.core.protocol import JOURNAL_FILE, MAX_METRICS, Spec
+from isorun.core.records import Metrics
 from isorun.system.model_files import model_files, stamp
 
 # Past this many, reports that hold no score are left out.
@@ -27,6 +28,8 @@ class Journal:
         self._stamps: dict[str, str] = {}
         self._elsewhere: list[str] = []
         self._seen: set[str] = set()
+        self._usual: list[str] = []
+        self._has_objective = False
         self._unscored = 0
         # The objects that were reported, by id, each with its name and its number.
         self._objects: dict[int, tuple[Any, str, float]] = {}
@@ -47,8 +50,11 @@ class Journal:
 
     def holds_score(self, values: Metrics) -> bool:
         """Whether these values have the metric that ranks the trials, as far as that is known yet."""
-        self._seen |= values.keys() & {self._spec.objective, *USUAL_OBJECTIVES}
-        names = [name for name in (self._spec.objective, *USUAL_OBJECTIVES) if name in self._seen]
+        if not self._seen.issuperset(values) and len(self._seen) < MAX_METRICS:
+            self._seen |= values.keys()
+            self._usual = [each.metric for each in usual_objective(self._seen)]
+        self._has_objective |= self._spec.objective in values
+        names = [self._spec.objective] if self._has_objective else self._usual
         return names[0] in values if names else bool(values)
 
     def watch(self, path: str) -> None:

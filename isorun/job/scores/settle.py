@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from isorun.core.objectives import MEASURED
-from isorun.core.records import USUAL_OBJECTIVES, Metrics
+from isorun.core.objectives import MEASURED, usual_objective
+from isorun.core.records import Metrics
 from isorun.job.metrics import numbers
 from isorun.job.scores import choose_epoch, copies
 from isorun.job.scores.choose_epoch import OWN_SCORES, label
@@ -65,7 +65,7 @@ def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -
     if epoch is not log.fits[-1].held:
         # A worker that reports after each of its fits has given this epoch numbers of its own.
         own = {name: value for name, value in own.items() if name not in late & epoch.reported.keys()}
-    ranking = objectives or [name for name in (*USUAL_OBJECTIVES, "value") if name in values][:1]
+    ranking = objectives or [each.metric for each in usual_objective(values)]
     values = values | copies.corrections(log, epoch, own, copied, [*ranking, "value"], warn)
 
     scores = epoch.reported | epoch.metrics()

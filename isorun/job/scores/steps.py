@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from isorun.core.objectives import Objective, usual_objective
 from isorun.core.protocol import Spec
-from isorun.core.records import USUAL_OBJECTIVES, Metrics
+from isorun.core.records import Metrics
 
 # Gives a printed line's step, if it names one, and its metrics.
 ReadLine = Callable[[str], tuple[float | None, Metrics]]
@@ -43,11 +44,13 @@ class Course:
         self.entries = entries
         self.all = _merged(entries, read_line)
         names = dict.fromkeys(name for step in self.all for name in step.values)
-        guesses = (spec.objective, *USUAL_OBJECTIVES, *(name for name in names if "val" in name), *names)
+        named = [Objective(spec.objective, spec.maximize)] if spec.objective else []
+        known = [each for each in (*named, *usual_objective(names)) if each.metric in names]
         # The metric by which steps are compared, and whether it ranks the trials.
-        self.metric = next((name for name in guesses if name in names), "")
-        self.ranks = self.metric == spec.objective or (not spec.objective and self.metric in USUAL_OBJECTIVES)
-        self.maximize = spec.maximize if self.metric == spec.objective else USUAL_OBJECTIVES.get(self.metric)
+        others = (*(name for name in names if "val" in name), *names, "")
+        self.metric = known[0].metric if known else others[0]
+        self.maximize = known[0].maximize if known else None
+        self.ranks = bool(known) and spec.objective in (None, self.metric)
         own = [step for step in self.all if not step.fit]
         scored = [step for step in own if self.metric in step.values]
         fits = [step for step in self.all if step.fit]
