@@ -71,8 +71,12 @@ class InputGuard:
         words = [params, (self._settings.command or [])[1:]] if self._learns else []
         return list(reads.named_paths(words, self._settings.cwd))
 
-    def review(self, used: Journal, started: float, params: Params, running: Iterable[str]) -> Review:
-        """`running` are the folders of the attempts that still run."""
+    def review(self, used: Journal, started: float, params: Params | None, running: Iterable[str]) -> Review:
+        """`running` are the folders of the attempts that still run.
+
+        `params` is None for an attempt that ended early: a file that they name may be an output that it
+        never reached.
+        """
         if self._settings.task in CALL_TASKS:
             return Review([])
         before, now = dict(self._prints), time.time()
@@ -87,7 +91,7 @@ class InputGuard:
         spoilt = not all(self._read_before_change(path, used) for path in self._changed)
         return Review(list(self._changed), spoilt, self._prints != before)
 
-    def learn(self, used: Journal, started: float, params: Params) -> bool:
+    def learn(self, used: Journal, started: float, params: Params | None) -> bool:
         """Only add what the attempt used. Return whether the run's fingerprints have changed."""
         before = dict(self._prints)
         self._forget_outputs(used)
@@ -120,7 +124,10 @@ class InputGuard:
                 continue
             try:
                 if fingerprints.stamp(known.path, self._added.get(role, ())) != self._first[role].stamp:
-                    yield from self._changed_files(role, known, [used, *map(Journal, running)])
+                    journals = [used, *map(Journal, running)]
+                    if role.startswith(READ_ROLE) and any(known.path in each.wrote for each in journals):
+                        continue  # It is an output, and is forgotten when the job that wrote it ends.
+                    yield from self._changed_files(role, known, journals)
             except (OSError, UsageError):
                 yield known.path
         known_paths = {known.path for known in self._prints.values()} if seen else set()
@@ -174,14 +181,19 @@ class InputGuard:
         return path not in self._ignored
 
     def _learn(
-        self, code: Snapshot, used: Journal, started: float, params: Params, before: dict[str, Fingerprint]
+        self,
+        code: Snapshot,
+        used: Journal,
+        started: float,
+        params: Params | None,
+        before: dict[str, Fingerprint],
     ) -> None:
         cwd, known = self._settings.cwd, {each.path for each in self._prints.values()}
         for path, module in used.kept.items():
             if path not in known and (module or self._is_new_input(path)):
                 self._add_kept(code, path, module)
         opened = [path for path, times in used.read.items() if times[0].changed < started - _TICK]
-        named = reads.named_inputs(self._named(params), started - _TICK, cwd)
+        named = reads.named_inputs([] if params is None else self._named(params), started - _TICK, cwd)
         new = [
             path for path in dict.fromkeys((*opened, *named)) if path not in known and path not in used.kept
         ]

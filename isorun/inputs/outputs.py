@@ -53,12 +53,13 @@ class Outputs:
     def collect(self, job_dir: str, saved: Sequence[str], started: float, had_company: bool) -> Collected:
         """`saved` are the paths that Python opened for a job that has succeeded. Raises OSError."""
         has_model = any(map(file_kinds.may_be_model, islice(_files(job_dir), _MAX_IN_FOLDER)))
-        shared = next((path for path in saved if path in self._announced), None)
-        self._announced.update(saved)
+        models = [path for path in saved if file_kinds.is_named_as_model(path) or not has_model]
+        shared = next((path for path in models if path in self._announced), None)
+        self._announced.update(models)
         for path in saved:
             with self._owners.locked():
                 if self._owners.of(path) == job_dir:
-                    if file_kinds.is_named_as_model(path) or not has_model:
+                    if path in models:
                         self._copy(path, job_dir)
                     self._owners.release(path)
         if has_model or saved or not self._searches or self._idle_searches >= _JOBS_WATCHED:

@@ -30,6 +30,8 @@ class Row(NamedTuple):
     on_front: bool = False
     # The requirements that a complete trial misses, as the user wrote them.
     unmet: tuple[str, ...] = ()
+    # Which version of the code and the data trained it, if the run has several.
+    version: str | None = None
 
     @property
     def jobs_done(self) -> int:
@@ -57,7 +59,7 @@ class Row(NamedTuple):
             flags.append("retried")
         if any(warning["kind"] == "memory_growth" for attempt in attempts for warning in attempt.warnings):
             flags.append("leak")
-        return flags
+        return [*flags, self.version] if self.version else flags
 
     def score_text(self, metric: str) -> str:
         """Mean ± std, in parentheses if some folds are missing, since the others may be the easy ones."""
@@ -101,7 +103,13 @@ class Leaderboard:
             return order.get(trial.number, math.inf), pruned, loss
 
         return [
-            Row(trial, ranks.get(trial.number), trial.number in front, unmet.get(trial.number, ()))
+            Row(
+                trial,
+                ranks.get(trial.number),
+                trial.number in front,
+                unmet.get(trial.number, ()),
+                self.result.version_of(trial),
+            )
             for trial in sorted(self.result.trials, key=place)
         ]
 

@@ -225,6 +225,13 @@ class RunResult:
             )
         return self.trials[number]
 
+    def version_of(self, trial: TrialResult) -> str | None:
+        """Such as "version 2", if changes were allowed between the run's jobs."""
+        own = sorted({job.attempts[-1].version for job in trial.jobs if job.attempts})
+        if self.header.version == 1 or not own:
+            return None
+        return f"version{'s' * (len(own) > 1)} {' and '.join(map(str, own))}"
+
     def ranked(self) -> list[TrialResult]:
         """The trials that have a score and meet the requirements, best first."""
         return [self.trials[record.number] for record in self._ranked]

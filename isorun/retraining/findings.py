@@ -16,8 +16,8 @@ from isorun.retraining.gate.rules import Score
 # These say that the model may be wrong, or that its score may not be its own. Once a person has promoted a
 # version in spite of one, the same doubt holds no later version.
 _LASTING_DOUBTS = ("target_leak", "unused_parameter", "earlier_score", "doubt")
-# A process that crashed as it ended, or jobs that wrote one file, may have left half a model.
-_DOUBTS = (*_LASTING_DOUBTS, "unclean_exit", "shared_output")
+# A process that crashed as it ended may have left half a model.
+_DOUBTS = (*_LASTING_DOUBTS, "unclean_exit")
 _MAX_WARNINGS = 20
 # Beside the usual objectives. True means that more is better.
 _OTHER_SCORES = {f"val_{name}": False for name in ("mae", "mse", "rmse", "log_loss")}

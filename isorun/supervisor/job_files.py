@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from isorun.core import spelling
 from isorun.core.protocol import CHECKSUMS_FILE, Ending, Stop
-from isorun.core.records import JobRecord, Outcome, Status, TrialRecord
+from isorun.core.records import JobRecord, Outcome, Params, Status, TrialRecord
 from isorun.errors import StoreError
 from isorun.inputs import guard, snapshot
 from isorun.inputs.outputs import Outputs
@@ -45,11 +45,12 @@ class JobFiles:
         """The ending that counts. An attempt that may have seen changed data counts as interrupted."""
         run, attempt = self._run, job.attempts[-1]
         used = Journal(folder := run.folder.attempt(trial.number, job.fold, attempt.number))
+        params = trial.params if ending.returned and ending.returned.how == "returned" else None
         if (began := self._running.pop(folder, None)) is None:
-            spoilt = self._adopted(trial, job, used)
+            spoilt = self._adopted(job, used, params)
         else:
             started = ending.started if ending.started and run.settings.backend.shares_files else began
-            self._changed, spoilt, learned = self.guard.review(used, started, trial.params, self._running)
+            self._changed, spoilt, learned = self.guard.review(used, started, params, self._running)
             if learned:
                 run.ledger.put_header(run.header)
             if spoilt:
@@ -60,7 +61,7 @@ class JobFiles:
         files.remove(run.folder.checkpoints(trial.number, job.fold))
         return replace(ending, stopped=Stop.INTERRUPTED, checkpointed=False), used
 
-    def _adopted(self, trial: TrialRecord, job: JobRecord, used: Journal) -> bool:
+    def _adopted(self, job: JobRecord, used: Journal, params: Params | None) -> bool:
         """For an attempt that was running when isorun was killed: return whether it is spoilt."""
         run, attempt = self._run, job.attempts[-1]
         with suppress(StoreError):
@@ -68,9 +69,7 @@ class JobFiles:
                 used, snapshot.load(run.folder, attempt.code)
             ):
                 return True
-        if attempt.version == run.header.version and self.guard.learn(
-            used, attempt.started or 0, trial.params
-        ):
+        if attempt.version == run.header.version and self.guard.learn(used, attempt.started or 0, params):
             run.ledger.put_header(run.header)
         return False
 

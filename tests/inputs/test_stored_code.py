@@ -183,3 +183,6 @@ def test_no_trial_is_pruned_against_other_code(project):
     project.isorun(*line, "--trials", 3)
     project.write("w.py", worker.format(100))
     assert project.json(*line, "--trials", 4, "--allow-changes")["trials"][3]["status"] == "succeeded"
+    assert "version 2" in project.isorun("show", "r").stdout
+    found = isorun.compare("r:0", "r:3", store=store(project))
+    assert [each["version"] for each in found["scores"]] == ["version 1", "version 2"]

@@ -61,6 +61,7 @@ def compare(references: Sequence[str], store: str | None = None, metric: str | N
                 "folds": len(own),
                 "fold_scores": own,
                 "picked": e.picked,
+                "version": e.source.result.version_of(e.source.trial),
             }
             for e, own in scored
         ],

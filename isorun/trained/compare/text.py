@@ -36,6 +36,12 @@ def summary(document: dict[str, Any]) -> str:
                 f"{pair['a']} and {pair['b']} cannot be paired, as {pair['why_not_paired']}, so their "
                 "interval is wider. Train both with the same --data, --folds and --seed."
             )
+    if changed := [
+        f"{each['name']} has {each['version']}" for each in document["scores"] if each.get("version")
+    ]:
+        remarks.append(
+            f"The code or the data changed between a run's jobs: {', '.join(changed)}. See `isorun diff`."
+        )
     if picked := [each["name"] for each in document["scores"] if each["picked"]]:
         remarks.append(
             f"A run's best trial was picked on these folds, which flatters it: {', '.join(picked)}."
