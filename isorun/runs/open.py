@@ -162,7 +162,9 @@ def open_run(
         if request.name is None:
             assert checked is not None
             stem = _stem(checked.header.settings)
-            folder = partial.earlier_part(store, stem, checked.header) or store.create_named_after(stem)
+            if earlier_part := partial.earlier_part(store, stem, checked.header):
+                request = replace(request, name=earlier_part.name)
+            folder = earlier_part or store.create_named_after(stem)
         else:
             drafts.sweep(store.path)
             folder = store.create(request.name)

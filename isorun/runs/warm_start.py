@@ -13,6 +13,7 @@ from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.inputs import fingerprints
+from isorun.plans.search import earlier
 from isorun.policy import ranking
 from isorun.results.result import RunResult, TrialResult, read
 from isorun.store.folders import Store
@@ -80,7 +81,8 @@ def comparable_trials(new: Header, space: Space, store: Store) -> list[TrialReco
     wanted = {each.metric for each in ranking.objectives_of(settings, other.records).all} | set(
         settings.named_metrics
     )
-    ended = (trial for trial in other.records if trial.status in (Status.SUCCEEDED, Status.PRUNED))
+    known = [*earlier.load(other.folder), *other.records]
+    ended = (trial for trial in known if trial.status in (Status.SUCCEEDED, Status.PRUNED))
     found = [trial for trial in ended if space.holds(trial.given) and wanted <= ranking.metrics_seen([trial])]
     return found[-_MAX_EARLIER:] if any(trial.status is Status.SUCCEEDED for trial in found) else []
 

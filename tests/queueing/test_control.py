@@ -59,6 +59,7 @@ def test_queued_runs_take_turns_and_none_blocks_the_next(project, held):
     assert project.json("stop", "dropped")["reason"] == "it was taken out of the queue"
     assert states(project) == {"first": "running", "bad": "waiting", "last": "waiting"}
 
+    project.write("train.py", "raise SystemExit('edited after it was queued')")
     os.kill(int((project.path / "isorun-runs/first/lock").read_text().split()[1]), signal.SIGKILL)
     assert project.json("wait", "last")["status"] == "complete"
     project.isorun("wait", "bad", code=1)

@@ -1,5 +1,7 @@
 """`--fold`, and more `--repeats`, add to a run without training anything twice."""
 
+from harness import jobs_of
+
 WORKER = """
     def train(job):
         with open("trained.log", "a") as log:
@@ -17,3 +19,11 @@ def test_folds_and_repeats_are_added_to_one_run(project):
     assert "no fold 3" in project.refused(*command, "--fold", 3)
     whole = project.json(*command)
     assert (whole["name"], whole["status"], whole["best"]) == (first["name"], "complete", 0)
+
+    more = project.json("resume", first["name"], "--repeats", 2)
+    assert sorted(project.lines("trained.log")) == [
+        f"{x} {r} {k}" for x in (1, 2) for r in (0, 1) for k in range(3)
+    ]
+    fresh = project.json(*command, "--repeats", 2, "--name", "fresh")
+    assert [job["metrics"] for job in jobs_of(more)] == [job["metrics"] for job in jobs_of(fresh)]
+    assert "repeats" in project.refused("resume", first["name"], "--repeats", 1)
