@@ -19,7 +19,7 @@ _Found = Callable[[str], str]
 _REFERENCE = re.compile(r"env:([A-Za-z_]\w*)", re.ASCII)
 # What stands for a value and is none: a reference, a placeholder, a shell's variable or a tokenizer's mark.
 _NO_VALUE = re.compile(
-    r"env:\w+|\{[\w./-]+\}|\$[{(]?\w.*[})]|\$[A-Z_]+|<.*>|\[.*\]|\*+|true|false|none|null|", re.I
+    r"env:\w+|\{[\w./-]+\}|\$[{(]?\w.*[})]|(?-i:\$[A-Z_]+)|<.*>|\[.*\]|\*+|true|false|none|null|", re.I
 )
 _ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "apitoken", "accesskey", "authtoken")
 _WORDS = {"pwd", "credential", "credentials", "authorization", "webhook"}
@@ -38,6 +38,7 @@ _KEYS_OF = {
 _KEYS_OF |= {"subscription", "client", "service", "ssh", "openai", "anthropic", "wandb", "aws", "hf"}
 _TOKENS_OF_TEXT = {"pad", "padding", "bos", "eos", "sos", "eot", "eod", "unk", "unknown", "oov", "sep", "cls"}
 _TOKENS_OF_TEXT |= {"mask", "start", "end", "stop", "special", "per", "first", "last", "next", "blank", "max"}
+_TOKENS_OF_TEXT |= {"pool", "pooling", "summary", "prefix", "suffix", "newline", "prompt", "target", "null"}
 _TOKENS_OF_TEXT |= {
     "image",
     "audio",
@@ -56,6 +57,10 @@ _SIGNATURES = {"sig", "signature", "x-amz-signature", "x-goog-signature", "key",
 _CHAT_HOOK = re.compile(r"(https://(?:hooks\.[\w.-]+/\w+|[\w.-]+/(?:api/)?webhook\w*)/)([\w/@.-]{8,})")
 # NAME=VALUE, --name VALUE and "Name: VALUE" within a line for a shell or a connection string.
 _ASSIGNED = re.compile(r"""(?<![\w.-])(-[\w.-]+ +(?!-)|[\w.-]+(?:=|"?: *(?:Bearer |Basic )?))""")
+# Oracle's user/password@, and the user:password of curl and its like.
+_LOGIN = re.compile(
+    r"(jdbc:oracle:\w+:\w+/(?=\S+@)|(?<![\w-])(?:-u |--user[ =])[\"']?[A-Za-z][\w.@-]*:(?![${]))([^\s@\"']+)"
+)
 _ASSIGNED_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^\s;&"']+""")
 # A shorter value is masked where its name shows it, but is not looked for in other text.
 _SHORTEST = 6
@@ -99,6 +104,12 @@ def _walk(value: Any, named: bool, found: _Found) -> Any:
         return {key: _walk(item, is_secret_name(str(key)), found) for key, item in value.items()}
     if isinstance(value, list | tuple):
         flags = [False] + [_is_flag(word) and is_secret_name(word) for word in value]
+        value = [
+            _walk(f"-u {item}", False, found)[3:]
+            if before in ("-u", "--user") and isinstance(item, str)
+            else item
+            for before, item in zip([None, *value], value, strict=False)
+        ]
         return [
             _walk(item, named or (flag and not _is_flag(item)), found)
             for item, flag in zip(value, flags, strict=False)
@@ -107,7 +118,10 @@ def _walk(value: Any, named: bool, found: _Found) -> Any:
         return found(str(value))
     if not isinstance(value, str) or _NO_VALUE.fullmatch(value):
         return value
-    return found(value) if named else _in_assignments(_in_uris(value, found), found)
+    if named:
+        return found(value)
+    value = _LOGIN.sub(lambda match: match[1] + found(match[2]), value)
+    return _in_assignments(_in_uris(value, found), found)
 
 
 def _is_flag(word: object) -> bool:

@@ -23,14 +23,19 @@ def files_under(folder: str | Path) -> Iterator[str]:
 
 
 def checksums_of(folder: str | Path) -> dict[str, Any]:
-    """For each file its `size` and `sha256`, or None if it is not to be checked."""
-    found: dict[str, Any] = {}
-    for name in files_under(folder):
-        facts = os.lstat(path := os.path.join(folder, name))
-        is_record = name.endswith(_RECORDS) or "tfevents" in os.path.basename(name)
-        checked = stat.S_ISREG(facts.st_mode) and not is_record and os.access(path, os.R_OK)
-        found[name] = {"size": facts.st_size, "sha256": _sha256(path)} if checked else None
-    return found
+    return {name: checksum_of(os.path.join(folder, name)) for name in files_under(folder)}
+
+
+def checksum_of(path: str | Path) -> dict[str, Any] | None:
+    """The file's `size` and `sha256`, or None if it is not to be checked."""
+    facts, name = os.lstat(path), os.path.basename(path)
+    if (
+        name.endswith(_RECORDS)
+        or "tfevents" in name
+        or not (stat.S_ISREG(facts.st_mode) and os.access(path, os.R_OK))
+    ):
+        return None
+    return {"size": facts.st_size, "sha256": _sha256(str(path))}
 
 
 def damage_in(folder: str | Path, checksums: Mapping[str, Any], trusted_until: int = 0) -> str | None:

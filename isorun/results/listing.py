@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from isorun.config.params import describe
-from isorun.core import function_file
+from isorun.core import function_file, secrets
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, UsageError
 from isorun.results.result import RunResult, read
@@ -32,7 +32,7 @@ def worker_of(result: RunResult) -> str:
     """What trained the run, as short as the user would write it."""
     settings, worker = result.settings, WorkerRef.parse(result.settings.worker)
     if settings.command or result.ensemble:
-        return " ".join(settings.command or ["ensemble"])
+        return " ".join(secrets.masked(settings.command or ["ensemble"]))
     if worker.is_pickle:
         with suppress(UsageError):
             return function_file.read_label(worker.target).name
@@ -42,7 +42,7 @@ def worker_of(result: RunResult) -> str:
 
 def params_of(result: RunResult) -> dict[str, str]:
     """Each parameter's value, values or range, as text."""
-    return {name: describe(values) for name, values in result.settings.params.items()}
+    return {name: describe(values) for name, values in secrets.masked(result.settings.params).items()}
 
 
 def differences(results: list[RunResult]) -> list[str]:

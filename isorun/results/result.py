@@ -28,6 +28,8 @@ _ATTEMPT_FIELDS = (
     *("batch_size", "requested_batch_size", "peak_memory", "started", "seconds", "warnings"),
     *("gpus", "gpu_memory", "peak_device_memory", "version"),
 )
+# Text from the job, which may repeat a secret.
+_SAID = ("message", "remedy", "stack", "warnings")
 
 
 def _finite(value: float) -> float | None:
@@ -81,7 +83,7 @@ class JobResult:
             "attempts": [
                 {
                     **{name: getattr(attempt, name) for name in _ATTEMPT_FIELDS},
-                    **{name: _hidden(getattr(attempt, name)) for name in ("message", "remedy", "warnings")},
+                    **{name: _hidden(getattr(attempt, name)) for name in _SAID},
                     "outcome": attempt.outcome and attempt.outcome.value,
                     "log": self.folder.log(*place, attempt.number),
                 }

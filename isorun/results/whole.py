@@ -8,7 +8,7 @@ from pathlib import Path
 
 from isorun.core.protocol import CHECKSUMS_FILE
 from isorun.errors import IsorunError, StoreError
-from isorun.loader.checksums import damage_in
+from isorun.loader.checksums import damage_in, files_under
 from isorun.results.result import JobResult
 from isorun.results.trial_refs import RunTrial
 from isorun.store.ledger import Ledger
@@ -26,6 +26,15 @@ def verify(job: JobResult, copy: Path | None = None) -> None:
             f"The model in {job.dir} is damaged: it {fault}. Restore that, or train it again. If you changed "
             f"it on purpose, delete {record}."
         )
+
+
+def added(job: JobResult) -> set[str]:
+    """The files in the job's folder that were not there when it ended."""
+    with suppress(OSError, ValueError):
+        return set(files_under(job.dir)).difference(
+            json.loads(job.log().with_name(CHECKSUMS_FILE).read_bytes())
+        )
+    return set()
 
 
 def is_current(source: RunTrial) -> bool:

@@ -18,6 +18,7 @@ from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import UsageError
 from isorun.inputs import fingerprints, functions, snapshot, source_scan
+from isorun.inputs.published_code import place_of
 from isorun.inputs.watched import fingerprint_inputs
 from isorun.retraining import upgrades
 from isorun.retraining.config import RetrainConfig
@@ -98,7 +99,7 @@ def _own_paths(config: RetrainConfig) -> dict[str, str]:
 def _inputs(config: RetrainConfig, publisher: Publisher) -> Inputs:
     settings = _with_best_params(config) if config.params_from else config.settings
     found = source_scan.inspect(settings)
-    included = _included(publisher, found.root or settings.cwd)
+    included = _included(publisher, found.root or settings.cwd, found.imported)
     paths = {f"include {name}": path for name, path in included.items()} | _own_paths(config)
     command = config.gate and config.gate.command
     if command and (script := commands.script_of(Settings(command=command, cwd=settings.cwd))):
@@ -119,11 +120,15 @@ def _with_best_params(config: RetrainConfig) -> Settings:
     return replace(config.settings, params=best | config.settings.params)
 
 
-def _included(publisher: Publisher, root: str) -> dict[str, str]:
-    named = {os.path.relpath(path, root): path for path in publisher.publishing.include}
-    for name, path in named.items():
-        if name.split(os.sep)[0] in (os.curdir, os.pardir):
-            raise UsageError(f"publish.include: {path} is not inside the worker's folder {root}. Move it.")
+def _included(publisher: Publisher, root: str, imported: Mapping[str, str]) -> dict[str, str]:
+    named = {}
+    for path in publisher.publishing.include:
+        if (place := place_of(path, root, imported)) is None:
+            raise UsageError(
+                f"publish.include: {path} is not inside the worker's folder {root}, or beside one of its "
+                "modules. Move it."
+            )
+        named[place] = path
     return named
 
 

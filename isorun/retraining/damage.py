@@ -7,9 +7,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from isorun.errors import StoreError
 from isorun.loader.checksums import damage_in
 from isorun.system import atomic
-from isorun.trained.published import Manifest
+from isorun.trained.published import Manifest, read_manifest
 
 # Beside the versions: the one whose touched files were last read, and the time by which none had changed.
 _CHECKED_FILE = "checked.json"
@@ -29,3 +30,11 @@ def of_version(folder: Path, manifest: Manifest, quick: bool) -> str | None:
         with suppress(OSError):  # A monitor may have no right to write here.
             atomic.write_text(memo, json.dumps({sealed: newest}))
     return fault
+
+
+def if_whole(folder: str | None) -> str | None:
+    """A published folder for a job to start warm from, or None if it is damaged."""
+    with suppress(StoreError):
+        if folder and not damage_in(folder, read_manifest(Path(folder)).get("checksums", {})):
+            return folder
+    return None

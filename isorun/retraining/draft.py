@@ -11,6 +11,7 @@ from isorun.inputs.git import git_state
 from isorun.inputs.published_code import copy_code
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
+from isorun.retraining import private_values
 from isorun.retraining.changes import Inputs
 from isorun.retraining.history import Entry
 from isorun.retraining.steps import Steps
@@ -94,4 +95,5 @@ def write_manifest(
         "gate": gate if inputs.config.gate else None,
         "files": [str(path.relative_to(folder)) for path in saved][:_MAX_LISTED_FILES],
     }
+    manifest["profile"] = private_values.public(profile, inputs.config.store, folder.parent)
     staging.seal(folder, staged | manifest)

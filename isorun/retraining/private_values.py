@@ -46,6 +46,7 @@ def public(profile: Profile, store: str | None, versions: Path) -> Profile:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         _remove_unused(folder, versions)
         atomic.write_text(path, text)
+        path.chmod(0o600)
         profile = profile | {_WHOLE: os.path.relpath(path.resolve(), versions.resolve())}
     return without_values(profile) if _WHOLE in profile else profile
 

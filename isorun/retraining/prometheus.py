@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,5 +90,8 @@ def write(path: Path, models: Iterable[Mapping[str, Any]], latest: Mapping[str, 
         gauges.add(model, latest.get(model["name"]))
     registry = CollectorRegistry()
     registry.register(gauges)
+    with suppress(FileNotFoundError), open(path, "rb") as old:
+        if path.suffix != ".prom" and old.read(6) not in (b"", b"# HELP"):
+            raise FileExistsError(errno.EEXIST, "it holds something else, so name another file", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_to_textfile(str(path), registry)

@@ -70,7 +70,7 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
     trained = None
     if live:
         try:
-            trained = publisher.verified_manifest(live).get("time")
+            trained = publisher.verified_manifest(live, quick=True).get("time")
         except IsorunError as error:
             found.append(Alarm("damaged", str(error)))
         if trouble := upgrades.trouble(publishing.live, try_it=False):

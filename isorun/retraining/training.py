@@ -19,7 +19,7 @@ from isorun.core.observer import Observer
 from isorun.core.settings import Settings
 from isorun.errors import ChangedInputsError, IsorunError, StoreError
 from isorun.results.result import RunResult
-from isorun.retraining import status
+from isorun.retraining import damage, status
 from isorun.retraining.changes import Inputs
 from isorun.retraining.publish import Publisher, explain
 from isorun.retraining.steps import Steps, run_together
@@ -52,7 +52,7 @@ class Trainer:
 
     def train(self, data: str | None, previous: str | None) -> Steps[RunResult]:
         """Resume the unfinished run if its inputs are the same, or else start one."""
-        settings = replace(self._inputs.settings, data=data, previous=previous)
+        settings = replace(self._inputs.settings, data=data, previous=damage.if_whole(previous))
         if settings.mode == "search" and not self.searches:
             settings = _without_search(settings, self._publisher.history.search_best)
         with ExitStack() as stack:
@@ -113,7 +113,7 @@ class Trainer:
 
         settings = self._inputs.settings
         options: dict[str, Any] = {name: value for name in OPERATING if (value := getattr(settings, name))}
-        options |= {"data": data, "previous": previous}
+        options |= {"data": data, "previous": damage.if_whole(previous)}
         name = f"{source.name}.refit"
         request = RefitRequest(
             source.name, name, self._store, options=options, retry_failed=True, **self._config.refit or {}

@@ -193,6 +193,8 @@ def added_files(folder: Path) -> list[str]:
     for name in set(os.listdir(folder)) - {MANIFEST_FILE, "__pycache__"}:
         if name not in own and not re.fullmatch(r"fold-\d+", name):
             found.append(name)
+        elif listed and name in listed and (folder / name).stat().st_mtime_ns > manifest["sealed"]:
+            found.append(name)  # The user has adapted it.
         elif listed and (folder / name).is_dir():
             inner = {path.removeprefix(name + os.sep) for path in listed if path.startswith(name + os.sep)}
             found += users_files.unlisted(folder, name, inner)

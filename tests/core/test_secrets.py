@@ -14,7 +14,7 @@ def _nothing_known(monkeypatch):
     ("given", "shown"),
     [
         ({"db": "postgresql://etl:p@s/s:w@db:5432/sales"}, {"db": "postgresql://etl:***@db:5432/sales"}),
-        ({"db": "redis://:abc@host"}, {"db": "redis://:***@host"}),
+        ({"db": "redis://:$abc@host"}, {"db": "redis://:***@host"}),
         ({"repo": "https://abc@git.invalid/a"}, {"repo": "https://***@git.invalid/a"}),
         ({"u": "https://h.invalid/a?v=1&sig=abc&x=2"}, {"u": "https://h.invalid/a?v=1&sig=***&x=2"}),
         ({"dsn": "Server=h;Uid=me;Pwd=abc;"}, {"dsn": "Server=h;Uid=me;Pwd=***;"}),
@@ -23,6 +23,10 @@ def _nothing_known(monkeypatch):
         (["t.py", "--api-key", "a", "--lr", "1"], ["t.py", "--api-key", "***", "--lr", "1"]),
         (["t.py", "--password=a b;c", "db.pwd=x"], ["t.py", "--password=***", "db.pwd=***"]),
         (["sh", "-c", "PGPASSWORD='a b' t --token x -v"], ["sh", "-c", "PGPASSWORD=*** t --token *** -v"]),
+        (
+            ["curl", "-u", "bob:abc", "jdbc:oracle:thin:bob/abc@db"],
+            ["curl", "-u", "bob:***", "jdbc:oracle:thin:bob/***@db"],
+        ),
         (["-H", "Authorization: Bearer abc"], ["-H", "Authorization: Bearer ***"]),
         (["https://hooks.invalid/services/T0/B0/abcdef"], ["https://hooks.invalid/services/***"]),
     ],
@@ -35,6 +39,7 @@ def test_secrets_are_masked(given, shown):
     "innocent",
     [
         {"max_tokens": 4096, "pad_token": "PAD", "eos_token_id": 50256, "tokenizer": "bert", "token": "<s>"},
+        ["python", "-u", "t.py", "docker run -u 1000:1000", {"pooling_token": "average"}],
         {"key": "id", "sort_key": "date", "password_file": "a.txt", "use_auth_token": True, "passes": 3000},
         {"db": "env:DB", "api_key": "env:KEY", "url": "http://host:8080/a?mail=me@x.invalid"},
         {"data": "abfss://box@account.invalid/a", "db": "postgresql://etl@db/sales", "target": "secret"},

@@ -59,6 +59,20 @@ def test_publishing_again_keeps_the_users_files_and_a_loaded_model_follows():
     assert [model.predict("one.csv").iloc[0, -1] for model in models] == [3.5, 3.5]
 
 
+def test_a_cache_may_change_an_edit_is_kept_and_a_saved_secret_is_refused():
+    (train(1).best.jobs[0].dir / "cache").write_text("1")
+    isorun.ensemble("a", name="blend", quiet=True)
+    for name in ("a", "blend"):
+        isorun.publish(name, "served", overwrite=True, quiet=True)
+        next(Path("served").rglob("cache")).write_text("22")
+        assert predicted("served") == 1
+        Path("served/requirements.txt").write_text("flask")
+    assert Path("served/kept/requirements.txt").read_text() == "flask"
+    train(12345678, {"password": "12345678"})
+    with pytest.raises(isorun.UsageError, match="fold-0/m holds a password"):
+        isorun.publish("a", "other")
+
+
 @pytest.mark.parametrize("name", ["a", "served"])
 def test_a_model_that_is_replaced_between_two_folds_is_not_mixed(name):
     train(0), isorun.publish("a", "served", quiet=True)

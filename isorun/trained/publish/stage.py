@@ -18,15 +18,15 @@ from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.inputs import source_scan
-from isorun.inputs.published_code import copy_code, place_of
-from isorun.loader.checksums import checksums_of, damage_in
+from isorun.inputs.published_code import copy_code, place_of, refuse_left_out
+from isorun.loader.checksums import damage_in
 from isorun.results import whole
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
 from isorun.store.folders import WORKER_FOLDER
 from isorun.system import copies
 from isorun.trained import evidence, own_code, published
-from isorun.trained.publish import loader_file, requirements
+from isorun.trained.publish import contents, loader_file, requirements
 from isorun.trained.published import Manifest, WorkerEntry
 
 ENSEMBLE_MODEL = "model"
@@ -151,8 +151,12 @@ def _stage(
         manifest |= {**ensemble_worker(folder), "ensemble": result.ensemble}
     else:
         for job in source.trial.jobs:
-            _copy_model(job.dir, folder / _name(job.fold), result.settings.link, link)
-            whole.verify(job, folder / _name(job.fold))
+            _copy_model(job.dir, copy := folder / _name(job.fold), result.settings.link, link)
+            whole.verify(job, copy)
+            contents.refuse_secrets(
+                job, copy, {"params": source.trial.params, "command": result.settings.command}
+            )
+            manifest.setdefault("checksums", {}).update(contents.of_job(job, copy))
         if code:
             if code.base:
                 copies.copy_tree(code.base, folder / WORKER_FOLDER)
@@ -160,6 +164,11 @@ def _stage(
             copy_code(
                 folder / WORKER_FOLDER, code.files, code.imported, code.entry["module"], train, code.included
             )
+            if code.predicts and not result.settings.data:
+                # Without data, no prediction can show what it needs.
+                refuse_left_out(
+                    folder / WORKER_FOLDER, [known.path for known in result.fingerprints.values()]
+                )
         manifest["models"] = [_name(job.fold) for job in evidence.predicting_jobs(source.trial)]
         manifest["worker"] = code.entry if code else None
         manifest |= evidence.of_trial(source, code.entry.get("built_in") if code else None, metrics)
@@ -199,7 +208,7 @@ def seal(folder: Path, manifest: Manifest) -> None:
     loader_file.write(folder)
     requirements.write(folder, manifest)
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(manifest.get("time")))
-    checksums = checksums_of(folder)
+    checksums = contents.of_folder(folder, manifest)
     for name in (loader_file.FILE, requirements.FILE):
         checksums[name] = None  # Whoever serves the model may adapt these.
     sealed = max(os.lstat(folder / name).st_ctime_ns for name in checksums)
