@@ -251,6 +251,25 @@ def test_a_command_gets_its_script_and_its_links(driver, cluster):
     assert Path(jobs[0]["dir"], "model.txt").read_text().strip() in ("head", "second")
 
 
+def test_nodes_run_the_stored_code(driver, cluster):
+    worker = """
+        import board
+        def train(job):
+            board.sign_in(job)
+            board.wait_until("go")
+            import helper
+            return helper.SCORE
+        """
+    driver.write("train.py", worker)
+    helper = driver.write("helper.py", "SCORE = 1")
+    process = driver.spawn("run", "train.py", "--folds", 3, "--jobs", 1, "--json", "--ray", cluster.address)
+    wait_for(lambda: signed_in(cluster))
+    helper.write_text("SCORE = 22")
+    (driver.path / "train.py").unlink()
+    (cluster.board / "go").touch()
+    assert [list(job["metrics"].values()) for job in jobs_of(finished(process, driver))] == [[1]] * 3
+
+
 def test_the_scripts_that_a_parameter_chooses_are_sent(driver, cluster):
     for score in (1, 2):
         driver.write(f"model_{score}.sh", f"echo score: {score}")
