@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from isorun.retraining.gate.rules import Score, problem
+from isorun.retraining.gate.rules import Noise, Score, problem
 from isorun.retraining.gate.settings import Gate
 from isorun.retraining.gate.trend import Reading
 from isorun.retraining.history import BAD, Decision, Entry, History
@@ -24,6 +25,9 @@ class Past(NamedTuple):
     # The better model's loss at the last verdict, if that was suspect.
     last_suspect: float | None
     times_kept: int
+
+    def noise(self, contributions: Sequence[float] = ()) -> Noise:
+        return Noise(contributions, self.pairs, [each.loss for each in self.readings[-_RECENT:]])
 
 
 def recall(history: History, gate: Gate) -> Past:
@@ -52,7 +56,7 @@ def recall(history: History, gate: Gate) -> Past:
     ]
     since_swap = takewhile(lambda entry: entry.decision in (Decision.KEPT, *BAD), reversed(history.entries))
     return Past(
-        entries[-_NIGHTS:],
+        entries,
         list(map(reading, sound)),
         pairs[-_RECENT:],
         reading(entries[-1]).loss if entries and entries[-1].suspect else None,

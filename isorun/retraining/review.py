@@ -18,7 +18,7 @@ from isorun.retraining.decision import Evidence, decide
 from isorun.retraining.draft import GATED_FOLDER, finite
 from isorun.retraining.findings import Finding
 from isorun.retraining.gate import overlap, rules
-from isorun.retraining.gate.rules import Labels, Noise, Score
+from isorun.retraining.gate.rules import Labels, Score
 from isorun.retraining.gate.scoring import Scorer
 from isorun.retraining.gate.settings import AUTO, Gate
 from isorun.retraining.history import Decision, Entry
@@ -106,7 +106,7 @@ class Review:
         )
         before = past.Past([], [], [], None, 0) if self._restarts_scores else past.recall(self._known, gate)
         self._add(
-            noise=Noise((), before.pairs),
+            noise=before.noise(),
             earlier=before.readings,
             last_suspect=before.last_suspect,
             times_kept=past.recall(self._known, gate).times_kept,
@@ -115,7 +115,7 @@ class Review:
         )
         if gate.tolerance == AUTO and self._lost():
             blocks = yield from scorer.contributions("candidate", "live", self._config.table_params)
-            self._add(noise=Noise(blocks, before.pairs))
+            self._add(noise=before.noise(blocks))
         yield from self._watch_served(gate, scorer, before)
 
     def examine_refit(self, model: Model, gated: Model) -> Steps[None]:

@@ -13,6 +13,8 @@ from isorun.retraining.gate.settings import Gate
 from isorun.retraining.gate.trend import Reading
 from isorun.retraining.history import Entry
 
+_RECENT = 14
+
 
 def unseen_rows(
     data: str, profile: Mapping[str, Any], checks: Checks, params: Mapping[str, Any], folder: Path
@@ -59,7 +61,14 @@ def degradation(
     if tonight.served_score is None or (tonight.served_rows or 0) < gate.min_rows:
         return None
     series = [entry for entry in earlier if entry.served_score is not None]
-    now, sound = reading(tonight), [reading(entry) for entry in series if not entry.degraded]
+    # An old shock that has passed, such as a holiday, shows what this model's bad days look like.
+    old = len(series) - _RECENT
+    sound = [
+        reading(entry)
+        for place, entry in enumerate(series)
+        if not entry.degraded or (place < old and entry.served_version != tonight.served_version)
+    ]
+    now = reading(tonight)
     if not trend.has_degraded(now, sound, on_holdout):
         return None
     same = (entry for entry in series if entry.degraded and entry.served_version == tonight.served_version)

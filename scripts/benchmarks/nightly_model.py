@@ -17,7 +17,7 @@ from isorun.retraining.checks.run import Profile, compare
 from isorun.retraining.checks.settings import Checks
 from isorun.retraining.data_check import for_holdout
 from isorun.retraining.decision import Evidence, decide
-from isorun.retraining.gate.rules import Labels, Noise, Score
+from isorun.retraining.gate.rules import Labels, Score
 from isorun.retraining.gate.settings import Gate, amount
 from isorun.retraining.history import Decision, Entry, History
 
@@ -134,7 +134,7 @@ class Model:
             self._score(gated, holdout),
             self._score(live.gated, holdout) if live else None,
             live.number if live else None,
-            Noise(self._contributions(gated, live.gated, holdout) if live else (), before.pairs),
+            before.noise(self._contributions(gated, live.gated, holdout) if live else ()),
             self._checks,
             data_rows=len(export.y),
             labels=_labels(holdout, profile),

@@ -22,7 +22,7 @@ _CONFIDENCE = 0.998
 # of the usual gap between a candidate and the live model, a multiple of how scores vary from night to night,
 # and a share of the skill, which is at most a share of how much the two models' errors differ in one row.
 _USUAL_GAPS, _OF_NIGHTS = 4, 2
-_OF_SKILL, _OF_ROW = 0.03, 0.15
+_OF_SKILL, _OF_ROW = 0.02, 0.15
 # However noisy the scores are, it is worth an alarm to lose this share of the skill.
 _MOST_OF_SKILL = 0.75
 
@@ -51,6 +51,8 @@ class Noise(NamedTuple):
     contributions: Sequence[float] = ()
     # The scores of recent candidates that raised no alarm, each with that of the model that was live.
     earlier: Sequence[tuple[float, float]] = ()
+    # The better score of each recent night, whatever its decision.
+    nights: Sequence[float] = ()
 
 
 class Labels(NamedTuple):
@@ -129,8 +131,9 @@ def tolerance(gate: Gate, live: Reading, noise: Noise) -> float:
         of_training, most = max(of_training, 3 * live.spread), math.inf
     if len(noise.earlier) >= 3:
         gaps = _USUAL_GAPS * median(abs(ours - theirs) for ours, theirs in noise.earlier)
-        nights = _OF_NIGHTS * stdev(theirs for _, theirs in noise.earlier)
-        of_training, most = max(of_training, gaps, nights), max(most, gaps)
+        of_training, most = max(of_training, gaps), max(most, gaps)
+    if len(noise.nights) >= 3 and gate.time:
+        of_training = max(of_training, _OF_NIGHTS * stdev(noise.nights))
     return min(of_holdout + of_training, most)
 
 

@@ -100,7 +100,8 @@ def has_degraded(now: Reading, served: Sequence[Reading], on_holdout: Sequence[R
     normal = usual(on_holdout)
     level = max(normal.loss, median(each.loss for each in served)) if len(served) >= 5 else normal.loss
     squares = [(each.loss - level) ** 2 * (each.rows or 1) for each in served]
-    of_row = math.sqrt(fmean(squares)) if squares else 0.0
+    # Bad days are far more common than a bell curve has it, so the worst of them counts too.
+    of_row = max(math.sqrt(fmean(squares)), math.sqrt(max(squares)) / 3) if squares else 0.0
     if len(served) < _ENOUGH_NIGHTS:
         of_row = max(of_row, normal.spread * math.sqrt(normal.rows or 1))
     return now.loss - level > max(much(on_holdout), 4 * of_row / math.sqrt(now.rows), _noise(on_holdout))
