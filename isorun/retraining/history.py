@@ -203,6 +203,11 @@ class History:
         if version and any(entry.version == version and entry.suspect for entry in self.entries):
             self.scores_from = max(self.scores_from, version)
 
+    def accept_served(self) -> None:
+        """A person says that the served model's bad nights are real, so later ones are compared with them."""
+        for entry in self.entries:
+            entry.degraded = None
+
     def correct_clock(self, now: float) -> None:
         """Forget the times that a wrong clock has put in the future."""
         self.starts = [start for start in self.starts if start <= now + CLOCK_SLACK]

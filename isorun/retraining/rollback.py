@@ -177,6 +177,8 @@ def _accept(publisher: Publisher, kinds: list[str]) -> Entry:
             known.profile = publisher.verified_manifest(entries[-1].version or 0).get("profile")
     known.failed_profile = known.failed_holdout_profile = known.hook_error = known.degraded = None
     known.hooks_done = []
+    if "degraded" in kinds:
+        known.accept_served()
     return publisher.record(Entry(Decision.ACCEPTED, "; ".join(reasons)))
 
 

@@ -7,7 +7,7 @@ from isorun.retraining.decision import Evidence, Validation, decide
 from isorun.retraining.gate.rules import Labels, Noise, Score
 from isorun.retraining.gate.settings import Gate
 from isorun.retraining.gate.trend import Reading
-from isorun.retraining.history import Entry
+from isorun.retraining.history import Entry, History
 
 ROLLING = Gate(None, "m", False, time="date", last="14d")
 FIXED = Gate("holdout.csv", "m", False)
@@ -141,3 +141,5 @@ def test_the_served_model(nights, alarms):
         entry.degraded = served.degradation(ROLLING, entry, entries, USUAL)
         entries.append(entry)
     assert [bool(entry.degraded) for entry in entries] == alarms
+    History("accepted", entries).accept_served()
+    assert not served.degradation(ROLLING, entry, entries, USUAL)

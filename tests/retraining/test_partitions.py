@@ -50,6 +50,10 @@ def test_a_folder_of_different_tables_is_no_table(tmp_path):
     days(2).to_csv(tmp_path / "sales.csv", index=False)
     (tmp_path / "shops.csv").write_text("shop,town\n1,Bonn\n")
     assert check(str(tmp_path), None, Checks(), {}).profile["unit"] == "files"
+    (tmp_path / "shops.csv").unlink()
+    for number, unit in enumerate(["rows"] * 3 + ["files"]):
+        (tmp_path / f"{number}.txt").write_text("A note, or a document to classify")
+        assert check(str(tmp_path), None, Checks(), {}).profile["unit"] == unit
 
 
 def test_partitions_are_cut_with_a_gap_and_searched_for_overlap(tmp_path):

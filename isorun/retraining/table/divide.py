@@ -10,7 +10,7 @@ from pathlib import Path
 
 from isorun_workers.table_reader import TableError, Values
 
-from isorun.retraining.table import pieces
+from isorun.retraining.table import partitions, pieces
 from isorun.retraining.table.rows import Positions, Rows
 
 # Given a partition and the number of rows before it, returns the positions that go to each table.
@@ -37,7 +37,11 @@ def divide(path: str, wanted: Sequence[str], params: pieces.Params, choose: Choi
                     link(file, place)
                 else:
                     rows.write(positions, place)
+    notes = partitions.notes(path) if is_folder else []
     for target in counts:
+        for file in notes if counts[target] else ():
+            link(file, place := target / os.path.relpath(file, path))
+            written.add(str(place))
         _remove_others(target, written)
     return counts
 
