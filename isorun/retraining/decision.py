@@ -53,6 +53,8 @@ class Evidence(NamedTuple):
     lost_link: str | None = None
     holdout_changed: bool = True
     live_saw_holdout: bool = False
+    # Whether the served model does badly on the newest rows too.
+    is_degraded: bool = False
     # The history: recent sound nights, oldest first, and the last night's loss if that was suspect.
     earlier: Sequence[Reading] = ()
     last_suspect: float | None = None
@@ -188,7 +190,8 @@ def _suspect_labels(gate: Gate, found: Evidence) -> Verdict | None:
             "held", f"it is much worse than its forerunners: {figures}", check="labels", suspect=True
         )
     last = found.last_suspect
-    if last is None or is_chance or not found.holdout_changed or trend.is_worsening(best, last, earlier):
+    lasts = is_chance or found.is_degraded or not found.holdout_changed
+    if last is None or lasts or trend.is_worsening(best, last, earlier):
         reason = f"both models are suddenly much worse, so the labels are suspect: at best {figures}"
         return Verdict("held", reason, check="labels", suspect=True)
     return Verdict("kept", f"the holdout still has the rows that upset both models: {figures}", suspect=True)

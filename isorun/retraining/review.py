@@ -205,6 +205,7 @@ class Review:
             self._has_own_measure or self._known.accepted_change
         ):
             entry.degraded = served.degradation(gate, entry, before.entries, before.readings)
+            self._add(is_degraded=bool(entry.degraded))
 
     def conclude(self) -> Entry:
         found, entry, verdict = self.evidence, self._entry, decide(self.evidence)

@@ -129,6 +129,16 @@ class Model:
             is_newest = labelled.times > until - amount(gate.last or 0)
             train, holdout = labelled.take(~is_newest), labelled.take(is_newest)
         published = gated = self.fit(train)
+        entry = Entry(Decision.REJECTED, "", number := self._history.last_version + 1, run="run")
+        if live and len((unseen := labelled.take(labelled.times > live.profile["newest"])).y):
+            score = self._metric(self.predict(live.published, unseen), unseen.y)
+            if np.isfinite(score):
+                entry.served_version, entry.served_score, entry.served_rows = (
+                    live.number,
+                    score,
+                    len(unseen.y),
+                )
+                entry.degraded = served.degradation(gate, entry, before.entries, before.readings)
         found = Evidence(
             gate,
             self._score(gated, holdout),
@@ -142,6 +152,7 @@ class Model:
             holdout_changed=is_new,
             earlier=before.readings,
             last_suspect=before.last_suspect,
+            is_degraded=bool(entry.degraded),
             only_data_changed=True,
             times_kept=before.times_kept,
         )
@@ -149,19 +160,14 @@ class Model:
             published = self.fit(labelled)
             blocks = self._contributions(published, gated, holdout)
             found = found._replace(refit=self._score(published, holdout), refit_contributions=blocks)
-        verdict, number = decide(found), self._history.last_version + 1
-        entry = Entry(Decision(verdict.decision), verdict.reason, number, run="run", suspect=verdict.suspect)
+        verdict = decide(found)
+        entry.decision, entry.reason, entry.suspect = (
+            Decision(verdict.decision),
+            verdict.reason,
+            verdict.suspect,
+        )
         entry.checks, entry.holdout_rows = [{"name": verdict.check or "gate"}], len(holdout.y)
         past.note_scores(entry, gate, found.candidate, found.live)
-        if live and len((unseen := labelled.take(labelled.times > live.profile["newest"])).y):
-            score = self._metric(self.predict(live.published, unseen), unseen.y)
-            if np.isfinite(score):
-                entry.served_version, entry.served_score, entry.served_rows = (
-                    live.number,
-                    score,
-                    len(unseen.y),
-                )
-                entry.degraded = served.degradation(gate, entry, before.entries, before.readings)
         return entry, Version(number, gated, published, profile)
 
 

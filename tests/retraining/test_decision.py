@@ -67,6 +67,7 @@ TABLE = {
     "a harder fortnight": ({"candidate": score(1.3), "live": score(1.35)}, "promoted", None),
     "a shock": (SHOCK, "held", "labels"),
     "the night after it": (SHOCK | {"last_suspect": 2.38}, "kept", None),
+    "a fault that fills the holdout": (SHOCK | {"last_suspect": 2.38, "is_degraded": True}, "held", "labels"),
     "a fault that grows": (SHOCK | {"last_suspect": 1.7}, "held", "labels"),
     "a fixed holdout that stays bad": (
         SHOCK | {"last_suspect": 2.4, "holdout_changed": False},

@@ -146,3 +146,14 @@ def test_new_images_are_opened(tmp_path, kind, names):
     for number in range(60, 66):
         save(number, kind)
     assert failed(tmp_path, before) == names
+
+
+def test_a_new_gap_loses_no_rows(tmp_path):
+    frame, path, gap = days(31), tmp_path / "data.csv", 7 * 86_400
+    frame[:-50].to_csv(path, index=False)
+    before = check(str(path), None, Checks(), {}).profile
+    frame.assign(y=frame.y.mask(frame.index >= 1500)).to_csv(path, index=False)
+    assert "gate.gap" in check(str(path), before, Checks(), {}).failures[0].message
+    assert failed(path, before, gap=gap) == []
+    frame[:1000].to_csv(path, index=False)
+    assert "freshness" in failed(path, before, gap=gap)

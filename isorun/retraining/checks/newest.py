@@ -95,6 +95,8 @@ class NewBatches:
         for number, where in self._first(failed):
             figures = f"{share(count[number] / self._sizes[number])} of the rows {where}"
             worst = f"against at most {share(theirs['worst_missing'])} before"
+            if self._data.time and self._data.target in (name, None):
+                worst += " (if it is a label that arrives late, set gate.gap)"
             yield Failure("missing", name, f"{quoted(name)} is missing or unreadable in {figures}, {worst}")
         # A column that is empty now and then fails once it has been so for unusually long.
         run, longest = self._now["columns"][name].get("empty_at_end", 0), theirs["longest_empty"]

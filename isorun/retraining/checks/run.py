@@ -77,9 +77,10 @@ def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
     from isorun.retraining.checks import batches, images, profile, whole
     from isorun.retraining.checks.newest import NewBatches
 
-    data = data.without_newest(checks.gap)
+    whole_data, data = data, data.without_newest(checks.gap)
     with np.errstate(all="ignore"):
         now, found = profile.describe(data), list[Failure]()
+        now["gap"] = checks.gap
         if data.images and checks.runs("images"):
             now["images"], found = images.examine(data.images, before and before.get("images"), checks)
         # Numbers so large that they overflow must fail here, and not when the manifest is written.
@@ -87,6 +88,11 @@ def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
         if not before:
             return Report(now, [])
         before = profile.at_step(before, data.step)
+        if checks.gap > before.get("gap", 0) and data.time and before["newest"] is not None:
+            # The rows that a new gap leaves out are not lost.
+            times = whole_data.columns[data.time].values
+            if hidden := int(np.count_nonzero((times > now["newest"]) & (times <= before["newest"]))):
+                before = before | {"newest": now["newest"], "rows": before["rows"] - hidden}
         new = batches.new_rows(data, before)
         found += whole.compare(data, now, before, new, checks)
         now["lost_link"] = whole.lost_link(data, before, new)
