@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from isorun.core.protocol import OOF_FILE
-from isorun.core.records import USUAL_OBJECTIVES
 from isorun.results.result import RunResult, TrialResult
-from isorun.retraining.decision import Validation
 from isorun.retraining.gate.rules import Score
 
 # These say that the model may be wrong, or that its score may not be its own. Once a person has promoted a
@@ -19,9 +16,6 @@ _LASTING_DOUBTS = ("target_leak", "unused_parameter", "earlier_score", "doubt")
 # A process that crashed as it ended may have left half a model.
 _DOUBTS = (*_LASTING_DOUBTS, "unclean_exit")
 _MAX_WARNINGS = 20
-# Beside the usual objectives. True means that more is better.
-_OTHER_SCORES = {f"val_{name}": False for name in ("mae", "mse", "rmse", "log_loss")}
-_OTHER_SCORES |= {f"val_{name}": True for name in ("auc", "f1", "r2", "average_precision")}
 
 
 class Finding(NamedTuple):
@@ -104,24 +98,3 @@ def own_score(trained: RunResult) -> Score:
         if len((fold := read_fold(job)).rows) > 1 and (found := checks.flaw(fold.predictions)):
             flaw = flaw or f"fold {fold.number}'s validation predictions {found}"
     return Score({name: summary.mean for name, summary in best.metrics.items()}, flaw)
-
-
-def validations(
-    trained: RunResult, manifest: Mapping[str, Any], live_manifest: Mapping[str, Any]
-) -> list[Validation]:
-    """The scores that both manifests have, and of which it is known which way is better."""
-    usual = {
-        name: up for name, up in {**USUAL_OBJECTIVES, **_OTHER_SCORES}.items() if name.startswith("val_")
-    }
-    found = []
-    for metric, maximize in (
-        {each.metric: each.maximize for each in trained.settings.objectives} or usual
-    ).items():
-        ours, theirs = (each.get("metrics", {}).get(metric) or {} for each in (manifest, live_manifest))
-        if ours.get("mean") is not None and theirs.get("mean") is not None:
-            has_folds = all(each.get("std") is not None and each["n"] > 1 for each in (ours, theirs))
-            error = (
-                math.sqrt(sum(each["std"] ** 2 / each["n"] for each in (ours, theirs))) if has_folds else None
-            )
-            found.append(Validation(metric, maximize, ours["mean"], theirs["mean"], error))
-    return found

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from isorun.core.observer import Observer
 from isorun.errors import IsorunError
 from isorun.results.result import RunResult
-from isorun.retraining import changes, findings, past, served
+from isorun.retraining import changes, findings, past, served, validation
 from isorun.retraining.changes import Inputs
 from isorun.retraining.checks.run import Profile
 from isorun.retraining.checks.settings import Failure
@@ -83,10 +83,15 @@ class Review:
         self, model: Model, manifest: Mapping[str, Any], compared: Path | None, observer: Observer
     ) -> Steps[None]:
         """`compared` is the folder of the model to beat."""
-        validations = findings.validations(self._trained, manifest, self._live_manifest)
+        validations, unknown = validation.compare(
+            self._trained.settings.objectives, manifest, self._live_manifest
+        )
         self._add(has_files=published.holds_files(model), validations=validations)
         if not (gate := self._config.gate):
             self._add(candidate=findings.own_score(self._trained))
+            if unknown:
+                advice = f'say which way is better, as in minimize = "{unknown[0]}", or add a [gate]'
+                self.warn([Finding("not_compared", f"it was not compared with the live version; {advice}")])
             return
         holdout = self._cut.holdout if self._cut else self._fresh_holdout(gate)
         self._scorer = scorer = Scorer(gate, holdout, self._trained, observer)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from isorun.retraining import served
+from isorun.core.objectives import Objective
+from isorun.retraining import served, validation
 from isorun.retraining.decision import Evidence, Validation, decide
 from isorun.retraining.gate.rules import Labels, Noise, Score
 from isorun.retraining.gate.settings import Gate
@@ -144,3 +145,21 @@ def test_the_served_model(nights, alarms):
     assert [bool(entry.degraded) for entry in entries] == alarms
     History("accepted", entries).accept_served()
     assert not served.degradation(ROLLING, entry, entries, USUAL)
+
+
+@pytest.mark.parametrize(
+    ("name", "maximize"),
+    [
+        ("mae", False),
+        ("test_rmse", False),
+        ("cv/neg_mse", True),
+        ("f1_score", True),
+        ("train_loss", None),
+        ("fit", None),
+    ],
+)
+def test_which_way_a_validation_score_is_better(name, maximize):
+    ours, theirs = ({"metrics": {name: {"mean": mean}}} for mean in (2, 1))
+    expected = ([], [name]) if maximize is None else ([Validation(name, maximize, 2, 1)], [])
+    assert validation.compare([], ours, theirs) == expected
+    assert validation.compare([Objective(name, True)], ours, theirs)[0] == [Validation(name, True, 2, 1)]
