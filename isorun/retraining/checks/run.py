@@ -91,7 +91,8 @@ def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
         if checks.gap > before.get("gap", 0) and data.time and before["newest"] is not None:
             # The rows that a new gap leaves out are not lost.
             times = whole_data.columns[data.time].values
-            if hidden := int(np.count_nonzero((times > now["newest"]) & (times <= before["newest"]))):
+            hidden = int(np.count_nonzero((times > now["newest"]) & (times <= before["newest"])))
+            if hidden and np.nanmax(times) >= before["newest"]:
                 before = before | {"newest": now["newest"], "rows": before["rows"] - hidden}
         new = batches.new_rows(data, before)
         found += whole.compare(data, now, before, new, checks)
