@@ -13,6 +13,7 @@ from isorun.errors import UsageError
 from isorun.policy.ranking import Summary
 from isorun.results.leaderboard import Leaderboard, Row, spread
 from isorun.results.result import RunResult, TrialResult
+from isorun.web import code_changes
 from isorun.web.report import curves
 from isorun.web.report.table import told_apart
 from isorun.web.report.view import standing
@@ -30,6 +31,10 @@ class Entry(NamedTuple):
     label: str
     result: RunResult
     row: Row
+
+    @property
+    def reference(self) -> str:
+        return f"{self.result.name}:{self.row.trial.number}"
 
     @property
     def standing(self) -> tuple[list[str], str]:
@@ -70,7 +75,8 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
     entries = [_entry(watched, name) for name in names]
     trials = [entry.row.trial for entry in entries]
     identity = tuple((e.result.created, e.row.trial.number, e.row.trial.status.value) for e in entries)
-    verdict = judge(str(watched.store.path), tuple(names), identity)
+    store = str(watched.store.path)
+    verdict = judge(store, tuple(names), identity)
     reported = [
         watched.run(entry.result.name).curves([trial.number]).get(trial.number, {})
         for entry, trial in zip(entries, trials, strict=True)
@@ -103,6 +109,10 @@ def context(watched: WatchedStore, names: list[str]) -> dict[str, Any]:
         "params": {name: _parameter(name, trials) for trial in trials for name in trial.params},
         "verdict": verdict,
         "judged": judged,
+        "code": [
+            (entry, code_changes.between(store, entries[0].reference, entry.reference, identity))
+            for entry in entries[1:]
+        ],
         "unfinished": [entry.label for entry in entries if entry.may_change],
         "data": {"compared": series, "metrics": menu, "judged": menu[0] if judged else None},
     }
@@ -126,7 +136,7 @@ def _judged(entry: Entry, score: dict[str, Any] | None) -> Judged:
         return Judged([], "", "")
     folds, source = score["fold_scores"], f"{score['run']}:{score['trial']}"
     text = spread(Summary(score["score"], stdev(folds) if folds[1:] else 0.0, len(folds)))
-    return Judged(folds, text, "" if source == f"{entry.result.name}:{entry.row.trial.number}" else source)
+    return Judged(folds, text, "" if source == entry.reference else source)
 
 
 def _parameter(name: str, trials: list[TrialResult]) -> dict[str, Any]:

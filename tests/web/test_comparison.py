@@ -68,6 +68,22 @@ def test_two_meanings_of_one_name_and_an_ensemble_of_one(project):
     assert [each["folds"][0] for each in page.data["compared"]] == [[100] * 3, [300] * 3]
 
 
+@pytest.mark.slow
+def test_the_difference_in_code(project):
+    for name, line in (("one", "LOSS = 1"), ("two", "LOSS = 2  # <b>")):
+        project.write(
+            "train.py", f"{line}\n\n\ndef train(job):\n    return {{'loss': LOSS * job.params['n']}}\n"
+        )
+        project.isorun("run", "train.py", "-p", "n=1,2", "--name", name)
+    project.write("train.py", "today's file is of no account")
+    code = Page(project.path / "isorun-runs", "one", "two", "one:1").html.partition('id="code">')[2]
+    assert re.findall(r'class="(added|removed)">(.*)', code) == [
+        ("removed", "-LOSS = 1"),
+        ("added", "+LOSS = 2  # &lt;b&gt;"),
+    ]
+    assert "from one to one:1 They have the same code" in words(code)
+
+
 def test_a_failed_run_is_left_out_and_an_unfinished_one_is_judged_so_far(tmp_path):
     write_search(tmp_path, "a")
     with closing(LedgerWriter(write_search(tmp_path, "b", shift=1).ledger)) as ledger:

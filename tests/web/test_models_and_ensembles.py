@@ -1,5 +1,6 @@
 """The pages of a nightly model, an ensemble and a front, made by the real commands."""
 
+import json
 import shlex
 
 import nightly
@@ -110,7 +111,15 @@ def test_a_rolled_back_model_has_its_newest_score_and_a_damaged_one_is_still_liv
         assert f"accuracy {second['live_score']:.4f}" in browser.texts("#live-score")[0]
         assert browser.trace("history", "rolled_back") is None
         assert browser.texts("#remedies code") == [f"isorun promote {project.path / 'nightly.toml'}"]
-        browser.screenshot(project.path / "model.png")
+        history = json.loads((project.path / "live.versions/history.json").read_text())
+        history["entries"][1] |= {"served_version": 2, "served_score": 0.5, "served_rows": 40}
+        project.write("live.versions/history.json", json.dumps(history))
+        [served] = wait_for(lambda: browser.texts("#served"))
+        assert "v2 scored 0.5000 on 40 new rows" in served
+        assert wait_for(lambda: browser.trace("history", "served, on new rows"))["y"] == [0.5]
+        browser.open(f"{server.url}models")
+        assert browser.texts("#board tbody td")[7] == "0.5000 (v2)"
+        browser.open(f"{server.url}models/nightly")
         project.write("live.versions/history.json", "{")
         wait_for(lambda: browser.texts(".tile strong") == ["v1", *["Unknown"] * 3])
         project.write("nightly.toml", "worker = ")
