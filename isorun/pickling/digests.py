@@ -28,6 +28,7 @@ _MARSHAL = 2
 # Python adds these to a class as it is used, or derives them from its place in the file.
 _INCIDENTAL = frozenset(
     {"__dict__", "__weakref__", "__slotnames__", "__annotations__", "__firstlineno__", "_abc_impl"}
+    | {"__annotate__", "__annotate_func__", "__annotations_cache__"}
 )
 _CODE_PARTS = ("co_code", "co_exceptiontable", "co_consts", "co_names", "co_varnames", "co_freevars")
 

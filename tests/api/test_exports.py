@@ -21,7 +21,7 @@ _ERRORS = [
     "UsageError",
     "WorkerError",
 ]
-_CLASSES = ["Executor", "Job", "JobResult", "Result", "TrialResult"]
+_CLASSES = ["Executor", "Fit", "Job", "JobResult", "Result", "TrialResult"]
 _COMMON = "store allow_changes retry_failed quiet options"
 _STARTING = "store overwrite allow_changes retry_failed tag note queue on_finish quiet options"
 _FUNCTIONS = {
@@ -33,10 +33,11 @@ _FUNCTIONS = {
     "tag": "run tags remove note store",
     "resume": f"name worker {_COMMON.replace('store', 'store stored_code')}",
     "diff": "name other store",
+    "current_job": "",
     "load": "name store",
     "list_runs": "tag worker note params store",
     "ui": "port store",
-    "predict": "name data trial worker columns vote store quiet options",
+    "predict": "name data trial worker columns unchecked vote store quiet options",
     "evaluate": "name data trial version worker vote store quiet options",
     "load_model": "name trial version store",
     "call": "function args kwargs",

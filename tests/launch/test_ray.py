@@ -330,7 +330,7 @@ def test_predict_sends_the_models_out(driver, cluster):
         """,
     )
     driver.isorun("run", "train.py", "--folds", 3, "--name", "x")
-    driver.isorun("predict", "x", "new.csv", "-o", "out.csv", "--ray", cluster.address)
+    driver.isorun("predict", "x", "new.csv", "--average", "-o", "out.csv", "--ray", cluster.address)
     assert [float(line.split(",")[-1]) for line in driver.lines("out.csv")[1:]] == [1, 2]
 
 
