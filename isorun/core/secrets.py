@@ -56,7 +56,9 @@ _URI_QUERY = re.compile(r"(?<=[?&;])([\w.-]{1,60})=([^&;\s\"']+)")
 _SIGNATURES = {"sig", "signature", "x-amz-signature", "x-goog-signature", "key", "odbc_connect"}
 _CHAT_HOOK = re.compile(r"(https://(?:hooks\.[\w.-]+/\w+|[\w.-]+/(?:api/)?webhook\w*)/)([\w/@.-]{8,})")
 # NAME=VALUE, --name VALUE and "Name: VALUE" within a line for a shell or a connection string.
-_ASSIGNED = re.compile(r"""(?<![\w.-])(-[\w.-]+ +(?!-)|[\w.-]+(?:=|"?: *(?:Bearer |Basic )?))""")
+_ASSIGNED = re.compile(
+    r"""(?<![\w.-])(-[\w.-]+ +(?!-)|[\w.-]+(?:=| += +(?=["'])|"?: *(?:Bearer |Basic )?))"""
+)
 # Oracle's user/password@, and the user:password of curl and its like.
 _LOGIN = re.compile(
     r"(jdbc:oracle:\w+:\w+/(?=\S+@)|(?<![\w-])(?:-u |--user[ =])[\"']?[A-Za-z][\w.@-]*:(?![${]))([^\s@\"']+)"

@@ -27,6 +27,7 @@ def _nothing_known(monkeypatch):
             ["curl", "-u", "bob:abc", "jdbc:oracle:thin:bob/abc@db"],
             ["curl", "-u", "bob:***", "jdbc:oracle:thin:bob/***@db"],
         ),
+        (['PASSWORD = "abc"', "token = next(words)"], ["PASSWORD = ***", "token = next(words)"]),
         (["-H", "Authorization: Bearer abc"], ["-H", "Authorization: Bearer ***"]),
         (["https://hooks.invalid/services/T0/B0/abcdef"], ["https://hooks.invalid/services/***"]),
     ],
