@@ -20,7 +20,7 @@ from isorun.core.text import one_line
 from isorun.errors import CallError
 from isorun.isolation import overlaps
 from isorun.isolation.payloads import Changes, Payload
-from isorun.pickling.live import changes, figures, reply, settings
+from isorun.pickling.live import changes, figures, new_modules, reply, settings
 from isorun.pickling.live.changes import Change
 from isorun.pickling.live.pickler import can_import, in_library
 
@@ -100,6 +100,8 @@ def _is_incidental(change: Change) -> bool:
 def _names(change: Change, payload: Payload) -> list[str]:
     """What the user calls the thing that was changed."""
     target: Any = change.target
+    if change.action is new_modules.assign:
+        return [f"{target}.{name}" for name in change.keys or ()]
     if type(target) is str:
         return [f"the layer {target}"]
     if type(target) is dict and "__builtins__" in target:

@@ -47,6 +47,8 @@ class IsolatedTrainer:
             with mock.patch.object(optuna, "create_study", isolated_study):
                 return search(*given.args, **given.kwargs)
         finally:
-            # A trial's accelerator belongs to its process. With its own, the trainer can train again.
+            # A trial's accelerator belongs to its process. With a new one, the trainer can train again.
             lost = [name for name, value in vars(self._trainer).items() if type(value) is Missing]
             vars(self._trainer).update({name: before.get(name) for name in lost})
+            if "accelerator" in lost:
+                self._trainer.create_accelerator_and_postprocess()

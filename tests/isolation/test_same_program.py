@@ -87,6 +87,22 @@ def test_the_variables_of_the_users_modules_go_in_and_come_back(project):
     assert done.stdout == "imported\n"
 
 
+def test_a_module_that_a_call_is_the_first_to_import_keeps_its_changes(project):
+    project.write("notes.py", "import threading\nSEEN, LOCK = [], threading.Lock()")
+    python(
+        project,
+        """
+        def note(*items):
+            import notes
+            notes.SEEN += items
+            return len(notes.SEEN)
+
+        assert isorun.call(note) == 0 and "notes" not in sys.modules
+        assert [isorun.call(note, item) for item in "ab"] == [1, 2] and note() == 2
+        """,
+    )
+
+
 def test_a_module_may_hold_the_loop_at_its_top_level(project):
     project.write(
         "work.py", "import isorun\nclass A: pass\nmade = []\nfor n in isorun.isolate('ab'): made.append(A())"

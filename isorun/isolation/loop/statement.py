@@ -87,12 +87,10 @@ def _place(node: Any) -> tuple[int, int, int, int]:
 def _is_running(tree: ast.Module, loop: ast.For, running: CodeType, inside: list[dis.Instruction]) -> bool:
     """Whether the text compiles to the names, values and operators of the code that runs."""
     lines = set(range(loop.body[0].lineno, (loop.body[-1].end_lineno or 0) + 1))
-    if any(
-        step.positions and (step.positions.lineno or 0) > (loop.end_lineno or 0)
-        for step in _meaningful(inside)
-    ):
-        return False
-    for node in (node for node in ast.walk(loop) if isinstance(node, ast.Assert | ast.AnnAssign)):
+    # Code from further on may be in the loop: a copy of a short ending, or lines that were since deleted.
+    starts = (step.positions.lineno or 0 for step in _meaningful(inside) if step.positions)
+    lines.update(line for line in starts if line > (loop.end_lineno or 0))
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Assert | ast.AnnAssign)):
         lines -= set(range(node.lineno, (node.end_lineno or 0) + 1))  # These may have been rewritten.
     flags = running.co_flags & _FUTURES | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     compiled = compile(tree, running.co_filename, "exec", flags, dont_inherit=True)

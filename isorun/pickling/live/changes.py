@@ -16,7 +16,7 @@ from functools import partial
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from isorun.pickling.live import arrays, figures, keras_objects, references, scopes, stand_ins
+from isorun.pickling.live import arrays, figures, keras_objects, new_modules, references, scopes, stand_ins
 from isorun.pickling.live.pickler import Findings, LivePickler, class_variables
 from isorun.pickling.live.remote import Remote
 from isorun.pickling.live.stand_ins import Deferred, Missing
@@ -50,6 +50,7 @@ class Snapshot:
         self._marker = _Marker(self._numbers, untouched)
         self._watches: list[Watch] = []
         self._figures = figures.open_figures()
+        self._modules = new_modules.NewModules(self._marker.mark)
         for thing in shared:
             # What cannot be pickled is the child's own.
             with suppress(TypeError, pickle.PicklingError):
@@ -57,6 +58,9 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         found = [change for watch in self._watches for change in watch()]
+        found += (
+            Change(name, new_modules.assign, (new,), tuple(new)) for name, new in self._modules.changed()
+        )
         if (now := figures.open_figures()) != self._figures:
             closed = [each for each in self._figures if each not in now and id(each) in self._numbers]
             found.append(Change(None, figures.settle, (now, closed), ()))
@@ -241,7 +245,9 @@ class Anew:
 
 def _keras_change(thing: Any, before: tuple[Any, ...]) -> Iterator[Change]:
     if (after := keras_objects.mark(thing)) != before:
-        yield Change(thing, keras_objects.update, (Anew(thing), after[0] != before[0]))
+        yield Change(
+            thing, keras_objects.update, (Anew(thing), after[0] != before[0], keras_objects.trained_by(thing))
+        )
 
 
 def _tensor_state(thing: Any) -> tuple[Any, ...]:

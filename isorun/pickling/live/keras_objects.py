@@ -113,10 +113,27 @@ def reduce(thing: Any, saved: Reduced, ties: dict[int, list[Any]]) -> Reduced:
     keys = [id(variable.value if backend == "tensorflow" else variable) for variable in variables]
     if backend != "tensorflow" and len(_layers(thing)) > 1 and ties.keys() & keys:
         raise pickle.PicklingError("it shares layers with another model")
-    weights = len(getattr(thing, "weights", variables))
-    seeds = [variable.numpy() for variable in variables[weights:]]
+    # Keras saves a layer's weights, and neither its seeds nor the state of a metric or optimizer by itself.
+    unsaved = [variable.numpy() for variable in variables[len(thing.weights) if _layers(thing) else 0 :]]
     shared = [ties.setdefault(key, []) for key in (*keys, *(id(vars(layer)) for layer in _layers(thing)))]
-    return load, (type(thing).__name__, *saved, seeds, shared), _notes(thing), None, None, _add_notes
+    return (
+        load,
+        (type(thing).__name__, *saved, unsaved, shared, trained_by(thing)),
+        _notes(thing),
+        None,
+        None,
+        _add_notes,
+    )
+
+
+def trained_by(thing: Any) -> list[Any]:
+    """The weights that an optimizer was built for."""
+    return list(thing._trainable_variables) if hasattr(thing, "apply_gradients") and thing.built else []
+
+
+def _build(optimizer: Any, trained: list[Any]) -> None:
+    if trained and not optimizer.built:
+        optimizer.build(list(map(loaded, trained)))
 
 
 def _notes(thing: Any) -> dict[str, Any]:
@@ -135,7 +152,13 @@ def _add_notes(thing: Any, notes: dict[str, Any]) -> None:
 
 
 def load(
-    kind: str, custom: Any, rebuild: Any, arguments: Any, seeds: list[Any], ties: list[list[Any]]
+    kind: str,
+    custom: Any,
+    rebuild: Any,
+    arguments: Any,
+    unsaved: list[Any],
+    ties: list[list[Any]],
+    trained: list[Any],
 ) -> Any:
     keras = importlib.import_module("keras")
     try:
@@ -149,12 +172,13 @@ def load(
         while cause.__context__:
             cause = cause.__context__
         return Missing(f"Keras cannot load this {kind} in another process: {one_line(repr(cause), 600)}")
+    _build(thing, trained)
     variables = _own_variables(thing)
     if len(variables) + len(_layers(thing)) == len(ties):
         for layer, copies in zip(_layers(thing), ties[len(variables) :], strict=True):
             _copies.extend((layer, copy) for copy in copies[:1] if layer.weights)
             copies.append(layer)
-        for variable, state in zip(variables[len(variables) - len(seeds) :], seeds, strict=True):
+        for variable, state in zip(variables[len(variables) - len(unsaved) :], unsaved, strict=True):
             variable.assign(state)
         if keras.backend.backend() == "tensorflow":
             _tie(thing, variables, ties[: len(variables)])
@@ -194,10 +218,11 @@ def mark(thing: Any) -> tuple[Any, ...]:
     return id(vars(thing).get("_compile_config")), digest.digest(), _design(thing), frozen, notes
 
 
-def update(thing: Any, new: Any, recompiled: bool) -> None:
+def update(thing: Any, new: Any, recompiled: bool, trained: list[Any]) -> None:
     """Make the caller's object equal to the child's. Its layers stay, as other models may share them."""
     if type(new := loaded(new)) is Missing:
         new._refuse()
+    _build(thing, trained)
     if _design(thing) != _design(new):
         object.__setattr__(thing, "__dict__", vars(new))
         return

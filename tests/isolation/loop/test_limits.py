@@ -59,11 +59,14 @@ def test_an_edit_of_the_running_loop_is_refused_and_another_edit_is_not(project)
     loop = "import isorun\ndef run():\n for n in isorun.isolate([1]):\n  total = n + 1\n return total\n"
     project.write("edited.py", loop)
     project.write("extended.py", loop)
+    project.write("shortened.py", loop.replace(" return", "  total += 1\n return"))
     python(
         project,
         """
-        import edited, extended
+        import edited, extended, shortened
 
+        Path("shortened.py").write_text(Path("edited.py").read_text())
+        assert "has changed since" in str(refusal(shortened.run))
         Path("extended.py").write_text(Path("extended.py").read_text() + "more = 1")
         Path("edited.py").write_text(Path("edited.py").read_text().replace("+ 1", "+ 2"))
         assert "has changed since" in str(refusal(edited.run)) and extended.run() == 2

@@ -77,6 +77,8 @@ def test_keras_models_from_before_the_loop_or_from_an_earlier_pass_go_on_trainin
             code = layer(keras.layers.Dropout(0.3)(inputs))
             whole, encoder = keras.Model(inputs, keras.layers.Dense(3)(code)), keras.Model(inputs, code)
             whole.compile("adam", "mse")
+            taped = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+            adam = keras.optimizers.Adam(0.1)
             mean, steps, seen, late = keras.metrics.Mean(), tf.Variable(0), [], None
             for fold in each(range(3)):
                 scale.adapt(x + fold)
@@ -86,6 +88,10 @@ def test_keras_models_from_before_the_loop_or_from_an_earlier_pass_go_on_trainin
                 whole.fit(scale(x), x, batch_size=8, verbose=0, shuffle=False)
                 seen += [encoder(x[:1]).numpy(), layer.get_weights()[0]]
                 mean.update_state(fold)
+                with tf.GradientTape() as tape:
+                    error = tf.reduce_mean(taped(x) ** 2)
+                adam.apply(tape.gradient(error, taped.trainable_variables), taped.trainable_variables)
+                seen.append(taped(x[:1]).numpy())
                 steps.assign_add(1)
                 if late is None:
                     late = keras.Sequential([keras.layers.Dense(1)])
