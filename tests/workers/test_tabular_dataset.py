@@ -134,6 +134,16 @@ def test_what_a_group_shares_is_no_leak_but_the_target_in_another_form_still_is(
         read(save(**columns, c=np.where(YES[patient], "closed", "open")), group="g")
 
 
+def test_copies_that_differ_only_in_their_source_share_a_fold(save):
+    source = np.repeat(["web", "crm", "app"], 80)
+    path = save(x=X[:80], z=NOISE[:80], w=X[80:160], target=YES[160:], source=source)
+    assert together(read(path), np.arange(N) % 80)
+
+
+def test_an_ascii_file_names_no_encoding_for_later_ones(save):
+    assert read(save()).encoding is None
+
+
 def test_rows_of_one_id_share_a_fold(save):
     patient = np.arange(N) % 60
     assert together(read(save(who=patient), id="who"), patient)

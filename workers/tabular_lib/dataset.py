@@ -110,7 +110,8 @@ def read_dataset(path: Path | None, settings: Settings) -> Dataset:
         if entity and entity.decides and entity.name in columns and len(columns) > 1:
             verdicts[entity.name], id = Verdict(UNUSED, "id"), id or entity.name
             del columns[entity.name]
-    related = None if time else related_rows(values, columns, y, groups, entity)
+    numeric = [column for column in columns if verdicts[column].kind == NUMBER]
+    related = None if time else related_rows(values, columns, numeric, y, groups, entity)
     if groups is not None and related is not None:
         groups, related = related, None
     account = describe(values, target, y, verdicts, columns, {"id": id, "group": group, "time": time})

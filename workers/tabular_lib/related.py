@@ -61,7 +61,12 @@ def entity_column(
 
 
 def related_rows(
-    values: Values, columns: Mapping[str, Column], y: Floats, groups: Rows | None, entity: Entity | None
+    values: Values,
+    columns: Mapping[str, Column],
+    numeric: list[str],
+    y: Floats,
+    groups: Rows | None,
+    entity: Entity | None,
 ) -> Rows | None:
     """A number for each row, which related rows share, or None if that would add nothing to `groups`."""
     sets = entity.numbers if entity else groups
@@ -69,7 +74,12 @@ def related_rows(
         values.table.notes.append(
             f"Rows with the same {quote(entity.name)} stay in one fold, so the scores are for new ones."
         )
-    if (copies := _copies([*columns.values(), y], np.flatnonzero(~np.isnan(y)))) is None:
+    labelled, copies = np.flatnonzero(~np.isnan(y)), None
+    # A copy may have a source or a time of loading of its own. The evidence must then be many such rows.
+    if max(3, len(columns) / 2) <= len(numeric) < len(columns):
+        copies = _copies([*(columns[name] for name in numeric), y], labelled)
+        copies = copies if copies is not None and len(np.unique(copies)) <= 0.8 * len(y) else None
+    if copies is None and (copies := _copies([*columns.values(), y], labelled)) is None:
         return sets if entity else None
     count = len(y) - len(np.unique(copies))
     values.table.notes.append(f"Copies of a row stay in its fold: {counted(count, 'row')}.")

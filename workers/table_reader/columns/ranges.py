@@ -28,8 +28,8 @@ class Range(NamedTuple):
         if self.dates:
             return "from {} to {}".format(*np.array([self.low, self.high]).astype("M8[s]").astype("M8[D]"))
         if self.percent:
-            return f"from about {self.low * 100:g}% to {self.high * 100:g}%"
-        return f"from about {self.low:g} to {self.high:g}"
+            return f"from about {self.low * 100 + 0:g}% to {self.high * 100:g}%"
+        return f"from about {self.low + 0:g} to {self.high:g}"
 
     def far(self, column: Floats, times: float) -> Mask:
         """Numbers that are so many `times` too large or small. Dates get spans, or decades, of room."""

@@ -39,4 +39,4 @@ def _sample(blocks: Iterable[bytes]) -> bytes:
             words.update((word, None) for word in _WORD.findall(block) if not word.isascii())
             if (sampled := sampled + len(block)) >= _SAMPLED_BYTES:
                 break
-    return b"".join(word + b" " for word in words)
+    return b"".join(word + b" " for word in words) if sampled else b""
