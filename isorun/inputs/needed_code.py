@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from isorun.core import secrets
 from isorun.inputs.scan import imports
 from isorun.system.search_files import mentioned
 
@@ -29,6 +30,8 @@ _COMPRESSED = (
     b"\x04\x22\x4d\x18",
     b"\x28\xb5\x2f\xfd",
 )
+# A shorter value under a secret's name may well be a tokenizer's mark.
+_DISTINCT = 6
 _LOOKS_ONLY = {"Path", "join", "dirname", "abspath", "realpath", "resolve", "with_name", "joinpath", "str"}
 
 
@@ -64,6 +67,31 @@ def training_only(sources: Mapping[str, str], train: str, other_files: Collectio
         found = mentioned({_module(place) for place in defining}, other_files)
         named = [place for place in defining if _module(place) in found]
     return surplus - _reach(parts, [*start, *named], trained)[0]
+
+
+def without_unused_secrets(sources: Mapping[str, str], train: str) -> Iterator[tuple[str, bytes]]:
+    """The place and new text of each module that assigns a secret which only training uses."""
+    texts = {place: Path(path).read_bytes() for place, path in sources.items()}
+    parts = {place: _parts(text) for place, text in texts.items()}
+    suspects = {
+        p.name for own in parts.values() for p in own if p.name and secrets.found_in({p.name: [*p.texts]})
+    }
+    if not suspects:
+        return
+    lazy, worker = _called(parts, train) | suspects, next(iter(sources))
+    parts[worker] = [part for part in parts[worker] if part.name != train]
+    used = _reach(parts, list(parts), lazy)[1]
+    used |= {text for own in parts.values() for part in own for text in part.texts}
+    for place, path in sources.items() if not used & {"vars", "globals", "__dict__", "dir"} else ():
+        text = texts[place]
+        for node in imports.parse(path, strict=False).tree.body:
+            if isinstance(node, ast.Assign) and (part := _part(node)).name in suspects - used:
+                for secret in secrets.found_in({part.name: [*part.texts]}):
+                    if len(secret) >= _DISTINCT:
+                        line = ast.get_source_segment(text.decode(errors="replace"), node) or ""
+                        text = text.replace(line.encode(), line.replace(secret, secrets.MASK).encode())
+        if text != texts[place]:
+            yield place, text
 
 
 def named_files(sources: Mapping[str, str]) -> Iterator[Path]:

@@ -87,6 +87,11 @@ def copy_code(
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
         copies.copy_tree(source, folder / place)
     sources = [place for place in places if place.endswith(".py")]
+    if train and sources:
+        copied = {place: str(folder / place) for place in sources}
+        for place, text in list(needed_code.without_unused_secrets(copied, train)):
+            if place not in included:
+                (folder / place).write_bytes(text)
     pinned = {place.partition(os.sep)[0].removesuffix(".py"): "" for place in sources} | homes
     for index, place in enumerate(sources):
         needs_folders = index == 0 and any(homes.values())

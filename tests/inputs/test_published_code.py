@@ -94,3 +94,15 @@ def test_a_file_that_prediction_is_sure_to_open_must_be_included(tmp_path, code,
         refuse_left_out(folder, [str(worker)])
     copy_code(folder, {"w.py": str(worker), "text": str(tmp_path / "text")}, {})
     refuse_left_out(folder, [str(worker)])
+
+
+def test_a_secret_in_published_code_is_masked_unless_prediction_uses_it(tmp_path):
+    worker = "import db\ndef train(job): db.connect()\ndef predict(m, d): return db.API_KEY"
+    module = 'DB_PASSWORD = "made-up-1"\nURL = "pg://me:made-up-2@db"\nAPI_KEY = "made-up-3"\n'
+    module += "def connect(): return DB_PASSWORD, URL\n"
+    for name, text in {"w.py": worker, "db.py": module}.items():
+        (tmp_path / name).write_text(text)
+    files = {name: str(tmp_path / name) for name in ("w.py", "db.py")}
+    copy_code(folder := tmp_path / "out/worker", files, {}, None, "train")
+    assert (folder / "db.py").read_text() == module.replace("made-up-1", "***").replace("made-up-2", "***")
+    assert (tmp_path / "db.py").read_text() == module

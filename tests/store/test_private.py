@@ -79,6 +79,9 @@ def test_a_variable_stays_out_of_the_store_and_a_secret_stays_in_it(project):
     done = project.isorun(*run, code=1)
     assert "connecting with postgresql://etl:***@db.invalid/sales *** ***" in done.stderr
     said = done.stdout + done.stderr + project.isorun("publish", "a", "served", "--json").stdout
+    replayed = project.isorun("replay", "a", code=1)
+    assert "connecting with" in replayed.stdout and "ConnectionError" in replayed.stderr
+    said += replayed.stdout + replayed.stderr
     assert "MADEUP" not in said and leaks(project.path, planted) == []
     assert not [path for path in store.rglob("*") if path.is_file() and b"MADEUP-var" in path.read_bytes()]
     assert store.stat().st_mode & 0o777 == 0o700
