@@ -20,7 +20,7 @@ from isorun.core.text import one_line
 from isorun.errors import CallError
 from isorun.isolation import overlaps
 from isorun.isolation.payloads import Changes, Payload
-from isorun.pickling.live import changes, figures, new_modules, reply, settings
+from isorun.pickling.live import changes, figures, handlers, new_modules, reply, settings
 from isorun.pickling.live.changes import Change
 from isorun.pickling.live.pickler import can_import, in_library
 
@@ -88,13 +88,13 @@ def _refuse(found: list[Change], payload: Payload, name: str) -> None:
 
 
 def _is_incidental(change: Change) -> bool:
-    """A model was loaded, a figure was left open, or a library's object noted something for itself."""
+    """A model was loaded, a figure or a log was left open, or a library's object made a private note."""
     if change.action is changes.set_attributes and change.keys:
         is_private = all(key.startswith("_") for key in change.keys)
         return is_private and any(
             in_library(can_import, kind.__module__) for kind in type(change.target).__mro__[:-1]
         )
-    return change.action in (changes.point_anew, figures.settle)
+    return change.action in (changes.point_anew, figures.settle, handlers.install)
 
 
 def _names(change: Change, payload: Payload) -> list[str]:

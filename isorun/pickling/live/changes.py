@@ -16,7 +16,16 @@ from functools import partial
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from isorun.pickling.live import arrays, figures, keras_objects, new_modules, references, scopes, stand_ins
+from isorun.pickling.live import (
+    arrays,
+    figures,
+    handlers,
+    keras_objects,
+    new_modules,
+    references,
+    scopes,
+    stand_ins,
+)
 from isorun.pickling.live.pickler import Findings, LivePickler, class_variables
 from isorun.pickling.live.remote import Remote
 from isorun.pickling.live.stand_ins import Deferred, Missing
@@ -50,6 +59,7 @@ class Snapshot:
         self._marker = _Marker(self._numbers, untouched)
         self._watches: list[Watch] = []
         self._figures = figures.open_figures()
+        self._handlers = handlers.present()
         self._modules = new_modules.NewModules(self._marker.mark)
         for thing in shared:
             # What cannot be pickled is the child's own.
@@ -60,6 +70,9 @@ class Snapshot:
         found = [change for watch in self._watches for change in watch()]
         found += (
             Change(name, new_modules.assign, (new,), tuple(new)) for name, new in self._modules.changed()
+        )
+        found += (
+            Change(at, handlers.install, tuple(rest), ()) for at, *rest in handlers.changed(self._handlers)
         )
         if (now := figures.open_figures()) != self._figures:
             closed = [each for each in self._figures if each not in now and id(each) in self._numbers]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import pickle
 import sys
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any, BinaryIO, NamedTuple
 
 from isorun.core.text import one_line
-from isorun.pickling.live import arrays, keras_objects, references, scopes, settings, stand_ins
+from isorun.pickling.live import arrays, handlers, keras_objects, references, scopes, settings, stand_ins
 from isorun.pickling.live.arrays import Reduced
 from isorun.pickling.live.changes import Anew, Change, Rebuilt
 from isorun.pickling.live.pickler import Assignment, Findings, LivePickler, Namespace
@@ -89,6 +90,8 @@ class _Pickler(LivePickler):
         return _Pickler(_nowhere(), self.shared, self.findings)
 
     def _data(self, thing: Any) -> Reduced | None:
+        if issubclass(type(thing), logging.Handler):
+            return handlers.reduce(thing)
         if arrays.is_array(thing) and id(thing) not in self._unshared and arrays.can_be_viewed(thing):
             whole = self.shared.arrays.get(id(arrays.root_of(thing)))
             if whole is not None and arrays.can_be_viewed(whole):
