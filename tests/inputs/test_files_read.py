@@ -49,7 +49,14 @@ def train(job):
         assert "made-up" not in shown
 
 
-@pytest.mark.parametrize("changed", ["opened.txt", "native.bin", "images/a/7.raw"])
+@pytest.mark.parametrize(
+    "changed",
+    [
+        pytest.param("opened.txt", marks=pytest.mark.slow),
+        "native.bin",
+        pytest.param("images/a/7.raw", marks=pytest.mark.slow),
+    ],
+)
 def test_files_that_a_job_reads_are_compared_on_resume_and_by_retrain(project, changed):
     for name in ("opened.txt", "native.bin", "unused.txt", *(f"images/a/{n}.raw" for n in range(30))):
         project.write(name, "1")
@@ -71,6 +78,7 @@ def test_files_that_a_job_reads_are_compared_on_resume_and_by_retrain(project, c
     assert f"{named} changed" in project.isorun("retrain", "n.toml", "--dry-run").stdout
 
 
+@pytest.mark.slow
 def test_what_a_shell_script_starts_and_reads_is_an_input(project):
     project.write("go.sh", f'echo $1 > made.yaml\n"{sys.executable}" "$(dirname "$0")/fit.py"')
     project.write("fit.py", "print('loss:', float(open('made.yaml').read()) + float(open('c.yaml').read()))")
@@ -108,8 +116,8 @@ def test_logs_caches_and_a_jobs_own_files_are_no_inputs(project):
 @pytest.mark.parametrize(
     ("options", "reads_first", "losses"),
     [
-        (["--data", "d"], True, [1, 1, None]),
-        (["--data", "d/x.txt"], False, [1, None, None]),
+        pytest.param(["--data", "d"], True, [1, 1, None], marks=pytest.mark.slow),
+        pytest.param(["--data", "d/x.txt"], False, [1, None, None], marks=pytest.mark.slow),
         ([], False, [1, None, None]),
     ],
 )
@@ -125,6 +133,7 @@ def test_no_result_from_changed_data_joins_the_others(project, options, reads_fi
     assert [job["metrics"]["loss"] for job in jobs_of(project.json("resume", "r"))] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_moved_project_keeps_what_it_learned(project, tmp_path_factory):
     project.write("c.yaml", "1")
     project.write("w.py", "def train(job): return {'loss': float(open('c.yaml').read())}")

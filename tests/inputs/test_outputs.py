@@ -27,7 +27,7 @@ def saved(document, name):
     return [Path(job["dir"], name).read_text().strip() for job in jobs_of(document)]
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_each_model_ends_in_its_jobs_folder(project, jobs):
     project.write("s.py", TOGETHER)
     done = project.json("run", "-p", "x=1,2", "--jobs", jobs, "--", sys.executable, "s.py", "{x}", jobs)
@@ -37,6 +37,7 @@ def test_each_model_ends_in_its_jobs_folder(project, jobs):
     assert not list(project.path.glob("isorun-runs/**/history.txt"))
 
 
+@pytest.mark.slow
 def test_another_programs_jobs_stop_until_they_run_one_at_a_time(project):
     line = ("--name", "r", "-p", "x=1,2", "--", "sh", "-c", f"{WAIT}; echo $0 > model.bin", "{x}")
     done = project.json("run", "--jobs", 2, *line, code=1)

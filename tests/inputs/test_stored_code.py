@@ -73,9 +73,9 @@ def predicted(project, *arguments):
 @pytest.mark.parametrize(
     ("how", "change"),
     [
-        (["w.py"], edit),
+        pytest.param(["w.py"], edit, marks=pytest.mark.slow),
         (["w.py", "--start", "exec"], delete),
-        (["--", sys.executable, "w.py", "{fold}", "{dir}"], delete),
+        pytest.param(["--", sys.executable, "w.py", "{fold}", "{dir}"], delete, marks=pytest.mark.slow),
         (["--start", "exec", "--", sys.executable, "w.py", "{fold}", "{dir}"], edit),
     ],
 )
@@ -91,6 +91,7 @@ def test_a_change_during_the_run_changes_nothing(coded, how, change):
     assert "Warning" not in "".join(coded.lines("err.txt"))
 
 
+@pytest.mark.slow
 def test_a_model_keeps_its_code_on_every_path(coded, monkeypatch):
     coded.isorun("run", "w.py", "--name", "r", "--folds", 2)
     edit(coded)
@@ -152,6 +153,7 @@ def test_diff_and_show_code(coded):
     assert "Name a new one" in coded.refused("show", "mon", "--store", "elsewhere", "--code", "old")
 
 
+@pytest.mark.slow
 def test_a_traceback_shows_the_lines_that_ran(project):
     project.write("w.py", "def train(job):\n    open('absent.json')  # as stored\n")
     project.isorun("run", "w.py", "--name", "r", code=1)
@@ -162,6 +164,7 @@ def test_a_traceback_shows_the_lines_that_ran(project):
     assert "stored_code" not in first
 
 
+@pytest.mark.slow
 def test_damaged_or_oversized_code_is_refused(coded, monkeypatch):
     coded.isorun("run", "w.py", "--name", "r")
     [copy] = store(coded).rglob("helper.py")
@@ -176,6 +179,7 @@ def test_damaged_or_oversized_code_is_refused(coded, monkeypatch):
     assert not (store(coded) / "big").exists()
 
 
+@pytest.mark.slow
 def test_no_trial_is_pruned_against_other_code(project):
     worker = "def train(job):\n    return {{'loss': {} + job.params['x'] + job.fold * job.params['x'] / 99}}"
     project.write("w.py", worker.format(0))

@@ -39,6 +39,7 @@ def test_a_run_passes_a_harmless_upgrade_and_refuses_another(nightly):
     assert "library day-tools: 1.0 -> 2.0" in nightly.isorun("diff", "r").stdout
 
 
+@pytest.mark.slow
 def test_a_live_model_raises_an_alarm_and_is_trained_again(nightly):
     nightly.isorun("retrain", "n.toml")
     assert list(nightly.path.glob("isorun-runs/.answers/**/rows.csv"))
@@ -52,6 +53,7 @@ def test_a_live_model_raises_an_alarm_and_is_trained_again(nightly):
     nightly.isorun("models", "n.toml", "--check")
 
 
+@pytest.mark.slow
 def test_a_model_that_needs_a_file_outside_its_folder_is_not_published(nightly):
     worker = """
         from pathlib import Path
