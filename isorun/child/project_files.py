@@ -111,6 +111,12 @@ class _Watcher(stored_code.StoredCode):
         self._served: set[str] = set()
         self._written: set[str] = set()
         self._saved: set[str] = set()
+        self._connected: set[str] = set()
+        self._pythons = (
+            f"{sys.prefix}/",
+            f"{sys.base_prefix}/",
+            os.path.dirname(os.path.dirname(__file__)) + "/",
+        )
         self._read: set[tuple[str, Seen]] = set()
         self._alike: Counter[str] = Counter()
         # The kinds of file, as `_kind` names them, whose reading is of no more interest.
@@ -119,7 +125,14 @@ class _Watcher(stored_code.StoredCode):
         self._busy = threading.local()
         self.install()
         settled, heard = self._settled, self._heard
-        events = {"os.rename", "os.chdir", "os.system", "subprocess.Popen", "cpython.run_file"}
+        events = {
+            "os.rename",
+            "os.chdir",
+            "os.system",
+            "subprocess.Popen",
+            "cpython.run_file",
+            "sqlite3.connect",
+        }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open":
@@ -274,6 +287,8 @@ class _Watcher(stored_code.StoredCode):
             self._run_stored(os.path.abspath(arguments[0]))
         elif event == "os.rename":
             self._renaming(*(os.path.abspath(os.fsdecode(path)) for path in arguments[:2]))
+        elif event == "sqlite3.connect":
+            self._connecting(os.fsdecode(arguments[0]))
         elif event == "os.chdir":
             self._settled.clear()
         elif event == "open":
@@ -283,11 +298,23 @@ class _Watcher(stored_code.StoredCode):
         else:
             self._starting(arguments[1] if event == "subprocess.Popen" else ["sh", arguments[0]])
 
+    def _is_watched(self, path: str) -> bool:
+        if any(f"{path}/".startswith(folder) for folder in self._project):
+            return self._in_project(path)
+        is_library = path.startswith((*self._ours, *self._pythons)) or "-packages/" in path
+        return self._job.learns and not is_library and file_kinds.is_data_elsewhere(path)
+
+    def _connecting(self, name: str) -> None:
+        path = os.path.abspath(name.removeprefix("file:").partition("?")[0])
+        if path not in self._connected and os.path.isfile(path) and self._is_watched(path):
+            self._connected.add(path)
+            self._note(file_journal.CONNECTED, path)
+
     def _reading(self, given: str) -> None:
         path = os.path.abspath(given)
         if path in self._served or path in self._written:
             return
-        if not self._in_project(path):
+        if not self._is_watched(path):
             if not any(folder.startswith(os.path.dirname(path) + "/") for folder in self._project):
                 self._settled.add(_kind(given))
         elif stat.S_ISREG((facts := os.stat(path)).st_mode) and (path, Seen.of(facts)) not in self._read:
@@ -302,7 +329,8 @@ class _Watcher(stored_code.StoredCode):
     def _writing(self, given: str) -> None:
         if (path := os.path.abspath(given)) in self._written or path.startswith(self._ours):
             return
-        if not any(f"{path}/".startswith(folder) for folder in self._project) or "/__pycache__/" in path:
+        is_near = any(f"{path}/".startswith(folder) for folder in self._project)
+        if not (is_near or self._is_watched(path)) or "/__pycache__/" in path:
             return
         self._written.add(path)
         self._note(file_journal.WROTE, path, os.path.lexists(path))

@@ -16,6 +16,41 @@ _PASSING = (".log", ".out", ".err", ".lock", ".pid", ".tmp", ".temp", ".cache", 
 _PASSING_FOLDERS = re.compile(
     r"/(?:\.[^/]+|(?:[^/]*[_-])?(?:caches?|logs?)(?:[_-]?dir)?|__pycache__|wandb|mlruns|[^/]+\.(?:egg|dist)-info)/"
 )
+_DATA = (
+    *(
+        ".csv",
+        ".tsv",
+        ".parquet",
+        ".pq",
+        ".feather",
+        ".arrow",
+        ".xlsx",
+        ".xls",
+        ".npy",
+        ".npz",
+        ".h5",
+        ".hdf5",
+    ),
+    *(".db", ".sqlite", ".sqlite3"),
+)
+# Outside the project, these count as well.
+_MAYBE_DATA = (
+    ".txt",
+    ".json",
+    ".jsonl",
+    ".pkl",
+    ".pt",
+    ".gz",
+    ".zip",
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".wav",
+    ".tif",
+)
+_SYSTEM = re.compile(
+    r"/(?:usr/(?!src/)|etc/|proc/|sys/|dev/|run/|lib|System/|Library/)|.*/isorun-(?:scratch|input|member)"
+)
 _MODEL_SUFFIXES = (
     *(".pt", ".pth", ".ckpt", ".h5", ".hdf5", ".keras", ".safetensors", ".pkl", ".pickle", ".joblib", ".sav"),
     *(".onnx", ".model", ".ubj", ".cbm", ".bst", ".pb", ".tflite", ".msgpack", ".skops", ".rds"),
@@ -44,7 +79,16 @@ def is_configuration(path: str) -> bool:
 
 def is_passing(relative: str) -> bool:
     """Whether this path, which begins with a slash at the project's folder, is a log's or a cache's."""
+    if relative.endswith(_DATA):
+        relative = relative.replace("/logs/", "/").replace("/log/", "/")  # A table of clicks may lie there.
     return relative.endswith(_PASSING) or "tfevents" in relative or bool(_PASSING_FOLDERS.search(relative))
+
+
+def is_data_elsewhere(path: str) -> bool:
+    """Whether a file outside the project is named as data, and is neither the system's nor a cache's."""
+    return path.endswith(_DATA + _MAYBE_DATA + CONFIGURATION) and not (
+        _SYSTEM.match(path) or is_passing(path)
+    )
 
 
 def may_hold_credentials(path: str, mode: int, text: bytes) -> bool:

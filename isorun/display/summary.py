@@ -171,6 +171,7 @@ def _trial_table(result: RunResult, metrics: list[str], everything: bool) -> Tab
         scores = [row.score_text(name) for name in metrics]
         params = format_params({name: value for name, value in trial.params.items() if name not in shared})
         mark = "front" if row.on_front else f"misses {', '.join(row.unmet)}" if row.unmet else ""
+        mark = ", ".join(filter(None, (mark, row.version)))
         peak = "" if "peak_memory" in metrics else _size(row.peak_memory)
         rows.append([str(trial.number), trial.status, mark, folds, *scores, peak, params])
     return Table(rows, hidden=len(trials) - len(shown))

@@ -193,7 +193,9 @@ class InputGuard:
             if path not in known and (module or self._is_new_input(path)):
                 self._add_kept(code, path, module)
         opened = [path for path, times in used.read.items() if times[0].changed < started - _TICK]
-        named = reads.named_inputs([] if params is None else self._named(params), started - _TICK, cwd)
+        named = reads.named_inputs(
+            [] if params is None else [*self._named(params), *used.connected], started - _TICK, cwd
+        )
         new = [
             path for path in dict.fromkeys((*opened, *named)) if path not in known and path not in used.kept
         ]

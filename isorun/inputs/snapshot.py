@@ -90,6 +90,17 @@ class Snapshot:
                 f"{parent[len(self.tree) :]}/{name}" for name in names if not name.endswith(".written")
             )
 
+    def used_to_predict(self, more: Iterable[str] = ()) -> list[str]:
+        """The stored files that only prediction has used, with `more` of them."""
+        file, found = self.folder / "predict.json", set[str]()
+        with suppress(OSError, ValueError):
+            found.update(json.loads(file.read_bytes()))
+        new = set(filter(self.copy_of, more)) - found - {known.path for known in self.prints.values()}
+        if new:
+            with suppress(OSError):
+                atomic.write_text(file, json.dumps(sorted(found | new)))
+        return sorted(found | new)
+
     def save(self) -> None:
         about = {**vars(self), "folder": None, "sources": asdict(self.sources)}
         atomic.write_text(self.folder / _ABOUT, json.dumps(about))

@@ -34,6 +34,12 @@ def diff(first: str, second: str | None, store: str | None) -> dict[str, Any]:
     """The document that `isorun diff --json` prints. Each name is RUN, or RUN:N for one trial."""
     [(result, number)] = resolve([first], Store(store))
     old = _of_run(first, result, number)
+    if not second and (code := old.side.code):
+        more = {
+            READ_ROLE + path: fingerprints.fingerprint(code.tree + path)._replace(path=path)
+            for path in code.used_to_predict()
+        }
+        old = old._replace(side=old.side._replace(prints=more | dict(old.side.prints)))
     new = _of_run(second, *next(resolve([second], Store(store)))) if second else _today(result, old)
     files = differences.of_files(old.side, new.side)
     both = old.libraries and new.libraries

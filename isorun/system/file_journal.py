@@ -15,6 +15,8 @@ KEPT = "kept"
 READ = "read"
 # Too many files of one folder and suffix were read to list them. The path is the last one's.
 MANY = "many"
+# A database was opened, to read it or to write it.
+CONNECTED = "connected"
 # A file was written. Whether it existed follows.
 WROTE = "wrote"
 # A file that may be a model was saved outside the job's folder.
@@ -48,6 +50,7 @@ class Journal:
         self.read: dict[str, list[Seen]] = {}
         self.wrote: dict[str, bool] = {}
         self.many: list[str] = []
+        self.connected: list[str] = []
         self.saved: list[str] = []
         self.imported: set[str] = set()
         with suppress(OSError), open(f"{folder}/{FILE}", "rb") as lines:
@@ -62,6 +65,8 @@ class Journal:
             self.read.setdefault(path, []).append(Seen(*detail))
         elif kind == WROTE:
             self.wrote.setdefault(path, detail)
+        elif kind == CONNECTED:
+            self.connected.append(path)
         elif kind == IMPORTED:
             self.imported.update(detail)
         elif kind in (MANY, SAVED):

@@ -109,6 +109,13 @@ def files_read(prints: dict[str, Fingerprint]) -> dict[str, Fingerprint]:
     return {role: known for role, known in prints.items() if role.startswith((READ_ROLE, "watch "))}
 
 
+def note_files_used(scored: RunResult, code: Sequence[Snapshot]) -> None:
+    """After prediction: `diff` is to show the stored files that only `predict` uses, too."""
+    for stored in code[-1:]:
+        jobs = (job for trial in scored.trials for job in trial.jobs if job.attempts)
+        stored.used_to_predict([path for job in jobs for path in Journal(str(job.log().parent)).kept])
+
+
 def refuse_changed_files(
     scored: RunResult, needs: Iterable[Fingerprint], folders: Sequence[str], cwd: str, data: str
 ) -> None:

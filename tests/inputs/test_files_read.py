@@ -1,10 +1,14 @@
 """With no --watch, a run learns which files its jobs read, and notices when they change."""
 
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 from harness import jobs_of, wait_for
+
+import isorun
 
 PAUSING = """
 import time
@@ -143,3 +147,37 @@ def test_a_moved_project_keeps_what_it_learned(project, tmp_path_factory):
     project.isorun(*line, cwd=moved)
     (moved / "c.yaml").write_text("2")
     assert "c.yaml" in project.isorun(*line, cwd=moved, code=2).stderr
+
+
+def test_data_beside_the_project_and_in_a_database_is_an_input(project):
+    project.write("data/rows.csv", "1")
+    project.write("proj/logs/clicks.csv", "1")
+    for name in ("read.db", "results.db"):
+        with closing(sqlite3.connect(project.path / "proj" / name)) as database:
+            database.execute("CREATE TABLE t (x)")
+    worker = """
+        import sqlite3
+        def train(job):
+            open("../data/rows.csv").read(), open("logs/clicks.csv").read()
+            sqlite3.connect("read.db").execute("SELECT * FROM t")
+            sqlite3.connect("results.db", isolation_level=None).execute("INSERT INTO t VALUES (1)")
+            open("../data/made.csv", "a").write("1"), open("../data/made.csv").read()
+        def predict(model_dir, data):
+            return [float(open("post.yaml").read())]
+        """
+    project.write("proj/w.py", worker)
+    project.write("proj/post.yaml", "0.5")
+    here = project.path / "proj"
+    project.isorun("run", "w.py", "--name", "r", "--folds", 2, "--jobs", 1, cwd=here)
+    project.write("proj/post.yaml", "7.5")
+    project.write("proj/new.txt", "1")
+    assert "0.5" in project.isorun("predict", "r", "new.txt", cwd=here).stdout
+    for name in ("data/rows.csv", "proj/logs/clicks.csv", "proj/read.db", "proj/results.db", "data/made.csv"):
+        project.write(name, "2")
+    found = isorun.diff("r", store=here / "isorun-runs")["files"]
+    assert {each["path"].rpartition("/")[2] for each in found} == {
+        "rows.csv",
+        "clicks.csv",
+        "read.db",
+        "post.yaml",
+    }

@@ -18,7 +18,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from isorun.core import spelling
+from isorun.core import file_kinds, spelling
 from isorun.core.notes import Note
 from isorun.core.protocol import OOF_FILE
 from isorun.core.records import (
@@ -93,10 +93,11 @@ def write(
 
 
 def _keep_configuration(folder: Path, members: list[Member]) -> None:
-    """Each member's `predict` gets the configuration files that its training read. They are not published."""
+    """Each member's `predict` gets the configuration files of its own run. They are not published."""
     for number, source in enumerate(member.source for member in members):
         if source and (code := own_code.last_stored(source.result, source.trial.jobs)):
-            for path in {known.path for known in own_code.files_read(code.replaced()).values()}:
+            read = {known.path for known in own_code.files_read(code.replaced()).values()}
+            for path in read | set(filter(file_kinds.is_configuration, code.paths())):
                 target = Path(f"{folder}/{snapshot.FOLDER}/member-{number}{path}")
                 target.parent.mkdir(parents=True, exist_ok=True)
                 copies.link_file(code.tree + path, str(target))

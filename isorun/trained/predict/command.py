@@ -172,6 +172,7 @@ def _scored(
         if not interrupts.count and (trouble := steps.trouble(result, with_log=False)):
             raise IsorunError(f"{doing} failed, and nothing was written: {trouble}.")
         if not interrupts.count:
+            own_code.note_files_used(result, model.code)
             own_code.refuse_changed_files(result, model.needs, model.folders, model.cwd, task.data)
             if name == "predict":
                 answers.record_prediction(model, task.data, result)
