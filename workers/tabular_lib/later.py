@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
+import pyarrow.compute as pc
 
 from .features import Column, read_column
 from .reader import (
@@ -71,6 +74,12 @@ def _measures(values: Values, name: str, written: Written) -> Floats:
 
 
 def _dates(values: Values, name: str, written: Written) -> Floats:
+    if values.plain(name):  # 20240131 is far beyond a spreadsheet's count of days.
+        iso = pc.replace_substring_regex(
+            values.table.columns[name], r"^([12]\d{3})(\d\d)(\d\d)$", r"\1-\2-\3"
+        )
+        table = replace(values.table, columns={**values.table.columns, name: iso})
+        values = Values(table, values.conventions, inherited=True)
     column, cells = values.dates(name, _REMEDY), values.distinct(name).names
     now, known = zones(cells), column[~np.isnan(column)]
     # A time without a zone is read as UTC. Beside another zone, it could as well be local.

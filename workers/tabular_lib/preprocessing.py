@@ -33,10 +33,12 @@ from .reader import (
 from .shared import StrPath, counted, listed
 from .spellings import respelt
 from .target import Target
-from .written import Written
+from .written import Written, share_missing
 
 FILE = "preprocessing.json"
 VERSION = 3
+
+_FEWEST_EMPTY = 5  # Rows. Fewer may all lack a value by chance.
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,12 @@ class Preprocessing:
         for feature, name in zip(self.features, self._locate(values.table), strict=True):
             written = self.written.get(feature.name)
             column = later.read(values, name, feature.kind, written)
+            if written and written.needed and len(column) >= _FEWEST_EMPTY and share_missing(column) == 1:
+                raise TableError(
+                    f"{values.table.source}: column {quote(name)} is empty in all {len(column):,} rows, but "
+                    "in training it nearly always had a value. Export it again, or train with -p drop=NAME "
+                    "or -p unchecked=NAME."
+                )
             if isinstance(column, Labels):
                 if feature.kind == CATEGORY:
                     if self.version > 1 and not (written and written.exact):
@@ -176,7 +184,7 @@ class Preprocessing:
         if absent:
             raise TableError(
                 f"{table.source} lacks {counted(len(absent), 'column')} that the model was trained on: "
-                f"{listed(map(quote, absent), 30)}. Add or rename them; cells may be empty. "
+                f"{listed(map(quote, absent), 30)}. Add or rename them. "
                 f"Its columns are {listed(map(quote, table.columns), 30)}."
             )
         return [found[name] or name for name in wanted]

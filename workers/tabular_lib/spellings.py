@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from .reader import Labels, fold
 
@@ -25,6 +26,13 @@ def respelt(labels: Labels, levels: Sequence[str], key: Callable[[str], str] = f
     meanings = {level: meaning(level) for level in levels if level}
     counts = Counter(meanings.values())
     spelt = {same: level for level, same in meanings.items() if counts[same] == 1}
+    if not two_valued:  # A program that took UTF-8 for Windows text writes São as SÃ£o.
+        for level, codec in product(
+            (level for level in levels if not level.isascii()), ("cp1252", "latin-1")
+        ):
+            spelt.setdefault(
+                meaning(level.encode().decode(codec, "replace").replace("\xa0", " ").strip()), level
+            )
     found = {name: spelt.get(meaning(name), name) for name in unknown}
     return labels.renamed([found.get(name, name) for name in names])
 

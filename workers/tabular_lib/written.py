@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,8 +37,16 @@ class Written:
     words: list[str] = field(default_factory=list)
     """Its repeated categories in lower case, if they are few enough to be inputs."""
 
+    needed: bool = False
+    """Whether a file in which it is empty throughout is refused, as training nearly always had a value."""
+
     @classmethod
     def of(cls, values: Values, name: str, kind: str, column: Column, checked: bool) -> Written:
+        needed = checked and len(column) >= _FEWEST_ROWS and share_missing(column) < 0.2
+        return replace(cls._of(values, name, kind, column, checked), needed=needed)
+
+    @classmethod
+    def _of(cls, values: Values, name: str, kind: str, column: Column, checked: bool) -> Written:
         if isinstance(column, Labels):
             if kind != CATEGORY:
                 return cls()
@@ -84,6 +92,12 @@ class Written:
             -_above(-smallest),
             (low, smallest, high) == (0, 1, 1),
         )
+
+
+def share_missing(column: Column) -> float:
+    if isinstance(column, Labels):
+        return float(np.mean(column.codes == column.names.index("").as_py()))
+    return float(np.isnan(column).mean())
 
 
 def _above(number: float) -> float:
