@@ -101,10 +101,13 @@ class Fit:
         if show:
             job._show_unasked(step + self._offset, values)
 
-    def keep(self, step: float) -> None:
-        """Name the step that the framework keeps. Weights that are found in the job's files overrule it."""
+    def keep(self, step: float, *, saved: bool = False) -> None:
+        """Name the step that the framework keeps. Weights that are found in the job's files overrule it.
+
+        `saved` says that this model is being saved now. Of several fits, the one saved last is scored.
+        """
         if self._counts:
-            self._job._record(fit=self._number, best=step + self._offset)
+            self._job._record(fit=self._number, best=step + self._offset, saved=saved)
 
     def alive(self) -> None:
         """Show --stall-timeout that training goes on. It is cheap enough to call for each batch."""

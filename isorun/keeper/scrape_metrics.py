@@ -45,6 +45,7 @@ _LOG_PREFIX = re.compile(
 )
 # What Lightning says of the machine as it starts.
 _DEVICES = re.compile(r"\b[GTIH]PU available: |\bLOCAL_RANK: \d|^Initializing distributed: ")
+_SUMMARY = re.compile(r"\W*(?:(?:Total|Trainable|Non-trainable) (?:params|FLOPs)|Modules in \w+ mode):")
 _NATIVE_SOURCES = ("cc", "cpp", "h", "cu")
 _SCORE_NAME = re.compile(r"(?:^|[_/-])(?:val|loss|acc|accuracy|auc|f1|rmse|mae|mse|score)(?:$|[_/-])", re.I)
 
@@ -184,6 +185,8 @@ class Scraper:
         if heading := _HEADING.match(message):
             self._heading, self._before, self._under = float(heading[1]), self._under, set()
         if self.keras.announces(message) or _DEVICES.search(message):
+            return None, {}
+        if _SUMMARY.match(message) and not self._patterns and "params" not in self._objectives:
             return None, {}
         matched = dict(self._matches(line))
         self._claimed |= matched.keys()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +14,16 @@ from isorun.core.protocol import OOF_FILE
 
 _RECORDS = (OOF_FILE, "metrics.json", ".log", ".csv", ".tsv", ".jsonl", ".yaml", ".yml", ".md", ".html")
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
+_BARE_NUMBERS = re.compile(rb"[-+]?\d[-+\d.eE,;\s]*")
 _MAX_FILES = 500
 _PIECE = 1 << 14
 
 
 def may_hold_model(path: str) -> bool:
+    if path.endswith((".csv", ".tsv")):
+        # Logs and submissions have a header. Bare numbers may be weights.
+        with suppress(OSError), open(path, "rb") if os.path.isfile(path) else io.BytesIO() as file:
+            return bool(_BARE_NUMBERS.fullmatch(file.readline(_PIECE)))
     return not (path.endswith(_RECORDS + _PICTURES) or "tfevents" in os.path.basename(path))
 
 

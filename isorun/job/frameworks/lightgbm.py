@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import weakref
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from isorun.job.frameworks import rounds
@@ -24,6 +26,7 @@ def install(job: Job, lightgbm: Any) -> None:
     if not hasattr(lightgbm, "Booster"):
         return  # A module of the user's that has the same name.
     original = lightgbm.engine.train
+    fits: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
 
     @functools.wraps(original)
     def train(*arguments: Any, **keywords: Any) -> Any:
@@ -36,10 +39,26 @@ def install(job: Job, lightgbm: Any) -> None:
             # LightGBM saves, and predicts with, the rounds up to the best.
             if booster.best_iteration > 0:
                 fit.keep(booster.best_iteration - 1)
+        fits[booster] = fit
         return booster
 
     for module in (lightgbm, lightgbm.engine, getattr(lightgbm, "sklearn", lightgbm)):
         module.train = train
+    for name in ("save_model", "__getstate__"):
+        setattr(lightgbm.Booster, name, _noting_saves(getattr(lightgbm.Booster, name), fits))
+
+
+def _noting_saves(original: Callable[..., Any], fits: Mapping[Any, Fit]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def save(booster: Any, *arguments: Any, **keywords: Any) -> Any:
+        if fit := fits.get(booster):
+            wanted = keywords.get("num_iteration", arguments[1] if len(arguments) > 1 else None)
+            count = booster.best_iteration if wanted is None else int(wanted)
+            total = booster.current_iteration()
+            fit.keep((count if 0 < count < total else total) - 1, saved=True)
+        return original(booster, *arguments, **keywords)
+
+    return save
 
 
 def _prepare(job: Job, fit: Fit, stopper: type, arguments: dict[str, Any]) -> None:

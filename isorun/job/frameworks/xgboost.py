@@ -20,7 +20,7 @@ _HIGHER_IS_BETTER = ("auc", "pre", "map@", "map-", "ndcg", "ams", "interval-regr
 def install(job: Job, xgboost: Any) -> None:
     if not hasattr(xgboost, "Booster"):
         return  # A module of the user's that has the same name.
-    fits: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
+    fits: weakref.WeakKeyDictionary[Any, tuple[Fit, int]] = weakref.WeakKeyDictionary()
 
     def watched(original: Callable[..., Any], by_estimator: bool) -> Callable[..., Any]:
         @functools.wraps(original)
@@ -33,8 +33,8 @@ def install(job: Job, xgboost: Any) -> None:
                     booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score="nan")
                 # An estimator predicts with its best round, and a Booster with all the rounds that it has.
                 best = booster.attr("best_iteration") if by_estimator else None
-                fit.keep(booster.num_boosted_rounds() - 1 if best is None else int(best))
-            fits[booster] = fit
+                fit.keep(kept := booster.num_boosted_rounds() - 1 if best is None else int(best))
+            fits[booster] = fit, kept
             return booster
 
         return train
@@ -82,24 +82,35 @@ def _prepare(job: Job, fit: Fit, xgboost: Any, arguments: dict[str, Any]) -> Non
     arguments["callbacks"] = [*callbacks[:first], Reporter(), *callbacks[first:]]
 
 
-def _follow_cuts(kind: Any, fits: weakref.WeakKeyDictionary[Any, Fit]) -> None:
-    """A job may cut a Booster back to its best round, by slicing it or each time that it predicts."""
+def _follow_cuts(kind: Any, fits: weakref.WeakKeyDictionary[Any, tuple[Fit, int]]) -> None:
+    """Follow which Booster is saved. A job may cut one back, by slicing it or each time that it predicts."""
     cut, predict = kind.__getitem__, kind.predict
-
-    def note(booster: Any, start: int | None, end: int | None) -> None:
-        best = booster.attr("best_iteration") if booster in fits else None
-        if best is not None and not start and end == int(best) + 1:
-            fits[booster].keep(int(best))
 
     @functools.wraps(cut)
     def sliced(booster: Any, index: Any) -> Any:
-        if isinstance(index, slice):
-            note(booster, index.start, index.stop)
-        return cut(booster, index)
+        part = cut(booster, index)
+        if booster in fits and isinstance(index, slice) and not index.start and index.step in (None, 1):
+            fits[part] = fits[booster][0], part.num_boosted_rounds() - 1
+            if booster.attr("best_iteration") == str(fits[part][1]):
+                fits[part][0].keep(fits[part][1])
+        return part
 
     @functools.wraps(predict)
     def predicted(booster: Any, *arguments: Any, **keywords: Any) -> Any:
-        note(booster, *keywords.get("iteration_range") or (0, 0))
+        start, end = keywords.get("iteration_range") or (0, 0)
+        if booster in fits and not start and booster.attr("best_iteration") == str(end - 1):
+            fits[booster] = fits[booster][0], int(end) - 1
+            fits[booster][0].keep(int(end) - 1)
         return predict(booster, *arguments, **keywords)
 
+    def noting_saves(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def save(booster: Any, *arguments: Any, **keywords: Any) -> Any:
+            if booster in fits:
+                fits[booster][0].keep(fits[booster][1], saved=True)
+            return original(booster, *arguments, **keywords)
+
+        return save
+
     kind.__getitem__, kind.predict = sliced, predicted
+    kind.save_model, kind.__getstate__ = noting_saves(kind.save_model), noting_saves(kind.__getstate__)

@@ -11,10 +11,13 @@ import mmap
 import os
 import sys
 import traceback
+import zipfile
+from array import array as Packed
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
@@ -33,6 +36,7 @@ _SMALL = 1 << 16
 # A file is searched for the likeliest steps, and then for others until this many bytes have been read.
 _LIKELIEST = 4
 _BUDGET = 4 << 30
+_MAX_CONVERTED = 16 << 20
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
 
@@ -140,3 +144,33 @@ def find(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None
                 return key
             left -= len(marks) * os.fstat(file.fileno()).st_size
     return None
+
+
+def find_converted(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None:
+    """Like `find`, for a small file that is compressed, or holds the weights as text or as float32."""
+    try:
+        if os.path.getsize(path) > _MAX_CONVERTED:
+            return None
+        data = Path(path).read_bytes()
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                is_small = sum(each.file_size for each in archive.infolist()) <= _MAX_CONVERTED
+                data = b"".join(map(archive.read, archive.namelist() if is_small else ()))
+    except Exception:
+        return None
+    for key, marks in islice(candidates, _BUDGET // (1 + 8 * _MAX_MARKS * len(data)) + _LIKELIEST):
+        if any(form in data for mark in marks for form in _forms(bytes.fromhex(mark))):
+            return key
+    return None
+
+
+def _forms(mark: bytes) -> Iterator[bytes]:
+    """A mark does not say its precision, and the wrong one gives numbers that are in no file."""
+    yield mark
+    for code in ("d", "f"):
+        with suppress(ValueError, OverflowError):
+            values = Packed(code, mark)
+            texts = [repr(values[0]), f"{values[0]:.18e}"] if 1e-12 < abs(values[0]) < 1e12 else []
+            yield from (text.encode() for text in texts if len(texts[0]) > 10)
+            if texts and code == "d" and len(values) > 1:
+                yield Packed("f", values).tobytes()

@@ -39,6 +39,8 @@ def find(course: Course, folder: str, picked: Collection[Step]) -> Finding:
     """`picked` are the steps whose score the job gave as its result."""
     last, best = course.live[-1], best_step(course)
     scored = [step for step in course.live if course.metric in step.values] or course.live
+    saved = [entry["fit"] for entry in course.entries if entry.get("saved")][-1:]
+    scored = [step for step in scored if step.fit in saved] or scored
     record = course.kept_by(scored[-1].fit) if course.by_framework else None
     if len(course.steps) == 1:
         return Finding(last, bool(record))
@@ -98,6 +100,10 @@ def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
             for path in paths
             if (step := marks.find(os.path.join(folder, path), candidates))
         ]
+    # Beside another file, a converted one may as well hold predictions.
+    only = own[0] if len(own) == 1 and not (found or course.by_framework) else None
+    if only and (step := marks.find_converted(os.path.join(folder, only), candidates)):
+        found = [Saved(only, step, only not in written)]
     # Scores that name no step may be those of folds, or their mean, so only weights say anything about them.
     if course.by_framework or course.steps[0].number is None:
         return found

@@ -145,5 +145,38 @@ def lightgbm_never_stops(job):
     (job.dir / "model.pkl").write_bytes(pickle.dumps(model))
 
 
+@style(from_text)
+def lightgbm_saves_some_rounds_of_the_first_fit(job):
+    import lightgbm
+
+    rows, held_out = lightgbm.Dataset(X, Y[:, 0]), lightgbm.Dataset(X, Y[:, 0] / 2)
+    first, _ = (lightgbm.train(LEAVES | {"metric": "l2"}, rows, count, [held_out]) for count in (12, 2))
+    first.save_model(job.dir / "model.txt", num_iteration=4)
+
+
+@style(from_booster)
+def xgboost_saves_some_rounds_of_the_first_fit(job):
+    first, _ = boosted(), boosted(early_stopping_rounds=1)
+    first[:3].save_model(job.dir / "model.json")
+
+
+def best_in_memory(job):
+    weights = [np.zeros((4, 1))]
+    for epoch in range(EPOCHS):
+        weights.append(w := descend(weights[-1]))
+        job.report(epoch, val_loss=loss_of(X @ w))
+    return min(weights, key=lambda each: loss_of(X @ each))
+
+
+@style(lambda folder: X @ np.loadtxt(folder / "w.csv"))
+def best_array_as_text(job):
+    np.savetxt(job.dir / "w.csv", best_in_memory(job))
+
+
+@style(lambda folder: X @ np.load(folder / "w.npz")["w"])
+def best_array_converted_and_compressed(job):
+    np.savez_compressed(job.dir / "w.npz", w=best_in_memory(job).astype("float32"))
+
+
 if __name__ == "__main__":
     main()
