@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import zipfile
+from pathlib import Path
 
 from isorun.core.records import JobRecord, Outcome, Status, TrialRecord
 from isorun.store.folders import RunFolder
-from isorun.system.model_files import model_files
+from isorun.system.model_files import may_hold_model
 
 # These hold a time, an address or a path, and so differ even between equal models.
 _INCIDENTAL = ("metadata.json", "config.json", "serialization_id", "trainer_state.json", "training_args.bin")
@@ -27,7 +28,11 @@ def refuse_same_model(folder: RunFolder, trial: TrialRecord, job: JobRecord) -> 
 
 
 def _contents(folder: str) -> dict[str, object]:
-    paths = (path for path in model_files(folder) if not path.endswith(_INCIDENTAL))
+    """A model may be in a file of any kind, so only logs are left out. With no likely model, it is empty."""
+    files = (str(path) for path in Path(folder).rglob("*") if path.is_file() and "tfevents" not in path.name)
+    paths = [path for path in files if not path.endswith((*_INCIDENTAL, ".log"))]
+    if not any(map(may_hold_model, paths)):
+        return {}
     return {os.path.relpath(path, folder): _content(path) for path in paths}
 
 
