@@ -64,10 +64,11 @@ _SECRET_NAME = re.compile(
     r"secret|credential|passw|(?:^|[._-])(?:env|netrc|token|auth|api.?keys?|service.?account|kaggle)(?:$|[._-])",
     re.IGNORECASE,
 )
+_SECRET_WORDS = (b"passw", b"pwd", b"secret", b"credential", b"key", b"token", b"://")
 _SECRET_TEXT = re.compile(
     rb"(?:passw(?:or)?d|\bpwd|secret|credentials?|(?:api|access|private|secret|account)[_-]?key(?:_id)?"
     rb"|(?:\b|(?:api|auth|access|refresh|session|bot|hf|hub|github|slack)[_-]?)token)"
-    rb"""["']?[ \t]*[:=][ \t]*(?!["']?(?:\$\{|env:)|null\b|false\b|true\b|""|'')\S"""
+    rb"""["']?\]?[ \t]*[:=][ \t]*(?!["']?(?:\$\{|env:)|null\b|false\b|true\b|""|'')\S"""
     rb"|://[^/\s:@]*:[^/\s@]+@|PRIVATE KEY-----",
     re.IGNORECASE,
 )
@@ -92,7 +93,12 @@ def is_data_elsewhere(path: str) -> bool:
 
 
 def may_hold_credentials(path: str, mode: int, text: bytes) -> bool:
-    return not mode & 0o044 or bool(_SECRET_NAME.search(os.path.basename(path)) or _SECRET_TEXT.search(text))
+    if not mode & 0o044 or _SECRET_NAME.search(os.path.basename(path)):
+        return True
+    # The pattern is slow, and few lines have any of its words.
+    lower = text.lower()
+    lines = {line for word in _SECRET_WORDS if word in lower for line in lower.splitlines() if word in line}
+    return any(map(_SECRET_TEXT.search, lines))
 
 
 def is_named_as_model(path: str) -> bool:

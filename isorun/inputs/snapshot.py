@@ -247,9 +247,7 @@ def _contents(
                 and (facts := os.stat(path)).st_size <= file_kinds.MAX_CONFIGURATION
             ):
                 text = read(path)
-                if text is not None and not file_kinds.may_hold_credentials(
-                    path, facts.st_mode, b"" if path.endswith(".py") else text
-                ):
+                if text is not None and not file_kinds.may_hold_credentials(path, facts.st_mode, text):
                     yield path, (text, facts.st_mode)
 
 

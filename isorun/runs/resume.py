@@ -121,11 +121,11 @@ def _refusal(name: str, changed: list[str], lines: list[str], has_code: bool) ->
         : len(lines) > _MAX_LINES
     ]
     details = "".join(f"\n  {line}" for line in (*lines[:_MAX_LINES], *more)) + ("\n" if lines else " ")
-    own = f"To finish with the run's own code, use {stored_code_call(name)}. " if has_code else ""
+    own = f" To finish with the run's own code, use {stored_code_call(name)}." if has_code else ""
     return ChangedInputsError(
-        f"Changed since the run {name} began: {', '.join(changed[:10])}.{details}{own}Choose another "
+        f"Changed since the run {name} began: {', '.join(changed[:10])}.{details}Choose another "
         f"{spelling.option('--name')} to start afresh, or add {spelling.option('--allow-changes')} to "
-        "keep its finished folds and carry on."
+        f"keep its finished folds and carry on.{own}"
     )
 
 
