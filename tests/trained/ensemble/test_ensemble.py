@@ -148,7 +148,7 @@ def test_two_workers_blend_into_a_submission_and_a_served_model(project):
     shutil.copy("test.csv", "holdout.csv")
     pages = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     serve = re.search(r'title="serve.py"\n(.*?)^```', pages, re.M | re.S)[1]
-    check = "\nprint(worker.evaluate(mean, Path('holdout.csv'), folder / 'model'), 'isorun' in sys.modules)"
+    check = "\nprint(model.worker.evaluate(mean, 'holdout.csv', folder / 'model'), 'isorun' in sys.modules)"
     served = subprocess.check_output([sys.executable, "-c", serve + check], text=True)
     accuracy = float(((expected > 0.5) == (table(40, 1)["y"] == "yes")).mean())
     assert f"{expected[0]:.6f}" in served and served.endswith(f"{{'accuracy': {accuracy}}} False\n")
