@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from isorun.config import commands
@@ -99,7 +100,7 @@ def _own_paths(config: RetrainConfig) -> dict[str, str]:
 def _inputs(config: RetrainConfig, publisher: Publisher) -> Inputs:
     settings = _with_best_params(config) if config.params_from else config.settings
     found = source_scan.inspect(settings)
-    included = _included(publisher, found.root or settings.cwd, found.imported)
+    included = _included(publisher, found.root or settings.cwd, found.imported, bool(settings.worker))
     paths = {f"include {name}": path for name, path in included.items()} | _own_paths(config)
     command = config.gate and config.gate.command
     if command and (script := commands.script_of(Settings(command=command, cwd=settings.cwd))):
@@ -120,10 +121,15 @@ def _with_best_params(config: RetrainConfig) -> Settings:
     return replace(config.settings, params=best | config.settings.params)
 
 
-def _included(publisher: Publisher, root: str, imported: Mapping[str, str]) -> dict[str, str]:
+def _included(
+    publisher: Publisher, root: str, imported: Mapping[str, str], has_worker: bool
+) -> dict[str, str]:
     named = {}
     for path in publisher.publishing.include:
-        if (place := place_of(path, root, imported)) is None:
+        place = place_of(path, root, imported)
+        if place is None and has_worker and any(Path(path).parent.glob("*.py")):
+            place = path  # Only training shows whether the worker imports a module beside it.
+        if place is None:
             raise UsageError(
                 f"publish.include: {path} is not inside the worker's folder {root}, or beside one of its "
                 "modules. Move it."

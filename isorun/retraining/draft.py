@@ -40,6 +40,7 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
     if inputs.settings.worker and not result.ensemble:
         included = [known.path for role, known in inputs.prints.items() if role.startswith("include ")]
         code = staging.code_of(RunTrial(result, result.best), None, included)
+        staging.check_included(included, [code])
     elif not result.ensemble:
         stored = own_code.last_stored(result, result.best.jobs)
         files, imported = (own_code.from_store(stored, paths) for paths in (inputs.code, imported))

@@ -18,7 +18,7 @@ from isorun.retraining.alarms import Alarm
 from isorun.retraining.checks.settings import read_checks
 from isorun.retraining.fleet import state as fleet_state
 from isorun.retraining.fleet.state import FleetState
-from isorun.retraining.history import Entry
+from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import Publisher, explain
 from isorun.retraining.versions import VersionFolder
 from isorun.store.folders import RunFolder, Store
@@ -82,9 +82,8 @@ def describe(publishing: Publishing, fleet: FleetState | None = None) -> Documen
         found += alarms.stopped(starts, silence, time.time())
     elif publishing.member in fleet.vanished:
         found.append(Alarm("vanished", "it is no longer in the data"))
-    elif success and not known.unresolved() and (fleet.finished or 0) > ended:
-        # An unchanged member's history is not written again. A night that was held, and then accepted or
-        # promoted by hand, finished before that last entry.
+    elif success and not known.unresolved() and not _was_held(known.entries, fleet.finished or 0, ended):
+        # An unchanged member's history is not written again.
         success = max(success, fleet.finished or 0)
     return _blank(publishing.name, publishing.file, str(publishing.live)) | {
         "fleet": fleet and fleet.name,
@@ -162,6 +161,12 @@ def describe_fleet(publishing: Publishing) -> tuple[Document, FleetState]:
         "next_start_due": alarms.deadline(state.starts, silence),
         "alarms": [alarm._asdict() for alarm in found],
     }, state
+
+
+def _was_held(entries: list[Entry], finished: float, ended: float) -> bool:
+    """Whether the fleet's last night stopped this member, which was then accepted or promoted by hand."""
+    last = [entry.decision for entry in entries if entry.time <= finished][-1:]
+    return finished <= ended and last not in ([Decision.PROMOTED], [Decision.KEPT])
 
 
 def _each_model(publishing: Publishing) -> Iterator[Document]:

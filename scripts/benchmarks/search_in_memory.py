@@ -22,7 +22,7 @@ class InMemorySearch:
         asked = Settings(mode="search", params=stored, **options)
         self.settings = Settings(**vars(asked) | defaults(asked, Space(stored), None))
         self.trials: list[TrialRecord] = []
-        self.epochs = 0
+        self.epochs, self.version = 0, 1
         context: Any = self
         self.plan = SearchPlan(context)
 

@@ -1,5 +1,6 @@
 """isorun.run, search, resume, load and predict, from programs with no `__main__` guard."""
 
+import re
 import signal
 
 from harness import jobs_of, outcomes_of, strict_json, wait_for
@@ -107,7 +108,7 @@ def test_bad_arguments_are_refused_by_name_before_anything_starts(project):
         assert "one argument, the job" in said(helper)
         assert "coroutine" in said(later)
         assert "not a dict" in said({"score": 1})
-        assert "Did you mean folds?" in said(abs, fold=5)
+        assert "Did you mean folds?" in said(abs, foldz=5)
         assert said(abs, folds=1).startswith("folds cannot be 1")
         assert "isorun.search" in said(abs, grid={"a": "0..1"})
         assert "either a worker" in said() and "either a worker" in said(abs, command=["true"])
@@ -150,7 +151,7 @@ def test_an_interrupted_run_resumes_only_with_the_same_code_and_values(project):
         "\n\n# Moved down.\n" + _RESUMABLE.replace("OFFSET", "0"),
         _RESUMABLE.replace("OFFSET", "10"),
     )
-    assert "began: x. Choose another name" in python(project, same, "4", code=1).stderr
+    assert re.search("began: x\\..* Choose another name", python(project, same, "4", code=1).stderr, re.S)
     assert "began: train. " in (refused := python(project, other, "3", code=1).stderr)
     assert "allow_changes=True" in refused
     done = python(project, same, "3")

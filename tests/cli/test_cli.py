@@ -95,7 +95,7 @@ def test_the_environment_is_never_stored(grid):
 )
 def test_bad_input_is_refused_with_its_cause(grid, line, words):
     assert words in grid[0].refused(*line.split())
-    assert [path.name for path in (grid[0].path / "isorun-runs").glob("*/")] == ["g"]
+    assert [path.name for path in (grid[0].path / "isorun-runs").glob("[!.]*/")] == ["g"]
 
 
 def test_a_dry_run_writes_nothing_and_quiet_prints_nothing(project):

@@ -73,6 +73,8 @@ def test_code_in_another_folder_is_guarded_and_published(project, way):
         project.write("lib/sitecustomize.py", "import os, site; site.addsitedir(os.path.dirname(__file__))")
     if not setup:
         project.env["PYTHONPATH"] = str(project.path / ("lib" if way == "editable install" else "src"))
+    assert "unit.txt, which would not be published" in project.refused("retrain", "nightly.toml", code=1)
+    project.write("nightly.toml", 'worker = "scripts/train.py"\npublish.include = ["src/forecast/unit.txt"]')
     first = project.json("retrain", "nightly.toml")
     assert "unchanged" in json.dumps(project.json("retrain", "nightly.toml"))
     assert "promoted" in json.dumps(first)

@@ -224,7 +224,7 @@ def paste(project, output, shell="bash"):
     env = project.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"}
     done = subprocess.run([shell, "-c", line], cwd=project.path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    [folder] = [path for path in project.path.glob("**/isorun-runs/*") if path.name != "s"]
+    [folder] = [path for path in project.path.glob("**/isorun-runs/[!.]*") if path.name != "s"]
     [trial] = read(RunFolder(folder)).trials
     return trial
 

@@ -29,7 +29,7 @@ def test_a_fleet_through_good_and_bad_nights(project):
     assert [model(project, f"live/a/{part}")["rows"] for part in (".", "gated")] == [60, 46]
 
     # One shop is in other units, one crashes, one is gone and one has just opened.
-    project.write("crash", "d")
+    project.write("crash-d", "")
     export(project, sales("a", 61), sales("b", 61, visitors=1000), sales("d", 61), sales("e", 61, start=58))
     models, mail = night(project, code=1)
     assert models.pop("a")["decision"] in ("promoted", "kept")
@@ -40,7 +40,7 @@ def test_a_fleet_through_good_and_bad_nights(project):
     assert alarms(project) == {"b": ["held"], "d": ["failed"], "../c": ["vanished"]}
     assert 'isorun_retrain_needs_attention{model="nightly/b"} 1.0' in project.lines("fleet.prom")
 
-    (project.path / "crash").unlink()
+    (project.path / "crash-d").unlink()
     assert "--member" in project.refused("rollback", "nightly.toml")
     accepted = project.json("accept", "nightly.toml")["models"]
     assert [each["member"] for each in accepted] == ["../c", "b", "d"] and alarms(project) == {}
@@ -57,13 +57,13 @@ def test_a_member_is_published_while_another_trains(project):
     project.write("nightly.toml", 'worker = "train.py"\njobs = 2\n[fleet]\nfiles = "shops/*.csv"\n' + GATE)
     for shop in "ab":
         export(project, sales(shop, 40), name=f"shops/{shop}.csv")
-    project.write("pause", "a")
+    project.write("pause-a", "")
     process = project.spawn("retrain", "nightly.toml", "--quiet")
     wait_for((project.path / "live/b").exists)
     assert "The fleet nightly is in use" in project.isorun("retrain", "nightly.toml", code=75).stderr
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 143
-    (project.path / "pause").unlink()
+    (project.path / "pause-a").unlink()
     assert decisions(night(project)[0]) == {"a": "promoted", "b": "unchanged"}
 
 

@@ -20,7 +20,7 @@ class Bench:
         stored = params.from_varied(space, "space")
         self.settings = Settings(mode="search", params=stored, minimize="loss", **options)
         self.trials, self.notes, self.reports, self.started = [], [], [], []
-        self.kinds = {}
+        self.kinds, self.version = {}, 1
         self.idle_turns = self.most_open = 0
 
     def add_trial(self, values):

@@ -15,8 +15,9 @@ WORKER = """
     def train(job):
         rows = read(job.data)
         shop = rows[0]["shop"]
-        assert not Path("crash").exists() or Path("crash").read_text() != shop, "this shop is broken"
-        while Path("pause").exists() and Path("pause").read_text() == shop:
+        # These files are never opened, which would make them inputs.
+        assert not Path(f"crash-{shop}").exists(), "this shop is broken"
+        while Path(f"pause-{shop}").exists():
             time.sleep(0.02)
         slope = sum(float(r["sales"]) for r in rows) / sum(float(r["visitors"]) for r in rows)
         slope *= job.params.get("scale", 1) * float(Path("luck").read_text() if Path("luck").exists() else 1)

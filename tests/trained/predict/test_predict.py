@@ -60,7 +60,9 @@ def test_predict_writes_the_finished_mean_of_the_best_trial(project):
     assert "does not exist" in project.refused("predict", "r", "gone.csv")
     assert "job.save_oof" in project.refused("show", "r", "--oof", "oof.csv")
     project.write("train.py", "def train(job): pass")
-    assert "no function predict(model_dir, data)" in project.refused("predict", "r", "new.csv")
+    assert "no function predict(model_dir, data)" in project.refused(
+        "predict", "r", "new.csv", "--worker", "train.py"
+    )
 
 
 def test_oof_equals_cross_val_predict(project):

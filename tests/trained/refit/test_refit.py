@@ -48,7 +48,7 @@ def test_repeats_have_other_splits_and_seeds_and_trials_share_them(project):
     result = isorun.load("r", store=project.path / "isorun-runs")
     assert result.oof()[["row", "repeat"]].values.tolist() == [[row, n] for row in range(30) for n in (0, 1)]
     assert isorun.ensemble(result).ensemble["score"] == 1
-    assert "repeats 2" in project.refused("run", "train.py", "-p", "x=1,2", "--repeats", 3, "--name", "r")
+    assert "repeats 2" in project.refused("run", "train.py", "-p", "x=1,2", "--repeats", 1, "--name", "r")
     assert "{repeat} or {seed}" in project.refused("run", "--repeats", 2, "--", "true")
 
 
@@ -93,8 +93,10 @@ def test_a_refit_trains_on_all_rows_and_shows_only_the_estimate(project):
     assert "another experiment" in project.refused("refit", "tune", "--name", "tune")
 
     project.write("train.py", "def train(job): job.params['x']")
-    assert "--allow-changes" in project.refused("refit", "tune", "--name", "edited")
-    document = project.json("refit", "tune:0", "--allow-changes", code=1)
+    assert facts_of(project.json("refit", "tune", "--name", "edited"))[0]["refit"]  # By the stored code.
+    project.write("train.py", "def train(job): return {'val_loss': job.fold}")
+    project.isorun("run", "train.py", "--folds", 2, "--name", "own-split")
+    document = project.json("refit", "own-split", code=1)
     assert "neither called job.split" in jobs_of(document)[0]["attempts"][0]["message"]
 
 
