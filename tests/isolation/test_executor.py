@@ -154,6 +154,9 @@ def test_the_standard_arguments_and_the_objects_of_multiprocessing_work(project)
         project,
         """
         import multiprocessing as mp
+        import tempfile
+
+        tempfile.tempdir = "/tmp"  # The manager's socket needs a short path.
 
         def keep(*given):
             global queue, count, row, barrier

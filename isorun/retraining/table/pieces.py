@@ -190,7 +190,7 @@ def sample(path: str, wanted: Sequence[str], params: Params, thin: bool = True) 
     kept, step, total = pa.table({"": pa.array([], pa.int64())}), 1, 0
 
     def chosen(rows: pa.Table) -> pa.Table:
-        return rows.filter(pd.util.hash_array(rows[""].to_numpy()) % np.uint64(step) == 0)
+        return rows.filter(pa.array(pd.util.hash_array(rows[""].to_numpy()) % np.uint64(step) == 0))
 
     spelling: dict[str, str] = {}
     for values in each(path, wanted, params):

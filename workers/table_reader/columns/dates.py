@@ -56,7 +56,7 @@ def parse_dates(cells: pa.Array) -> dict[str, Floats]:
 def zones(cells: pa.Array) -> list[int]:
     """The distinct offsets from UTC, in minutes, that dates state."""
     endings = pc.utf8_slice_codeunits(
-        cells.filter(matching(cells, f"(?i):\\d\\d([.,]\\d+)? ?([ap]m)?{_ZONE}")), -6
+        pc.filter(cells, matching(cells, f"(?i):\\d\\d([.,]\\d+)? ?([ap]m)?{_ZONE}")), -6
     )
     found = pc.unique(pc.extract_regex(pc.unique(endings), r"(?P<zone>[-+]\d\d(?::?\d\d)?$|$)").field("zone"))
     digits = [zone.replace(":", "").ljust(5, "0") for zone in found.to_pylist()]

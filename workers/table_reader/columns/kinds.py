@@ -86,7 +86,7 @@ def has_leading_zeros(values: Values, name: str) -> bool:
     if plain and len(plain) == 1:
         return False
     cells = values.table.columns[name] if plain else values.distinct(name).names
-    zeros = pc.unique(cells.filter(pc.starts_with(cells, "0")))
+    zeros = pc.unique(pc.filter(cells, pc.starts_with(cells, "0")))
     return bool(matching(zeros, r"^0\d+$").any() and not matching(cells, r"\d[.,]\d").any())
 
 
@@ -102,7 +102,7 @@ def _present(values: Values, name: str) -> pa.Array:
     """The distinct cells that are not missing."""
     cells = values.distinct(name)
     used = np.bincount(cells.codes[~values.missing(name, quantity=True)], minlength=len(cells.names))
-    return cells.names.filter(used > 0)
+    return pc.filter(cells.names, used > 0)
 
 
 def _first_have_digits(values: Values, name: str) -> bool:
@@ -133,7 +133,7 @@ def _are_measures(values: Values, name: str) -> bool:
     if len(values.distinct(name).names) <= _FEW or not _first_have_digits(values, name):
         return False
     first = values.distinct(name).names[:30]
-    return _measure_one_thing(first.filter(matching(first, r"\d"))) and _measure_one_thing(
+    return _measure_one_thing(pc.filter(first, matching(first, r"\d"))) and _measure_one_thing(
         _present(values, name)
     )
 

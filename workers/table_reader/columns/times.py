@@ -27,7 +27,7 @@ def parse_times(cells: pa.Array, digits: bool = False) -> Floats:
     seconds = np.full(len(cells), np.nan)
     for pattern in (_CLOCK, _SPELT):
         chosen = matching(cells, pattern) & matching(cells, r"\d")
-        parts = pc.extract_regex(cells.filter(chosen), pattern)
+        parts = pc.extract_regex(pc.filter(cells, chosen), pattern)
         seconds[chosen] = sum(
             pc.ascii_lpad(parts.field(unit.name), 1, "0").cast(pa.float64()).to_numpy() * _SECONDS[unit.name]
             for unit in parts.type

@@ -126,7 +126,7 @@ class Values:
             return ""
         cells = self._known(name, True)
         marked = matching(cells, UNIT)
-        found = pc.unique(pc.extract_regex(cells.filter(marked), f"(?P<unit>{UNIT})").field("unit"))
+        found = pc.unique(pc.extract_regex(pc.filter(cells, marked), f"(?P<unit>{UNIT})").field("unit"))
         signs = sorted({_CURRENCIES.get(sign, sign) for sign in found.to_pylist()})
         if "%" in signs and (matching(cells, "[1-9]") & ~marked).any():
             signs.append("bare numbers")
@@ -196,10 +196,10 @@ class Values:
     def _codes_like_na(self, name: str) -> list[str]:
         """NA is North America among other such codes, and in a format that has nulls of its own."""
         names = self.distinct(name).names
-        found = names.filter(pc.is_in(names, pa.array(["NA", "Na"]))).to_pylist()
+        found = pc.filter(names, pc.is_in(names, pa.array(["NA", "Na"]))).to_pylist()
         if not found or self.plain(name) or "na" in map(str.lower, self.conventions.missing):
             return []
-        others = names.filter(~self._are_marks(names, False))
+        others = pc.filter(names, ~self._are_marks(names, False))
         regions = bool(_REGIONS.intersection(others[:1000].to_pylist()))
         alike = {"NA": matching(others, "^[A-Z]{2}$").sum(), "Na": matching(others, "^[A-Z][a-z]$").sum()}
         typed = name in self.table.dtypes and not self.are_numbers(name).any()

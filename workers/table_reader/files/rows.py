@@ -121,11 +121,11 @@ class TableBuilder:
         """False if a row is blank, or begins as a total or the header does."""
         open_rows = None  # Those with only empty cells so far.
         for column, name in zip(columns, self._names, strict=True):
-            cells = column if open_rows is None else column.filter(open_rows)
+            cells = column if open_rows is None else pc.filter(column, open_rows)
             if self._has_header and name and pc.any(pc.equal(cells, name)).as_py():
                 return False
             if _characters(cells).max(initial=0) >= ord("A"):
-                totals = pc.unique(cells.filter(pc.is_in(pc.ascii_lower(cells), pa.array(TOTALS))))
+                totals = pc.unique(pc.filter(cells, pc.is_in(pc.ascii_lower(cells), pa.array(TOTALS))))
                 if not self._totals.issuperset(totals.to_pylist()):
                     return False
             empty = pc.equal(column, "")
