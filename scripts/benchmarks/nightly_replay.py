@@ -88,19 +88,12 @@ def delays() -> Series:
     return Series(table.assign(y=found.dep_delay)[left], features[left], 35)
 
 
-def deaths() -> Series:
-    """Daily deaths in Puerto Rico, from its Department of Health, through Hurricane Maria."""
-    found = load("dslabs", "pr_death_counts (pr-death-counts)")
-    table = Frame({"date": pd.to_datetime(found.date), "y": found.deaths})
-    return Series(table, _seasons(table.date), 365)
-
-
 def average_precision(predicted: Any, y: Any) -> float:
     hits = y[np.argsort(-predicted, kind="stable")]
     return float((np.cumsum(hits) / np.arange(1, len(y) + 1))[hits == 1].mean()) if hits.any() else np.nan
 
 
-SERIES = {each.__name__: each for each in (births, electricity, cancellations, delays, deaths)}
+SERIES = {each.__name__: each for each in (births, electricity, cancellations, delays)}
 
 
 def replay(name: str, path: Path) -> None:

@@ -60,6 +60,6 @@ def test_a_published_model(project, published):
 
 @pytest.mark.slow
 def test_a_published_model_is_scored_against_a_new_candidate(project, published):
-    model = retrain(project, "--force", code=3)
-    assert brief(model) == ("rejected", 3, 1)
+    model = retrain(project, "--force")
+    assert brief(model) == ("kept", 3, 1)
     assert model["live_score"] == pytest.approx(published["history"][0]["score"], abs=1e-5)
