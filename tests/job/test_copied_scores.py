@@ -9,7 +9,7 @@ BEST = {"loss": 0.52, "accuracy": 0.71, "val_loss": 0.4123, "val_accuracy": 0.81
 LAST = {"loss": 0.21, "accuracy": 0.93, "val_loss": 0.8765, "val_accuracy": 0.6875}
 
 
-def finish(value, objectives=(), reports=(), restored=True, measured=False):
+def finish(value, objectives=(), reports=(), restored=True, measured=False, read=True):
     """The metrics and warnings of a job that trained two epochs, saved, reported and returned `value`."""
     log = (job := Job.local())._fits
     fit = log.begin(None)
@@ -17,11 +17,11 @@ def finish(value, objectives=(), reports=(), restored=True, measured=False):
         log.add_epoch(fit, number).logs = logs
     fit.held, fit.running = fit.epochs[0 if restored else 1], False
     log.add_saved("model.keras", fit.held, False, False)
-    log.measured_after_fit = measured
+    log.measured_after_fit, log.read_history = measured, read
     for report in reports:
         log.add_report(report, by_worker=True)
     returned, warnings = settled(job, value, reports[-1] if reports else {}, objectives)
-    return returned.metrics, list(warnings)
+    return returned.errors[0]["message"] if returned.errors else (returned.metrics, list(warnings))
 
 
 @pytest.mark.parametrize("reports", [[LAST], [BEST, LAST]], ids=["last", "whole history"])
@@ -39,36 +39,48 @@ def test_a_reported_measurement_is_kept():
 
 
 @pytest.mark.parametrize(
-    ("value", "objectives"),
+    ("name", "formula"),
     [
-        ({"loss": -LAST["val_accuracy"]}, []),
-        ({"error": 1 - LAST["val_accuracy"]}, ["error"]),
-        ({"val_accuracy": 100 * LAST["val_accuracy"]}, []),
-        ({"rmse": LAST["val_loss"] ** 0.5}, ["rmse"]),
+        ("loss", lambda logs: -logs["val_accuracy"]),
+        ("error", lambda logs: 1 - logs["val_accuracy"]),
+        ("val_accuracy", lambda logs: 100 * logs["val_accuracy"]),
+        ("rmse", lambda logs: logs["val_loss"] ** 0.5),
     ],
 )
-def test_an_objective_made_from_the_last_epoch_gets_a_warning_only_if_other_weights_were_saved(
-    value, objectives
-):
-    assert finish(value, objectives) == (value, ["last_epoch_score"])
-    assert finish(value, objectives, restored=False) == (value, [])
+def test_an_objective_worked_out_from_another_epoch_is_worked_out_again(name, formula):
+    best, last = {name: formula(BEST)}, {name: formula(LAST)}
+    expected = pytest.approx(best | {f"returned_{name}": last[name]})
+    assert finish(last, [name]) == (expected, ["last_epoch_score"])
+    assert finish(best, [name], restored=False)[0][name] == pytest.approx(last[name])
+    assert finish(best, [name]) == (best, [])
+    assert finish(last, [name], restored=False) == (last, [])
 
 
-def test_an_error_rate_that_may_have_been_measured_gets_no_warning():
-    assert finish({"error": 1 - LAST["val_accuracy"]}, ["error"], measured=True)[1] == []
+def test_an_error_rate_that_may_have_been_measured_stands():
+    value = {"error": 1 - LAST["val_accuracy"]}
+    assert finish(value, ["error"], measured=True) == (value, [])
 
 
-@pytest.mark.parametrize(("kept", "expected"), [(0, ["last_epoch_score"]), (-1, [])])
-def test_a_mean_of_several_fits_last_epochs_gets_a_warning(kept, expected):
+def test_an_unknown_formula_is_refused_only_if_it_can_come_from_another_epoch():
+    value = {"cost": LAST["val_loss"] + 0.2}
+    assert "cannot tell which epoch cost describes" in finish(value, ["cost"])
+    for innocent in ({"restored": False}, {"measured": True}, {"read": False}):
+        assert finish(value, ["cost"], **innocent) == (value, [])
+    assert finish({"cost": 0.642}, ["cost"]) == ({"cost": 0.642}, [])  # The saved epoch's root, rounded.
+
+
+@pytest.mark.parametrize(("kept", "taken"), [(0, -1), (0, 0), (-1, -1)])
+def test_a_mean_over_several_fits_must_be_that_of_the_weights_that_they_kept(kept, taken):
     log = (job := Job.local())._fits
     for shift in (0, 0.1):
         fit = log.begin(None)
         for number, logs in enumerate((BEST, LAST), 1):
             log.add_epoch(fit, number).logs = {"val_loss": logs["val_loss"] + shift}
-        fit.held, fit.running = fit.epochs[kept], False
-    mean = sum(fit.epochs[-1].logs["val_loss"] for fit in log.fits) / 2
-    returned, warnings = settled(job, {"val_loss": mean}, {}, [])
-    assert (returned.metrics, list(warnings)) == ({"val_loss": mean}, expected)
+        fit.held, fit.running, log.read_history = fit.epochs[kept], False, True
+    log.add_saved("model.keras", fit.held, False, False)
+    mean = sum(fit.epochs[taken].logs["val_loss"] for fit in log.fits) / 2
+    returned, _ = settled(job, {"val_loss": mean}, {}, [])
+    assert returned.metrics == {"val_loss": mean} if kept == taken else "cannot tell" in str(returned.errors)
 
 
 @pytest.mark.parametrize(("name", "source"), [("accuracy", "val_accuracy"), ("loss", "val_loss")])

@@ -1,5 +1,6 @@
 """A loop that saves files of no known format is scored by when it wrote them, or is asked."""
 
+import math
 import sys
 from pathlib import Path
 
@@ -47,6 +48,28 @@ def test_a_job_is_asked_only_if_it_saved_something_unknown_and_the_choice_matter
     assert "0.3000 at best, and 0.8000 at the end. Call job.keep" in unclear["attempts"][0]["message"]
     assert Path(unclear["attempts"][0]["log"]).with_name("files").joinpath("model.txt").exists()
     assert "job.keep(7) names no reported step" in wrong["attempts"][0]["message"]
+
+
+NUMBERS = """
+import math, numpy as np
+
+def train(job):
+    how, losses = job.params["how"], np.zeros(6)
+    for epoch, level in enumerate([9, 7, 1, 3, 5, 8]):
+        losses[epoch] = loss = math.log(level + 1.5)
+        if epoch <= 2 and how != "log":
+            (job.dir / "model.txt").write_text(str(loss))
+        job.report(epoch, val_loss=loss)
+    np.savetxt(job.dir / "curve.csv", losses, header="loss", comments="")
+    return {"rmse": {"last": loss, "best": min(losses), "log": loss}[how] ** 0.5}
+"""
+
+
+def test_a_number_worked_out_from_another_step_is_replaced_and_a_log_is_no_model(project):
+    project.write("w.py", NUMBERS)
+    jobs = jobs_of(project.json("run", "w.py", "-p", "how=last,best,log", "--minimize", "rmse"))
+    expected = [math.log(level) ** 0.5 for level in (2.5, 2.5, 9.5)]
+    assert [job["metrics"]["rmse"] for job in jobs] == pytest.approx(expected)
 
 
 RESUMING = """

@@ -47,7 +47,7 @@ OTHERS = {
     "wrapped_for_serving": (2, None),
     "fine_tuned_but_returns_the_first_history": (5, None),
     "second_model_is_the_one": (2, None),
-    "changed_after_the_fit": (5, "earlier_score"),
+    "changed_after_the_fit": (5, None),
     "returns_an_unsaved_minimum": (5, "last_epoch_score"),
 }
 

@@ -12,4 +12,4 @@ def settled(job, value, reported, objectives):
     returned = Returned(**json.loads(json.dumps(vars(job._evidence(value)))))
     ending = Ending("", returned, reported=reported)
     commit.score(replace(job._spec, more_objectives=list(objectives)), ending, returned, None)
-    return returned, {each["kind"]: each["message"] for each in ending.warnings}
+    return ending.returned, {each["kind"]: each["message"] for each in ending.warnings}

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
+from statistics import fmean
 
 from isorun.core.records import Metrics
 from isorun.core.text import format_number
+from isorun.errors import WorkerError
+from isorun.job.scores import formulas
 from isorun.job.scores.choose_epoch import OWN_SCORES, label
 from isorun.job.scores.fits import Epoch, FitLog
 
@@ -27,11 +30,14 @@ def origins(log: FitLog, own: Metrics) -> Origins:
 
 
 def _is_copy(log: FitLog, epoch: Epoch, source: str, logged: float, value: float) -> bool:
-    if not log.measured_after_fit:
-        return is_written_as(logged, value)
-    # The job ran its model, so this may be a measurement. An accuracy can be equal by chance, but no loss.
-    is_equal = is_written_as(logged, value) if epoch is epoch.fit.epochs[-1] else logged == value
-    return is_equal and "loss" in source and epoch is not epoch.fit.held
+    must_be_exact = log.measured_after_fit and epoch is not epoch.fit.epochs[-1]
+    is_equal = logged == value if must_be_exact else is_written_as(logged, value)
+    return is_equal and not _may_be_measured(log, epoch, source)
+
+
+def _may_be_measured(log: FitLog, epoch: Epoch, source: str) -> bool:
+    """A job that ran its model gets the held epoch's loss, and any epoch's accuracy by chance."""
+    return log.measured_after_fit and ("loss" not in source or epoch is epoch.fit.held)
 
 
 def is_written_as(exact: float, value: float) -> bool:
@@ -45,22 +51,56 @@ def corrections(
 ) -> Metrics:
     """Return the scored epoch's numbers for those of the job's `own` that come from another epoch."""
     found: Metrics = {}
-    model = f"the model is that of {label(log, scored)}"
     for name, value in own.items():
         if name not in copied:
-            if name in ranking and not log.measured_after_fit and scored is not log.trained()[-1]:
-                facts = f"{name} was worked out without running the model, and {model}, not the last"
-                warn("last_epoch_score", f"{facts}. To be sure of its score, {OWN_SCORES}")
+            if name in ranking and math.isfinite(value):
+                found |= _worked_out(log, scored, name, value, warn)
             continue
         origin, source = copied[name]
         right = scored.metrics().get(source)
         if right is None or is_written_as(right, value) or name not in (source, *ranking):
             continue
-        is_last = origin is next(each for each in reversed(origin.fit.epochs) if source in each.logs)
-        # A job that saved no model has only its word for which epoch it means.
-        if is_last or (log.saved and source.startswith("val_")):
+        if _is_mistaken(log, origin, source):
             found |= replaced(name, value, right, label(log, origin), label(log, scored), warn)
     return found
+
+
+def _is_mistaken(log: FitLog, origin: Epoch, source: str) -> bool:
+    """A job that saved no model has only its word for which epoch it means."""
+    is_last = origin is next((each for each in reversed(origin.fit.epochs) if source in each.logs), None)
+    return is_last or bool(log.saved and source.startswith("val_"))
+
+
+def _worked_out(log: FitLog, scored: Epoch, name: str, value: float, warn: Warn) -> Metrics:
+    """Correct an objective that is no copy. Raises WorkerError if it may well be another epoch's."""
+    there = scored.metrics()
+    matches = [
+        (epoch, source, formula)
+        for epoch in (scored, *reversed(log.trained()))
+        for source, logged in epoch.metrics().items()
+        if source in there and not _may_be_measured(log, epoch, source)
+        if (formula := formulas.giving(value, logged))
+    ]
+    if matches:
+        origin, source, formula = max(matches, key=lambda match: match[1].startswith("val_"))
+        right = formulas.apply(formula, there[source])
+        if is_written_as(right, value) or not _is_mistaken(log, origin, source):
+            return {}
+        return replaced(name, value, right, label(log, origin), label(log, scored), warn)
+    fits = [fit for fit in log.fits if fit.epochs and fit.held]
+    kept = [scored if fit is scored.fit else fit.held or scored for fit in fits]
+    if log.measured_after_fit or all(each is each.fit.epochs[-1] for each in kept) or not log.read_history:
+        return {}
+    means = [fmean(each.metrics().get(source, math.nan) for each in kept) for source in there]
+    right_ones = [*there.values(), *means, *scored.reported.values()]
+    if log.saved and not any(is_written_as(x, value) for each in right_ones for x in formulas.results(each)):
+        raise WorkerError(
+            f"isorun cannot tell which epoch {name} describes: it was worked out without running the model, "
+            f"and training went on after the weights that were kept. The saved model is that of "
+            f"{label(log, scored)}. To score it, {OWN_SCORES}, or call job.keep(step) if {name} is "
+            "already that model's."
+        )
+    return {}
 
 
 def replaced(name: str, value: float, right: float, origin: str, saved: str, warn: Warn) -> Metrics:

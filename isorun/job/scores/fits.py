@@ -14,7 +14,7 @@ from isorun.job.metrics import number
 # Some programs call `fit` once for each batch, so older fits are forgotten.
 _KEPT_FITS = 1000
 _SETS = ("reported_by_worker", "reported_after_fit", "reported_unasked")
-_FLAGS = ("measured_after_fit", "returned_history")
+_FLAGS = ("measured_after_fit", "read_history", "returned_history")
 
 
 @dataclass(eq=False)
@@ -76,6 +76,8 @@ class FitLog:
         self.reported_unasked: set[str] = set()
         # Whether a model was run after the last fit had ended.
         self.measured_after_fit = False
+        # Whether the job looked into a History after its fit had ended.
+        self.read_history = False
         # The returned numbers that are the very objects in an epoch's logs: that epoch, and the name there.
         self.copies: dict[str, tuple[Epoch, str]] = {}
         self.returned_history = False

@@ -7,8 +7,10 @@ and pickles all hold those very bytes, so a search for them tells which step a f
 from __future__ import annotations
 
 import inspect
+import math
 import mmap
 import os
+import re
 import sys
 import traceback
 import zipfile
@@ -37,6 +39,8 @@ _SMALL = 1 << 16
 _LIKELIEST = 4
 _BUDGET = 4 << 30
 _MAX_CONVERTED = 16 << 20
+_DECIMAL = re.compile(rb"-?(?<!\d)\d+\.(\d+)(?:[eE]([-+]?\d{1,3}))?")
+_ENOUGH_DIGITS = 8
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
 
@@ -158,19 +162,36 @@ def find_converted(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _
                 data = b"".join(map(archive.read, archive.namelist() if is_small else ()))
     except Exception:
         return None
-    for key, marks in islice(candidates, _BUDGET // (1 + 8 * _MAX_MARKS * len(data)) + _LIKELIEST):
-        if any(form in data for mark in marks for form in _forms(bytes.fromhex(mark))):
+    written = _numbers_in(data)
+    for key, marks in islice(candidates, _BUDGET // (1 + 2 * _MAX_MARKS * len(data)) + _LIKELIEST):
+        if any(_is_held(bytes.fromhex(mark), data, written) for mark in marks):
             return key
     return None
 
 
-def _forms(mark: bytes) -> Iterator[bytes]:
+def _numbers_in(data: bytes) -> dict[int, set[float]]:
+    """By their decimal places, where those are too many for another number to be among them by chance."""
+    found: dict[int, set[float]] = {}
+    for match in _DECIMAL.finditer(data):
+        found.setdefault(len(match[1]) - int(match[2] or 0), set()).add(float(match[0]))
+    return {places: numbers for places, numbers in found.items() if places > math.log10(100 * len(numbers))}
+
+
+def _is_held(mark: bytes, data: bytes, written: dict[int, set[float]]) -> bool:
     """A mark does not say its precision, and the wrong one gives numbers that are in no file."""
-    yield mark
     for code in ("d", "f"):
         with suppress(ValueError, OverflowError):
             values = Packed(code, mark)
-            texts = [repr(values[0]), f"{values[0]:.18e}"] if 1e-12 < abs(values[0]) < 1e12 else []
-            yield from (text.encode() for text in texts if len(texts[0]) > 10)
-            if texts and code == "d" and len(values) > 1:
-                yield Packed("f", values).tobytes()
+            telling = [value for value in values if 1e-3 < abs(value) < 1e12]
+            if len(telling) > 1 and code == "d" and Packed("f", values).tobytes() in data:
+                return True
+            digits = [
+                max(
+                    (places for places, numbers in written.items() if round(value, places) in numbers),
+                    default=0,
+                )
+                for value in telling
+            ]
+            if all(digits) and sum(digits) >= _ENOUGH_DIGITS:
+                return True
+    return mark in data

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Collection
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from isorun.job.scores import journal, marks
 from isorun.job.scores.steps import Course, Step
+
+_MAX_TABLES = 10
 
 
 class Saved(NamedTuple):
@@ -110,7 +113,29 @@ def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
     others = (path for path in own or now if all(path != each.path for each in found))
     timed = [each for path in others if (each := _by_timing(course, path, now[path]))]
     # What was recognised may be predictions, so a file that followed the best step still counts.
-    return found + [each for each in timed if not found or each.step is likely[0] is not course.steps[0]]
+    found += [each for each in timed if not found or each.step is likely[0] is not course.steps[0]]
+    return found or ([] if likely[0] is course.live[-1] else _in_tables(course, folder, candidates))
+
+
+def _in_tables(course: Course, folder: str, candidates: list[tuple[Step, list[str]]]) -> list[Saved]:
+    """A table with a header is mostly a log. So only an array that every step changes counts in one."""
+    named = [dict(step.marks) for step in course.live]
+    pairs = list(pairwise(named))
+    moving = {
+        mark
+        for each in named
+        for name, mark in each.items()
+        if all(a.get(name) != b.get(name) for a, b in pairs)
+    }
+    candidates = [
+        (step, kept) for step, own in candidates if (kept := [mark for mark in own if mark in moving])
+    ]
+    tables = sorted(Path(folder).rglob("*.[ct]sv"))[:_MAX_TABLES] if candidates else []
+    return [
+        Saved(str(path.relative_to(folder)), step, False)
+        for path in tables
+        if (step := marks.find_converted(str(path), candidates))
+    ]
 
 
 def _fresh_marks(steps: list[Step]) -> dict[Step, list[str]]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from fractions import Fraction
+from typing import NamedTuple
 
+from isorun.core.objectives import usual_objective
 from isorun.core.protocol import Spec
 from isorun.core.records import Metrics
 from isorun.core.text import format_number
 from isorun.errors import WorkerError
 from isorun.job.metrics import numbers
-from isorun.job.scores import saved_step
+from isorun.job.scores import formulas, saved_step
 from isorun.job.scores.copies import Warn, is_written_as, replaced
 from isorun.job.scores.saved_step import Finding
 from isorun.job.scores.settle import Given, Score
@@ -22,12 +24,25 @@ _MAX_LISTED_FITS = 100
 _MAX_ROWS = 100_000
 
 
+class _Origin(NamedTuple):
+    """The metric that one of the job's own numbers comes from, and the steps that had that value."""
+
+    source: str
+    steps: list[Step]
+    formula: formulas.Formula = float
+
+
 def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
     """Raises WorkerError if the saved step is unknown, and the job's score depends on it."""
     stated = {name: given.values[name] for name in given.stated}
     own = course.late | stated
-    origins = {name: found for name, value in own.items() if (found := _origins(course, name, value))}
-    picked = [step for _, steps in origins.values() for step in steps]
+    ranking = ("value", *spec.objectives, *(each.metric for each in usual_objective(own)))
+    origins = {
+        name: found
+        for name, value in own.items()
+        if (found := _origins(course, name, value) or (name in ranking and _worked_out(course, value)))
+    }
+    picked = [step for origin in origins.values() for step in origin.steps]
     finding = _declared(course) or saved_step.find(course, spec.dir, picked)
     step, there = finding.step, course.values_at(finding.step)
     is_ranked = course.ranks and course.metric not in own
@@ -38,11 +53,10 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
         warn("earlier_score", f"{message}. To score that model, evaluate it and return or print the result")
     wanted = [*given.values, *spec.objectives, *(() if given.is_whole else there)]
     values = given.values | {name: there[name] for name in wanted if name in there and name not in own}
-    for name, (source, steps) in origins.items():
-        right = step.values.get(source)
-        if right is None or name not in values or name not in (source, "value", *spec.objectives):
+    for name, (source, steps, formula) in origins.items():
+        if source not in step.values or name not in values or name not in (source, *ranking):
             continue
-        if is_written_as(right, own[name]):
+        if is_written_as(right := formulas.apply(formula, step.values[source]), own[name]):
             values[name] = right
         elif finding.shown and not (finding.doubt and not course.by_framework):
             places = f"step {steps[-1].number}", f"step {step.number}"
@@ -67,8 +81,7 @@ def _declared(course: Course) -> Finding | None:
     return Finding(matches[0], True)
 
 
-def _origins(course: Course, name: str, value: float) -> tuple[str, list[Step]] | None:
-    """The metric that one of the job's own numbers was copied from, and the steps that had that value."""
+def _origins(course: Course, name: str, value: float) -> _Origin | None:
     if source := (course.last("copies") or {}).get(name):
         steps = [step for step in course.steps if step.values.get(source) == value]
     else:
@@ -81,7 +94,17 @@ def _origins(course: Course, name: str, value: float) -> tuple[str, list[Step]] 
             and (math.isclose(exact, value, rel_tol=1e-6) or round(exact, 4) == value)
             and ("loss" in source or not _is_ratio(exact))
         ]
-    return (source, steps) if steps else None
+    return _Origin(source, steps) if steps else None
+
+
+def _worked_out(course: Course, value: float) -> _Origin | None:
+    for step in reversed(course.steps):
+        for source, exact in step.values.items():
+            formula = formulas.giving(value, exact)
+            if formula and math.isfinite(exact) and not _is_ratio(exact):
+                steps = [each for each in course.steps if each.values.get(source) == exact]
+                return _Origin(source, steps, formula)
+    return None
 
 
 def _is_ratio(value: float) -> bool:

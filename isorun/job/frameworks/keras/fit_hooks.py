@@ -42,6 +42,8 @@ class FitHooks:
         self._log = log
         self._running: weakref.WeakKeyDictionary[Any, _Running] = weakref.WeakKeyDictionary()
         self._last_fit: weakref.WeakKeyDictionary[Any, Fit] = weakref.WeakKeyDictionary()
+        # How the newest fit validated, for weights that are changed after it.
+        self._validation: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._saving = self._saving_best = False
         self._models: list[Any] = []
         # Puts back the models' own `__call__`.
@@ -57,6 +59,7 @@ class FitHooks:
         _wrap(callbacks.CallbackList, "on_test_begin", self._measure)
         _wrap(callbacks.CallbackList, "on_test_end", self._test_end)
         _wrap(callbacks.CallbackList, "on_predict_begin", self._measure)
+        callbacks.History.history = property(self._read_history, _set_history)
         for name in ("predict_on_batch", "test_on_batch"):
             _wrap(keras.Model, name, self._measure)
         self._models.append(keras.Model)
@@ -75,6 +78,7 @@ class FitHooks:
 
     def _train_begin(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
         self._watching.close()
+        self._validation.clear()
         if hasattr(model := callbacks.model, "fit"):  # A custom training loop may pass no model.
             fit = self._last_fit[model] = self._log.begin(self._last_fit.get(model))
             self._running[callbacks] = _Running(fit)
@@ -99,6 +103,12 @@ class FitHooks:
         self._log.find_aliases(running.fit, record.logs)
         return result
 
+    def _read_history(self, history: Any) -> Any:
+        self._log.read_history |= bool(self._log.fits) and not self._log.fits[-1].running
+        if "history" not in vars(history):
+            raise AttributeError("history")
+        return vars(history)["history"]
+
     def _test_end(self, call: Callable[[], Any], callbacks: Any, *_: Any, **__: Any) -> Any:
         if running := self._running.get(callbacks):
             running.validated = self._sample(callbacks.model)
@@ -111,8 +121,8 @@ class FitHooks:
         fit, model = running.fit, callbacks.model
         if fit.epochs:
             fit.held = self._recognise(model, fit)
-            if running.validation and not any(name.startswith("val_") for name in fit.held.logs):
-                self._validate(model, fit.held, running.validation)
+            self._validation[model] = running.validation
+            self._validate(model, fit.held)
         fit.running = False
         self._watch_calls()
         return result
@@ -133,15 +143,18 @@ class FitHooks:
             _wrap(kind, "__call__", called)
             kind.__call__.autograph_info__ = None  # AutoGraph leaves a function with this as it is.
 
-    def _validate(self, model: Any, epoch: Epoch, arguments: dict[str, Any]) -> None:
+    def _validate(self, model: Any, epoch: Epoch) -> None:
         """Measure final weights that no epoch validated, as with `use_ema=True` or `validation_freq=5`."""
-        history = model.history
+        arguments = self._validation.get(model)
+        if not arguments or any(name.startswith("val_") for name in epoch.logs):
+            return
+        history, measured = model.history, self._log.measured_after_fit
         with suppress(Exception):  # The data may be a generator that is used up. The job then gets a warning.
             scores = model.evaluate(**arguments, verbose=0)
             trained = epoch.logs or epoch.fit.epochs[-1].logs
             epoch.logs = {name: value for name, value in trained.items() if not name.startswith("val_")}
             epoch.logs |= {f"val_{name}": value for name, value in scores.items()}
-        model.history = history
+        model.history, self._log.measured_after_fit = history, measured
 
     def _evaluate(self, call: Callable[[], Any], *_: Any, **arguments: Any) -> Any:
         if arguments.get("_use_cached_eval_dataset") and (
@@ -181,8 +194,6 @@ class FitHooks:
             self._saving = False
         if not (self._log.fits and hasattr(model, "fit")):
             return result
-        if not (self._log.fits[-1].running or self._log.measured_after_fit):
-            self._watch_calls()  # An export calls the model, and measures nothing.
         fit = self._last_fit.get(model)
         # A reloaded copy of a trained model, or a model that wraps one, is recognised by its weights alone.
         epoch = (
@@ -191,6 +202,10 @@ class FitHooks:
         if epoch:
             path = os.fsdecode(filepath) if isinstance(filepath, str | bytes | os.PathLike) else "a pickle"
             self._log.add_saved(path, epoch, self._log.fits[-1].running, self._saving_best)
+            if not epoch.logs:
+                self._validate(model, epoch)
+        if not (self._log.fits[-1].running or self._log.measured_after_fit):
+            self._watch_calls()  # An export calls the model, and measures nothing.
         return result
 
     def _recognise(self, model: Any, fit: Fit) -> Epoch:
@@ -219,6 +234,10 @@ class FitHooks:
         with suppress(Exception):
             return frozenset(_checksum(each) for each in _numeric(model.weights) if str(_size(each)) in sizes)
         return frozenset()
+
+
+def _set_history(history: Any, lists: Any) -> None:
+    vars(history)["history"] = lists
 
 
 def _size(variable: Any) -> int:

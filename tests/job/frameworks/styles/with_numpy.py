@@ -173,6 +173,12 @@ def best_array_as_text(job):
     np.savetxt(job.dir / "w.csv", best_in_memory(job))
 
 
+@style(lambda folder: X @ np.loadtxt(folder / "w.csv", skiprows=1))
+def best_array_rounded_under_a_header_and_beside_a_log(job):
+    np.savetxt(job.dir / "w.csv", best_in_memory(job), "%.6f", header="weight", comments="")
+    (job.dir / "log.csv").write_text("epoch,rate\n0,0.15\n")
+
+
 @style(lambda folder: X @ np.load(folder / "w.npz")["w"])
 def best_array_converted_and_compressed(job):
     np.savez_compressed(job.dir / "w.npz", w=best_in_memory(job).astype("float32"))
