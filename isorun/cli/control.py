@@ -46,7 +46,8 @@ def wait(
 
     result = commands.wait(name, Store(store))
     report(result, json, quiet)
-    raise typer.Exit(0 if result.ok else 143 if result.status == "interrupted" else 1)
+    if not result.ok:
+        raise typer.Exit(result.header.exit_code or (143 if result.status == "interrupted" else 1))
 
 
 def queue(

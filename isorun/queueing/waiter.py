@@ -36,11 +36,11 @@ def start(store: Store, entry: Entry) -> None:
         )
 
 
-def set_status(folder: RunFolder, status: RunStatus, reason: str) -> None:
+def set_status(folder: RunFolder, status: RunStatus, reason: str, exit_code: int | None = None) -> None:
     """For a run that no process holds."""
     with lock.Lock(folder.lock, f"The run {folder.name}"), closing(LedgerWriter(folder.ledger)) as ledger:
         if header := ledger.header():
-            header.status, header.reason = status, reason
+            header.status, header.reason, header.exit_code = status, reason, exit_code
             ledger.put_header(header)
             ledger.commit()
 
@@ -99,7 +99,7 @@ def _train(folder: RunFolder, entry: Entry) -> bool:
         except (IsorunError, OSError) as error:
             print(f"isorun: {error}")
             with suppress(IsorunError, OSError):
-                set_status(folder, RunStatus.STOPPED, str(error).rstrip("."))
+                set_status(folder, RunStatus.STOPPED, str(error).rstrip("."), getattr(error, "exit_code", 1))
             ended.append(folder)
             return True
         ended.append(folder)

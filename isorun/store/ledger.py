@@ -66,6 +66,8 @@ class Header:
     # The number of its newest stored code, or 0; and how many versions its code and data have had.
     code: int = 0
     version: int = 1
+    # For a queued run that an error ended: what its command would have exited with.
+    exit_code: int | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,7 @@ class Ledger:
             [Note(_kind_of(text, meta.get("note_kinds", {})), text) for text in meta["notes"]],
             int(meta.get("code", 0)),
             int(meta.get("version", 1)),
+            meta.get("exit_code"),
         )
 
     def changes(self, since: Cursor) -> tuple[Cursor, set[int]]:
@@ -335,6 +338,16 @@ class LedgerWriter(Ledger):
             json.dumps(memory) if memory else None,
         )
         self._write("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?)", *values, delay=0 if urgent else 0.1)
+
+    def number_only_jobs(self) -> None:
+        """Make each trial's only job its fold 0. Reports get new rows, so that a follower sees them."""
+        self._write("UPDATE jobs SET fold = 0 WHERE fold < 0")
+        self._write("UPDATE attempts SET fold = 0 WHERE fold < 0")
+        self._write(
+            "INSERT INTO reports SELECT trial, 0, attempt, step, metrics, memory FROM reports"
+            " WHERE fold < 0 ORDER BY rowid"
+        )
+        self._write("DELETE FROM reports WHERE fold < 0")
 
     def add_report(self, report: Report) -> None:
         trial, fold, attempt, step, metrics, memory = report

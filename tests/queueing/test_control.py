@@ -72,6 +72,18 @@ def test_queued_runs_take_turns_and_none_blocks_the_next(project, held):
     assert project.json("wait", "first")["status"] == "complete" and states(project) == {}
 
 
+def test_wait_exits_as_a_refused_run_would_have(project, held):
+    held("first")
+    enqueue(project, "first")
+    enqueue(project, "late", "--data", project.write("rows.txt", "1"))
+    project.write("rows.txt", "22")
+    (project.path / "hold-first").unlink()
+    refused = project.isorun("wait", "late", code=2)
+    assert "rows.txt" in refused.stdout + refused.stderr and started(project) == ["first"]
+    project.isorun("resume", "late", "--allow-changes")
+    project.isorun("wait", "late")
+
+
 @pytest.mark.parametrize("verb", [["run"], ["search", "--sampler", "grid"]])
 def test_a_stopped_trial_is_pruned_while_the_rest_go_on(project, held, verb):
     held("a", "b")
