@@ -192,7 +192,7 @@ _TABLE = [
     Option(
         "pruner", _PRUNERS, "NAME", "auto (default), folds, forecast, median, hyperband or none.", _SEARCH
     ),
-    Option("from_run", text, "NAME", "Start with the best configurations of that run.", _SEARCH_START),
+    Option("from_run", text, "NAME", "Build on the trials of that run.", _SEARCH_START),
     Option(
         "try_params",
         _json_object,

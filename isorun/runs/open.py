@@ -238,6 +238,7 @@ def _open_state(
     stop_requests.clear(folder)
     labels.change(folder, request.tags, note=request.note)
     run.adopt()
+    partial.number_only_jobs(run)
     run.add_repeats()
     run.measure_finished()
     if request.retry_failed:

@@ -36,7 +36,7 @@ def check_settings(name: str, stored: Settings, wanted: Settings, allow_changes:
     """Return the settings that changed, or raise if that is not allowed."""
     for key in _FIXED:
         before, after = getattr(stored, key), getattr(wanted, key)
-        if key == "repeats" and stored.fold_numbers != [None] and (after or 1) >= (before or 1):
+        if key == "repeats" and (after or 1) >= (before or 1):
             continue
         if before != after:
             raise ChangedInputsError(

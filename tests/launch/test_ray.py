@@ -474,3 +474,28 @@ def test_a_node_with_another_isorun_is_refused(driver, cluster):
     message = driver.refused("run", "train.py", "--ray", cluster.address)
     cluster.kill("old")
     assert re.search(r"has isorun 0\.0\.1 \(source \w{8}\), and this machine has isorun", message)
+
+
+@pytest.mark.slow
+def test_stop_ends_a_trial_and_then_the_run_on_the_nodes(driver, cluster):
+    driver.write(
+        "train.py",
+        """
+        import board
+
+        def train(job):
+            board.sign_in(job)
+            board.wait_until("go")
+            return job.params["n"]
+        """,
+    )
+    options = ["-p", "n=1,2", "--name", "x", "--json", "--ray", cluster.address]
+    process = driver.spawn("run", "train.py", *options)
+    wait_for(lambda: len(signed_in(cluster)) == 2, 120)
+    assert [trial["status"] for trial in driver.json("stop", "x:0")["trials"]] == ["pruned", "running"]
+    assert driver.json("stop", "x")["status"] == "stopped"
+    stopped = jobs_of(finished(process, driver, code=1))
+    assert list(map(outcomes_of, stopped)) == [["pruned"], ["interrupted"]]
+    driver.assert_nothing_left()
+    (cluster.board / "go").touch()
+    assert [trial["status"] for trial in driver.json("resume", "x")["trials"]] == ["pruned", "succeeded"]

@@ -2,6 +2,8 @@
 
 from harness import jobs_of
 
+import isorun
+
 WORKER = """
     def train(job):
         with open("trained.log", "a") as log:
@@ -27,3 +29,31 @@ def test_folds_and_repeats_are_added_to_one_run(project):
     fresh = project.json(*command, "--repeats", 2, "--name", "fresh")
     assert [job["metrics"] for job in jobs_of(more)] == [job["metrics"] for job in jobs_of(fresh)]
     assert "repeats" in project.refused("resume", first["name"], "--repeats", 1)
+
+
+def test_a_run_of_one_job_a_trial_gains_repeats(project):
+    project.write(
+        "train.py",
+        """
+        def train(job):
+            with open("trained.log", "a") as log:
+                print(job.repeat, file=log)
+            print("repeat", job.repeat)
+            (job.dir / "model.txt").write_text(str(job.repeat))
+            job.report(0, val_loss=job.seed)
+
+        def predict(model_dir, data):
+            return [int((model_dir / "model.txt").read_text()) + 0.5]
+        """,
+    )
+    project.json("run", "train.py", "--name", "one")
+    more = project.json("resume", "one", "--repeats", 2)
+    assert project.lines("trained.log") == ["0", "1"]
+    fresh = project.json("run", "train.py", "--repeats", 2, "--name", "fresh")
+    for key in ("fold", "repeat", "metrics"):
+        assert [job[key] for job in jobs_of(more)] == [job[key] for job in jobs_of(fresh)]
+    store = project.path / "isorun-runs"
+    assert (store / "one/trial-0/job").resolve() == (store / "one/trial-0/fold-0").resolve()
+    assert "repeat 0" in project.isorun("logs", "one", "--fold", 0).stdout
+    assert isorun.load("one", store=store).curves()["fold"].tolist() == [0, 1]
+    assert project.isorun("predict", "one", project.write("new.csv", "x\n1\n")).stdout.split()[1] == "1.0"
