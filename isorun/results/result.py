@@ -19,7 +19,7 @@ from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.policy import ranking
 from isorun.store import database, labels
-from isorun.store.folders import RunFolder
+from isorun.store.folders import RETRAIN_FILE, RunFolder
 from isorun.store.ledger import Header, Ledger
 from isorun.system import lock
 
@@ -211,9 +211,7 @@ class RunResult:
     def is_nightly(self) -> bool:
         """Whether `retrain` made it. It names its ensembles and refits after the night's run."""
         night = re.sub(r"\.(?:ensemble|refit).*", "", self.name)
-        return self.labels.nightly or (
-            night != self.name and labels.read(RunFolder(self.dir.parent / night)).nightly
-        )
+        return any((self.dir.parent / name / RETRAIN_FILE).exists() for name in {self.name, night})
 
     @property
     def sampler(self) -> str | None:

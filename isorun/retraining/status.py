@@ -21,11 +21,8 @@ from isorun.retraining.fleet.state import FleetState
 from isorun.retraining.history import Decision, Entry
 from isorun.retraining.publish import Publisher, explain
 from isorun.retraining.versions import VersionFolder
-from isorun.store.folders import RunFolder, Store
+from isorun.store.folders import RETRAIN_FILE, RunFolder, Store
 from isorun.system import lock
-
-# In the folder of each run that `retrain` starts. It names the TOML file.
-MARKER_FILE = "retrain.json"
 
 Document = dict[str, Any]
 
@@ -232,13 +229,13 @@ def mark_run(folder: RunFolder, file: str) -> None:
     """Record which TOML file a run belongs to. The path is relative, so that a project can be moved."""
     folder.lock.touch()
     relative = os.path.relpath(os.path.realpath(file), folder.path.parent.resolve())
-    (folder.path / MARKER_FILE).write_text(json.dumps({"file": relative}))
+    (folder.path / RETRAIN_FILE).write_text(json.dumps({"file": relative}))
 
 
 def files_in(store: Store) -> list[str]:
     """The TOML files whose models have runs in this store, and that still exist."""
     found = set()
-    for marker in store.path.glob(f"*/{MARKER_FILE}"):
+    for marker in store.path.glob(f"*/{RETRAIN_FILE}"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             found.add((store.path / json.loads(marker.read_bytes())["file"]).resolve())
     return sorted(str(path) for path in found if path.is_file())

@@ -24,7 +24,6 @@ from isorun.retraining.changes import Inputs
 from isorun.retraining.publish import Publisher, explain
 from isorun.retraining.steps import Steps, run_together
 from isorun.runs.open import open_run
-from isorun.store import labels
 from isorun.store.folders import RunFolder, Store
 from isorun.supervisor.run_state import RunState
 from isorun.system import drafts, lock
@@ -71,9 +70,7 @@ class Trainer:
             except (ChangedInputsError, StoreError) as error:
                 self._observer.note(f"Starting afresh, since {name} cannot be resumed: {explain(error)}")
         request = RunRequest(given, self._new_run().name, self._store)
-        run = stack.enter_context(open_run(request, self._observer))
-        labels.change(run.folder, nightly=True)
-        return run
+        return stack.enter_context(open_run(request, self._observer))
 
     def _new_run(self) -> RunFolder:
         """Recorded before it starts, so that the next start can resume it. Older runs are deleted."""

@@ -16,6 +16,8 @@ from isorun.errors import UsageError
 
 DEFAULT_STORE = "isorun-runs"
 LEDGER_FILE = "ledger.sqlite"
+# In the folder of each run that `retrain` starts. It names the TOML file.
+RETRAIN_FILE = "retrain.json"
 # What marks a published model or an ensemble.
 MANIFEST_FILE = "manifest.json"
 WORKER_FOLDER = "worker"

@@ -19,8 +19,6 @@ _MAX_NOTE = 10_000
 class Labels(NamedTuple):
     tags: list[str]
     note: str | None = None
-    # Whether `retrain` made the run.
-    nightly: bool = False
 
 
 def check(tags: Sequence[str], note: str | None) -> None:
@@ -36,7 +34,7 @@ def check(tags: Sequence[str], note: str | None) -> None:
 def read(folder: RunFolder) -> Labels:
     try:
         stored = json.loads((folder.path / _FILE).read_bytes())
-        return Labels(list(map(str, stored["tags"])), stored["note"], stored["nightly"])
+        return Labels(list(map(str, stored["tags"])), stored["note"])
     except FileNotFoundError:
         return Labels([])
     except (ValueError, KeyError, TypeError):
@@ -48,15 +46,14 @@ def change(
     add: Sequence[str] = (),
     remove: Sequence[str] = (),
     note: str | None = None,
-    nightly: bool = False,
 ) -> Labels:
     """An empty note removes the note."""
     check(add, note)
-    if not (add or remove or nightly or note is not None):
+    if not (add or remove or note is not None):
         return read(folder)
     with Lock(folder.path / "labels.lock", f"The tags of {folder.name}"):
         old = read(folder)
         tags = [tag for tag in dict.fromkeys([*old.tags, *add]) if tag not in remove]
-        new = Labels(tags, old.note if note is None else note or None, nightly or old.nightly)
+        new = Labels(tags, old.note if note is None else note or None)
         atomic.write_text(folder.path / _FILE, json.dumps(new._asdict()) + "\n")
     return new

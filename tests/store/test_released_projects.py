@@ -62,6 +62,8 @@ def test_a_fleet_keeps_its_history_and_carries_on(project):
         # Alarms depend on today's date.
         assert_contains(model, {key: value for key, value in expected.items() if key != "alarms"})
 
+    assert {run["nightly"] for run in project.json("list")["runs"]} == {True}
+
     def night(code):
         models = project.json("retrain", "nightly.toml", code=code)["models"]
         return [(model["decision"], model["version"], model["live"]) for model in models]
