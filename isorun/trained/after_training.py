@@ -16,11 +16,7 @@ if TYPE_CHECKING:
 def keep_answers(result: RunResult, interrupts: Interrupts, templates: Templates) -> None:
     """Have the best model predict a few rows of the data, so that a later upgrade can be checked."""
     settings = result.settings
-    if (
-        interrupts.count
-        or settings.task != "train"
-        or not (settings.data and settings.worker and result.best)
-    ):
+    if interrupts.count or settings.task != "train" or not (settings.data and result.best):
         return
     from isorun.results.trial_refs import RunTrial
     from isorun.trained import find, own_code

@@ -81,7 +81,7 @@ def _find(
         raise UsageError(
             f"{name} was trained by {'a function' if model.worker else 'a command'}, with no worker file. "
             f"Give {spelling.option('--worker')} a file that defines predict(model_dir, data), or in Python "
-            "that function itself."
+            "that function itself. A script with a __main__ guard can also define it before it trains."
         )
     if reference.is_file and not model.code and not os.path.exists(reference.target):
         raise UsageError(
@@ -107,11 +107,13 @@ def of_trial(source: RunTrial, with_code: bool = True) -> Model:
     about = evidence.of_trial(source, built_in)
     about["worker"] = {"file": "", "module": None, "built_in": built_in}
     jobs = evidence.predicting_jobs(source.trial)
-    code = own_code.choose(result, jobs) if with_code and own_code.has_worker_file(settings) else None
+    script = own_code.predicting_script(result, jobs) if with_code else None
+    has_code = script or (with_code and own_code.has_worker_file(settings))
+    code = own_code.choose(result, jobs) if has_code else None
     stored = code[-1] if code else own_code.last_stored(result, jobs) if with_code else None
     about["libraries"] = stored.libraries if stored else {}
     return Model(
-        settings.worker,
+        script or settings.worker,
         settings.cwd if os.path.isdir(settings.cwd) else os.getcwd(),
         [str(job.dir) for job in jobs],
         about,

@@ -68,10 +68,18 @@ def has_worker_file(settings: Settings) -> bool:
     return settings.worker is not None and not WorkerRef.parse(settings.worker).is_pickle
 
 
+def predicting_script(result: RunResult, jobs: Sequence[JobResult]) -> str | None:
+    """The stored script of `python script.py`, as a worker, if it defines `predict(model_dir, data)`."""
+    if not (result.settings.command and (code := last_stored(result, jobs))):
+        return None
+    copy = code.sources.worker and code.copy_of(WorkerRef.parse(code.sources.worker).target)
+    return code.sources.worker if copy and functions.script_predicts(copy) else None
+
+
 def to_publish(source: RunTrial) -> tuple[Sources, dict[str, str], Snapshot | None] | None:
     """A trial's sources and its other modules by name, with their stored code. None if it has no worker."""
     result, jobs = source.result, evidence.predicting_jobs(source.trial)
-    if not has_worker_file(result.settings):
+    if not (has_worker_file(result.settings) or predicting_script(result, jobs)):
         return None
     if found := choose(result, jobs):
         if not one_trial.is_one_code(found):

@@ -24,7 +24,7 @@ BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
 SLOW_PAGES = ("accelerators.md", "cluster.md", "image.md", "search.md")
 # The pages of other frameworks, with the library that each needs.
 LIBRARIES = {f"{name}.md": name for name in ("hydra", "lightgbm", "lightning", "transformers", "xgboost")}
-LIBRARIES["pytorch.md"] = "torch"
+LIBRARIES |= {"pytorch.md": "torch", "week.md": "torch"}
 
 
 def each(pages):

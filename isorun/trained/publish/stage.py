@@ -160,7 +160,8 @@ def _stage(
         if code:
             if code.base:
                 copies.copy_tree(code.base, folder / WORKER_FOLDER)
-            train = None if code.entry.get("built_in") else WorkerRef.parse(result.settings.worker).function
+            function = "main" if result.settings.command else WorkerRef.parse(result.settings.worker).function
+            train = None if code.entry.get("built_in") else function
             copy_code(
                 folder / WORKER_FOLDER, code.files, code.imported, code.entry["module"], train, code.included
             )
