@@ -25,9 +25,7 @@ def call(
     here, with the child's traceback as its cause. If the process crashes, is killed or exits, `CallError`
     is raised. The function is never retried.
     """
-    task = Task(
-        function, args, kwargs, send.named_parts(function, args, kwargs), Changes.COME_BACK, one_stream=True
-    )
+    task = Task(function, args, kwargs, send.named_parts(function, args, kwargs), Changes.COME_BACK)
     with Pool("call", _ONE_CALL, 1) as pool:
         value: _Value = pool.run(task)
     return value

@@ -47,9 +47,7 @@ def _is_terminal(name: str) -> bool:
 class Console:
     """One call's. Its child calls the first five methods."""
 
-    def __init__(self, one_stream: bool) -> None:
-        """With `one_stream`, the child's standard error goes to standard output too."""
-        self._one_stream = one_stream
+    def __init__(self) -> None:
         # The lines that have been shown, and that the child's log is about to bring again.
         self._lines, self._echoes = Lines(), Counter[str]()
         self._has_written = False
@@ -57,9 +55,9 @@ class Console:
     def write(self, pieces: list[tuple[str, str]]) -> None:
         self._has_written = True
         for name, text in pieces:
-            write("stdout" if self._one_stream else name, text, flush=False)
+            write(name, text, flush=False)
         for name in {name for name, _ in pieces}:
-            write("stdout" if self._one_stream else name, "")
+            write(name, "")
         self._echoes.update(self._lines.feed("".join(text for _, text in pieces).encode(errors="replace")))
 
     def warn(self, text: str, category: tuple[str, str], file: str, line: int, module: str) -> None:

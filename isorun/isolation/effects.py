@@ -20,7 +20,7 @@ from isorun.core.text import one_line
 from isorun.errors import CallError
 from isorun.isolation import overlaps
 from isorun.isolation.payloads import Changes, Payload
-from isorun.pickling.live import changes, figures, handlers, new_modules, reply, settings
+from isorun.pickling.live import actions, figures, handlers, new_modules, reply, settings
 from isorun.pickling.live.changes import Change
 from isorun.pickling.live.pickler import can_import, in_library
 
@@ -89,12 +89,12 @@ def _refuse(found: list[Change], payload: Payload, name: str) -> None:
 
 def _is_incidental(change: Change) -> bool:
     """A model was loaded, a figure or a log was left open, or a library's object made a private note."""
-    if change.action is changes.set_attributes and change.keys:
+    if change.action is actions.set_attributes and change.keys:
         is_private = all(key.startswith("_") for key in change.keys)
         return is_private and any(
             in_library(can_import, kind.__module__) for kind in type(change.target).__mro__[:-1]
         )
-    return change.action in (changes.point_anew, figures.settle, handlers.install)
+    return change.action in (actions.point_anew, figures.settle, handlers.install)
 
 
 def _names(change: Change, payload: Payload) -> list[str]:
@@ -106,7 +106,7 @@ def _names(change: Change, payload: Payload) -> list[str]:
         return [f"the layer {target}"]
     if type(target) is dict and "__builtins__" in target:
         return list(change.keys or ())
-    if change.action is changes.set_cell:
+    if change.action is actions.set_cell:
         functions = (each for each in payload.written.shared if type(each) is FunctionType)
         cells = (zip(f.__code__.co_freevars, f.__closure__ or (), strict=True) for f in functions)
         return [name for pairs in cells for name, cell in pairs if cell is target][:1]

@@ -11,9 +11,10 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
+from multiprocessing.context import BaseContext
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from isorun.api import session
@@ -110,7 +111,7 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self,
         max_workers: int | None = None,
-        mp_context: object = None,
+        mp_context: BaseContext | None = None,
         initializer: Callable[..., object] | None = None,
         initargs: tuple[Any, ...] = (),
         *,
@@ -119,8 +120,11 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        if max_tasks_per_child is not None and operator.index(max_tasks_per_child) <= 0:
-            raise ValueError("max_tasks_per_child must be >= 1")
+        if max_tasks_per_child is not None:
+            if operator.index(max_tasks_per_child) <= 0:
+                raise ValueError("max_tasks_per_child must be >= 1")
+            if mp_context is not None and mp_context.get_start_method(allow_none=False) == "fork":
+                raise ValueError("max_tasks_per_child does not go with a 'fork' mp_context. Drop either.")
         self._initializer, self._initargs = initializer, initargs
         if max_workers is not None:
             if max_workers <= 0:
@@ -144,6 +148,14 @@ class Executor(concurrent.futures.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         task = Task(fn, args, kwargs, send.named_parts(fn, args, kwargs))
         return self._background.submit(initialized(task, self._initializer, self._initargs))
+
+    def map(
+        self, fn: Callable[..., _Value], *iterables: Iterable[Any], chunksize: int = 1, **keywords: Any
+    ) -> Iterator[_Value]:
+        """As the standard `map`. Each call gets its own process, whatever the `chunksize`."""
+        if operator.index(chunksize) < 1:
+            raise ValueError("chunksize must be >= 1")
+        return super().map(fn, *iterables, **keywords)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait stops the running ones."""

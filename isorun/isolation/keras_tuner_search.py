@@ -20,6 +20,7 @@ from isorun.errors import CallError, UsageError
 from isorun.isolation import in_child
 from isorun.isolation.calls import Call, Inbox
 from isorun.isolation.effects import LostChangeError
+from isorun.isolation.forwarding import Forwarding
 from isorun.isolation.output import tell
 from isorun.isolation.payloads import Changes, Task
 from isorun.isolation.pool import Pool
@@ -30,26 +31,18 @@ _DATA_KEYWORDS = ("x", "validation_data")
 _ABOUT_DATA = re.compile(r"data|tfds|(?:^|_)ds$|batch", re.IGNORECASE)
 
 
-class IsolatedTuner:
-    """Has `search`. Every other attribute is the tuner's own."""
-
+class IsolatedTuner(Forwarding):
     def __init__(self, tuner: Any, options: Mapping[str, Any]) -> None:
         if options.get("ray", "off") != "off" or "KERASTUNER_ORACLE_IP" in os.environ:
             raise UsageError(
                 "isorun.isolate(tuner) runs on one machine, where the trials write into the tuner's "
                 "directory. Drop ray= and KERASTUNER_ORACLE_IP, or use isorun.search with job.hp."
             )
-        vars(self).update(_tuner=tuner, _options=options)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_tuner"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._tuner, name, value)
+        super().__init__(tuner, options)
 
     def search(self, *args: Any, **kwargs: Any) -> Any:
         """As `Tuner.search`. In place of a `tf.data.Dataset`, pass a function that returns it."""
-        tuner, options, own_class = self._tuner, self._options, type(self._tuner)
+        tuner, options, own_class = self._wrapped, self._options, type(self._wrapped)
 
         class Loop(BaseTuner):
             """Takes the place of `BaseTuner.search` alone, so that a subclass's `search` still runs."""

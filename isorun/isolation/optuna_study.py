@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +18,7 @@ from isorun.errors import CallError
 from isorun.isolation import call_result, in_child
 from isorun.isolation.calls import Inbox
 from isorun.isolation.effects import LostChangeError
+from isorun.isolation.forwarding import Forwarding
 from isorun.isolation.payloads import Changes, Task
 from isorun.isolation.pool import Pool
 from isorun.pickling import send
@@ -31,18 +32,7 @@ class TrialProcessError(CallError):
     """A trial's process crashed, hung or ran out of memory. The trial fails, and the study goes on."""
 
 
-class IsolatedStudy:
-    """Has `optimize`. Every other attribute is the study's own."""
-
-    def __init__(self, study: optuna.Study, options: Mapping[str, Any]) -> None:
-        vars(self).update(_study=study, _options=options)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_study"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._study, name, value)
-
+class IsolatedStudy(Forwarding):
     def optimize(
         self,
         func: Callable[[optuna.Trial], Any],
@@ -55,7 +45,7 @@ class IsolatedStudy:
         show_progress_bar: bool = False,
     ) -> None:
         """As `Study.optimize`. `n_jobs` counts processes, and `isolate`'s `jobs` wins over it."""
-        study, callbacks = self._study, list(callbacks or [])
+        study, callbacks = self._wrapped, list(callbacks or [])
         options = {**({"jobs": n_jobs} if n_jobs and n_jobs > 0 else {}), **self._options}
         every_core = n_jobs == -1 and not _is_bound_to_one_thread(study)
         most_jobs = min(n_trials or sys.maxsize, os.cpu_count() or 1) if every_core else 1

@@ -50,9 +50,8 @@ class Task:
     # The caller's settings, if they were read in another thread.
     state: settings.State | None = None
     loop: send.Loop | None = None
-    # Whether `sys.exit` in the child exits the caller, and whether its standard error joins its output.
+    # Whether `sys.exit` in the child exits the caller.
     may_exit: bool = False
-    one_stream: bool = False
     # Whether the child lists the files that the call opens.
     notes_files: bool = False
 
@@ -100,7 +99,7 @@ class Payloads:
         watch = Watch() if task.changes is Changes.COME_BACK else None
         shares_streams = bool(watch and watch.began_alone and not self._seeded)
         state = task.state or settings.capture()
-        console, carrier = Console(task.one_stream), Carrier(self._arrays)
+        console, carrier = Console(), Carrier(self._arrays)
         objects = CallerObjects(console, task.stays, watched)
         request = send.Request(
             (task.function, task.arguments, task.keywords),

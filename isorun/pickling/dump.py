@@ -146,7 +146,11 @@ class Pickler(cloudpickle.Pickler):
             return reduced
         if is_keras_object(thing):
             return load.keras_object, (custom_objects(thing), *thing.__reduce__())
-        if callable(thing) and "__qualname__" in getattr(thing, "__dict__", ()):
+        if (
+            callable(thing)
+            and "__qualname__" in getattr(thing, "__dict__", ())
+            and type(thing) is not staticmethod
+        ):
             self._check_wrapper(thing)
         return NotImplemented
 

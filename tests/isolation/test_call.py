@@ -44,8 +44,8 @@ def test_values_go_and_come_back(project):
         assert isorun.call(lambda: random.random()) != isorun.call(lambda: random.random())
         """,
     )
-    assert done.stdout == "the program runs once\nfrom the child\nto its error stream\n"
-    assert done.stderr == ""
+    assert done.stdout == "the program runs once\nfrom the child\n"
+    assert done.stderr == "to its error stream\n"
     assert sorted(path.name for path in project.path.rglob("*")) == ["program.py", "tmp"]
 
 

@@ -175,7 +175,12 @@ def test_the_standard_arguments_and_the_objects_of_multiprocessing_work(project)
         with mp.Manager() as manager, isorun.Executor(2, context, keep, given, max_tasks_per_child=1) as pool:
             list(pool.map(work, [1, 2], [scores := manager.list()] * 2))
             assert sorted(scores) == sorted(given[0].get() for _ in "ab") == list(given[2]) == [1, 2]
+            waiting = pool.submit((semaphore := context.Semaphore(0)).acquire)
+            semaphore.release()
+            assert waiting.result() and not semaphore.acquire(False)
+            refusal(pool.map, abs, [1], chunksize=0, kind=ValueError)
         assert given[1].value == 13
+        refusal(isorun.Executor, 1, mp.get_context("fork"), max_tasks_per_child=1, kind=ValueError)
         """,
     )
 

@@ -1,9 +1,8 @@
-"""Finds what a call did to the objects that it was given, and does the same to the caller's originals."""
+"""Finds what a call did to the objects that it was given. `actions` does the same to the originals."""
 
 from __future__ import annotations
 
 import array
-import copyreg
 import hashlib
 import operator
 import pickle
@@ -17,6 +16,7 @@ from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from isorun.pickling.live import (
+    actions,
     arrays,
     figures,
     handlers,
@@ -30,9 +30,6 @@ from isorun.pickling.live.pickler import Findings, LivePickler, class_variables
 from isorun.pickling.live.remote import Remote
 from isorun.pickling.live.stand_ins import Deferred, Missing
 
-# Set on a class that is written in C.
-_IMMUTABLE_TYPE = 1 << 8
-_SEQUENCES = (list, deque)
 _UNCHANGING = (tuple, frozenset, range, slice, ModuleType, Missing, Remote, type(None))
 _UNCHANGING_MODULES = ("pyarrow", "datetime", "decimal", "pathlib", "jaxlib", "pandas._libs.tslibs")
 
@@ -78,36 +75,43 @@ class Snapshot:
             closed = [each for each in self._figures if each not in now and id(each) in self._numbers]
             found.append(Change(None, figures.settle, (now, closed), ()))
         reason = "two models share it, so it must be frozen or adapted before they are sent to a child"
-        return found + [Change(layer.name, refuse, (reason,)) for layer in keras_objects.parted_layers()]
+        return found + [
+            Change(layer.name, actions.refuse, (reason,)) for layer in keras_objects.parted_layers()
+        ]
 
     def _watch(self, thing: Any) -> list[Watch]:
         kind, mark = type(thing), self._marker.mark
         if kind is Deferred:
             return [partial(_used, thing)] if stand_ins.is_waiting(thing) else []
         if kind is dict and id(thing) in scopes.modules:
-            return [_names(thing, _variables, set_items)]
+            return [_names(thing, _variables, actions.set_items)]
         if issubclass(kind, dict | set | list | deque):
-            return [_contents(thing), *([_names(thing, _attributes)] if hasattr(thing, "__dict__") else [])]
+            return [
+                _contents(thing),
+                *([_names(thing, actions.attributes_of)] if hasattr(thing, "__dict__") else []),
+            ]
         if issubclass(kind, _UNCHANGING) or kind.__module__.startswith(_UNCHANGING_MODULES):
             return []
         if kind is CellType:
-            return [_names(thing, lambda cell: dict(enumerate(scopes.contents_of(cell))), set_cell)]
+            return [_names(thing, lambda cell: dict(enumerate(scopes.contents_of(cell))), actions.set_cell)]
         if issubclass(kind, type):
             return [_names(thing, class_variables)]
         if kind in (FunctionType, SimpleNamespace):
-            return [_names(thing, _attributes)]
+            return [_names(thing, actions.attributes_of)]
         if arrays.is_array(thing):
-            return [_whole(thing, self._array_mark, set_array, lambda: thing.copy("K"))]
+            return [_whole(thing, self._array_mark, actions.set_array, lambda: thing.copy("K"))]
         if arrays.is_tensor(thing):
-            return [_whole(thing, self._tensor_mark, set_tensor, partial(_tensor_state, thing))]
+            return [_whole(thing, self._tensor_mark, actions.set_tensor, partial(_tensor_state, thing))]
         if keras_objects.is_keras(thing):
             return [partial(_keras_change, thing, keras_objects.mark(thing))]
         if issubclass(kind, getattr(sys.modules.get("tensorflow"), "Variable", ())):
-            return [_whole(thing, lambda each: mark(each.numpy()), set_variable, thing.numpy)]
+            return [_whole(thing, lambda each: mark(each.numpy()), actions.set_variable, thing.numpy)]
         if kind in (bytearray, array.array):
-            return [_whole(thing, lambda each: _digest_of(memoryview(each)), set_slice, lambda: thing[:])]
+            return [
+                _whole(thing, lambda each: _digest_of(memoryview(each)), actions.set_slice, lambda: thing[:])
+            ]
         if _pickles_plainly(kind):
-            return [_names(thing, _attributes)]
+            return [_names(thing, actions.attributes_of)]
         return [_Reduced(thing, self._marker).changes]
 
     def _array_mark(self, thing: Any) -> Any:
@@ -180,14 +184,6 @@ def _variables(namespace: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _attributes(thing: Any) -> dict[str, Any]:
-    found = dict(getattr(thing, "__dict__", ()))
-    for name in copyreg._slotnames(type(thing)):  # type: ignore[attr-defined]
-        with suppress(AttributeError):
-            found[name] = object.__getattribute__(thing, name)
-    return found
-
-
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and type(a) in (int, str) and a == b)
 
@@ -203,7 +199,7 @@ def _names(thing: Any, read: Callable[[Any], dict[Any, Any]], action: Any = None
     def watch() -> Iterator[Change]:
         assigned, removed = _difference(before, read(thing))
         if assigned or removed:
-            yield Change(thing, action or set_attributes, (assigned, removed), (*assigned, *removed))
+            yield Change(thing, action or actions.set_attributes, (assigned, removed), (*assigned, *removed))
 
     return watch
 
@@ -213,40 +209,35 @@ def _whole(thing: Any, mark: Callable[[Any], Any], action: Any, state: Callable[
     return lambda: iter([] if mark(thing) == before else [Change(thing, action, (state(),))])
 
 
-def _base(thing: Any) -> Any:
-    """The built-in class whose methods change `thing` without running any code of a subclass."""
-    return next(kind for kind in (OrderedDict, dict, set, *_SEQUENCES) if issubclass(type(thing), kind))
-
-
 def _contents(thing: Any) -> Watch:
-    base = _base(thing)
+    base = actions.base_of(thing)
     if base in (dict, OrderedDict):
         return partial(_dict_change, thing, dict(base.items(thing)))
     return partial(_sequence_change, thing, base, list(base.__iter__(thing)))
 
 
 def _dict_change(thing: Any, before: dict[Any, Any]) -> Iterator[Change]:
-    after = dict(_base(thing).items(thing))
+    after = dict(actions.base_of(thing).items(thing))
     assigned, removed = _difference(before, after)
     expected = [*(key for key in before if key in after), *(key for key in after if key not in before)]
     if not all(map(operator.is_, expected, after)):
-        yield Change(thing, set_items, (after, list(before)))
+        yield Change(thing, actions.set_items, (after, list(before)))
     elif assigned or removed:
-        yield Change(thing, set_items, (assigned, removed), (*assigned, *removed))
+        yield Change(thing, actions.set_items, (assigned, removed), (*assigned, *removed))
 
 
 def _sequence_change(thing: Any, base: Any, before: list[Any]) -> Iterator[Change]:
     after = list(base.__iter__(thing))
     if len(after) < len(before) or not all(map(operator.is_, before, after)):
-        yield Change(thing, refill, (after, True))
+        yield Change(thing, actions.refill, (after, True))
     elif len(after) > len(before):
-        yield Change(thing, refill, (after[len(before) :], False), ())
+        yield Change(thing, actions.refill, (after[len(before) :], False), ())
 
 
 def _used(deferred: Any) -> Iterator[Change]:
     """A model that the child has loaded may have changed, so the caller's stand-in gets a new file."""
     if not stand_ins.is_waiting(deferred):
-        yield Change(deferred, point_anew, (Anew(deferred),))
+        yield Change(deferred, actions.point_anew, (Anew(deferred),))
 
 
 @dataclass
@@ -289,18 +280,20 @@ class _Reduced:
         try:
             form = self._marker.form(thing)
         except Exception as error:
-            yield Change(thing, refuse, (str(error),))
+            yield Change(thing, actions.refuse, (str(error),))
             return
         (made, state), (made_before, state_before) = self._marks(form), self._before
         changed = [name for name in state if name not in state_before or state[name] != state_before[name]]
         removed = list(self._names.difference(getattr(thing, "__dict__", ())))
         if made != made_before:
-            yield Change(thing, take_over, (Rebuilt(form),))
+            yield Change(thing, actions.take_over, (Rebuilt(form),))
         elif changed == [None]:
-            yield Change(thing, figures.update if figures.is_figure(thing) else set_state, (form[2], removed))
+            yield Change(
+                thing, figures.update if figures.is_figure(thing) else actions.set_state, (form[2], removed)
+            )
         elif changed or (removed and None not in state):
             assigned = {name: form[2][name] for name in changed}
-            yield Change(thing, set_attributes, (assigned, removed), (*assigned, *removed))
+            yield Change(thing, actions.set_attributes, (assigned, removed), (*assigned, *removed))
 
 
 class Rebuilt:
@@ -313,92 +306,3 @@ class Rebuilt:
         make, arguments, *rest = self._form
         rest[1:3] = (None if items is None else iter(items) for items in rest[1:3])
         return operator.call, (partial(make, *arguments),), *rest
-
-
-# The actions, which run in the caller. A journal's pickles name them.
-
-
-def set_items(target: Any, assigned: dict[Any, Any], removed: list[Any]) -> None:
-    base = _base(target)
-    for key in removed:
-        base.pop(target, key, None)
-    for key, value in assigned.items():
-        base.__setitem__(target, key, value)
-
-
-def set_attributes(target: Any, assigned: dict[str, Any], removed: list[str]) -> None:
-    owner = type if issubclass(type(target), type) else object
-    slots = copyreg._slotnames(type(target))  # type: ignore[attr-defined]
-    for name in removed:
-        with suppress(AttributeError):
-            owner.__delattr__(target, name)
-    for name, value in assigned.items():
-        if owner is type or name in slots:
-            owner.__setattr__(target, name, value)
-        else:
-            vars(target)[name] = value
-
-
-def set_cell(target: CellType, assigned: dict[int, Any], _: list[int]) -> None:
-    scopes.fill_cell(target, tuple(assigned.values()))
-
-
-def refill(target: Any, items: list[Any], afresh: bool) -> None:
-    base = _base(target)
-    if afresh:
-        base.clear(target)
-    (base.update if base is set else base.extend)(target, items)
-
-
-def set_slice(target: Any, new: Any) -> None:
-    target[:] = new
-
-
-def set_array(target: Any, new: Any) -> None:
-    if target.shape != new.shape:
-        target.resize(new.shape)  # NumPy refuses if that would move memory which others use.
-    if target.dtype != new.dtype:
-        refuse(target, "its type of number is another")
-    target[...] = new
-
-
-def set_tensor(target: Any, state: tuple[Any, ...]) -> None:
-    new, requires_grad, gradient = map(stand_ins.loaded, state)
-    if (target.shape, target.dtype, target.device) == (new.shape, new.dtype, new.device):
-        target.data.copy_(new)
-    else:
-        target.grad, target.data = None, new
-    if target.is_leaf:
-        target.requires_grad, target.grad = requires_grad, gradient
-
-
-def set_variable(target: Any, value: Any) -> None:
-    target.assign(value)
-
-
-def set_state(target: Any, state: Any, removed: list[str]) -> None:
-    set_attributes(target, {}, removed)
-    if hasattr(target, "__setstate__"):
-        target.__setstate__(state)
-    else:
-        set_attributes(target, {**(state[0] or {}), **state[1]}, [])
-
-
-def take_over(target: Any, new: Any) -> None:
-    """Only an object that keeps everything in its attributes can turn into another."""
-    native = (kind for kind in type(target).__mro__[:-1] if kind.__flags__ & _IMMUTABLE_TYPE)
-    if type(new) is not type(target) or (any(native) and not isinstance(target, BaseException)):
-        refuse(target, "it cannot be changed in place")
-    assigned = _attributes(new)
-    set_attributes(target, assigned, [name for name in _attributes(target) if name not in assigned])
-
-
-def point_anew(target: Any, new: Any) -> None:
-    if not stand_ins.is_waiting(target):
-        refuse(target, "this process used it meanwhile")
-    state = stand_ins.state_of(new)
-    stand_ins.point_at(target, (state["bundle"], state["index"]))
-
-
-def refuse(_: Any, reason: str) -> None:
-    raise ValueError(reason)

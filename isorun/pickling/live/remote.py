@@ -23,7 +23,10 @@ from isorun.pickling.live.pickler import Findings, LivePickler, Namespace
 
 _SPECIAL = ("__iter__", "__next__", "__len__", "__getitem__", "__setitem__", "__enter__", "__exit__")
 # Their objects work only between processes that inherit them, and may block.
-_BETWEEN_PROCESSES = tuple(f"multiprocessing.{name}" for name in ("queues", "synchronize", "connection"))
+_BETWEEN_PROCESSES = (
+    "_multiprocessing",
+    *(f"multiprocessing.{name}" for name in ("queues", "synchronize", "connection")),
+)
 
 
 class Connection:
@@ -200,7 +203,7 @@ class CallerObjects:
         number = next(n for n, known in enumerate(self.exported) if known is thing)
         methods = [name for name in dir(type(thing)) if callable(getattr(type(thing), name, None))]
         if kind.__module__ in _BETWEEN_PROCESSES:
-            methods += (name for name, value in vars(thing).items() if callable(value))
+            methods += (name for name, value in getattr(thing, "__dict__", {}).items() if callable(value))
         return proxy, (number, kind, methods)
 
     def serve(self, request: str, limit: int) -> str:
