@@ -135,14 +135,21 @@ def _work(spec: Spec, channel: Channel) -> int:
     if spec.task == "train":
         training.stop_recording_signals()
         returned.threads = sum(not thread.daemon for thread in threading.enumerate()) - 1
-        returned.writing = _being_written(spec.dir)
-        returned.files = journal.stamps(spec.dir, [])
+        if _holds_files(spec.dir):
+            returned.writing = _being_written(spec.dir)
+            returned.files = journal.stamps(spec.dir, [])
     project_files.finish()
     returned.file_memory = resident(pid).files
     draft = Path(spec.folder, RETURNED_FILE + ".new")
     draft.write_text(json.dumps(vars(returned)))
     draft.replace(Path(spec.folder, RETURNED_FILE))
     return exit_code
+
+
+def _holds_files(folder: str) -> bool:
+    with suppress(OSError):
+        return bool(os.listdir(folder))
+    return False
 
 
 def _being_written(folder: str) -> list[str]:

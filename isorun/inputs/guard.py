@@ -54,6 +54,8 @@ class InputGuard:
         self._ignored: set[str] = set()
         self._changed: list[str] = []
         self._last_good = self._opened = time.time()
+        # When each folder was last listed, by its role.
+        self._listed = {role: 0.0 for role, known in prints.items() if _is_folder(known)}
 
     def for_job(self, params: Params) -> dict[str, Any] | None:
         """`Spec.files`."""
@@ -71,20 +73,26 @@ class InputGuard:
         words = [params, (self._settings.command or [])[1:]] if self._learns else []
         return list(reads.named_paths(words, self._settings.cwd))
 
-    def review(self, used: Journal, started: float, params: Params | None, running: Iterable[str]) -> Review:
-        """`running` are the folders of the attempts that still run.
+    def lists_folders(self, used: Journal) -> bool:
+        """Whether `review` may take long."""
+        return bool(self._listed or used.many or used.connected) and self._settings.task not in CALL_TASKS
+
+    def review(
+        self, used: Journal, started: float, ended: float, params: Params | None, running: Iterable[str]
+    ) -> Review:
+        """`running` are the folders of the attempts that still run. Another thread may change them.
 
         `params` is None for an attempt that ended early: a file that they name may be an output that it
         never reached.
         """
         if self._settings.task in CALL_TASKS:
             return Review([])
-        before, now = dict(self._prints), time.time()
+        before = dict(self._prints)
         self._forget_outputs(used)
         self._replaced |= {path for path in used.kept if self.code and self.code.copy_of(path)}
-        self._changed += [path for path in self._changes(used, running) if path not in self._changed]
+        self._changed += [path for path in self._changes(used, ended, running) if path not in self._changed]
         if not self._changed:
-            self._last_good = now
+            self._last_good = ended
             self._count_added_files()
         if self._learns:
             self._learn(self._learns, used, started, params, before)
@@ -115,16 +123,20 @@ class InputGuard:
                 del self._prints[role]
         self._replaced -= {path for path in used.wrote if not path.endswith(".py")}
 
-    def _changes(self, used: Journal, running: Iterable[str]) -> Iterator[str]:
+    def _changes(self, used: Journal, ended: float, running: Iterable[str]) -> Iterator[str]:
         # Python looks into a script before it runs the stored copy.
         seen = {path: times for path, times in used.read.items() if path not in used.kept}
         seen = seen if self._settings.backend.shares_files else {}
         for role, known in list(self._prints.items()):
             if not known.stamp or (known.path in self._replaced and known.path not in seen):
                 continue
+            if role in self._listed:
+                if self._listed[role] > ended:
+                    continue  # One listing serves all the attempts that had ended when it began.
+                self._listed[role] = time.time()
             try:
                 if fingerprints.stamp(known.path, self._added.get(role, ())) != self._first[role].stamp:
-                    journals = [used, *map(Journal, running)]
+                    journals = [used, *map(Journal, list(running))]
                     if role.startswith(READ_ROLE) and any(known.path in each.wrote for each in journals):
                         continue  # It is an output, and is forgotten when the job that wrote it ends.
                     yield from self._changed_files(role, known, journals)
@@ -139,7 +151,7 @@ class InputGuard:
                 # It may have been changed, read and changed back.
                 yield from [path] if now and any(each.size != now.size for each in times) else ()
             elif now and times[0] != now and times[0].changed < self._opened - _TICK:
-                is_output = any(path in Journal(folder).wrote for folder in running)
+                is_output = any(path in Journal(folder).wrote for folder in list(running))
                 yield from [path] if self._is_new_input(path) and not is_output else ()
 
     def _changed_files(self, role: str, known: Fingerprint, journals: Sequence[Journal]) -> list[str]:
@@ -239,6 +251,12 @@ class InputGuard:
 
     def _add(self, role: str, found: Fingerprint) -> None:
         self._prints[role] = self._first[role] = found
+        if _is_folder(found):
+            self._listed[role] = 0.0
+
+
+def _is_folder(known: Fingerprint) -> bool:
+    return bool(known.stamp) and os.path.isdir(walk.top_of(known.path))
 
 
 def outlived(used: Journal, code: Snapshot | None) -> bool:

@@ -413,7 +413,8 @@ class Job:
             self._fits.trace(entries(value))
             self._journal.trace(entries(value))
             self._fits.returned_history = history_of(value) is not None
-        return Returned("returned", values, record=self._fits.to_json())
+        has_record = self._fits.fits or self._fits.returned_history
+        return Returned("returned", values, record=self._fits.to_json() if has_record else None)
 
     def _unread(self) -> list[str]:
         return sorted(self._params.unread)

@@ -24,6 +24,7 @@ from isorun.core.protocol import (
     Spec,
 )
 from isorun.errors import WorkerError
+from isorun.job.metrics import numbers
 from isorun.job.scores import journal, settle, settle_steps
 from isorun.job.scores.fits import FitLog
 from isorun.job.scores.steps import Course
@@ -114,12 +115,17 @@ def score(spec: Spec, ending: Ending, returned: Returned, scraper: Scraper | Non
     def warn(kind: str, message: str) -> None:
         ending.warnings.append({"kind": kind, "message": message})
 
+    entries = journal.read(spec)
+    if not (entries or returned.record or scraper or ending.reported):
+        # Nothing could correct its numbers, and each page that a keeper touches after a fork is a fault.
+        returned.metrics = numbers(returned.metrics or {}, warn, spec.objectives)
+        return
     log, returned.record = FitLog.from_json(returned.record) if returned.record else FitLog(), None
     if scraper:
         log, given = script_scores.of_command(spec, log, scraper, warn)
     else:
         given = settle.of_worker(log, returned.metrics, ending.reported, spec.objectives)
-    course = Course(journal.read(spec), spec, scraper_for(spec).read)
+    course = Course(entries, spec, scraper_for(spec).read)
     # Keras's own record is used unless the job has overruled it, or has gone on to train with something else.
     by_steps = not log.trained() or course.last("keep") is not None or course.by_framework
     try:

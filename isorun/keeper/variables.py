@@ -16,7 +16,7 @@ _TEXTS = {"message", "errors", "traceback", "log_tail", "stack", "warnings", "fa
 def scrub(spec: Spec, ending: Ending, log: str) -> None:
     """The log keeps its length, as readers follow it by position."""
     given = [f"env:{name}" for name in secrets.references(spec.params)]
-    for value in sorted(secrets.in_use(given), key=len, reverse=True):
+    for value in sorted(secrets.in_use(given), key=len, reverse=True) if given else ():
         for record in filter(None, (ending, ending.returned)):
             for name in vars(record).keys() & _TEXTS:
                 setattr(record, name, _without(value, getattr(record, name)))

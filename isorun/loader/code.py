@@ -9,7 +9,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ def is_ensemble(folder: Path) -> bool:
     return (folder / "worker" / "isorun_ensemble.py").is_file()
 
 
-def built_in_of(files: Collection[str]) -> str | None:
+def built_in_of(files: Iterable[str]) -> str | None:
     """The built-in worker that these files, by their places in a worker's folder, are or were copied from."""
     tops = {Path(file).parts[0] for file in files}
     return next((name for name in ("tabular", "image") if f"{name}_lib" in tops), None)

@@ -228,7 +228,7 @@ class RunResult:
     def version_of(self, trial: TrialResult) -> str | None:
         """Such as "version 2", if changes were allowed between the run's jobs."""
         own = sorted({job.attempts[-1].version for job in trial.jobs if job.attempts})
-        if self.header.version == 1 or not own:
+        if self.header.version == 1 or not (own and self.header.code):
             return None
         return f"version{'s' * (len(own) > 1)} {' and '.join(map(str, own))}"
 

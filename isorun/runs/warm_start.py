@@ -70,11 +70,10 @@ def comparable_trials(new: Header, space: Space, store: Store) -> list[TrialReco
         role in other.fingerprints and other.fingerprints[role].digest == known.digest
         for role, known in new.fingerprints.items()
     )
-    resumed_with_changes = any(note.startswith("Resumed after a change") for note in other.notes)
     if (
         len(functions) > 1
         or not same_inputs
-        or resumed_with_changes
+        or other.header.version > 1
         or _has_changed(other.fingerprints.keys() - new.fingerprints.keys(), other)
     ):
         return []

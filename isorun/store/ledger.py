@@ -169,7 +169,7 @@ class Ledger:
             float(meta["created"]),
             [Note(_kind_of(text, meta.get("note_kinds", {})), text) for text in meta["notes"]],
             int(meta.get("code", 0)),
-            int(meta.get("version", 1)),
+            int(meta.get("version") or upgrade.version(meta["notes"])),
             meta.get("exit_code"),
         )
 

@@ -30,6 +30,11 @@ def kind_of(text: str) -> NoteKind:
     return next((kind for start, kind in _BEGINNINGS.items() if text.startswith(start)), NoteKind.INFO)
 
 
+def version(notes: list[str]) -> int:
+    """The first release did not count the versions of a run's code and data, but noted each change."""
+    return 1 + any("Resumed after a change" in note for note in notes)
+
+
 def changed_inputs(attempt: Attempt) -> list[str]:
     """Return the paths that the attempt's `changed_input` warnings name."""
     messages = (warning["message"] for warning in attempt.warnings if warning["kind"] == "changed_input")

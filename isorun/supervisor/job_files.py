@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from isorun.core.protocol import CHECKSUMS_FILE, Ending, Stop
 from isorun.core.records import JobRecord, Outcome, Params, Status, TrialRecord
 from isorun.errors import StoreError
 from isorun.inputs import guard, snapshot
+from isorun.inputs.guard import Review
 from isorun.inputs.outputs import Outputs
 from isorun.inputs.snapshot import Snapshot
 from isorun.loader.checksums import checksums_of
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
     from isorun.supervisor.run_state import RunState
 
 
+def _params(trial: TrialRecord, ending: Ending) -> Params | None:
+    return trial.params if ending.returned and ending.returned.how == "returned" else None
+
+
 class JobFiles:
     def __init__(self, run: RunState, code: Snapshot | None) -> None:
         self._run = run
@@ -32,6 +38,7 @@ class JobFiles:
         self._outputs = Outputs(run.settings, run.folder)
         # When each attempt of this process that still runs began, by its folder.
         self._running: dict[str, float] = {}
+        self._examined: dict[str, tuple[Journal, Future[Review]]] = {}
         self._changed: list[str] = []
         # The folders of finished jobs whose model turned out to be lost.
         self.lost: set[str] = set()
@@ -41,16 +48,31 @@ class JobFiles:
         attempt.code, attempt.version = header.code, header.version
         self._running[self._run.folder.attempt(trial.number, job.fold, attempt.number)] = time.time()
 
+    def examine(self, trial: TrialRecord, job: JobRecord, ending: Ending, thread: Executor) -> Future[Review]:
+        """Begin to look at the inputs. `reviewed` follows once that is done.
+
+        Listing a folder may take seconds, so `thread` does it, and the guard is its alone meanwhile.
+        """
+        run = self._run
+        used = Journal(folder := run.folder.attempt(trial.number, job.fold, job.attempts[-1].number))
+        started = ending.started if run.settings.backend.shares_files else None
+        facts = (used, started or self._running[folder], time.time(), _params(trial, ending), self._running)
+        if self._examined or self.guard.lists_folders(used):
+            review = thread.submit(self.guard.review, *facts)
+        else:
+            (review := Future[Review]()).set_result(self.guard.review(*facts))
+        self._examined[folder] = used, review
+        return review
+
     def reviewed(self, trial: TrialRecord, job: JobRecord, ending: Ending) -> tuple[Ending, Journal]:
         """The ending that counts. An attempt that may have seen changed data counts as interrupted."""
         run, attempt = self._run, job.attempts[-1]
-        used = Journal(folder := run.folder.attempt(trial.number, job.fold, attempt.number))
-        params = trial.params if ending.returned and ending.returned.how == "returned" else None
-        if (began := self._running.pop(folder, None)) is None:
-            spoilt = self._adopted(job, used, params)
+        folder = run.folder.attempt(trial.number, job.fold, attempt.number)
+        if self._running.pop(folder, None) is None:
+            spoilt = self._adopted(job, used := Journal(folder), _params(trial, ending))
         else:
-            started = ending.started if ending.started and run.settings.backend.shares_files else began
-            self._changed, spoilt, learned = self.guard.review(used, started, params, self._running)
+            used, review = self._examined.pop(folder)
+            self._changed, spoilt, learned = review.result()
             if learned:
                 run.ledger.put_header(run.header)
             if spoilt:

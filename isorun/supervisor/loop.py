@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -46,6 +47,9 @@ class Supervisor:
         self._stopped: set[tuple[str, bool]] = set()
         # Answers that wait for the next commit, by attempt. Other threads may add to them.
         self._answers: deque[tuple[str, Any]] = deque()
+        # The attempts that have ended, and keep their slots until their inputs have been looked at.
+        self._examined: deque[tuple[Ended, Future[Any]]] = deque()
+        self._examiner = ThreadPoolExecutor(1, "isorun-inputs")
         self._interrupts_seen = 0
         # The jobs of the runs that have been handed to `refill`.
         self._done_earlier = 0
@@ -55,7 +59,7 @@ class Supervisor:
     def run(self, refill: Refill | None = None) -> list[RunState]:
         """Return the runs that `refill` was not given. It gets each run as it ends, and may return more."""
         self._interrupts.wake = self._launcher.wake
-        with closing(self._placer):
+        with closing(self._placer), self._examiner:
             self._drive(refill)
         for run in self._runs.values():
             self._end(run)
@@ -94,6 +98,7 @@ class Supervisor:
             timeout = _LONGEST_WAIT if due is None else min(_LONGEST_WAIT, max(0, due - time.monotonic()))
             for event in self._placer.wait(timeout):
                 self._handle(event)
+            self._end_examined()
 
     def _active(self) -> list[RunState]:
         return [] if self._interrupts_seen else [run for run in self._runs.values() if not run.halted]
@@ -242,7 +247,16 @@ class Supervisor:
                 question = questions.decode(event.question)
                 running.run.plan.asked(running.trial, question, partial(self._answer, event.token))
             case Ended():
-                self._ended(running, event)
+                review = running.run.files.examine(running.trial, running.job, event.ending, self._examiner)
+                self._examined.append((event, review))
+                if not review.done():
+                    review.add_done_callback(lambda _: self._launcher.wake())
+                self._end_examined()
+
+    def _end_examined(self) -> None:
+        while self._examined and self._examined[0][1].done():
+            event, _ = self._examined.popleft()
+            self._ended(self._running[event.token], event)
 
     def _ended(self, running: RunningAttempt, event: Ended) -> None:
         del self._running[event.token]

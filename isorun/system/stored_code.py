@@ -109,7 +109,8 @@ class StoredCode:
         """Tracebacks and `inspect` then show the lines that run."""
         if self._shows_lines:
             with suppress(SyntaxError, ValueError):
-                lines = io.StringIO(importlib.util.decode_source(source)).readlines()
+                text = source.decode() if source.isascii() else importlib.util.decode_source(source)
+                lines = io.StringIO(text, newline=None).readlines()
                 linecache.cache[path] = (len(source), None, lines, path)
 
     def _cached(self, loader: SourceFileLoader, name: str, source: bytes) -> CodeType | None:

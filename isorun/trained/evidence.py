@@ -5,12 +5,13 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from isorun.errors import IsorunError
+from isorun.loader.code import built_in_of
 from isorun.results.trial_refs import RunTrial
 from isorun.store.folders import WORKER_FOLDER, Store
 from isorun.trained import origins
@@ -30,12 +31,6 @@ _SCORE_WORDS = {"auc", "logloss", "brier"}
 _FEW_CLASSES = 20
 _ROWS_LOOKED_AT = 2000
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?")
-
-
-def built_in_of(files: Iterable[str]) -> str | None:
-    """The built-in worker that these files, by their places in a worker's folder, are or were copied from."""
-    tops = {Path(file).parts[0] for file in files}
-    return next((name for name in ("tabular", "image") if f"{name}_lib" in tops), None)
 
 
 def predicting_jobs(trial: TrialResult) -> list[JobResult]:

@@ -15,6 +15,7 @@ from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.inputs import source_scan
+from isorun.loader.code import built_in_of
 from isorun.results import whole
 from isorun.results.chosen_trial import finished_trial
 from isorun.results.result import RunResult
@@ -103,7 +104,7 @@ def sources_of(model: Model) -> source_scan.Sources:
 def of_trial(source: RunTrial, with_code: bool = True) -> Model:
     result, settings = source.result, source.result.settings
     roles = result.fingerprints
-    built_in = evidence.built_in_of(role.removeprefix("code ") for role in roles)
+    built_in = built_in_of(role.removeprefix("code ") for role in roles)
     about = evidence.of_trial(source, built_in)
     about["worker"] = {"file": "", "module": None, "built_in": built_in}
     jobs = evidence.predicting_jobs(source.trial)
@@ -150,7 +151,7 @@ def _with_worker(model: Model, worker: str | Mapping[str, str]) -> Model:
     if WorkerRef.parse(worker).is_pickle:
         return model._replace(worker=worker, cwd=cwd, about=model.about | {"worker": None})
     model = model._replace(worker=workers.normalise(worker, cwd), cwd=cwd)
-    built_in = evidence.built_in_of(sources_of(model).files)
+    built_in = built_in_of(sources_of(model).files)
     about = model.about | {"worker": {"file": "", "module": None, "built_in": built_in}, "table_format": None}
     return model._replace(about=about)
 

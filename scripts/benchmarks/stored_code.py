@@ -1,21 +1,29 @@
-"""What keeping the code and watching the files adds, in CPU time of all processes, against another checkout.
+"""What keeping the code and watching the files adds, against another checkout.
 
-Usage: python scripts/benchmarks/stored_code.py OTHER_PYTHON [REPEATS]
-OTHER_PYTHON has an isorun from before version 0.2.0. Each figure is the least of the repeats.
+Usage: python scripts/benchmarks/stored_code.py OTHER_PYTHON [PAIRS] [modules | empty | images]...
+OTHER_PYTHON has an isorun from before version 0.2.0. The two sides take turns, and each figure is the
+median of the pairs' differences, with its quartiles, in elapsed time and in the CPU time of all processes.
+
+A machine's speed drifts by more than 3% within the time that 100,000 images take. So the two sides of that
+pair run at once on one core, where they meet the same drift, and only their CPU time is compared.
 """
 
 from __future__ import annotations
 
 import io
-import resource
+import os
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+_JOBS = 100
 _FUNCTION = (
     "def f{0}(x):\n    '''Module {1}.'''\n    y = [x + n for n in range({0})]\n    return sum(y)\n\n\n"
 )
@@ -30,67 +38,82 @@ def train(job):
 """
 
 
-def _cpu(python: str, folder: Path, *arguments: str) -> float:
-    """Each run gets a new store, so that nothing is stored already."""
+def _seconds(python: str, folder: Path, *arguments: str) -> np.ndarray:
+    """Elapsed and CPU time. Each run gets a new store, so that nothing is stored already."""
     with tempfile.TemporaryDirectory() as store:
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        command = [
-            python,
-            "-P",
-            "-m",
-            "isorun",
-            "run",
-            *arguments,
-            "--jobs",
-            "1",
-            "--store",
-            store,
-            "--quiet",
-        ]
-        subprocess.run(command, cwd=folder, check=True)
-        return float(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+        command = [python, "-P", "-m", "isorun", "run", "w.py", *arguments, "--jobs=1", "--quiet"]
+        began = time.perf_counter()
+        with subprocess.Popen([*command, "--store", store], cwd=folder) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"The run in {folder} failed under {python}.")
+        return np.array([time.perf_counter() - began, usage.ru_utime + usage.ru_stime])
 
 
-def _projects(top: Path) -> None:
-    for name in ("empty", "modules/parts", "photos"):
-        (top / name).mkdir(parents=True)
-    (top / "empty/w.py").write_text("def train(job): pass\n")
+def _in_turns(measure: Callable[[str], np.ndarray], sides: list[str], pairs: int) -> np.ndarray:
+    """Indexed by pair, side and kind of time. Each side goes first in every other pair."""
+    orders = [1 if number % 2 else -1 for number in range(pairs)]
+    return np.array([[measure(python) for python in sides[::order]][::order] for order in orders])
+
+
+def _show(title: str, before: Iterable[float], added: Iterable[float], digits: int) -> None:
+    low, middle, high = (f"{each:+.{digits}f}" for each in np.percentile(list(added), [25, 50, 75]))
+    print(f"{title}: {np.median(list(before)):.{digits}f} before, {middle} now ({low} to {high})", flush=True)
+
+
+def _show_both(title: str, found: np.ndarray, digits: int) -> None:
+    for kind, name in enumerate(("elapsed", "CPU")):
+        _show(f"{title}, {name}", found[:, 0, kind], found[:, 1, kind] - found[:, 0, kind], digits)
+
+
+def modules(top: Path, sides: list[str], pairs: int) -> None:
+    (top / "many/parts").mkdir(parents=True)
     for number in range(500):
         text = "".join(_FUNCTION.format(each, number) for each in range(10))
-        (top / f"modules/parts/m{number}.py").write_text(text)
+        (top / f"many/parts/m{number}.py").write_text(text)
     imports = "".join(f"import parts.m{number}\n" for number in range(500))
-    (top / "modules/w.py").write_text(imports + "def train(job): pass\n")
-    (top / "photos/w.py").write_text(_IMAGES)
+    (top / "many/w.py").write_text(imports + "def train(job): pass\n")
+    _seconds(sides[0], top / "many")  # This writes the bytecode.
+    found = _in_turns(lambda python: _seconds(python, top / "many") - _seconds(python, top), sides, pairs)
+    _show_both("500 modules, seconds more than one module", found, 2)
+
+
+def empty(top: Path, sides: list[str], pairs: int) -> None:
+    def each(python: str) -> np.ndarray:
+        more = _seconds(python, top, f"--folds={_JOBS + 1}") - _seconds(python, top)
+        return np.asarray(more / _JOBS * 1000)
+
+    _show_both("An empty job, milliseconds", _in_turns(each, sides, pairs), 1)
+
+
+def images(top: Path, sides: list[str], pairs: int) -> None:
     pixels = np.random.default_rng(0).integers(0, 255, (8, 8, 3), dtype="uint8")
     Image.fromarray(pixels).resize((128, 128)).save(picture := io.BytesIO(), "JPEG")
     for number in range(100_000):
         (folder := top / f"photos/images/{number % 100}").mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.jpg").write_bytes(picture.getvalue())
+    (top / "photos/w.py").write_text(_IMAGES)
+
+    def cpu(python: str) -> float:
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # For this thread and what it starts.
+        return float(_seconds(python, top / "photos")[1] - _seconds(python, top)[1])
+
+    with ThreadPoolExecutor(2) as pool:
+        before, now = np.array([list(pool.map(cpu, sides)) for _ in range(pairs)]).T
+    _show("100,000 images of 128 by 128, CPU seconds", before, now - before, 2)
+    _show("The same, in percent", [100], (now / before - 1) * 100, 1)
 
 
-def main(other: str, repeats: int) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        _projects(top := Path(scratch))
-
-        def both(project: str, *arguments: str) -> np.ndarray:
-            pairs = [
-                [_cpu(python, top / project, "w.py", *arguments) for python in (other, sys.executable)]
-                for _ in range(repeats)
-            ]
-            return np.array(np.min(pairs, axis=0))
-
-        one = both("empty")
-        print(
-            "500 modules, seconds more than one module: {:.2f} before, {:.2f} now".format(
-                *both("modules") - one
-            )
-        )
-        each = (both("empty", "--folds", "201") - one) / 200 * 1000
-        print("An empty job, milliseconds: {:.1f} before, {:.1f} now".format(*each), flush=True)
-        print(
-            "100,000 images of 128 by 128, seconds: {:.1f} before, {:.1f} now".format(*both("photos") - one)
-        )
+def main(other: str, pairs: str = "9", *names: str) -> None:
+    parts = {part.__name__: part for part in (modules, empty, images)}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for name in names or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "w.py").write_text("def train(job): pass\n")
+            for python in (sides := [other, sys.executable]):
+                _seconds(python, Path(scratch))
+            parts[name](Path(scratch), sides, int(pairs))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3)
+    main(*sys.argv[1:])

@@ -181,3 +181,30 @@ def test_data_beside_the_project_and_in_a_database_is_an_input(project):
         "read.db",
         "post.yaml",
     }
+
+
+def test_the_loop_goes_on_while_a_folder_is_listed(project, monkeypatch):
+    """The loop must answer the second job while the listing that follows the first one waits."""
+    from isorun.inputs import fingerprints
+
+    project.write("d/x.txt", "1")
+    worker = """
+        import time
+        from pathlib import Path
+        def train(job):
+            while job.trial and not Path("listing").exists():
+                time.sleep(0.01)
+            job.suggest_float("x", 0, 1)
+            Path(f"answered-{job.trial}").touch()
+            return {"loss": 1}
+        """
+    project.write("w.py", worker)
+
+    def stamp(*arguments, original=fingerprints.stamp):
+        project.write("listing", "")
+        wait_for((project.path / "answered-1").exists)
+        return original(*arguments)
+
+    monkeypatch.setattr(fingerprints, "stamp", stamp)
+    monkeypatch.chdir(project.path)
+    assert isorun.search("w.py", data="d", trials=2, jobs=2, sampler="random", quiet=True).ok

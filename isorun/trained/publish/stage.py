@@ -20,6 +20,7 @@ from isorun.errors import IsorunError, StoreError, UsageError
 from isorun.inputs import source_scan
 from isorun.inputs.published_code import copy_code, place_of, refuse_left_out
 from isorun.loader.checksums import damage_in
+from isorun.loader.code import built_in_of
 from isorun.results import whole
 from isorun.results.result import RunResult
 from isorun.results.trial_refs import RunTrial
@@ -85,7 +86,7 @@ def entry_of(files: Mapping[str, str], imported: Mapping[str, str], module: str 
     return {
         "file": next(iter(files)),
         "module": module,
-        "built_in": evidence.built_in_of(files),
+        "built_in": built_in_of(files),
         "modules": modules,
     }
 
