@@ -51,6 +51,7 @@ class Evidence(NamedTuple):
     labels: Labels | None = None
     overlap: str | None = None
     lost_link: str | None = None
+    moved_labels: str | None = None
     holdout_changed: bool = True
     live_saw_holdout: bool = False
     # Whether the served model does badly on the newest rows too.
@@ -61,6 +62,7 @@ class Evidence(NamedTuple):
     only_data_changed: bool = False
     accepted_change: bool = False
     times_kept: int = 0
+    times_undecided: int = 0
     on_hold: bool = False
 
 
@@ -81,7 +83,8 @@ def decide(found: Evidence) -> Verdict:
             return verdict
         verdict = _held(verdict, flatters)
     if not verdict.check and (failed := _failed_check(found, verdict)):
-        verdict = verdict._replace(decision="held", check=failed[0], reason=failed[1])
+        suspect = verdict.suspect or failed[0] == "labels"
+        verdict = verdict._replace(decision="held", check=failed[0], reason=failed[1], suspect=suspect)
     if gate and verdict.decision == "kept" and found.times_kept >= (gate.max_kept or MAX_KEPT):
         verdict = _after_streak(gate, found, verdict)
     if verdict.decision == "promoted" and found.on_hold:
@@ -94,15 +97,24 @@ def _held(verdict: Verdict, why: str) -> Verdict:
 
 
 def _after_streak(gate: Gate, found: Evidence, verdict: Verdict) -> Verdict:
-    """On a holdout that never changes, the live model is the luckiest of many, and its record stands.
-
-    So a fresher one takes its place, unless candidates are getting worse, which would then add up.
-    """
+    """Unless the file asks for it, a long streak is an alarm only if it shows that something is wrong."""
     kept = f"version {found.live_version} has been kept {found.times_kept} times"
-    is_record = not (found.holdout_changed or gate.max_kept or gate.min_improvement or verdict.suspect)
-    if not (is_record and found.noise.earlier) or found.times_kept >= 2 * MAX_KEPT:
-        return _held(verdict, f"{kept}, which is gate.max_kept")
-    if found.candidate.reading(gate).loss > median(gate.loss(ours) for ours, _ in found.noise.earlier):
+    held, pairs = _held(verdict, f"{kept}, which is gate.max_kept"), found.noise.earlier
+    if gate.max_kept or gate.min_improvement or not (pairs and found.live):
+        return held
+    if verdict.suspect:
+        return held if found.times_undecided >= MAX_KEPT else verdict
+    if gate.time or found.holdout_changed:
+        # The live model has won on new rows each time, so it is not stale. But training may have got worse.
+        behind = median(gate.loss(ours) - gate.loss(theirs) for ours, theirs in pairs)
+        if behind <= trend.slight(found.live.reading(gate)):
+            return verdict
+        return _held(verdict, f"{kept}, and the candidates are usually {format_number(behind)} behind it")
+    # On a holdout that never changes, the live model is the luckiest of many, and its record stands. So a
+    # fresher one takes its place, unless candidates are getting worse, which would then add up.
+    if found.times_kept >= 2 * MAX_KEPT:
+        return held
+    if found.candidate.reading(gate).loss > median(gate.loss(ours) for ours, _ in pairs):
         return verdict
     return verdict._replace(decision="promoted", reason=f"{verdict.reason}, and {kept} on the same holdout")
 
@@ -227,6 +239,11 @@ def _failed_check(found: Evidence, verdict: Verdict) -> tuple[str, str] | None:
     if found.lost_link and found.checks.runs("labels"):
         return "labels", found.lost_link
     gate, live = found.gate, found.live
+    # Only a holdout that has not changed with the labels can show that they were corrected.
+    is_witness = gate and live and not (gate.time or found.holdout_changed) and found.last_suspect is None
+    is_proven = is_witness and verdict.decision == "promoted"
+    if found.moved_labels and not is_proven and found.checks.runs("labels"):
+        return "labels", found.moved_labels
     # An edit of the code or of a setting may well bring a leap, but one more export does not.
     is_routine = found.only_data_changed and found.data_rows >= _FEW_ROWS and found.checks.runs("score")
     if gate and live and is_routine and verdict.decision == "promoted":

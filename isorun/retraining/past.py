@@ -24,7 +24,9 @@ class Past(NamedTuple):
     pairs: list[tuple[float, float]]
     # The better model's loss at the last verdict, if that was suspect.
     last_suspect: float | None
-    times_kept: int
+    # How often the live model has been kept, and how many of the last of those the holdout could not decide.
+    times_kept: int = 0
+    times_undecided: int = 0
 
     def noise(self, contributions: Sequence[float] = ()) -> Noise:
         return Noise(contributions, self.pairs, [each.loss for each in self.readings[-_RECENT:]])
@@ -55,12 +57,14 @@ def recall(history: History, gate: Gate) -> Past:
         if e.decision not in BAD and e.score is not None and e.live_score is not None
     ]
     since_swap = takewhile(lambda entry: entry.decision in (Decision.KEPT, *BAD), reversed(history.entries))
+    kept = [entry for entry in since_swap if entry.decision is Decision.KEPT]
     return Past(
         entries,
         list(map(reading, sound)),
         pairs[-_RECENT:],
         reading(entries[-1]).loss if entries and entries[-1].suspect else None,
-        sum(entry.decision is Decision.KEPT for entry in since_swap),
+        len(kept),
+        len(list(takewhile(lambda entry: entry.suspect, kept))),
     )
 
 

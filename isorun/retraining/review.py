@@ -58,6 +58,7 @@ class Review:
             checks=inputs.config.checks,
             data_rows=profile.get("rows", 0),
             lost_link=profile.get("lost_link"),
+            moved_labels=profile.get("moved_labels"),
             only_data_changed=changes.only_data_changed(inputs, task.publisher),
             accepted_change=self._known.accepted_change,
             on_hold=self._known.on_hold,
@@ -109,12 +110,13 @@ class Review:
         self._restarts_scores = changes.gate_changed(self._inputs, self._publisher) or (
             has_other_measure and changes.code_changed(self._inputs, self._publisher)
         )
-        before = past.Past([], [], [], None, 0) if self._restarts_scores else past.recall(self._known, gate)
+        before = past.Past([], [], [], None) if self._restarts_scores else past.recall(self._known, gate)
         self._add(
             noise=before.noise(),
             earlier=before.readings,
             last_suspect=before.last_suspect,
-            times_kept=past.recall(self._known, gate).times_kept,
+            times_kept=(streaks := past.recall(self._known, gate)).times_kept,
+            times_undecided=streaks.times_undecided,
             live_saw_holdout=self._live_saw_holdout(),
             holdout_changed=changes.holdout_changed(self._inputs, self._publisher),
         )

@@ -7,6 +7,7 @@ randomness of a network's training. With a rolling holdout it is refitted on all
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy, deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,12 @@ class Model:
         self._history = History("simulated")
         self._holdout: Export | None = None
         self.live: Version | None = None
-        self._held: Version | None = None
+
+    def copy(self) -> Model:
+        """One whose nights leave this one as it is."""
+        other = copy(self)
+        other._history, other._random = copy(self._history), deepcopy(self._random)
+        return other
 
     def fit(self, rows: Export) -> Any:
         chosen = self._random.integers(len(rows.y), size=len(rows.y))
@@ -104,7 +110,7 @@ class Model:
         known.measured(entry, False, False)
         known.watched(entry)
         known.judged(entry, report.profile, holdout_profile)
-        if accept and "max_kept" in entry.reason:
+        if accept and entry.decision is Decision.HELD and "has been kept" in entry.reason:
             known.add(entry)
             self._record(Entry(Decision.PROMOTED, "by hand", entry.version), version)
         else:
@@ -149,12 +155,14 @@ class Model:
             data_rows=len(export.y),
             labels=_labels(holdout, profile),
             lost_link=profile.get("lost_link"),
+            moved_labels=profile.get("moved_labels"),
             holdout_changed=is_new,
             earlier=before.readings,
             last_suspect=before.last_suspect,
             is_degraded=bool(entry.degraded),
             only_data_changed=True,
             times_kept=before.times_kept,
+            times_undecided=before.times_undecided,
         )
         if gate.time and decide(found).decision in ("promoted", "held"):
             published = self.fit(labelled)

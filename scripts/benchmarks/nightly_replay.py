@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from nightly_model import Export, Model, mae
 from pandas import DataFrame as Frame
+from threadpoolctl import threadpool_limits
 
 from isorun.retraining.checks.batches import DAY
 from isorun.retraining.checks.reading import read_table
@@ -88,12 +89,41 @@ def delays() -> Series:
     return Series(table.assign(y=found.dep_delay)[left], features[left], 35)
 
 
+def _daily(dates: Any, y: Any, **inputs: Any) -> Series:
+    """Three years of nights after a first year, with the seasons and the inputs as features."""
+    table = Frame({"date": pd.to_datetime(dates), **inputs, "y": y}).dropna()[: 4 * 365]
+    return Series(table, _seasons(table.date).join(table[list(inputs)]), 365)
+
+
+def ridership() -> Series:
+    """Entries at a station in Chicago, from Kuhn and Johnson, with two stations' of two weeks before."""
+    found = load("modeldata", "Chicago")
+    return _daily(found.date, found.ridership, austin=found.Austin, clark=found.Clark_Lake, temp=found.temp)
+
+
+def temperatures() -> Series:
+    """Melbourne's daily maximum, from Hyndman, Bashtannyk and Grunwald, with that of the day before."""
+    found = load("quantreg", "MelTemp").value
+    return _daily(pd.date_range("1981-01-01", periods=len(found)), found, yesterday=found.shift())
+
+
+def hotel() -> Series:
+    """The price of each booking of a resort hotel, from Antonio, de Almeida and Nunes."""
+    found = load("modeldata", "hotel_rates").sort_values("arrival_date", kind="stable", ignore_index=True)
+    names = ["lead_time", "adults", "children", "meal", "market_segment", "reserved_room_type"]
+    table = found[names].assign(date=pd.to_datetime(found.arrival_date), y=found.avg_price_per_room)
+    return Series(table, _seasons(table.date).join(pd.get_dummies(table[names])), 60)
+
+
 def average_precision(predicted: Any, y: Any) -> float:
     hits = y[np.argsort(-predicted, kind="stable")]
     return float((np.cumsum(hits) / np.arange(1, len(y) + 1))[hits == 1].mean()) if hits.any() else np.nan
 
 
-SERIES = {each.__name__: each for each in (births, electricity, cancellations, delays)}
+SERIES = {
+    each.__name__: each
+    for each in (births, electricity, cancellations, delays, ridership, temperatures, hotel)
+}
 
 
 def replay(name: str, path: Path) -> None:
@@ -118,6 +148,6 @@ def replay(name: str, path: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         for chosen in sys.argv[1:] or SERIES:
             replay(chosen, Path(scratch, "export.csv"))

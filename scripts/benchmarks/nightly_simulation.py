@@ -7,6 +7,7 @@ processes are left out: see nightly_model.py.
     python scripts/benchmarks/nightly_simulation.py --fixed    the same with a fixed holdout
     python scripts/benchmarks/nightly_simulation.py --quick    4 models, 60 nights
     python scripts/benchmarks/nightly_simulation.py --sizes    what is missed as faults get smaller
+    python scripts/benchmarks/nightly_simulation.py --every 30 each subtle fault on every 30th night
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from nightly_model import Export, Model, mae
+from nightly_model import Export, Model, Night, mae
 from pandas import DataFrame as Frame
+from threadpoolctl import threadpool_limits
 
 from isorun.retraining.checks.batches import DAY
 from isorun.retraining.checks.reading import read_table
@@ -188,50 +190,69 @@ def _broken(kind: str, frame: Frame, holdout: Frame | None) -> tuple[Frame, Fram
     return SUBTLE[kind](frame) if kind in SUBTLE else FAULTS[kind][0](frame, FAULTS[kind][1][0]), holdout
 
 
-def year(models: int, nights: int, seed: int, path: Path, fixed: bool = False) -> dict[str, Any]:
-    """A broken export is right again the next night, but whatever it led to stands."""
-    decisions, faults, missed, harmful, alarms = Counter[str](), Counter[str](), [], [], []
-    for random, frame in shops(models, nights + 28, seed):
+class Shop:
+    """One model, and the exports of its nights."""
+
+    def __init__(self, random: np.random.Generator, frame: Frame, nights: int, path: Path, fixed: bool):
         days = np.unique(frame.date)[-nights - 29 : -28]
         is_held_out = fixed & (frame.date < days[0]) & (random.random(len(frame)) < 0.25)
-        rows = frame[is_held_out] if fixed else None
-        frame, holdout = frame[~is_held_out], None if rows is None else exported(rows, path)
-        model, whole = Model(random, FIXED if fixed else ROLLING, CHECKS, in_logs=True), exported(frame, path)
-        for night, end in enumerate(np.searchsorted(frame.date, days, "right")):
-            # Parsing each good night's export again would take most of the time.
-            good = whole.take(slice(end))
-            if not (night and random.random() < FAULT_RATE):
-                decision, alarm = model.night(good, holdout)
-                decisions[decision] += bool(night)
-                alarms += [alarm] if alarm else []
+        self._rows = frame[is_held_out] if fixed else None
+        self._frame, self._path = frame[~is_held_out], path
+        self._holdout = None if self._rows is None else exported(self._rows, path)
+        self._whole = exported(self._frame, path)
+        self.model = Model(random, FIXED if fixed else ROLLING, CHECKS, in_logs=True)
+        # How many rows each night's export has.
+        self.ends = np.searchsorted(self._frame.date, days, "right")
+
+    def good_night(self, end: int) -> Night:
+        # Parsing each good night's export again would take most of the time.
+        return self.model.night(self._whole.take(slice(end)), self._holdout)
+
+    def broken_night(self, model: Model, end: int, kind: str) -> tuple[list[str], list[str]]:
+        """What to add to the faults that raised no alarm, and to those that did harm."""
+        frame, path, whole, before = self._frame[:end], self._path, self._whole, model.live
+        if kind == PARTITION:
+            is_stopped = _broken_partition(frame, before and before.profile, path.with_name("parts"))
+            return [] if is_stopped else [kind], []
+        data, held_out = _broken(kind, frame, self._rows)
+        scored_on = self._holdout if held_out is self._rows else exported(held_out, path)
+        decision, alarm = model.night(exported(data, path), scored_on, accept=False)
+        missed = [] if alarm else [f"{kind}: {decision}"]
+        if not (before and model.live and decision == "promoted"):
+            return missed, []
+        today = whole.times[end - 1]
+        future = whole.take((whole.times > today) & (whole.times <= today + 28 * DAY))
+        ours, theirs = (mae(model.predict(each.published, future), future.y) for each in (model.live, before))
+        is_worse = ours > CLEARLY_WORSE * theirs
+        return missed, [f"{kind}: {ours / theirs:.2f} times the error"] if is_worse else []
+
+
+def year(
+    models: int, nights: int, seed: int, path: Path, fixed: bool = False, every: int = 0
+) -> dict[str, Any]:
+    """A broken export is right again the next night, but whatever it led to stands.
+
+    With `every`, all subtle faults are tried on each so manyth night instead, on copies of the model.
+    """
+    decisions, faults, outcomes, alarms = Counter[str](), Counter[str](), [], []
+    for random, frame in shops(models, nights + 28, seed):
+        one = Shop(random, frame, nights, path, fixed)
+        for night, end in enumerate(one.ends):
+            if every and night % every == every - 1:
+                faults.update(kinds := [*SUBTLE, *HOLDOUT])
+                outcomes += [one.broken_night(one.model.copy(), end, kind) for kind in kinds]
+            if night and not every and random.random() < FAULT_RATE:
+                faults[kind := KINDS[faults.total() % len(KINDS)]] += 1
+                outcomes.append(one.broken_night(one.model, end, kind))
                 continue
-            faults[kind := KINDS[faults.total() % len(KINDS)]] += 1
-            if kind == PARTITION:
-                is_stopped = _broken_partition(
-                    frame[:end], model.live and model.live.profile, path.with_name("parts")
-                )
-                missed += [] if is_stopped else [kind]
-                continue
-            data, held_out = _broken(kind, frame[:end], rows)
-            scored_on = holdout if held_out is rows else exported(held_out, path)
-            before = model.live
-            decision, alarm = model.night(exported(data, path), scored_on, accept=False)
-            missed += [] if alarm else [f"{kind}: {decision}"]
-            if before and model.live and decision == "promoted":
-                future = whole.take(
-                    (whole.times > good.times[-1]) & (whole.times <= good.times[-1] + 28 * DAY)
-                )
-                ours, theirs = (
-                    mae(model.predict(each.published, future), future.y) for each in (model.live, before)
-                )
-                harmful += (
-                    [f"{kind}: {ours / theirs:.2f} times the error"] if ours > CLEARLY_WORSE * theirs else []
-                )
+            decision, alarm = one.good_night(end)
+            decisions[decision] += bool(night)
+            alarms += [alarm] if alarm else []
     return {
         "decisions": decisions,
         "faults": faults,
-        "missed": missed,
-        "harmful": harmful,
+        "missed": [each for missed, _ in outcomes for each in missed],
+        "harmful": [each for _, harmful in outcomes for each in harmful],
         "false_alarms": alarms,
     }
 
@@ -261,13 +282,15 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--sizes", action="store_true")
     parser.add_argument("--fixed", action="store_true")
+    parser.add_argument("--every", type=int, default=0)
     given = parser.parse_args()
     models, nights = (4, 60) if given.quick else (given.models, given.nights)
-    with tempfile.TemporaryDirectory() as scratch:
+    # On fits this small, further threads only spin.
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         path = Path(scratch, "export.csv")
         if given.sizes:
             return sizes(models, given.seed, path)
-        found = year(models, nights, given.seed, path, given.fixed)
+        found = year(models, nights, given.seed, path, given.fixed, given.every)
     good, alarms = found["decisions"].total(), found["false_alarms"]
     print(*(f"  {reason}" for reason in alarms), sep="\n")
     print(f"{good:,} good model-nights: {dict(found['decisions'])}")

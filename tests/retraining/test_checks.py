@@ -116,10 +116,18 @@ def test_a_bad_day_is_found_behind_later_good_ones(tmp_path):
     assert found.column == "sales" and f"on {frame.date[390]:%Y-%m-%d}" in found.message
 
 
+def test_a_day_may_repeat_rows_as_often_as_an_earlier_one(tmp_path):
+    frame = simulation.shop(np.random.default_rng(1), 100, 5)
+    grouped = pd.concat([frame, frame[30:35]]).sort_values("date")
+    for earlier, names in ((frame, ["duplicates"]), (grouped, [])):
+        found = failures(tmp_path, earlier[:-5], pd.concat([earlier, frame[-5:]]))
+        assert [each.name for each in found] == names
+
+
 def test_the_profile_holds_no_rows(tmp_path):
-    people(300).to_csv(path := tmp_path / "data.csv", index=False)
+    people(3000).to_csv(path := tmp_path / "data.csv", index=False)
     text = json.dumps(check(str(path), None, Checks(), {}).profile)
-    assert "example.org" not in text and len(text) < 3000
+    assert "example.org" not in text and len(text) < 16_000
 
 
 def test_a_folder(tmp_path):

@@ -41,6 +41,10 @@ LUCKIEST = {
     "times_kept": 30,
     "noise": BLOCKS._replace(earlier=[(0.82, 0.8)] * 30),
 }
+MOVED = {"moved_labels": "y has changed", "candidate": score(1.0), "live": score(1.2)}
+CORRECTED = MOVED | {"gate": FIXED, "holdout_changed": False, "candidate": score(0.7), "live": score(0.8)}
+STREAK = {"candidate": score(0.82), "times_kept": 30, "noise": LUCKIEST["noise"]}
+CLOSE = {"noise": Noise([0.0001, -0.0001] * 10)}
 
 TABLE = {
     "a good night": ({}, "promoted", None),
@@ -79,12 +83,24 @@ TABLE = {
     "a candidate that has learnt a swap": ({"live": score(3)}, "held", "labels"),
     "one that has learnt a real change": ({"live": score(3), "last_suspect": 2.9}, "promoted", None),
     "columns that no longer move together": ({"lost_link": "x no longer follows y"}, "held", "labels"),
+    "labels shifted by a row, which the candidate has learnt": (MOVED, "held", "labels"),
+    "the same scores on labels that have stayed": (MOVED | {"moved_labels": None}, "promoted", None),
+    "moved labels, and no gate": (MOVED | UNGATED, "held", "labels"),
+    "corrected labels, as an untouched holdout shows": (CORRECTED, "promoted", None),
+    "a holdout that has moved with them": (CORRECTED | {"holdout_changed": True}, "held", "labels"),
+    "and the night after that": (CORRECTED | {"last_suspect": 0.7}, "held", "labels"),
     "an accepted rename": (UNREADABLE, "promoted", None),
     "an accepted bad join": (UNREADABLE | {"candidate": score(4.6, 4.6)}, "held", "labels"),
     "an accepted new unit": (UNREADABLE | {"candidate": score(800, 6000)}, "promoted", None),
     "a sound refit": ({"refit": score(0.8), "refit_contributions": BLOCKS.contributions}, "promoted", None),
     "a worse refit": ({"refit": score(1.2), "refit_contributions": BLOCKS.contributions}, "rejected", None),
-    "kept too often": ({"candidate": score(0.82), "times_kept": 30}, "held", None),
+    "a sure but slight loss": (CLOSE | {"candidate": score(0.87)}, "kept", None),
+    "a sure loss of more than a tenth": (CLOSE | {"candidate": score(0.89)}, "rejected", None),
+    "a model that keeps winning narrowly on new rows": (STREAK, "kept", None),
+    "the same, with max_kept": (STREAK | {"gate": ROLLING._replace(max_kept=30)}, "held", None),
+    "candidates that stay well behind": (STREAK | {"noise": Noise((), [(0.9, 0.8)] * 30)}, "held", None),
+    "a thin holdout during a streak": (STREAK | {"labels": Labels(280, 3, 0.03)}, "kept", None),
+    "and for a month": (STREAK | {"labels": Labels(280, 3, 0.03), "times_undecided": 30}, "held", None),
     "a record on a fixed holdout": (LUCKIEST | {"candidate": score(0.81)}, "promoted", None),
     "candidates that worsen on it": (LUCKIEST | {"candidate": score(0.83)}, "kept", None),
     "and go on so": (LUCKIEST | {"candidate": score(0.83), "times_kept": 60}, "held", None),

@@ -79,6 +79,19 @@ def test_the_served_model_is_scored_on_new_rows_and_a_shock_alarms_once(here):
     )
 
 
+@pytest.mark.slow
+def test_shifted_labels_are_held_each_night_until_the_export_is_right(here):
+    set_up(here, "refit = true", GATE + '[checks]\ntarget = "sales"')
+    rows = [line.rsplit(",", 1) for line in sales("a", 64).splitlines()]
+    found = []
+    for days, shift in ((60, 0), (61, 1), (62, 1), (63, 0)):
+        export(here, *(f"{rows[day][0]},{rows[day + shift][1]}\n" for day in range(days)))
+        found.append((retrain()["decision"] in ("promoted", "kept"), kinds()))
+    assert found == [(True, []), (False, ["held"]), (False, ["held"]), (True, [])]
+    held = json.loads((here.path / "live.versions/v2/manifest.json").read_text())["profile"]
+    assert "'sales' has changed" in held["moved_labels"] and "order" not in held["columns"]["sales"]
+
+
 def test_late_labels_a_worse_refit_and_the_user_s_own_parameters(here):
     set_up(here, "refit = true", f'[params]\nencoding = "onehot"\ndrop = 0.2\n{GATE}gap = "3d"')
     with_line(here, 'job.params["encoding"], job.params["drop"]')

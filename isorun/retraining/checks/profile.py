@@ -36,12 +36,15 @@ def describe(data: Data) -> Profile:
     times = np.unique(times[~np.isnan(times)])
     sizes = batches.sizes if len(batches.sizes) else np.zeros(1, int)
     closest = _closest_columns(data)
+    is_repeat = pd.Index(data.hashes).duplicated()
+    repeats = (batches.sums(is_repeat) / batches.sizes)[batches.sizes >= np.median(sizes) / 2]
     return {
         "unit": data.unit,
         "rows": data.rows,
         **({"step": data.step, "all_rows": data.total} if data.step > 1 else {}),
         "target": data.target,
-        "duplicates": data.rows - len(np.unique(data.hashes)),
+        "duplicates": int(is_repeat.sum()),
+        "worst_duplicates": _rounded(repeats.max(initial=0)),
         "first": f"{data.hashes[0]:x}" if data.rows else "0",
         "last": f"{data.hashes[-1]:x}" if data.rows else "0",
         "ends_line": data.ends_line,

@@ -92,7 +92,7 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
     is_plain = table.format.kind == "text" and not table.format.compression and os.path.isfile(path)
     ends_line = _ends_line(path) if is_plain and step == 1 else None
     target = target if target in columns else None
-    return Data("rows", columns, _hashes(columns, len(table)), time, target, ends_line, step, total)
+    return Data("rows", columns, hashes(columns, len(table)), time, target, ends_line, step, total)
 
 
 def _ends_line(path: str) -> bool:
@@ -181,11 +181,11 @@ def read_folder(path: str, has_classes: bool) -> Data:
 
     sizes = Column(NUMBER, np.array([file[4] for file in files], float), [])
     columns = {"subfolder": text(2), "file type": text(3), "file size": sizes}
-    hashes = _hashes({"path": text(1)}, len(files))
-    return Data("files", columns, hashes, target="subfolder" if has_classes else None, images=sorted(images))
+    paths = hashes({"path": text(1)}, len(files))
+    return Data("files", columns, paths, target="subfolder" if has_classes else None, images=sorted(images))
 
 
-def _hashes(columns: Mapping[str, Column], rows: int) -> NDArray[np.uint64]:
+def hashes(columns: Mapping[str, Column], rows: int) -> NDArray[np.uint64]:
     total = np.zeros(rows, np.uint64)
     for name in sorted(columns):
         column = columns[name]

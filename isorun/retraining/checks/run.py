@@ -74,7 +74,7 @@ def check(
 def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
     import numpy as np
 
-    from isorun.retraining.checks import batches, images, profile, whole
+    from isorun.retraining.checks import batches, images, moved, profile, whole
     from isorun.retraining.checks.newest import NewBatches
 
     whole_data, data = data, data.without_newest(checks.gap)
@@ -85,6 +85,7 @@ def compare(data: Data, before: Profile | None, checks: Checks) -> Report:
             now["images"], found = images.examine(data.images, before and before.get("images"), checks)
         # Numbers so large that they overflow must fail here, and not when the manifest is written.
         json.dumps(now, allow_nan=False)
+        now["moved_labels"] = moved.follow(data, now, before)
         if not before:
             return Report(now, [])
         before = profile.at_step(before, data.step)

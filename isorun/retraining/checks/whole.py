@@ -171,7 +171,9 @@ def _duplicates(now: Profile, before: Profile, added: int, checks: Checks) -> It
     in_all = more >= 5 and ours > checks.max_duplicates + theirs * max(1.5, growth)
     arrived = max(added, now["rows"] - before["rows"])
     least = 10 if theirs else 1 if now["time"] else 2
-    in_new = arrived and more >= max(least, (4 * checks.max_duplicates + 3 * theirs * growth) * arrived)
+    # Where rows come in groups, as bookings do, some days have far more repeats than the rest.
+    usual = max(3 * theirs * growth, before.get("worst_duplicates", 0) if now["time"] else 0)
+    in_new = arrived and more >= max(least, (4 * checks.max_duplicates + usual) * arrived)
     if in_all or in_new:
         figures = f"{now['duplicates']:,} rows are duplicates, against {before['duplicates']:,} before"
         yield Failure("duplicates", None, figures)

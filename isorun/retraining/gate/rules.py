@@ -105,6 +105,9 @@ def judge(
         return Verdict("promoted", compared)
     missed = f"misses min_improvement {gate.min_improvement:g}" if gate.min_improvement else "is worse"
     allowed = tolerance(gate, to_beat, noise or Noise())
+    if gate.time and gate.tolerance == AUTO:
+        # Each night's rows pull the model their way, so good candidates lose a little too, and beyond doubt.
+        allowed = max(allowed, min(trend.slight(to_beat), _MOST_OF_SKILL * (to_beat.skill or math.inf)))
     of = f"the tolerance of {format_number(allowed)}"
     if _at_most(gate.loss(value), to_beat.loss + allowed):
         return Verdict("kept", f"{compared} {missed}, but within {of}", True, allowed)

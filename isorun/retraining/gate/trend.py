@@ -56,6 +56,11 @@ def much(earlier: Sequence[Reading]) -> float:
     return max(error, (skill or 0) / 10)
 
 
+def slight(now: Reading) -> float:
+    """A loss that is worth no alarm, however surely it is measured: a tenth of the error, or less."""
+    return much([now]) / 10
+
+
 def _noise(earlier: Sequence[Reading]) -> float:
     """How far a night may lie beyond the worst earlier one."""
     of_nights = 2 * pstdev(each.loss for each in earlier)
