@@ -42,10 +42,17 @@ def usual_objective(seen: Collection[str]) -> list[Objective]:
     if not (usual and (held_out := sorted(filter(_HELD_OUT.match, seen)))):
         return usual[:1]
     usual = [each for each in usual if each.metric in held_out]
-    for name in held_out:
-        words = set(re.split(r"[\W_]+", name.lower()))
-        usual += [Objective(name, not words & _LOWER)] if words & (_LOWER | _HIGHER) else []
+    usual += [Objective(name, is_maximized(name)) for name in held_out if _words(name) & (_LOWER | _HIGHER)]
     return usual[:1]
+
+
+def is_maximized(metric: str) -> bool:
+    """As far as its name tells."""
+    return not _words(metric) & _LOWER
+
+
+def _words(metric: str) -> set[str]:
+    return set(re.split(r"[\W_]+", metric.lower()))
 
 
 class Requirement(NamedTuple):

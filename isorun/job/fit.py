@@ -17,6 +17,7 @@ from isorun.core.messages import Reporting
 from isorun.core.protocol import CARRIED_FOLDER
 from isorun.job import carried
 from isorun.job.metrics import number, numbers
+from isorun.job.refit import require_room
 from isorun.job.scores import marks
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Fit:
             job, self._job._fit = self._job, None
             job._record(fit=self._number, files=job._journal.changed_files())
             job._tell(Reporting(False))
+
+    def limit(self, epochs: float | None) -> None:
+        """Say how many epochs the fit is set to train at most. A refit that needs more then fails."""
+        require_room(self.length, epochs)
 
     def report(
         self,

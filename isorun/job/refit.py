@@ -5,6 +5,16 @@ from __future__ import annotations
 import math
 
 from isorun.core.protocol import Spec
+from isorun.errors import WorkerError
+
+
+def require_room(length: float | None, allowed: float | None) -> None:
+    """Fail a refit whose fit is set to end before `length`. A limit that is not positive is none."""
+    if length and allowed and 0 < math.ceil(allowed) < length:
+        raise WorkerError(
+            f"The refit is to train for {length:g} epochs, but the worker's fit ends after {allowed:g}. "
+            f"Give --epochs {math.ceil(allowed)}, or let the worker take its length from job.epochs."
+        )
 
 
 class RefitLength:

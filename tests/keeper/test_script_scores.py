@@ -71,6 +71,8 @@ def scored(folder, lines, objective="val_loss"):
     for line in lines:
         scraper.feed(line)
     commit.score(spec, ending, returned, scraper)
+    if ending.returned and ending.returned.errors:
+        return ending.returned.errors[0]["message"].split(",")[0]
     return returned.metrics[objective], returned.epoch, [each["kind"] for each in ending.warnings]
 
 
@@ -83,7 +85,8 @@ RESTORED = "Restoring model weights from the end of the best epoch: 2."
         ([*fit([3, 1, 2], 3)], (2, 3, [])),
         ([*fit([3, 1, 2], 9), RESTORED], (1, 2, [])),
         ([*fit([3, 1, 2], 9, prefix=ABSL), ABSL + RESTORED], (1, 2, [])),
-        ([*fit([3, 1, 2], 9)], (2, 3, ["scored_epoch"])),
+        ([*fit([3, 1, 2], 9)], "isorun cannot see which weights this command saved"),
+        ([*fit([3, 2, 1], 9)], (1, 3, [])),
         ([*fit([3, 1, 2], 9), "val_loss: 0.5"], (0.5, 3, [])),
         ([*fit([3, 1, 2], 9), RESTORED, "val_loss: 2.0"], (1, 2, ["last_epoch_score"])),
         ([*fit([3, 1, 2], 9), RESTORED, *fit([5, 4], 2)], (4, 2, [])),
@@ -103,7 +106,7 @@ def test_the_code_behind_a_command_is_guarded_and_its_silent_restore_suspected(p
     project.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), project.env["PATH"]])
     project.write("stopping.py", "options = dict(restore_best_weights=True)")
     project.write("t.py", f"import stopping\nprint({chr(10).join(fit([3, 1, 2], 3))!r})")
-    assert "cannot see which weights" in project.isorun("run", "--name", "r", "--", *command).stdout
+    assert "cannot see which weights" in project.isorun("run", "--name", "r", "--", *command, code=1).stdout
     project.write("stopping.py", "options = {}")
     assert "stopping.py" in project.isorun("run", "--name", "r", "--", *command, code=2).stderr
     assert "cannot see" not in project.isorun("run", "--name", "s", "--", *command).stdout

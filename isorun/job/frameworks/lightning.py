@@ -42,6 +42,7 @@ def install(job: Job, package: Any) -> None:
         settings = {k: v for k, v in getattr(model, "hparams", {}).items() if isinstance(v, int | float)}
         settings.pop("batch_size", None)
         with job.fit((type(model).__name__, settings, trainer.max_epochs, trainer.world_size)) as record:
+            record.limit(trainer.max_epochs)
             folder = record.resume() if trainer.num_nodes == 1 else None
             if folder:
                 call.arguments["ckpt_path"] = folder / "last.ckpt"

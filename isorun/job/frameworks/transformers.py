@@ -39,6 +39,7 @@ def install(job: Job, module: Any) -> None:
         batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         settings = [getattr(args, name) for name in _SETTINGS]
         with job.fit((batch, settings, [each.shape for each in trainer.model.parameters()])) as fit:
+            fit.limit(args.num_train_epochs if args.max_steps <= 0 else None)
             reporter = _Reporter(job, fit, trainer, resumable=call.arguments.get("trial") is None)
             if reporter.resumable and (folder := fit.resume()):
                 [call.arguments["resume_from_checkpoint"]] = map(str, folder.glob("checkpoint-*"))

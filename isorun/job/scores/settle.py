@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from isorun.core.objectives import MEASURED, usual_objective
 from isorun.core.records import Metrics
+from isorun.errors import WorkerError
 from isorun.job.metrics import numbers
 from isorun.job.scores import choose_epoch, copies
 from isorun.job.scores.choose_epoch import OWN_SCORES, label
@@ -25,7 +26,7 @@ class Given(NamedTuple):
     values: Metrics
     # The names that stand for an epoch's logs. The rest are the job's own.
     logged: set[str]
-    # A warning, if the record itself may be wrong about the weights that were kept.
+    # Why the job fails if it is ranked by the record, which may be wrong about the kept weights.
     doubt: str | None = None
     # The names that the job returned or wrote as its result, and whether it wants no others.
     stated: Collection[str] = ()
@@ -79,7 +80,9 @@ def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -
     wanted += [alias for alias, name in epoch.fit.aliases.items() if name in wanted]
     wanted = [name for name in dict.fromkeys(wanted) if name not in own]
     taken = {name: scores[name] for name in wanted if name in scores}
-    if (doubt := given.doubt or doubt) and taken.keys() & (objectives or taken):
+    if given.doubt and taken.keys() & set(ranking):
+        raise WorkerError(given.doubt)
+    if doubt and taken.keys() & (objectives or taken):
         warn("scored_epoch", doubt)
     borrowed = _borrow(log, epoch, [name for name in wanted if name not in taken], warn)
     values = values | {name: value for name, value in borrowed.items() if name not in values} | taken

@@ -140,3 +140,5 @@ def test_an_unchanged_keras_worker_stops_at_each_fits_best_epoch(project):
     project.write("train.py", worker)
     assert facts_of(project.json("run", "train.py", "--folds", 2, "--name", "r")) == [[4, 6], [4, 6]]
     assert facts_of(project.json("refit", "r")) == [[3, 5]]
+    too_long = project.isorun("refit", "r", "--epochs", 21, "--name", "long", code=1)
+    assert "Give --epochs 20" in " ".join(too_long.stdout.split())

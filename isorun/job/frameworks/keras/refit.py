@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from isorun.job.refit import require_room
+
 if TYPE_CHECKING:
     from isorun.job.job import Job
 
@@ -21,8 +23,7 @@ def begin_fit(job: Job, kinds: Any, callbacks: Any) -> None:
             callback.save_best_only = False
     if not length:
         return
-    if (allowed := callbacks.params.get("epochs") or length) < length:
-        job.warn(f"the worker fits for {allowed} epochs, and not {length}; use job.epochs", "refit_too_short")
+    require_room(length, callbacks.params.get("epochs"))
 
     def stop(epoch: int, _: Any) -> None:
         if epoch + 1 >= length:
