@@ -69,6 +69,8 @@ def apply(answer: reply.Reply, payload: Payload, name: str) -> None:
                 watch.tell_others(change)
             except Exception as error:
                 lost.append(f"{', '.join(_names(change, payload))} ({one_line(str(error)).rstrip('.')})")
+        for setting in ("runs", "autolog"):
+            settings.import_mlflow(answer.state, setting)
         settings.apply(answer.state if payload.shares_streams else settings.without_streams(answer.state))
     if lost:
         raise LostChangeError(
@@ -94,7 +96,7 @@ def _is_incidental(change: Change) -> bool:
         return is_private and any(
             in_library(can_import, kind.__module__) for kind in type(change.target).__mro__[:-1]
         )
-    return change.action in (actions.point_anew, figures.settle, handlers.install)
+    return change.action in (actions.point_anew, actions.point_others_anew, figures.settle, handlers.install)
 
 
 def _names(change: Change, payload: Payload) -> list[str]:
@@ -103,7 +105,7 @@ def _names(change: Change, payload: Payload) -> list[str]:
     if change.action is new_modules.assign:
         return [f"{target}.{name}" for name in change.keys or ()]
     if type(target) is str:
-        return [f"the layer {target}"]
+        return [f"the logger {target}"]
     if type(target) is dict and "__builtins__" in target:
         return list(change.keys or ())
     if change.action is actions.set_cell:

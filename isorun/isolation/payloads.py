@@ -19,7 +19,7 @@ from isorun.isolation.carrier import Carrier
 from isorun.isolation.console import Console
 from isorun.isolation.overlaps import Watch
 from isorun.isolation.preload import Preloads
-from isorun.pickling.live import send, settings
+from isorun.pickling.live import send, settings, trackers
 from isorun.pickling.live.pickler import can_import
 from isorun.pickling.live.remote import CallerObjects
 
@@ -104,7 +104,7 @@ class Payloads:
         request = send.Request(
             (task.function, task.arguments, task.keywords),
             task.named,
-            settings.for_child(state, shares_streams),
+            settings.for_child(state, shares_streams, watch is not None),
             objects,
             carrier,
             watched,
@@ -115,6 +115,7 @@ class Payloads:
             self._present[folder] = carrier, watch
             try:
                 written = send.write(request, folder)
+                trackers.refuse_open({name.partition(".")[0] for name in written.sent.modules if watch})
                 objects.share(written.shared)
                 preload = self._preloads.for_call(written.sent)
             except BaseException:

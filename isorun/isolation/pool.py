@@ -169,6 +169,7 @@ class Pool:
             "numpy_seed": numpy_seed,
             "continues_streams": payload.shares_streams,
             "watched": task.changes is not Changes.STAY,
+            "comes_back": task.changes is Changes.COME_BACK,
             "notes_files": task.notes_files,
             "may_exit": task.may_exit,
             **console.describe(in_order),

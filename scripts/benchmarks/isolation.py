@@ -1,6 +1,6 @@
 """Measures `isorun.Executor` and `isorun.isolate` beside the same work without them.
 
-python scripts/benchmarks/isolation.py [calls] [array] [optuna] [tuner] [--quick] [--xla]
+python scripts/benchmarks/isolation.py [calls] [passes] [array] [optuna] [tuner] [--quick] [--xla]
 
 Each measurement runs in a new interpreter. Needs `pip install keras-tuner tensorboard pebble`.
 """
@@ -47,6 +47,22 @@ def calls(quick: bool) -> None:
                 row(name, f"{measure('calls', pool, tensorflow, count)['milliseconds']:.1f} ms")
 
 
+def passes(quick: bool) -> None:
+    print("An empty pass against an empty Executor call, in turns; milliseconds")
+    for tensorflow, where in (("none", "No TensorFlow"), ("child", "The function uses TensorFlow")):
+        rounds = [
+            [measure("calls", pool, tensorflow, 40)["milliseconds"] for pool in ("executor", "loop")]
+            for _ in range(1 if quick or tensorflow == "child" else 3)
+        ]
+        executor, loop = (median(one[n] for one in rounds) for n in (0, 1))
+        row(where, f"{loop:.0f} against {executor:.0f}", "at most 50 more", loop - executor <= 50)
+    print("Five passes that each sum a 1 GiB array")
+    found = measure("reading_passes")
+    row("The caller wrote", f"{found['written'] / 2**30:.3f} GiB, to {found['files']} file")
+    row("The largest reply", f"{found['reply']:,} bytes")
+    row("The loop", f"{found['first']:.1f} s to the first pass, then {found['further']:.2f} s each")
+
+
 def array(quick: bool) -> None:
     print("An Optuna study of 50 trials that each sum a 1 GiB array")
     found = measure("array")
@@ -74,7 +90,7 @@ def searches(library: str, quick: bool, xla: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["calls", "array", "optuna", "tuner"])
+    parser.add_argument("parts", nargs="*", default=["calls", "passes", "array", "optuna", "tuner"])
     parser.add_argument("--quick", action="store_true", help="Fewer calls and trials, and one round.")
     parser.add_argument("--xla", action="store_true", help="Compile the models, as on a GPU. One round.")
     given = parser.parse_args()
@@ -82,7 +98,7 @@ def main() -> None:
         if part in ("optuna", "tuner"):
             searches(part, given.quick, given.xla)
         else:
-            {"calls": calls, "array": array}[part](given.quick)
+            {"calls": calls, "passes": passes, "array": array}[part](given.quick)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,43 @@ def own_memory(pid: int | str = "self") -> int:
     return 1024 * int(status.split("RssAnon:")[1].split()[0])
 
 
+def bytes_written() -> int:
+    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+
+
+def array_files() -> list[str]:
+    mapped = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+    return [path for path in mapped if "/array-" in path]
+
+
+def reading_passes() -> dict[str, Any]:
+    import numpy as np
+
+    from isorun.pickling.live import reply
+
+    replies, read = [], reply.read
+
+    def measured(path: Path, *rest: Any) -> Any:
+        replies.append(sum(each.stat().st_size for each in path.parent.glob("*.pickle")))
+        return read(path, *rest)
+
+    reply.read = measured  # type: ignore[assignment]
+    data, totals, files, times = np.random.default_rng(0).random(2**27), set(), set(), []
+    before, began = bytes_written(), time.monotonic()
+    for _ in isorun.isolate(range(5)):
+        times.append(time.monotonic())
+        totals.add(float(data.sum()))
+        files.update(array_files())
+    assert totals == {float(data.sum())} and len(replies) == 5
+    return {
+        "written": bytes_written() - before,
+        "files": len(files),
+        "reply": max(replies),
+        "first": times[0] - began,
+        "further": (times[-1] - times[0]) / 4,
+    }
+
+
 def array() -> dict[str, Any]:
     import numpy as np
     import optuna
@@ -69,8 +106,7 @@ def array() -> dict[str, Any]:
 
     def objective(trial: optuna.Trial) -> float:
         total = float(data.sum())
-        mapped = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
-        trial.set_user_attr("files", [path for path in mapped if "/array-" in path])
+        trial.set_user_attr("files", array_files())
         trial.set_user_attr("memory", own_memory())
         return total
 
@@ -79,7 +115,7 @@ def array() -> dict[str, Any]:
     assert {trial.value for trial in study.trials} == {float(data.sum())}
     return {
         "study": time.perf_counter() - began,
-        "written": int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0]),
+        "written": bytes_written(),
         "files": len({path for trial in study.trials for path in trial.user_attrs["files"]}),
         "child": max(trial.user_attrs["memory"] for trial in study.trials),
     }
@@ -151,4 +187,5 @@ def tuner_search(way: str, trials: str, xla: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parts: dict[str, Any] = {"calls": calls, "array": array, "optuna": optuna_study, "tuner": tuner_search}
+    parts["reading_passes"] = reading_passes
     print(json.dumps(parts[sys.argv[1]](*sys.argv[2:])))

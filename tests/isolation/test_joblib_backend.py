@@ -41,6 +41,8 @@ def test_an_error_reaches_the_caller_and_the_backend_stays_usable():
     with isorun.joblib_backend(), joblib.Parallel(n_jobs=2) as parallel:
         with pytest.raises(ZeroDivisionError):
             parallel(joblib.delayed(divmod)(1, n) for n in (1, 0, 2))
+        with pytest.raises(KeyboardInterrupt):
+            parallel([joblib.delayed(exec)("raise KeyboardInterrupt")])
         with pytest.raises(isorun.UsageError, match=r"argument 1 \(a lock\)"):
             parallel(joblib.delayed(repr)(value) for value in [*range(8), threading.Lock()])
         assert parallel([joblib.delayed(abs)(-1)]) == [1]

@@ -13,6 +13,8 @@ _CONFIG = """
 import functools, random, threading
 
 print("imported")
+with open("log", "w") as LOG:
+    LOG.write("imported\\n")
 random.seed(0)
 RATE, SEEN, LOCK, CONNECTION, _NOTHING, _CACHE = 0.1, [], threading.Lock(), None, object(), None
 
@@ -59,6 +61,7 @@ def test_the_variables_of_the_users_modules_go_in_and_come_back(project):
         import random, sqlite3
         import config
 
+        Path("log").write_text("the caller's")
         config.RATE, config.Defaults.size, config.TRACKER.count = 0.5, 4, 10
         assert isorun.call(config.rate) == 0.5 and isorun.call(config.Defaults().scaled) == 2
         for _ in range(2):
@@ -84,7 +87,7 @@ def test_the_variables_of_the_users_modules_go_in_and_come_back(project):
         """,
         "--fast",
     )
-    assert done.stdout == "imported\n"
+    assert done.stdout == "imported\n" and (project.path / "log").read_text() == "the caller's"
 
 
 def test_a_module_that_a_call_is_the_first_to_import_keeps_its_changes(project):

@@ -11,7 +11,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,17 @@ from isorun.errors import WorkerError
 from isorun.job import seeding
 from isorun.job.early_endings import Pruned
 from isorun.pickling import load
-from isorun.pickling.live import mapped, output, remote, reply, scopes, settings
+from isorun.pickling.live import (
+    mapped,
+    op_seeds,
+    output,
+    remote,
+    reply,
+    scopes,
+    second_import,
+    settings,
+    trackers,
+)
 from isorun.pickling.live.changes import Snapshot
 from isorun.pickling.live.stand_ins import Bundle
 from isorun.system import bytecode
@@ -47,7 +57,7 @@ def run(spec: Spec, job: Job) -> None:
             function, arguments, keywords = call.load(stack)
             value = function(*arguments, **keywords)
     except BaseException as error:
-        if isinstance(error, Exception) or params["may_exit"]:
+        if isinstance(error, Exception | KeyboardInterrupt) or params["may_exit"]:
             call.reply(None)
             _save_error(folder, error, call.shared)
         if isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ())):
@@ -75,9 +85,10 @@ class _Call:
             state: settings.State = pickle.load(file)
             # Before loading, which may build models, and after it, since a module may seed itself at import.
             when_imported({name: partial(settings.apply_to, name, values) for name, values in state.items()})
+            settings.import_mlflow(state, "autolog")
             output.log_to_caller(self._outbox, params["handlers"])
             unpickler = pickle.Unpickler(file, buffers=self._arrays.buffers)
-            with redirect_stdout(_Muted()):
+            with second_import.silenced():
                 call, _ = unpickler.load(), unpickler.load()
                 load.install(unpickler.load())
             places, strided = pickle.load(file)
@@ -87,6 +98,7 @@ class _Call:
         remote.Connection.current.share(things)
         self._seed()
         settings.apply(state)
+        op_seeds.note_functions(things)
         output.log_to_caller(self._outbox, params["handlers"])
         if params["terminals"]:
             stack.enter_context(output.printing(self._outbox, params["terminals"]))
@@ -113,6 +125,8 @@ class _Call:
         on_device = bool(spec.gpus or spec.tpu or spec.device in ("gpu", "tpu"))
         if self._snapshot:
             state = settings.changes(self._state, settings.capture())
+            if self._params["comes_back"]:
+                trackers.leave_runs_open()
             self._arrays.look_for_writes()
             changes = self._snapshot.changes()
         path, answer = Path(spec.folder, VALUE_FILE), reply.Reply(value, changes, state)
@@ -153,16 +167,6 @@ def _noting_files(path: Path) -> Iterator[None]:
     path.write_text(
         json.dumps({"read": [name for name in files if name not in written], "written": list(written)})
     )
-
-
-class _Muted:
-    """The user's modules printed their greetings when the caller imported them. One may keep this stream."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.__stdout__ if sys.stdout is self else sys.stdout, name)
-
-    def write(self, text: str) -> int:
-        return len(text) if sys.stdout is self else sys.stdout.write(text)
 
 
 def _display(*arguments: Any, **keywords: Any) -> Any:

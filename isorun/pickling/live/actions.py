@@ -71,16 +71,6 @@ def set_array(target: Any, new: Any) -> None:
     target[...] = new
 
 
-def set_tensor(target: Any, state: tuple[Any, ...]) -> None:
-    new, requires_grad, gradient = map(stand_ins.loaded, state)
-    if (target.shape, target.dtype, target.device) == (new.shape, new.dtype, new.device):
-        target.data.copy_(new)
-    else:
-        target.grad, target.data = None, new
-    if target.is_leaf:
-        target.requires_grad, target.grad = requires_grad, gradient
-
-
 def set_variable(target: Any, value: Any) -> None:
     target.assign(value)
 
@@ -107,6 +97,12 @@ def point_anew(target: Any, new: Any) -> None:
         refuse(target, "this process used it meanwhile")
     state = stand_ins.state_of(new)
     stand_ins.point_at(target, (state["bundle"], state["index"]))
+
+
+def point_others_anew(bundle: stand_ins.Bundle, new: dict[int, Any]) -> None:
+    for member in list(bundle.members.values()):
+        if (index := stand_ins.state_of(member)["index"]) in new:
+            point_anew(member, new[index])
 
 
 def refuse(_: Any, reason: str) -> None:

@@ -25,10 +25,11 @@ from isorun.pickling.live import (
     references,
     scopes,
     stand_ins,
+    tensors,
 )
 from isorun.pickling.live.pickler import Findings, LivePickler, class_variables
 from isorun.pickling.live.remote import Remote
-from isorun.pickling.live.stand_ins import Deferred, Missing
+from isorun.pickling.live.stand_ins import Bundle, Missing
 
 _UNCHANGING = (tuple, frozenset, range, slice, ModuleType, Missing, Remote, type(None))
 _UNCHANGING_MODULES = ("pyarrow", "datetime", "decimal", "pathlib", "jaxlib", "pandas._libs.tslibs")
@@ -74,14 +75,15 @@ class Snapshot:
         if (now := figures.open_figures()) != self._figures:
             closed = [each for each in self._figures if each not in now and id(each) in self._numbers]
             found.append(Change(None, figures.settle, (now, closed), ()))
-        reason = "two models share it, so it must be frozen or adapted before they are sent to a child"
-        return found + [
-            Change(layer.name, actions.refuse, (reason,)) for layer in keras_objects.parted_layers()
-        ]
+        return found
 
     def _watch(self, thing: Any) -> list[Watch]:
         kind, mark = type(thing), self._marker.mark
-        if kind is Deferred:
+        if tensors.is_storage(thing):
+            return []  # Its tensors are watched.
+        if kind is Bundle:
+            return [partial(_others_used, thing)]
+        if stand_ins.is_deferred(thing):
             return [partial(_used, thing)] if stand_ins.is_waiting(thing) else []
         if kind is dict and id(thing) in scopes.modules:
             return [_names(thing, _variables, actions.set_items)]
@@ -100,8 +102,8 @@ class Snapshot:
             return [_names(thing, actions.attributes_of)]
         if arrays.is_array(thing):
             return [_whole(thing, self._array_mark, actions.set_array, lambda: thing.copy("K"))]
-        if arrays.is_tensor(thing):
-            return [_whole(thing, self._tensor_mark, actions.set_tensor, partial(_tensor_state, thing))]
+        if tensors.is_tensor(thing):
+            return [_tensor(thing, mark), _names(thing, actions.attributes_of)]
         if keras_objects.is_keras(thing):
             return [partial(_keras_change, thing, keras_objects.mark(thing))]
         if issubclass(kind, getattr(sys.modules.get("tensorflow"), "Variable", ())):
@@ -118,11 +120,10 @@ class Snapshot:
         numpy = sys.modules["numpy"]
         if isinstance(root := arrays.root_of(thing), numpy.memmap) and root.filename:
             return None  # Its file has the changes already.
+        if not thing.flags.writeable:
+            return None  # It changes only as a view of another.
         plain = type(thing) is numpy.ndarray and not thing.flags.forc
         return self._marker.mark(self._marker.form(numpy.ascontiguousarray(thing) if plain else thing))
-
-    def _tensor_mark(self, thing: Any) -> Any:
-        return self._marker.mark(_tensor_state(thing))
 
 
 class _Marker(LivePickler):
@@ -134,9 +135,9 @@ class _Marker(LivePickler):
         super().__init__(sink, Findings(), self._buffer)
 
     def persistent_id(self, thing: Any) -> Any:
-        if type(thing) is Deferred or issubclass(type(thing), Remote):
+        if stand_ins.is_deferred(thing) or issubclass(type(thing), Remote):
             return id(thing)
-        return self._numbers.get(id(thing))
+        return None if tensors.is_storage(thing) else self._numbers.get(id(thing))
 
     def _saved(self, thing: Any) -> tuple[Any, ...]:
         return int, (id(thing),)
@@ -162,6 +163,7 @@ class _Marker(LivePickler):
             return None
         finally:
             self.forget()
+            self.findings.saved.clear()
         return self._digest.digest()
 
 
@@ -240,6 +242,11 @@ def _used(deferred: Any) -> Iterator[Change]:
         yield Change(deferred, actions.point_anew, (Anew(deferred),))
 
 
+def _others_used(bundle: Bundle) -> Iterator[Change]:
+    if bundle.others:
+        yield Change(bundle, actions.point_others_anew, (bundle.others,))
+
+
 @dataclass
 class Anew:
     """A shared model that is to be saved as it is now."""
@@ -249,14 +256,30 @@ class Anew:
 
 def _keras_change(thing: Any, before: tuple[Any, ...]) -> Iterator[Change]:
     if (after := keras_objects.mark(thing)) != before:
+        new = keras_objects.Alone(thing) if keras_objects.is_layer(thing) else Anew(thing)
         yield Change(
-            thing, keras_objects.update, (Anew(thing), after[0] != before[0], keras_objects.trained_by(thing))
+            thing, keras_objects.update, (new, after[0] != before[0], keras_objects.trained_by(thing))
         )
 
 
-def _tensor_state(thing: Any) -> tuple[Any, ...]:
-    gradient = arrays.gradient(thing)
-    return thing.detach(), thing.requires_grad, None if gradient is None else gradient.detach()
+def _tensor(thing: Any, mark: Callable[[Any], object]) -> Watch:
+    """Writing to a tensor's memory reaches its views, and giving it other memory does not."""
+    given, layout = thing.detach(), tensors.layout(thing)
+
+    def gradient() -> tuple[Any, ...]:
+        grad = tensors.gradient(thing)
+        return thing.requires_grad, thing.is_leaf, None if grad is None else grad.detach()
+
+    def place() -> Any:
+        return tensors.layout(thing) or mark(thing.detach())
+
+    values = partial(given.to, "cpu", copy=True)
+    watches = [
+        *([_whole(thing, lambda _: mark(given.cpu()), tensors.set_values, values)] if layout else []),
+        _whole(thing, lambda _: place(), tensors.set_data, thing.detach),
+        _whole(thing, lambda _: mark(gradient()), tensors.set_gradient, gradient),
+    ]
+    return lambda: (change for watch in watches for change in watch())
 
 
 class _Reduced:

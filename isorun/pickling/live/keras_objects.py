@@ -11,29 +11,32 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from isorun.core.text import one_line
 from isorun.pickling import dump
+from isorun.pickling.live import shared_layers
 from isorun.pickling.live.arrays import Reduced, is_array
 from isorun.pickling.live.stand_ins import Deferred, Missing, loaded
-
-# Pairs of loaded layers that were one layer of two models. They have the same weights, and nothing else.
-_copies: list[tuple[Any, Any]] = []
-
-
-def parted_layers() -> list[Any]:
-    """The layers of two models that were frozen or adapted in only one, and so gave other results."""
-
-    def state(layer: Any) -> tuple[bool, str]:
-        return layer.trainable, str(getattr(layer, "mean", None))
-
-    return [layer for layer, copy in _copies if state(layer) != state(copy)]
 
 
 def is_keras(thing: Any) -> bool:
     return type(thing) is not Deferred and dump.is_keras_object(thing)
+
+
+def is_layer(thing: Any) -> bool:
+    return issubclass(type(thing), getattr(sys.modules.get("keras"), "Layer", ()))
+
+
+def attributes(thing: Any) -> dict[str, Any] | None:
+    """What identifies a Keras object or variable, which a stand-in that has turned into it shares."""
+    return vars(thing) if is_keras(thing) or is_variable(thing) else None
+
+
+def is_variable(thing: Any) -> bool:
+    return issubclass(type(thing), getattr(sys.modules.get("keras"), "Variable", ()))
 
 
 def _layers(thing: Any) -> list[Any]:
@@ -50,21 +53,61 @@ def _optimizer_variables(thing: Any) -> list[Any]:
     return list(getattr(getattr(thing, "optimizer", None), "variables", ()))
 
 
-def _parts(thing: Any) -> list[Any]:
+def all_parts(thing: Any) -> list[Any]:
     return [getattr(thing, "optimizer", None), *_layers(thing)[1:], *_own_variables(thing)]
 
 
 def part(owner: Any, number: int) -> Any:
-    return owner if type(owner) is Missing else _parts(owner)[number]
+    return owner if type(owner) is Missing else all_parts(owner)[number]
 
 
 def parts_of(things: Iterable[Any]) -> dict[int, Reduced]:
     """How to pickle the layers, weights and optimizers of `things` as theirs, by the id of their `vars`."""
     found: dict[int, Reduced] = {}
     for thing in sorted(filter(is_keras, things), key=lambda thing: len(_layers(thing))):
-        parts = enumerate(_parts(thing))
+        parts = enumerate(all_parts(thing))
         found |= {id(vars(each)): (part, (thing, n)) for n, each in parts if hasattr(each, "__dict__")}
     return found
+
+
+def layers_in(things: Iterable[Any]) -> dict[int, Any]:
+    return {id(vars(layer)): layer for thing in filter(is_keras, things) for layer in _layers(thing)}
+
+
+class Ties:
+    """For one pickle: a list for each layer, through which the models that share it find it."""
+
+    def __init__(self, present: dict[int, Any] | None = None) -> None:
+        """`present` are the layers that the other process has already."""
+        self._present = present or {}
+        self._lists: dict[int, list[Any]] = {}
+        self._owners: dict[int, int] = {}
+
+    def of(self, thing: Any) -> list[list[Any]]:
+        layers = {id(vars(layer)): layer for layer in _layers(thing)}
+        for key, layer in layers.items():
+            for weight in (*layer._trainable_variables, *layer._non_trainable_variables):
+                if self._owners.setdefault(id(weight), key) not in layers:
+                    raise pickle.PicklingError(f"it shares the weight {weight.path} with another model")
+        known = self._present
+        return [self._lists.setdefault(key, [known[key]] if key in known else []) for key in layers]
+
+
+@dataclass
+class Alone:
+    """A layer or model of the caller's, to be saved as it is now, and to share nothing once it is loaded."""
+
+    layer: Any
+
+    def parts(self) -> dict[int, Reduced]:
+        """As `parts_of`, with those of the copy, which `update` then makes one with the caller's."""
+        return {key: (part, (self, number)) for key, (_, (_, number)) in parts_of([self.layer]).items()}
+
+    def reduce(self) -> Reduced:
+        try:
+            return reduce(self.layer, save(self.layer), Ties())
+        except Exception as error:
+            return Missing, (one_line(str(error)),)
 
 
 def _custom_objects(thing: Any) -> list[Any]:
@@ -100,25 +143,20 @@ def save(thing: Any) -> Reduced:
             each.__name__ = f"{name.strip('<>')}_{number}"
         registered = sys.modules["keras"].saving.get_registered_name
         names = {name: each for each in custom for name in (each.__name__, registered(each))}
-        return ({**dump.custom_objects(thing), **names}, *thing.__reduce__())
+        with shared_layers.numbered(_layers(thing)):
+            return ({**dump.custom_objects(thing), **names}, *thing.__reduce__())
     finally:
         for each, name in unclear:
             each.__name__ = name
 
 
-def reduce(thing: Any, saved: Reduced, ties: dict[int, list[Any]]) -> Reduced:
-    """`ties` has a list for each weight and layer of this pickle, by which models that share it meet."""
+def reduce(thing: Any, saved: Reduced, ties: Ties) -> Reduced:
     variables = _own_variables(thing)
-    backend = sys.modules["keras"].backend.backend()
-    keys = [id(variable.value if backend == "tensorflow" else variable) for variable in variables]
-    if backend != "tensorflow" and len(_layers(thing)) > 1 and ties.keys() & keys:
-        raise pickle.PicklingError("it shares layers with another model")
     # Keras saves a layer's weights, and neither its seeds nor the state of a metric or optimizer by itself.
     unsaved = [variable.numpy() for variable in variables[len(thing.weights) if _layers(thing) else 0 :]]
-    shared = [ties.setdefault(key, []) for key in (*keys, *(id(vars(layer)) for layer in _layers(thing)))]
     return (
         load,
-        (type(thing).__name__, *saved, unsaved, shared, trained_by(thing)),
+        (type(thing).__name__, *saved, unsaved, ties.of(thing), trained_by(thing)),
         _notes(thing),
         None,
         None,
@@ -161,12 +199,22 @@ def load(
     trained: list[Any],
 ) -> Any:
     keras = importlib.import_module("keras")
+    present = {number: tie[0] for number, tie in enumerate(ties) if number and tie and is_layer(tie[0])}
     try:
-        with keras.saving.custom_object_scope(custom), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "Skipping variable loading for optimizer"
-            )  # It had not been used.
+        with (
+            shared_layers.reusing(arguments[0], present) as reused,
+            keras.saving.custom_object_scope({**custom, **reused}),
+            warnings.catch_warnings(),
+        ):
+            # It had not been used.
+            warnings.filterwarnings("ignore", "Skipping variable loading for optimizer")
             thing = rebuild(*arguments)
+        layers = _layers(thing)
+        held = {id(vars(layer)) for layer in layers}
+        for layer in (layer for layer in present.values() if layer.weights and id(vars(layer)) not in held):
+            raise ValueError(
+                f"it shares the layer {layer.name} with another model, and its config omits that"
+            )
     except Exception as error:
         cause: BaseException = error
         while cause.__context__:
@@ -174,24 +222,14 @@ def load(
         return Missing(f"Keras cannot load this {kind} in another process: {one_line(repr(cause), 600)}")
     _build(thing, trained)
     variables = _own_variables(thing)
-    if len(variables) + len(_layers(thing)) == len(ties):
-        for layer, copies in zip(_layers(thing), ties[len(variables) :], strict=True):
-            _copies.extend((layer, copy) for copy in copies[:1] if layer.weights)
-            copies.append(layer)
+    others = {id(variable) for layer in present.values() for variable in _own_variables(layer)}
+    if len(layers) == len(ties):
+        for layer, tie in zip(layers, ties, strict=True):
+            tie.append(layer)
         for variable, state in zip(variables[len(variables) - len(unsaved) :], unsaved, strict=True):
-            variable.assign(state)
-        if keras.backend.backend() == "tensorflow":
-            _tie(thing, variables, ties[: len(variables)])
+            if id(variable) not in others:
+                variable.assign(state)
     return thing
-
-
-def _tie(thing: Any, variables: list[Any], ties: list[list[Any]]) -> None:
-    for variable, tie in zip(variables, ties, strict=True):
-        tie.append(variable.value)
-        variable._value = tie[0]
-    for optimizer in _optimizers(thing):
-        known = enumerate(optimizer._trainable_variables)
-        optimizer._trainable_variables_indices = {optimizer._var_key(each): n for n, each in known}
 
 
 def _optimizers(thing: Any) -> list[Any]:
@@ -224,8 +262,15 @@ def update(thing: Any, new: Any, recompiled: bool, trained: list[Any]) -> None:
         new._refuse()
     _build(thing, trained)
     if _design(thing) != _design(new):
-        object.__setattr__(thing, "__dict__", vars(new))
-        return
+        _take_over(thing, new)
+    else:
+        _take_values(thing, new, recompiled)
+    for copy, own in zip(all_parts(new), all_parts(thing), strict=False):
+        if type(copy) is type(own) and attributes(own):
+            object.__setattr__(copy, "__dict__", vars(own))
+
+
+def _take_values(thing: Any, new: Any, recompiled: bool = False) -> None:
     for variable, value in zip(_own_variables(thing), _own_variables(new), strict=True):
         variable.assign(value.numpy())
     for layer, other in zip(_layers(thing), _layers(new), strict=True):
@@ -239,6 +284,24 @@ def update(thing: Any, new: Any, recompiled: bool, trained: list[Any]) -> None:
     for variable, value in zip(_optimizer_variables(thing), _optimizer_variables(new), strict=False):
         variable.assign(value.numpy())
     _add_notes(thing, _notes(new))
+
+
+def _take_over(thing: Any, new: Any) -> None:
+    """For an object that was built, or has other layers now. Those that it had already stay its own."""
+    if is_layer(thing):
+        own = {(type(each), each.name): each for each in thing._flatten_layers(False, recursive=False)}
+        kept = {}
+        for copy in new._flatten_layers(False, recursive=False):
+            if (layer := own.get((type(copy), copy.name))) is not None:
+                (_take_values if _design(layer) == _design(copy) else _take_over)(layer, copy)
+                kept[id(vars(copy))] = layer
+        if kept:
+            notes, new = _notes(new), load(*reduce(new, save(new), Ties(kept))[1])
+            _add_notes(new, notes)
+        if type(new) is Missing:
+            new._refuse()
+        vars(new).update(_inbound_nodes=thing._inbound_nodes, _outbound_nodes=thing._outbound_nodes)
+    object.__setattr__(thing, "__dict__", vars(new))
 
 
 def _unbuilt(optimizer: Any) -> Any:

@@ -16,7 +16,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
 from isorun.pickling import dump, inspect, load
-from isorun.pickling.live import arrays, keras_objects, references, scopes, stand_ins
+from isorun.pickling.live import arrays, keras_objects, references, scopes, stand_ins, tensors
 from isorun.pickling.live.arrays import Reduced
 from isorun.pickling.live.stand_ins import Bundle, Deferred, Missing
 from isorun.system.modules import is_library
@@ -55,8 +55,8 @@ class Findings:
     importable: Callable[[str | None], bool] = field(default_factory=lambda: functools.cache(can_import))
     # By id: how to pickle a view of another array, and a part of a Keras model.
     aliases: dict[int, Reduced] = field(default_factory=dict)
-    # By id: a Keras object, and its saved form.
-    saved: dict[int, tuple[Any, Reduced]] = field(default_factory=dict)
+    # By id: a Keras object with its saved form, and a tensor with its memory.
+    saved: dict[int, tuple[Any, Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -96,16 +96,16 @@ class LivePickler(dump.Pickler):
         self.findings, self._importable = findings, findings.importable
         self._is_library = functools.cache(functools.partial(in_library, findings.importable))
         self.namespaces: dict[int, Namespace] = {}
-        self._arrays: list[Any] = []
+        self.arrays: list[Any] = []
         self._unshared: dict[int, Any] = {}
         self._keras: dict[int, Any] = {}
-        self._ties: dict[int, list[Any]] = {}
+        self._ties = keras_objects.Ties()
 
     def found_aliases(self) -> bool:
         """After a dump: return whether it must be repeated, to keep some objects parts of others."""
         parts = keras_objects.parts_of(self._keras.values())
-        new = arrays.overlapping(self._arrays)
-        met = [*self._keras.values(), *filter(_is_keras_variable, self._met())] if parts else []
+        new = arrays.overlapping(self.arrays)
+        met = [*self._keras.values(), *filter(keras_objects.is_variable, self._met())] if parts else []
         if any(id(vars(thing)) in parts for thing in met):
             new |= parts
         self.findings.aliases |= new
@@ -114,15 +114,16 @@ class LivePickler(dump.Pickler):
     def forget(self) -> None:
         """Let go of what was pickled."""
         self.clear_memo()
-        for known in (self._arrays, self._unshared, self._keras, self._ties, self.copied):
+        for known in (self.arrays, self._unshared, self._keras, self.copied):
             known.clear()
+        self._ties = keras_objects.Ties()
 
     def _met(self) -> Iterator[Any]:
         return (thing for _, thing in self.memo.copy().values())
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
-        if kind is Deferred:
+        if stand_ins.is_deferred(thing):
             return self._deferred(thing)
         if kind in (Missing, Assignment, Bundle):
             return NotImplemented
@@ -146,17 +147,26 @@ class LivePickler(dump.Pickler):
             if id(thing) in self._unshared or not arrays.can_be_viewed(thing):
                 return None
             if id(thing) not in aliases:
-                self._arrays.append(thing)
+                self.arrays.append(thing)
             return aliases.get(id(thing))
-        if keras_objects.is_keras(thing) or _is_keras_variable(thing):
+        if keras_objects.is_keras(thing) or keras_objects.is_variable(thing):
             self.modules.add("keras")
-            return aliases.get(id(vars(thing))) or (None if _is_keras_variable(thing) else self._saved(thing))
-        if arrays.is_tensor(thing):
+            return aliases.get(id(vars(thing))) or (
+                None if keras_objects.is_variable(thing) else self._saved(thing)
+            )
+        if tensors.is_tensor(thing):
             self.modules.add("torch")
-            return arrays.plain_tensor(thing)
+            return self._tensor(thing) if tensors.is_plain(thing) else None
+        if tensors.is_storage(thing):
+            return tensors.reduce_storage(thing)
         if "pandas" in sys.modules and any(k.__module__.startswith("pandas") for k in type(thing).__mro__):
             return arrays.pandas_part(thing, lambda view: self._unshared.setdefault(id(view), view))
         return None
+
+    def _tensor(self, thing: Any) -> Reduced:
+        if id(thing) not in self.findings.saved:
+            self.findings.saved[id(thing)] = thing, tensors.memory_of(thing)
+        return tensors.reduce(thing, self.findings.saved[id(thing)][1])
 
     def _saved(self, thing: Any) -> Reduced:
         if (twin := self._keras.get(id(vars(thing)), thing)) is not thing:
@@ -292,10 +302,12 @@ def in_library(importable: Callable[[str | None], bool], name: str | None) -> bo
 
 
 def _whole_class(kind: type, reduced: Any) -> Any:
-    """cloudpickle leaves out a class's slots and full name, which only its creation can set."""
+    """cloudpickle leaves out a class's slots and full name, which only its creation sets, and sorts it."""
     if reduced is not NotImplemented and reduced[0].__name__ == "_make_skeleton_class":
         slots = {"__slots__": names} if (names := vars(kind).get("__slots__")) else {}
         reduced[1][3].update(slots, __qualname__=kind.__qualname__)
+        values = reduced[2][0]
+        values.update({name: values.pop(name) for name in vars(kind) if name in values})
     return reduced
 
 
@@ -320,10 +332,6 @@ def _is_builtin(name: str, value: Any) -> bool:
     """IPython wraps `open`."""
     wrapped = vars(value).get("__wrapped__") if type(value) is FunctionType else None
     return name == "__builtins__" or (wrapped is not None and wrapped is getattr(builtins, name, None))
-
-
-def _is_keras_variable(thing: Any) -> bool:
-    return issubclass(type(thing), getattr(sys.modules.get("keras"), "Variable", ()))
 
 
 def _submodules(packages: list[ModuleType], attributes: tuple[str, ...]) -> list[ModuleType]:

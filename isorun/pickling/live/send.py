@@ -98,10 +98,11 @@ class _Pickler(LivePickler):
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) is Bundle:
             self.bundles.append(thing)
-            return stand_ins.bundle_at, (len(self.bundles) - 1, thing.outside)
+            in_use = [stand_ins.state_of(member)["index"] for member in thing.members.values()]
+            return stand_ins.bundle_at, (len(self.bundles) - 1, in_use), {"outside": thing.outside}
         if type(thing) is CellType and id(thing) in self._unread_cells:
             return scopes.cell, ()
-        if type(thing) in (Deferred, Missing):
+        if type(thing) is Missing or stand_ins.is_deferred(thing):
             return super().reducer_override(thing)
         if reduced := self.request.objects.reduce(thing):
             return reduced
@@ -114,7 +115,7 @@ class _Pickler(LivePickler):
         if not stand_ins.is_waiting(thing):
             return super()._deferred(thing)
         state = stand_ins.state_of(thing)
-        return Deferred, (state["kind"],), (state["bundle"], state["index"]), None, None, stand_ins.point_at
+        return stand_ins.reduce(thing, (state["bundle"], state["index"]))
 
     def cells(self, function: FunctionType) -> tuple[CellType, ...]:
         pairs = list(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))

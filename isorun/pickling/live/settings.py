@@ -5,6 +5,7 @@ It travels as plain data, by library, so that neither process has to import a li
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
 import random
@@ -17,12 +18,14 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from isorun.pickling.live import messages, streams
+from isorun.pickling.live import messages, op_seeds, streams, trackers
 
 State = dict[str, dict[str, Any]]
 _ATOMS = (type(None), bool, int, float, str)
 # A child has its own, which say where and how it runs.
 _JAX_PLACEMENT = re.compile("platform|device")
+# The streams that children have left of libraries which this process has not imported, for the next child.
+_unclaimed: State = {}
 
 
 class Setting(NamedTuple):
@@ -74,6 +77,16 @@ def _tf_option(name: str) -> Setting:
     return Setting(
         lambda _: getattr(streams.tf_context(), f"_{name}"),
         lambda _, value: setattr(streams.tf_context(), name, value),
+    )
+
+
+def _autocast(device: str) -> Setting:
+    return Setting(
+        lambda m: (m.is_autocast_enabled(device), str(m.get_autocast_dtype(device)).removeprefix("torch.")),
+        lambda m, now: (
+            m.set_autocast_enabled(device, now[0]),
+            m.set_autocast_dtype(device, getattr(m, now[1])),
+        ),
     )
 
 
@@ -141,6 +154,7 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
             lambda m, options: m.config.optimizer.set_experimental_options(options),
         ),
         "random": Setting(streams.tf_stream, streams.set_tf_stream),
+        "random operations": Setting(op_seeds.drawn, op_seeds.set_drawn),
     },
     "keras": {
         **{n: _calls(f"config.{n}", f"config.set_{n}") for n in ("floatx", "epsilon", "image_data_format")},
@@ -159,12 +173,23 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
             lambda m, name: m.set_default_device(None if name == "cpu" else name),
         ),
         "gradients": _calls("is_grad_enabled", "set_grad_enabled"),
+        **{f"autocast {device}": _autocast(device) for device in ("cpu", "cuda")},
         "anomalies": _calls("is_anomaly_enabled", "set_anomaly_enabled"),
         "deterministic": _calls("get_deterministic_debug_mode", "set_deterministic_debug_mode"),
         "precision": _calls("get_float32_matmul_precision", "set_float32_matmul_precision"),
         **{f"cudnn {n}": _attribute("backends.cudnn", n) for n in ("enabled", "benchmark", "deterministic")},
         "cudnn float32": _attribute("backends.cudnn", "allow_tf32"),
         "random": Setting(streams.torch_stream, streams.set_torch_stream),
+    },
+    "mlflow": {
+        "experiment": _attribute("tracking.fluent", "_active_experiment_id"),
+        "registry": _attribute("tracking._model_registry.utils", "_registry_uri"),
+        "address": _attribute("tracking._tracking_service.utils", "_tracking_uri"),
+        "last run": _calls(
+            "tracking.fluent._last_active_run_id.get", "tracking.fluent._last_active_run_id.set"
+        ),
+        "runs": Setting(trackers.runs, trackers.set_runs),
+        "autolog": _each(trackers.autologging, trackers.set_autologging),
     },
     "jax": {
         "config": _each(
@@ -197,11 +222,13 @@ def _decoded(value: Any) -> Any:
 
 def capture(only_streams: bool = False) -> State:
     """The state of the libraries that are imported. What a version does not have is left out."""
-    state: State = {}
+    state = {library: values for library, values in _unclaimed.items() if library not in sys.modules}
     for library in (library for library in _SETTINGS if library in sys.modules):
         for name, setting in _SETTINGS[library].items():
             if not only_streams or name.startswith(("random", "names")):
-                with suppress(AttributeError, KeyError, RuntimeError, FileNotFoundError):
+                with suppress(
+                    AttributeError, KeyError, RuntimeError, TypeError, ImportError, FileNotFoundError
+                ):
                     state.setdefault(library, {})[name] = _read(setting, sys.modules[library])
     return state
 
@@ -210,15 +237,16 @@ def without_streams(state: State) -> State:
     return {
         library: {name: value for name, value in values.items() if not name.startswith("random")}
         for library, values in state.items()
+        if not all(name.startswith("random") for name in values)
     }
 
 
-def for_child(state: State, with_streams: bool) -> State:
+def for_child(state: State, with_streams: bool, with_runs: bool) -> State:
     """A child starts in the caller's folder and with its variables, which are never written to a file."""
     return {
         name: values
         for name, values in (state if with_streams else without_streams(state)).items()
-        if name != "os"
+        if name != "os" and (with_runs or name != "mlflow")
     }
 
 
@@ -232,7 +260,10 @@ def changes(before: State, after: State) -> State:
     found: State = {}
     for library, values in after.items():
         earlier = before.get(library, {})
-        for name in (name for name in values if name not in earlier or earlier[name] != values[name]):
+        changed = {name for name in values if name not in earlier or earlier[name] != values[name]}
+        # Setting TensorFlow's stream forgets which operations have drawn.
+        changed |= {"random operations"} if "random" in changed else set()
+        for name in (name for name in values if name in changed):
             found.setdefault(library, {})[name] = _difference(earlier.get(name), values[name])
     if gone := before["os"]["environ"].keys() - after["os"]["environ"].keys():
         found["os"]["environ"] |= dict.fromkeys(gone)
@@ -247,10 +278,19 @@ def apply_to(library: str, values: Mapping[str, Any], module: Any) -> None:
                 setting.set(module, _decoded(_difference(present, value)))
 
 
+def import_mlflow(state: State, setting: str) -> None:
+    """Where that setting is in use. Autologging and open runs matter to code that never names MLflow."""
+    if (value := state.get("mlflow", {}).get(setting)) and (type(value) is dict or _decoded(value)):
+        importlib.import_module("mlflow")
+
+
 def apply(state: State) -> None:
     """Set the state of those libraries that are imported."""
-    for library in (library for library in state if library in sys.modules):
-        apply_to(library, state[library], sys.modules[library])
+    for library, values in state.items():
+        if library in sys.modules:
+            apply_to(library, values, sys.modules[library])
+        elif left := {name: value for name, value in values.items() if name.startswith("random")}:
+            _unclaimed[library] = _unclaimed.get(library, {}) | left
 
 
 @contextmanager

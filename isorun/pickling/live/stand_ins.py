@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import operator
 import os
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, NoReturn
 
 from isorun.errors import UsageError
@@ -67,10 +69,14 @@ class Bundle:
     # In a child: the files that came with its call.
     paths: ClassVar[list[str]] = []
 
-    def __init__(self, path: str, outside: list[Any]) -> None:
+    def __init__(self, path: str, outside: Any) -> None:
         """`outside` are the objects that the file refers to, such as the user's classes."""
         self.path, self.outside = path, outside
         self.members: weakref.WeakValueDictionary[int, Deferred] = weakref.WeakValueDictionary()
+        # In a child: the places of the models that the caller has, and once they are loaded, those of them
+        # that the call was not given. They may share parts with those that it was.
+        self.in_use: list[int] = []
+        self.others: dict[int, Any] = {}
         self._digest: bytes | None = None
         self._lock = threading.RLock()
 
@@ -88,13 +94,17 @@ class Bundle:
         with self._lock, settings.streams_preserved(), open(self.path, "rb") as file:
             if members := list(self.members.values()):
                 values = Unpickler(file, self.outside).load()
+                self.others = {index: values[index] for index in self.in_use}
                 for member in members:
-                    _become(member, values[state_of(member)["index"]])
+                    self.others.pop(index := state_of(member)["index"], None)
+                    _become(member, values[index])
                 self.members.clear()
 
 
-def bundle_at(number: int, outside: list[Any]) -> Bundle:
-    return Bundle(Bundle.paths[number], outside)
+def bundle_at(number: int, in_use: list[int]) -> Bundle:
+    bundle = Bundle(Bundle.paths[number], [])
+    bundle.in_use = in_use
+    return bundle
 
 
 def _remove(path: str, owner: int) -> None:
@@ -111,19 +121,13 @@ class Deferred:
 
     def __init__(self, kind: type) -> None:
         state_of(self)["kind"] = kind
+        if kind.__module__.partition(".")[0] in ("jax", "jaxlib"):
+            _introduce_to_jax()
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__class__":
             kind = state_of(self)["kind"]
-            # A framework's C++ would read whatever claims to be a tensor as one.
-            is_native = kind.__module__.startswith(("tensorflow.", "jax"))
-            return (
-                Deferred
-                if is_native or issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
-                else kind
-            )
-        if name == "__torch_function__":
-            return Deferred.__torch_function__
+            return Deferred if kind.__name__ == "EagerTensor" and _is_tensorflow_asking() else kind
         return getattr(loaded(self), name)
 
     def __repr__(self) -> str:
@@ -132,15 +136,77 @@ class Deferred:
             repr(state["value"]) if "value" in state else f"<{state['kind'].__name__}, loaded on first use>"
         )
 
-    @classmethod
-    def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        def real(value: Any) -> Any:
-            return type(value)(map(real, value)) if type(value) in (list, tuple) else loaded(value)
-
-        return function(*real(arguments), **{name: real(value) for name, value in (keywords or {}).items()})
-
     def __array__(self, *arguments: Any, **keywords: Any) -> Any:
         return loaded(self).__array__(*arguments, **keywords)
+
+
+def _is_tensorflow_asking() -> bool:
+    """It converts what is no tensor, and hands what claims to be one to its C++, which refuses a stand-in."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    asker = next(frame for frame in frames if frame.f_code.co_name not in ("is_tf_type", "__instancecheck__"))
+    return str(asker.f_globals.get("__name__")).startswith("tensorflow.")
+
+
+@cache
+def _introduce_to_jax() -> None:
+    """JAX takes only the types that it has handlers for."""
+    core, dtypes, mlir = (
+        importlib.import_module(f"jax._src.{n}") for n in ("core", "dtypes", "interpreters.mlir")
+    )
+
+    def constant(thing: Deferred, *arguments: Any, **keywords: Any) -> Any:
+        return mlir.get_constant_handler(type(loaded(thing)))(loaded(thing), *arguments, **keywords)
+
+    with suppress(AttributeError):  # Before JAX 0.7, which then refuses the stand-in.
+        dtypes.canonicalize_value_handlers[Deferred] = loaded
+        core.pytype_aval_mappings[Deferred] = lambda thing: core.shaped_abstractify(loaded(thing))
+        mlir.register_constant_handler(Deferred, constant)
+
+
+@cache
+def _tensor_class() -> Any:
+    """PyTorch's C++ reads whatever claims to be a tensor as one, so this is a real one that has no memory."""
+    torch = importlib.import_module("torch")
+    trees = importlib.import_module("torch.utils._pytree")
+
+    def forward(_: type, function: Any, __: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        arguments, keywords = trees.tree_map(loaded, (arguments, keywords or {}))
+        return function(*arguments, **keywords)
+
+    def dispatch(kind: type, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        """The few functions that get this far ask for the stand-in's own device, and mean the tensor's."""
+        own = {name: value for name, value in (keywords or {}).items() if value != torch.device("meta")}
+        return forward(kind, function, (), arguments, own)
+
+    methods = {"__torch_function__": classmethod(forward), "__torch_dispatch__": classmethod(dispatch)}
+    return type("DeferredTensor", (torch.Tensor, _OfATensor), methods)
+
+
+class _OfATensor:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(loaded(self), name)
+
+
+def deferred_tensor(kind: type, shape: Any, dtype: Any) -> Any:
+    torch = importlib.import_module("torch")
+    made = torch.Tensor._make_wrapper_subclass(_tensor_class(), shape, dtype=dtype, device="meta")
+    state_of(made).update(kind=kind, shape=shape, dtype=dtype, _is_param=issubclass(kind, torch.nn.Parameter))
+    return made
+
+
+def is_deferred(thing: Any) -> bool:
+    return issubclass(type(thing), Deferred | _OfATensor)
+
+
+def reduce(thing: Any, place: tuple[Any, int]) -> tuple[Any, ...]:
+    """Pickle a stand-in for `thing`, which is a model or a stand-in, and lies at that place in a bundle."""
+    known: dict[str, Any] = state_of(thing) if is_deferred(thing) else {"kind": type(thing)}
+    if not issubclass(known["kind"], getattr(sys.modules.get("torch"), "Tensor", ())):
+        return Deferred, (known["kind"],), place, None, None, point_at
+    shape, dtype = (known["shape"], known["dtype"]) if "shape" in known else (thing.shape, thing.dtype)
+    return deferred_tensor, (known["kind"], tuple(shape), dtype), place, None, None, point_at
 
 
 def state_of(deferred: Deferred) -> dict[str, Any]:
@@ -149,7 +215,7 @@ def state_of(deferred: Deferred) -> dict[str, Any]:
 
 
 def is_waiting(thing: Any) -> bool:
-    return type(thing) is Deferred and "value" not in state_of(thing)
+    return is_deferred(thing) and "value" not in state_of(thing)
 
 
 def point_at(deferred: Deferred, place: tuple[Bundle, int]) -> None:
@@ -164,18 +230,18 @@ def loaded(thing: Any) -> Any:
     """The value that `thing` stands for, or `thing` itself."""
     if is_waiting(thing):
         state_of(thing)["bundle"].load()
-    return state_of(thing)["value"] if type(thing) is Deferred else thing
+    return state_of(thing)["value"] if is_deferred(thing) else thing
 
 
 def _become(deferred: Deferred, value: Any) -> None:
     """Share the value's attributes, so that its own parts, which refer to it, see the same."""
-    try:
-        attributes = vars(value)
-        vars(object)["__class__"].__set__(deferred, type(value))
-    except TypeError:
-        state_of(deferred).update(value=value, bundle=None)
-    else:
-        object.__setattr__(deferred, "__dict__", attributes)
+    if type(deferred) is Deferred:
+        with suppress(TypeError):
+            attributes = vars(value)
+            vars(object)["__class__"].__set__(deferred, type(value))
+            object.__setattr__(deferred, "__dict__", attributes)
+            return
+    state_of(deferred).update(value=value, bundle=None)
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,10 @@
 """A loop with a name carries on where it stopped."""
 
 import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,3 +73,14 @@ def test_the_same_process_carries_on_with_its_variables_as_they_are_or_set_anew(
     for _ in range(2):
         cell(scores, table)
         assert scores[:2] == first and len(scores) == 3 and table.tolist() == [1, 1, 1]
+
+
+def test_the_passes_that_a_released_version_stored_are_restored(project):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures" / "loop-1", project.path, dirs_exist_ok=True)
+    command = [sys.executable, "folds.py"]
+    done = subprocess.run(command, cwd=project.path, env=project.env, capture_output=True, text=True)
+    if sys.version_info[:2] == (3, 11):
+        expected = "trained 2\n[[2.0, 2.0], [4.0, 4.0], [6.0, 6.0]] [0.84, 0.76, 0.42] 2\n"
+        assert done.stdout == expected, done.stderr
+    else:
+        assert "began: the loop's code" in done.stderr  # Another Python compiles it differently.

@@ -1,6 +1,7 @@
 """Loops that train real models, each in a script of its own."""
 
 import textwrap
+from pathlib import Path
 
 import pytest
 from gpus import Machine
@@ -98,17 +99,113 @@ def test_keras_models_from_before_the_loop_or_from_an_earlier_pass_go_on_trainin
                     late.compile("adam", "mse")
                 late.fit(x, y, verbose=0, shuffle=False)
             whole.fit(x, x, batch_size=8, verbose=0, shuffle=False)
-            if each is isorun.isolate:
-                freeze = lambda: setattr(layer, "trainable", len(encoder.layers) == len(whole.layers))
-                results = [*seen, encoder(x), whole(x), scale(x), late(x), mean.result(), steps.numpy()]
-                assert "two models share it" in str(refusal(isorun.call, freeze, kind=isorun.CallError))
-                return results
+            for _ in each(range(1)):
+                layer.trainable = False
+                seen.append([len(encoder.trainable_weights), len(whole.trainable_weights)])
             return [*seen, encoder(x), whole(x), scale(x), late(x), mean.result(), steps.numpy()]
 
         for number, pair in enumerate(zip(train(isorun.isolate), train(iter), strict=True)):
             np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6, err_msg=str(number))
         """
     python(project, program(text))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_the_models_of_passes_share_the_layers_from_before_the_loop(project, backend):
+    pytest.importorskip(backend)
+    project.env["KERAS_BACKEND"] = backend
+    text = """
+        def train(each):
+            keras.backend.clear_session()
+            keras.utils.set_random_seed(0)
+            Dense, inputs = keras.layers.Dense, keras.Input((3,))
+            frozen = Dense(3, trainable=False)
+            base = keras.Model(inputs, Dense(2, name="code")(frozen(inputs)))
+            first = Dense(2)
+            grown, models = keras.Sequential([keras.Input((3,)), first]), []
+            for fold in each(range(3)):
+                if fold == 0:
+                    model = keras.Sequential([keras.Input((3,)), base, Dense(1)])
+                    grown.add(last := Dense(1))
+                elif fold == 1:
+                    model = keras.Model(base.input, Dense(1)(base.output))
+                else:
+                    model = keras.Model(own := keras.Input((3,)), Dense(1)(base(own)))
+                model.compile("adam", "mse")
+                model.fit(x, y, verbose=0, shuffle=False)
+                models.append(model)
+            for layer in (first, last):
+                layer.set_weights([1 + weight for weight in layer.get_weights()])
+            results = [grown(x), *(model(x) for model in models)]
+            assert models[0].layers[0] is base and frozen in models[1].layers and not frozen.trainable
+            models[1].fit(x, y, verbose=0, shuffle=False)
+            inner = keras.Model(models[1].input, models[1].get_layer("code").output)
+            models[2].save("model.keras")
+            return [*results, base(x), inner(x), models[0](x), keras.saving.load_model("model.keras")(x)]
+
+        for number, pair in enumerate(zip(train(isorun.isolate), train(iter), strict=True)):
+            np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6, err_msg=str(number))
+        """
+    python(project, program(text))
+
+
+@pytest.mark.slow
+def test_tensorflow_never_repeats_its_numbers_or_loses_what_is_open(project):
+    text = """
+        noise = tf.function(lambda: tf.random.normal((), seed=3))
+
+        def draw(each, function):
+            tf.random.set_seed(0)
+            drawn = []
+            for fold in each(range(2)):
+                drawn.append(float(function(fold)))
+            return drawn
+
+        def innocent(fold):
+            shuffled = next(iter(tf.data.Dataset.range(9).shuffle(9, seed=1)))
+            own = tf.random.normal((), seed=fold) + float(shuffled)
+            tf.random.set_seed(0)
+            return own + tf.random.normal((), seed=7) + noise()
+
+        assert "with seed=1" in str(refusal(draw, isorun.isolate, lambda _: tf.random.normal((), seed=1)))
+        assert "tf.function" in str(refusal(draw, isorun.isolate, lambda _: noise()))
+        reseeded = lambda fold: tf.random.set_seed(fold) or noise()
+        assert "under another seed" in str(refusal(draw, isorun.isolate, reseeded))
+        with tf.summary.create_file_writer("logs").as_default():
+            assert "tf.summary writer" in str(refusal(isorun.call, lambda: tf.summary.scalar("a", 1, 0)))
+            assert isorun.call(abs, -1) == 1
+        assert draw(isorun.isolate, innocent) == draw(iter, innocent)
+        """
+    python(project, program(text))
+
+
+@pytest.mark.slow
+def test_an_open_mlflow_run_and_autologging_go_on_in_a_pass(project):
+    pytest.importorskip("mlflow")
+    project.env["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    python(
+        project,
+        """
+        import mlflow
+        from sklearn.linear_model import Ridge
+
+        mlflow.set_tracking_uri("sqlite:///mlflow.db")
+        mlflow.set_experiment("folds")
+        with mlflow.start_run() as parent:
+            for fold in isorun.isolate(range(2)):
+                mlflow.log_metric("loss", fold, step=fold)
+                with mlflow.start_run(nested=True):
+                    mlflow.log_param("fold", fold)
+            mlflow.sklearn.autolog(log_models=False, log_datasets=False, log_post_training_metrics=False)
+            isorun.call(Ridge(3).fit, [[0], [1]], [0, 1])
+            assert mlflow.active_run() is parent
+            assert mlflow.get_run(parent.info.run_id).info.status == "RUNNING"
+        *folds, whole = mlflow.search_runs(output_format="list")
+        assert [run.data.tags["mlflow.parentRunId"] for run in folds] == [parent.info.run_id] * 2
+        assert (whole.data.metrics["loss"], whole.data.params["alpha"]) == (1, "3")
+        """,
+    )
 
 
 @pytest.mark.slow
@@ -121,6 +218,8 @@ def test_tensors_from_a_gpu_start_no_runtime_in_the_caller(project):
             losses.append(loss)
             gpu = os.environ["CUDA_VISIBLE_DEVICES"]
         assert gpu.startswith("GPU-") and not runtime_started()
+        assert isinstance(loss, tf.Tensor) and tf.is_tensor(loss) and not runtime_started()
+        assert tf.function(lambda t: t + 1)(loss)[0] == 3 and keras.layers.ReLU()(losses[0])[1] == 2
         assert np.mean(losses) == 2.25 and float(2 * loss[1]) == 8 and tf.concat(losses, 0).shape == [4]
         """
     python(project, program(text))
@@ -174,8 +273,34 @@ def test_pytorch_folds_equal_the_plain_ones(project):
 
 
 @pytest.mark.slow
-def test_the_settings_of_jax_reach_a_pass(project):
+def test_pytorch_tensors_go_on_sharing_their_memory(project):
+    pytest.importorskip("torch")
+    python(project, (Path(__file__).parent / "shared_tensors.py").read_text())
+
+
+@pytest.mark.slow
+def test_the_stream_of_a_library_that_only_the_passes_import_goes_on(project):
+    pytest.importorskip("torch")
+    python(
+        project,
+        """
+        def draw(seed):
+            import torch
+            if seed:
+                torch.manual_seed(seed)
+            return torch.rand(1).item()
+
+        assert [isorun.call(draw, seed) for seed in (1, None)] == [draw(1), draw(None)]
+        """,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_the_settings_and_arrays_of_jax_reach_a_pass(project, on_gpu):
     pytest.importorskip("jax")
+    if on_gpu:
+        Machine(project)
     python(
         project,
         """
@@ -186,6 +311,9 @@ def test_the_settings_of_jax_reach_a_pass(project):
         for _ in isorun.isolate(range(2)):
             key, part = jax.random.split(key)
             drawn.append(double(jax.random.normal(part)))
+        assert isinstance(drawn[0], jax.Array) and double({"a": drawn[1]}["a"]) == 2 * drawn[1]
+        assert jax.grad(lambda p: p["w"] ** 2)({"w": drawn[1]})["w"] == 2 * drawn[1]
+        assert jax.numpy.stack(drawn).shape == jax.vmap(double)(jax.numpy.array(drawn)).shape == (2,)
         assert drawn[0].dtype == "float64" and drawn[0] != drawn[1]
         assert drawn[0] == 2 * jax.random.normal(jax.random.split(jax.random.key(0))[1])
         """,
