@@ -156,7 +156,11 @@ class Review:
         data, checks, params = self._inputs.settings.data, self._config.checks, self._config.table_params
         if gate.allow_overlap or not data:
             return gate.holdout
-        shared = overlap.find(gate.holdout, data, params, lambda text: self.warn([Finding("overlap", text)]))
+        shared = overlap.find(gate.holdout, data, params)
+        if shared.problem and "overlap" not in checks.skip:
+            unknown = "the holdout's rows cannot be looked for in the training data"
+            remedy = "save both in one format, or set gate.allow_overlap"
+            self._add(overlap=f"{unknown} ({shared.problem.rstrip('.')}); {remedy}")
         if not (count := sum(shared.marks)):
             return gate.holdout
         share = count / len(shared.marks)

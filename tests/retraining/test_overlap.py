@@ -32,17 +32,20 @@ def zipped(path):
 def test_rows_are_found_in_whatever_the_worker_reads(tmp_path, save):
     (tmp_path / "holdout.csv").write_text(HOLDOUT)
     save(tmp_path / "data.xlsx")
-    warnings = []
-    found = overlap.find(
-        str(tmp_path / "holdout.csv"), str(tmp_path / "data.xlsx"), {"target": "y"}, warnings.append
-    )
-    assert (found, warnings) == (([True, True, False], "rows"), [])
+    found = overlap.find(str(tmp_path / "holdout.csv"), str(tmp_path / "data.xlsx"), {"target": "y"})
+    assert found == ([True, True, False], "rows", None)
 
 
-@pytest.mark.parametrize(("name", "told"), [("data.csv", 1), ("data.bin", 0)])
-def test_only_a_table_that_cannot_be_read_is_a_warning(tmp_path, name, told):
+@pytest.mark.parametrize(
+    ("name", "marks", "unit", "is_unknown"),
+    [
+        ("data.csv", [False, True, False], "lines", False),
+        ("data.tsv", [], "rows", True),
+        ("data.bin", [False], "files", False),
+    ],
+)
+def test_data_that_is_no_table_is_compared_as_it_can_be(tmp_path, name, marks, unit, is_unknown):
     (tmp_path / "holdout.csv").write_text(HOLDOUT)
-    (tmp_path / name).write_text("city,day,y\na,b,c,d\n")
-    warnings = []
-    overlap.find(str(tmp_path / "holdout.csv"), str(tmp_path / name), {}, warnings.append)
-    assert ["line 2: this row has 4 cells" in warning for warning in warnings] == [True] * told
+    (tmp_path / name).write_text("city,day,y\na,b,c,d\nZürich,01.02.2024,1\n")
+    found = overlap.find(str(tmp_path / "holdout.csv"), str(tmp_path / name), {})
+    assert (found.marks, found.unit, "4 cells" in (found.problem or "")) == (marks, unit, is_unknown)

@@ -127,7 +127,7 @@ FRAME = pd.DataFrame({"x": [1.5, 2.0, None, 4.0], "city": ["Köln", "a, b", "c",
 def test_overlap_in_any_form(project, name, save):
     holdout = project.write("holdout.csv", 'x,city,y\n1.50,Köln,0\n2,"a, b",1\n,c,0\n4,d,0\n9,e,1\n')
     save(project.path / name)
-    assert overlap.find(str(holdout), str(project.path / name)) == ([True] * 3 + [False] * 2, "rows")
+    assert overlap.find(str(holdout), str(project.path / name)) == overlap.Shared([True] * 3 + [False] * 2)
 
 
 def test_overlap_without_a_header_in_arrays_and_in_folders(project):
@@ -138,7 +138,7 @@ def test_overlap_without_a_header_in_arrays_and_in_folders(project):
     np.save(project.path / "b.npy", np.eye(3)[1:])
 
     def count(*names):
-        marks, unit = overlap.find(*(str(project.path / name) for name in names))
+        marks, unit, _ = overlap.find(*(str(project.path / name) for name in names))
         return sum(marks), len(marks), unit
 
     assert count("a.csv", "b.csv") == (1, 2, "rows")

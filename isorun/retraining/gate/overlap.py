@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,31 +20,28 @@ class Shared(NamedTuple):
     # For each of the holdout's rows or files, whether the training data has it too.
     marks: Sequence[bool]
     unit: str = "rows"
+    # Why the two could not be compared.
+    problem: str | None = None
 
 
-def find(
-    holdout: str,
-    data: str,
-    params: Mapping[str, Any] | None = None,
-    warn: Callable[[str], None] | None = None,
-) -> Shared:
-    """Tables are read as the tabular worker reads them with `params`. The rest is compared file by file.
-
-    `warn` is told if what seems a table could not be read.
-    """
+def find(holdout: str, data: str, params: Mapping[str, Any] | None = None) -> Shared:
+    """Tables are read as the tabular worker reads them with `params`. The rest is compared file by file."""
+    our_files, their_files = partitions.files(holdout), partitions.files(data)
     try:
-        if all(partitions.files(path) for path in (holdout, data)):
+        if our_files and their_files:
             if all(os.path.isfile(p) and tables.named_as(p) == tables.RECORDS for p in (holdout, data)):
-                return _shared_records(holdout, data)
+                return Shared(_shared_records(our_files, their_files))
             from isorun.retraining.gate.matching import shared_rows
 
             if (marks := shared_rows(holdout, data, params or {})) is not None:
                 return Shared(marks.tolist())
-    except Exception as error:  # A check that fails is no reason to lose a model.
-        if warn and (
-            params or os.path.isdir(data) or tables.named_as(data) in (tables.TABLE, tables.RECORDS)
-        ):
-            warn(f"could not check whether the holdout's rows are in the training data: {error}")
+    except Exception as error:
+        if params or os.path.isdir(data) or tables.named_as(data) in (tables.TABLE, tables.RECORDS):
+            # The worker may well read what is no table, such as rows of different lengths.
+            if len({Path(file).suffix.lower() for file in (*our_files, *their_files)}) == 1:
+                with suppress(Exception):
+                    return Shared(_shared_records(our_files, their_files, skip=1), "lines")
+            return Shared([], problem=str(error))
     ours = {path: facts.st_size for path, facts in walk.files(holdout)}
     sizes = set(ours.values())
     known = {_digest(path) for path, facts in walk.files(data) if facts.st_size in sizes}
@@ -81,16 +80,17 @@ def _digest(path: str) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _shared_records(holdout: str, data: str) -> Shared:
-    ours = list(_records(holdout))
+def _shared_records(holdout: list[str], data: list[str], skip: int = 0) -> list[bool]:
+    """`skip` leaves out the holdout's headers."""
+    ours = [record for file in holdout for record in islice(_records(file), skip, None)]
     waiting = set(ours)
-    for record in _records(data):
-        waiting.discard(record)
-    return Shared([record not in waiting for record in ours])
+    for file in data:
+        waiting.difference_update(_records(file))
+    return [record not in waiting for record in ours]
 
 
 def _records(path: str) -> Iterator[bytes]:
-    """The rows of an array, or the lines of a JSON Lines file."""
+    """The rows of an array, or the lines of a text file."""
     import numpy as np
     from isorun_workers.table_reader import unpack
 
