@@ -45,7 +45,8 @@ def predict(
             run's own. A function gets a DataFrame or an array as it was given. For an ensemble, a dict
             gives one for each run.
         columns: The columns to return, as for `isorun predict --columns`.
-        unchecked: Skip the comparison of a table with the training data of a retrained worker of your own.
+        unchecked: Skip the comparison of a table with the training data of a retrained worker of your own,
+            and go on after an upgrade of libraries for which no earlier answers are at hand.
         vote: Whether whole numbers are classes, to vote on, or amounts, to average.
     """
     from isorun.loader.memory import labelled
@@ -58,7 +59,7 @@ def predict(
         with embedded.for_host(quiet) as observer:
             found = session.interruptibly(
                 lambda interrupts: command.predict(
-                    task, observer, interrupts, session.templates(), wanted, unchecked
+                    task._replace(unchecked=unchecked), observer, interrupts, session.templates(), wanted
                 )
             )
     table, rows, _ = found or ([], None, [])
@@ -95,14 +96,21 @@ def evaluate(
 
 
 def load_model(
-    name: PathLike, *, trial: int | None = None, version: int | None = None, store: PathLike | None = None
+    name: PathLike,
+    *,
+    trial: int | None = None,
+    version: int | None = None,
+    store: PathLike | None = None,
+    unchecked: bool = False,
 ) -> Any:
     """Load a run or a published folder into this process. Its `predict(data)` gives what `predict` gives."""
     from isorun.trained import find, load
 
     with in_python_terms():
         place = None if store is None else as_text(store, "store")
-        return load.in_this_process(find.find_model(as_text(name, "name"), place, trial, None, version))
+        return load.in_this_process(
+            find.find_model(as_text(name, "name"), place, trial, None, version), unchecked
+        )
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """In each Python process of a job: serves the run's stored files, and records which others the job uses.
 
-An audit hook sees every file that Python opens, but none that a native library opens by itself.
+An audit hook sees every file that Python opens, and those of which `native_files` tells it.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from isorun.child import native_files
 from isorun.core import file_kinds
 from isorun.core.scripts import is_script
 from isorun.system import file_journal, fixed_outputs, modules, stored_code
@@ -30,7 +31,18 @@ if TYPE_CHECKING:
 _VARIABLE = "ISORUN_JOB_FILES"
 # Files are listed one by one up to this many of one folder and suffix, and this many in all.
 _MAX_ALIKE = 20
-_MAX_LISTED = 2000
+_MAX_LISTED = 500
+_EVENTS = frozenset(
+    (
+        "os.rename",
+        "os.chdir",
+        "os.system",
+        "subprocess.Popen",
+        "cpython.run_file",
+        "sqlite3.connect",
+        native_files.OPENED,
+    )
+)
 _WRITING = os.O_WRONLY | os.O_RDWR
 # The clock that stamps files runs up to a tick behind.
 _TICK = 0.01
@@ -125,24 +137,18 @@ class _Watcher(stored_code.StoredCode):
         self._busy = threading.local()
         self.install()
         settled, heard = self._settled, self._heard
-        events = {
-            "os.rename",
-            "os.chdir",
-            "os.system",
-            "subprocess.Popen",
-            "cpython.run_file",
-            "sqlite3.connect",
-        }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open":
                 path = arguments[0]
                 if type(path) is not str or arguments[2] & _WRITING or _kind(path) not in settled:
                     heard(event, arguments)
-            elif event in events:
+            elif event in _EVENTS:
                 heard(event, arguments)
 
         sys.addaudithook(hook)
+        native_files.install()
+        native_files.is_heard = True
 
     def _note(self, kind: str, path: str, detail: Any = None) -> None:
         file_journal.append(self._job.folder, kind, path.removeprefix(self._job.node_root), detail)
@@ -248,12 +254,7 @@ class _Watcher(stored_code.StoredCode):
 
     def _is_output(self, path: str) -> bool:
         job = self._job
-        if (
-            not job.learns
-            or job.node_root
-            or getattr(self._busy, "now", False)
-            or path.startswith(self._ours)
-        ):
+        if not job.learns or getattr(self._busy, "now", False) or path.startswith(self._ours):
             return False
         relative = path.removeprefix(job.cwd)
         if file_kinds.is_passing(relative) or "/." in relative or "-packages/" in path:
@@ -288,7 +289,13 @@ class _Watcher(stored_code.StoredCode):
         elif event == "os.rename":
             self._renaming(*(os.path.abspath(os.fsdecode(path)) for path in arguments[:2]))
         elif event == "sqlite3.connect":
-            self._connecting(os.fsdecode(arguments[0]))
+            name, _, options = os.fsdecode(arguments[0]).removeprefix("file:").partition("?")
+            if "mode=ro" in options or "immutable=1" in options:
+                self._heard("open", (name, "r", os.O_RDONLY))
+            else:
+                self._connecting(name, name)
+        elif event == native_files.OPENED:
+            self._connecting(*arguments)
         elif event == "os.chdir":
             self._settled.clear()
         elif event == "open":
@@ -304,9 +311,10 @@ class _Watcher(stored_code.StoredCode):
         is_library = path.startswith((*self._ours, *self._pythons)) or "-packages/" in path
         return self._job.learns and not is_library and file_kinds.is_data_elsewhere(path)
 
-    def _connecting(self, name: str) -> None:
-        path = os.path.abspath(name.removeprefix("file:").partition("?")[0])
-        if path not in self._connected and os.path.isfile(path) and self._is_watched(path):
+    def _connecting(self, name: str, file: str) -> None:
+        """`name` is that file, or a folder of such files."""
+        path, file = os.path.abspath(name), os.path.abspath(file)
+        if path not in self._connected and os.path.isfile(file) and self._is_watched(file):
             self._connected.add(path)
             self._note(file_journal.CONNECTED, path)
 

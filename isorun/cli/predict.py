@@ -65,7 +65,10 @@ def predict(
     output: _Output = None,
     columns: _Columns = None,
     unchecked: Annotated[
-        bool, typer.Option("--unchecked", help="Predict FILE even if it is unlike the training data.")
+        bool,
+        typer.Option(
+            "--unchecked", help="Go on if FILE is unlike the training data, or an upgrade is untried."
+        ),
     ] = False,
     vote: _Vote = None,
     trial: flags.TrialFlag = None,
@@ -86,7 +89,7 @@ def predict(
     task = _task(name, file, trial, None, worker, vote, store, keywords)
     destination = _destination(output, task)
     with choice.for_terminal(quiet) as observer, Interrupts().from_signals() as interrupts:
-        found = command.predict(task, observer, interrupts, wanted=wanted, unchecked=unchecked)
+        found = command.predict(task._replace(unchecked=unchecked), observer, interrupts, wanted=wanted)
     if found is None:
         raise typer.Exit(interrupts.exit_code)
     table = found.columns

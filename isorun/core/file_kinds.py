@@ -31,7 +31,7 @@ _DATA = (
         ".h5",
         ".hdf5",
     ),
-    *(".db", ".sqlite", ".sqlite3"),
+    *(".db", ".sqlite", ".sqlite3", ".duckdb", ".tfrecord", ".tfrecords", ".orc", ".libsvm", ".svm"),
 )
 # Outside the project, these count as well.
 _MAYBE_DATA = (

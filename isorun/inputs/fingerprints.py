@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from collections.abc import Container, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from isorun.core.records import Fingerprint
@@ -36,7 +37,7 @@ class _Listing(NamedTuple):
 
 def _list(path: str, without: Container[str] = ()) -> _Listing:
     files, lines, times, last_change = [], [], [], 0.0
-    for file, facts in walk.files(path):
+    for file, facts in chain(walk.files(path), walk.pending_writes(path)):
         if file in without:
             continue
         files.append((file, facts.st_size))
@@ -77,7 +78,7 @@ def _digest(path: str, files: list[tuple[str, int]]) -> str:
         with open(file, "rb", buffering=0) as source:
             small = size <= _SMALL_FILE
             digest = hashlib.sha256(source.readall()) if small else hashlib.file_digest(source, "sha256")
-        if file == path:
+        if file == path and len(files) == 1:
             return digest.hexdigest()
         whole.update(os.fsencode(file[skipped:]) + b"\0" + digest.digest())
     return whole.hexdigest()

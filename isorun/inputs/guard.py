@@ -52,6 +52,7 @@ class InputGuard:
         self._added: dict[str, set[str]] = {}
         self._modules: set[str] = set()
         self._ignored: set[str] = set()
+        self._is_isoruns: dict[str, bool] = {}
         self._changed: list[str] = []
         self._last_good = self._opened = time.time()
         # When each folder was last listed, by its role.
@@ -188,7 +189,9 @@ class InputGuard:
         covered = reads.is_within(path, reads.declared(self._settings)) or any(
             walk.matches(pattern, path) for pattern in patterns
         )
-        if covered or reads.is_isoruns(path):
+        if (folder := os.path.dirname(path)) not in self._is_isoruns:
+            self._is_isoruns[folder] = reads.is_isoruns(path)
+        if covered or self._is_isoruns[folder]:
             self._ignored.add(path)
         return path not in self._ignored
 

@@ -55,6 +55,13 @@ def today(recorded: Iterable[str], folders: Sequence[str]) -> dict[str, str]:
     return {name: now[name] for name in recorded if name in now}
 
 
+def new_releases(recorded: Mapping[str, str], folders: Sequence[str], parts: int) -> list[str]:
+    """Those upgrades that change one of the first `parts` numbers of a version."""
+    now = today(recorded, folders)
+    far = {name for name, new in now.items() if new.split(".")[:parts] != recorded[name].split(".")[:parts]}
+    return upgraded({name: old for name, old in recorded.items() if name in far}, folders)
+
+
 def upgraded(recorded: Mapping[str, str], folders: Sequence[str]) -> list[str]:
     """Such as "pandas 2.2.3 to 3.0.0", for each library that is no longer as recorded."""
     now = today(recorded, folders)

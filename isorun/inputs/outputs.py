@@ -10,9 +10,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from isorun.core import file_kinds
-from isorun.core.settings import Settings
 from isorun.inputs import reads
-from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, RunFolder
+from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE
 from isorun.system import atomic, fixed_outputs
 
 # The project is no longer searched once this many jobs have saved nothing there.
@@ -30,12 +29,14 @@ class Collected(NamedTuple):
 
 
 class Outputs:
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+    def __init__(self, cwd: str, cache: str, inputs: Sequence[str], searches: bool) -> None:
+        """With `searches`, `cwd` is looked through for what was written unseen, apart from `inputs`."""
         # The folders into which a file has been copied.
         self.filled: set[str] = set()
-        self._cwd, self._inputs = settings.cwd, reads.declared(settings)
-        self._owners = fixed_outputs.Owners(str(folder.cache), settings.cwd)
-        self._searches = settings.task == "train" and settings.backend.shares_files and not settings.link
+        self._cwd, self._inputs, self._searches = cwd, inputs, searches
+        self._owners = fixed_outputs.Owners(cache, cwd)
+        # The run and its store. A node has no ledger to know them by.
+        self._ours = (run := os.path.dirname(cache), os.path.dirname(run))
         self._idle_searches = 0
         self._announced: set[str] = set()
         self._found: set[str] = set()
@@ -80,7 +81,7 @@ class Outputs:
         return Collected()
 
     def _written_since(self, moment: float) -> Iterator[str]:
-        for path in filter(file_kinds.is_named_as_model, islice(_files(self._cwd), _MAX_ENTRIES)):
+        for path in filter(file_kinds.is_named_as_model, islice(_files(self._cwd, self._ours), _MAX_ENTRIES)):
             with suppress(OSError):
                 if os.stat(path).st_mtime >= moment and not reads.is_within(path, self._inputs):
                     yield path
@@ -95,7 +96,7 @@ class Outputs:
             self.filled.add(job_dir)
 
 
-def _files(top: str) -> Iterator[str]:
+def _files(top: str, without: Sequence[str] = ()) -> Iterator[str]:
     """Nearest first, and outside runs, published models, environments, logs and caches."""
     waiting = [top]
     for folder in islice(waiting, _MAX_IN_FOLDER):
@@ -107,5 +108,7 @@ def _files(top: str) -> Iterator[str]:
                 for name, entry in entries.items():
                     if not entry.is_dir(follow_symlinks=False):
                         yield entry.path
+                    elif entry.path in without:
+                        continue
                     elif name == "lightning_logs" or not file_kinds.is_passing(f"/{name}/"):
                         waiting.append(entry.path)

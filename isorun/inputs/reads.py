@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from isorun.core import file_kinds
 from isorun.core.settings import Settings
-from isorun.inputs import git
+from isorun.inputs import git, walk
 from isorun.inputs.source_scan import Sources
 from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import modules
@@ -68,7 +67,8 @@ def named_inputs(paths: Iterable[str], since: float, cwd: str) -> Iterator[str]:
     """Those that a job did not write: files, and a pattern for a folder of data."""
     for path in paths:
         with suppress(OSError):
-            if file_kinds.is_passing(path.removeprefix(cwd)) or os.stat(path).st_ctime >= since:
+            changed = max(facts.st_ctime for _, facts in ((path, os.stat(path)), *walk.pending_writes(path)))
+            if file_kinds.is_passing(path.removeprefix(cwd)) or changed >= since:
                 continue
             if os.path.isfile(path) and not os.access(path, os.X_OK):
                 yield path
@@ -85,11 +85,13 @@ def _data_files(folder: str) -> Iterator[str]:
 
 def is_isoruns(path: str) -> bool:
     """Whether the file lies in a run or in a published model."""
-    return any(
-        (folder / LEDGER_FILE).exists()
-        or ((folder / MANIFEST_FILE).exists() and (folder / WORKER_FOLDER).is_dir())
-        for folder in Path(path).parents
-    )
+    while path != (path := os.path.dirname(path)):
+        has_manifest = os.path.exists(f"{path}/{MANIFEST_FILE}")
+        if os.path.exists(f"{path}/{LEDGER_FILE}") or (
+            has_manifest and os.path.isdir(f"{path}/{WORKER_FOLDER}")
+        ):
+            return True
+    return False
 
 
 def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -> Iterator[str]:

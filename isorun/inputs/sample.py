@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
+from isorun.core.input_roles import READ_ROLE
+from isorun.core.records import Fingerprint
 from isorun.inputs import walk
 
 _ROWS = 200
@@ -15,6 +18,13 @@ _SMALL = 64 << 10
 # A file whose format cannot be cut is taken whole up to this size.
 _MAX_WHOLE = 8 << 20
 _LINES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".jsonl", ".ndjson")
+
+
+def source_for(data: str | None, prints: Mapping[str, Fingerprint]) -> str | None:
+    """A run's data or, if it was given none, the largest table that its jobs read."""
+    read = (known.path for role, known in prints.items() if role.startswith(READ_ROLE))
+    tables = (path for path in read if path.endswith((*_LINES, ".parquet", ".npy")) and os.path.isfile(path))
+    return data or max(tables, key=os.path.getsize, default=None)
 
 
 def copy_rows(data: str, folder: Path) -> Path | None:

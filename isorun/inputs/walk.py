@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 
 from isorun.errors import UsageError
 from isorun.store.folders import LEDGER_FILE
@@ -25,6 +26,14 @@ def files(path: str) -> Iterator[tuple[str, os.stat_result]]:
         yield path, facts
         return
     yield from _below(path, None, True)
+
+
+def pending_writes(path: str) -> list[tuple[str, os.stat_result]]:
+    """The log in which a SQLite database's newest rows wait, while a program has it open."""
+    with suppress(OSError):
+        if (facts := os.stat(log := f"{path}-wal")).st_size:
+            return [(log, facts)]
+    return []
 
 
 def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, os.stat_result]]:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 
-from isorun.child import fork_safety, frameworks
+from isorun.child import fork_safety, frameworks, native_files
 from isorun.core import messages
 from isorun.keeper import keeper
 from isorun.system import process_tree
@@ -60,6 +60,7 @@ def _import_while_wanted(
 
     watcher = threading.Thread(target=exit_if_abandoned)
     watcher.start()
+    native_files.install()
     before = set(sys.modules)
     problem = None
     for name in chain(modules, frameworks.late_imports()):

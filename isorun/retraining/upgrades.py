@@ -16,17 +16,17 @@ def trouble(live: Path, try_it: bool = True) -> str | None:
     """Without `try_it`, this starts no process, and only says what an earlier try found."""
     with suppress(IsorunError, OSError, ValueError):  # A missing or damaged model has an alarm of its own.
         manifest = published.read_manifest(folder := live.resolve())
-        if not (place := manifest.get("answers")):
+        about, record = {}, Path(place) if (place := manifest.get("answers")) else None
+        with suppress(OSError, ValueError):
+            about = json.loads((record / published.ANSWERS_FILE).read_bytes()) if record else {}
+        if not (upgrades := libraries.upgraded(about.get("libraries") or manifest.get("libraries", {}), [])):
             return None
-        about = json.loads(Path(place, published.ANSWERS_FILE).read_bytes())
-        if not (upgrades := libraries.upgraded(about.get("libraries", {}), [])):
-            return None
-        if not try_it:
+        if "rows" in about and not try_it:
             return about.get("trouble") if upgrades == about.get("upgrades") else None
         # These are slow to import, and most nights need none of them.
         from isorun.core.observer import Observer
         from isorun.trained.predict import answers
 
-        model = published.model_of(folder, manifest, os.getcwd())._replace(answers=Path(place))
+        model = published.model_of(folder, manifest, os.getcwd())._replace(answers=record)
         return answers.carry_out(answers.trouble(model, {}, Observer()))
     return None

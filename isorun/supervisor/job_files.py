@@ -14,7 +14,7 @@ from isorun.core import spelling
 from isorun.core.protocol import CHECKSUMS_FILE, Ending, Stop
 from isorun.core.records import JobRecord, Outcome, Params, Status, TrialRecord
 from isorun.errors import StoreError
-from isorun.inputs import guard, snapshot
+from isorun.inputs import guard, reads, snapshot
 from isorun.inputs.guard import Review
 from isorun.inputs.outputs import Outputs
 from isorun.inputs.snapshot import Snapshot
@@ -35,7 +35,9 @@ class JobFiles:
     def __init__(self, run: RunState, code: Snapshot | None) -> None:
         self._run = run
         self.guard = guard.InputGuard(run.settings, run.sources, run.header.fingerprints, code)
-        self._outputs = Outputs(run.settings, run.folder)
+        settings = run.settings
+        searches = settings.task == "train" and not settings.link
+        self._outputs = Outputs(settings.cwd, str(run.folder.cache), reads.declared(settings), searches)
         # When each attempt of this process that still runs began, by its folder.
         self._running: dict[str, float] = {}
         self._examined: dict[str, tuple[Journal, Future[Review]]] = {}
@@ -117,13 +119,15 @@ class JobFiles:
         run, attempt = self._run, job.attempts[-1]
         own = run.folder.job(trial.number, job.fold)
         if attempt.outcome is not Outcome.SUCCEEDED or not os.path.isdir(own):
-            self._outputs.release(own, used.saved)
+            self._outputs.release(own, used.saved if run.settings.backend.shares_files else ())
             return
         try:
-            shared, lost = self._outputs.collect(
-                own, used.saved, attempt.started or time.time(), attempt.had_company
+            shared, lost = (
+                self._outputs.collect(own, used.saved, attempt.started or time.time(), attempt.had_company)
+                if run.settings.backend.shares_files
+                else used.collected or (None, ())
             )
-            if used.saved or own in self._outputs.filled:
+            if used.saved or used.collected or own in self._outputs.filled:
                 record = f"{run.folder.attempt(trial.number, job.fold, attempt.number)}/{CHECKSUMS_FILE}"
                 atomic.sync_tree(own)
                 atomic.write_text(record, json.dumps(checksums_of(own)))

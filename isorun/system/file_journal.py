@@ -15,12 +15,15 @@ KEPT = "kept"
 READ = "read"
 # Too many files of one folder and suffix were read to list them. The path is the last one's.
 MANY = "many"
-# A database was opened, to read it or to write it.
+# A file such as a database was opened, to read it or to write it. Or a library was given a folder.
 CONNECTED = "connected"
 # A file was written. Whether it existed follows.
 WROTE = "wrote"
 # A file that may be a model was saved outside the job's folder.
 SAVED = "saved"
+# A node has collected such files. The path is one that other jobs saved too, or empty. The folders of the
+# jobs whose model was lost follow.
+COLLECTED = "collected"
 # The top-level names of the imported modules. There is no path.
 IMPORTED = "imported"
 
@@ -52,6 +55,7 @@ class Journal:
         self.many: list[str] = []
         self.connected: list[str] = []
         self.saved: list[str] = []
+        self.collected: tuple[str | None, list[str]] | None = None
         self.imported: set[str] = set()
         with suppress(OSError), open(f"{folder}/{FILE}", "rb") as lines:
             for line in lines:
@@ -67,6 +71,8 @@ class Journal:
             self.wrote.setdefault(path, detail)
         elif kind == CONNECTED:
             self.connected.append(path)
+        elif kind == COLLECTED:
+            self.collected = path or None, detail
         elif kind == IMPORTED:
             self.imported.update(detail)
         elif kind in (MANY, SAVED):

@@ -29,14 +29,14 @@ class _Stored(Code):
             yield
 
 
-def in_this_process(model: Model) -> loader.Model:
+def in_this_process(model: Model, unchecked: bool = False) -> loader.Model:
     again = model.again
     assert again
-    return _loaded(model)._follow(model.is_current, lambda: in_this_process(again()))
+    answers.carry_out(answers.require_same(model, {}, Observer(), unchecked))
+    return _loaded(model)._follow(model.is_current, lambda: in_this_process(again(), unchecked))
 
 
 def _loaded(model: Model) -> loader.Model:
-    answers.carry_out(answers.require_same(model, {}, Observer()))
     folds = list(map(Path, model.folders))
     if model.members is not None:
         return loader.Model(model.about, folds, None)

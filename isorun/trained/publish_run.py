@@ -72,7 +72,9 @@ def _try_out(
     with closing(Templates()) as templates:
         if not worker:
             own = find.find_model(result.name, str(result.dir.parent), source.trial.number)
-            answers.carry_out(answers.require_same(own, options, observer), templates=templates)
+            answers.carry_out(
+                answers.require_same(own, options, observer, way_on="--worker"), templates=templates
+            )
         trained = result
         with suppress(IsorunError):  # An ensemble outlives the runs of its members.
             trained = (

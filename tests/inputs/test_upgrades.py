@@ -70,3 +70,35 @@ def test_a_model_that_needs_a_file_outside_its_folder_is_not_published(nightly):
     assert not (nightly.path / "served").exists() and not (nightly.path / "live").exists()
     nightly.write("scaler.npy", "10")
     assert "scaler.npy" in nightly.refused("predict", "r", "rows.csv")
+
+
+@pytest.mark.slow
+def test_with_no_earlier_answers_a_new_release_stops_until_the_model_is_checked(nightly):
+    nightly.write("w.py", WORKER + "def evaluate(made, data): return {'first': made[0]}\n")
+    nightly.isorun("retrain", "n.toml")
+    nightly.isorun("run", "n.toml", "--name", "r")
+    for record in list(nightly.path.glob("isorun-runs/**/.answers")):  # As on another machine.
+        shutil.rmtree(record)
+    install(nightly, "1.0.1", 1)
+    nightly.isorun("predict", "live", "rows.csv")
+    nightly.isorun("models", "n.toml", "--check")
+    install(nightly, "2.0", 1000)
+    for name in ("live", "r"):
+        message = nightly.refused("predict", name, "rows.csv")
+        assert "day-tools 1.0 to 2.0" in message and "--unchecked" in message
+    assert "--worker" in nightly.refused("publish", "r", "served")
+    assert nightly.json("evaluate", "live", "rows.csv")["metrics"] == {"first": 2500}
+    assert "2500" in nightly.isorun("predict", "live", "rows.csv", "--unchecked").stdout
+    assert "day-tools 1.0 to 2.0" in nightly.isorun("models", "n.toml", "--check", code=3).stdout
+    assert "promoted" in nightly.isorun("retrain", "n.toml").stdout
+    nightly.isorun("models", "n.toml", "--check")
+
+
+@pytest.mark.slow
+def test_a_run_without_data_is_asked_about_the_table_that_it_read(nightly):
+    nightly.write("w.py", WORKER.replace("def train(job): ", "def train(job): rows('rows.csv'); "))
+    nightly.isorun("run", "w.py", "--name", "r")
+    install(nightly, "2.0", 1)
+    assert "Warning" not in nightly.isorun("predict", "r", "rows.csv").stderr
+    install(nightly, "2.0.1", 1000)
+    assert "no longer gives" in nightly.refused("predict", "r", "rows.csv")

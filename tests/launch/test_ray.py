@@ -251,6 +251,19 @@ def test_a_command_gets_its_script_and_its_links(driver, cluster):
     assert Path(jobs[0]["dir"], "model.txt").read_text().strip() in ("head", "second")
 
 
+@pytest.mark.slow
+def test_models_that_are_saved_to_one_path_come_back(driver, cluster):
+    def saved(document, name):
+        return [Path(job["dir"], name).read_text().strip() for job in jobs_of(document)]
+
+    driver.write("w.py", "def train(job): open('model.pkl', 'w').write(str(job.params['x']))")
+    done = driver.json("run", "w.py", "-p", "x=1,2,3,4,5", "--ray", cluster.address)
+    assert saved(done, "model.pkl") == list("12345")
+    line = ("--name", "r", "-p", "x=1,2,3,4", "--", "sh", "-c", "sleep 3; echo $0 > model.bin", "{x}")
+    assert "model.bin" in driver.json("run", "--ray", cluster.address, *line, code=1)["reason"]
+    assert saved(driver.json("resume", "r", "--jobs", 1), "model.bin") == list("1234")
+
+
 def test_nodes_run_the_stored_code(driver, cluster):
     worker = """
         import board

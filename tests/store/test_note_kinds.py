@@ -47,9 +47,10 @@ def test_messages_of_the_first_release_are_understood(tmp_path):
     attempt.warn("changed_input", "/a b.csv changed during the run, and later jobs use the new content")
     write(tmp_path / "ledger", [], [TrialRecord(0, {}, Status.PRUNED, "--time-budget 1m ran out")], attempt)
     with closing(sqlite3.connect(tmp_path / "ledger")) as database, database:
-        database.execute("DELETE FROM meta WHERE key = 'note_kinds'")
+        database.execute("DELETE FROM meta WHERE key IN ('note_kinds', 'version')")
         database.execute("UPDATE meta SET value = ? WHERE key = 'notes'", [json.dumps(list(notes))])
     with Ledger(tmp_path / "ledger") as ledger:
+        assert ledger.header().version == 2
         assert {note.text: note.kind for note in ledger.header().notes} == notes
         [trial] = ledger.trials()
     assert is_cut_short(trial) and trial.jobs[0].attempts[0].changed_inputs == ["/a b.csv"]

@@ -17,6 +17,7 @@ from isorun.devices import inventory
 from isorun.launch.base import Ended, Event
 from isorun.launch.local import LocalLauncher
 from isorun.launch.ray import environment, gpus
+from isorun.launch.remote.outputs import NodeOutputs
 from isorun.launch.remote.pressure import MemoryGuard
 from isorun.launch.remote.scratch import Scratch
 from isorun.launch.remote.transfer import Chunk, Unpacker, pack
@@ -46,6 +47,7 @@ class Agent:
         self._scratch = Scratch("isorun-node-")
         self._launcher = LocalLauncher()
         self._guard = MemoryGuard(self._launcher)
+        self._outputs = NodeOutputs()
         self._commands: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
         self._events: queue.SimpleQueue[list[Event] | Exception] = queue.SimpleQueue()
         # Each running attempt's log, and how much of it the driver has.
@@ -115,6 +117,9 @@ class Agent:
                     name, *arguments = self._commands.get()
                     (self._start if name == "start" else getattr(self._guard, name))(*arguments)
                 if events := self._guard.wait():
+                    for event in events:
+                        if isinstance(event, Ended):
+                            self._outputs.ended(event.ending)
                     self._events.put(events)
         except Exception as error:
             self._events.put(error)
@@ -125,6 +130,7 @@ class Agent:
         with suppress(OSError):  # The launcher then fails to start the attempt, and says why.
             os.makedirs(spec.cwd, exist_ok=True)
         self._logs[spec.token] = (os.path.join(spec.folder, LOG_FILE), 0)
+        self._outputs.began(spec)
         self._guard.start(spec)
 
     def _read_log(self, token: str) -> bytes:

@@ -21,6 +21,7 @@ from isorun.core.input_roles import READ_ROLE
 from isorun.core.observer import Observer
 from isorun.core.records import RunStatus
 from isorun.core.settings import Settings
+from isorun.core.worker_ref import WorkerRef
 from isorun.errors import ChangedInputsError, IsorunError
 from isorun.inputs import libraries, reads, sample, snapshot
 from isorun.inputs.source_scan import Sources
@@ -28,7 +29,7 @@ from isorun.launch.templates import Templates
 from isorun.results.result import RunResult
 from isorun.runs.open import supervise
 from isorun.store import files
-from isorun.store.folders import MANIFEST_FILE, RunFolder
+from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER, RunFolder
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
 from isorun.system import atomic
@@ -41,6 +42,7 @@ from isorun.trained.published import ANSWERS_FILE, ANSWERS_FOLDER, Model
 _TOLERANCE = 0.01
 _MAX_INPUT = 1 << 20
 _DAY = 24 * 3600
+_UNKNOWN = "and no earlier answers are at hand to compare with"
 
 _Value = TypeVar("_Value")
 # Yields open runs, and is resumed with their results.
@@ -179,8 +181,38 @@ def _stands_for(origin: Model, recorded: Mapping[str, str]) -> bool:
     )
 
 
-def trouble(model: Model, options: Mapping[str, Any], observer: Observer) -> Steps[str | None]:
-    """How an upgrade has changed the model's answers, if one has."""
+def _doubt(model: Model, recorded: Mapping[str, str]) -> str | None:
+    """With no answers to go by: the new releases of the libraries that its code imports to predict."""
+    from isorun.trained import find, own_code
+    from isorun.trained.publish.requirements import imported_to_predict
+
+    if not model.worker or WorkerRef.parse(model.worker).is_pickle:
+        return None
+    if model.members is not None:
+        paths = list(Path(model.folders[0]).glob(f"member-*/{WORKER_FOLDER}/**/*.py"))
+    elif own_code.defines(found := find.sources_of(model), "predict"):
+        tree = model.code[0].tree if model.code else ""
+        paths = [*map(Path, found.files.values()), *(Path(tree + path) for path in found.imported.values())]
+    else:
+        return None
+    modules = imported_to_predict(
+        tuple(path.read_bytes() for path in paths if path.suffix == ".py" and path.is_file())
+    )
+    names = libraries.versions_of(modules, model.library_folders).keys() - {libraries.PYTHON}
+    used = {name: old for name, old in recorded.items() if name in names}
+    # The built-in workers are tested across their libraries' releases.
+    parts = 1 if (model.about.get("worker") or {"built_in": None}).get("built_in") else 2
+    if not (releases := libraries.new_releases(used, model.library_folders, parts)):
+        return None
+    return (
+        f"libraries that the model uses have changed since it was trained ({', '.join(releases)}), {_UNKNOWN}"
+    )
+
+
+def trouble(
+    model: Model, options: Mapping[str, Any], observer: Observer, unchecked: bool = False
+) -> Steps[str | None]:
+    """How an upgrade has changed the model's answers or, unless `unchecked`, may have."""
     about, record = _read(model.answers), model.answers
     recorded = about.get("libraries") or model.about.get("libraries", {})
     if not (upgrades := libraries.upgraded(recorded, model.library_folders)):
@@ -189,14 +221,13 @@ def trouble(model: Model, options: Mapping[str, Any], observer: Observer) -> Ste
     if not (record and (witness := _witness(model, about))):
         alike = [each for each in model.origins() if _stands_for(each, recorded)]
         for origin in {each.answers: each for each in alike}.values():
-            if found := (yield from trouble(origin, options, observer)):
+            if found := (yield from trouble(origin, options, observer, unchecked)):
                 return found
         if alike:
             return None
-        observer.warn(
-            f"libraries have changed since the model was trained ({listed}), and no earlier answers are "
-            f"at hand to compare with. Check it with {spelling.verb('evaluate')}."
-        )
+        if not unchecked and (doubt := _doubt(model, recorded)):
+            return doubt
+        observer.warn(f"libraries have changed since the model was trained ({listed}), {_UNKNOWN}.")
         return None
     if upgrades == about.get("upgrades") and not about.get("failed"):
         return about.get("trouble")
@@ -220,10 +251,18 @@ def trouble(model: Model, options: Mapping[str, Any], observer: Observer) -> Ste
     return found
 
 
-def require_same(model: Model, options: Mapping[str, Any], observer: Observer) -> Steps[None]:
-    if found := (yield from trouble(model, options, observer)):
+def require_same(
+    model: Model,
+    options: Mapping[str, Any],
+    observer: Observer,
+    unchecked: bool = False,
+    way_on: str = "--unchecked",
+) -> Steps[None]:
+    if found := (yield from trouble(model, options, observer, unchecked)):
+        check = f" Or check it with {spelling.verb('evaluate')}, and then give {spelling.option(way_on)}."
         raise ChangedInputsError(
             f"{found[0].upper()}{found[1:]}. Install the earlier versions, or train it again."
+            + check * found.endswith(_UNKNOWN)
         )
 
 
@@ -266,7 +305,8 @@ def record_for_folder(
 
     Raises if the model needs a file of the project. `home` is the published folder, or that of its versions.
     """
-    data, code = trained.settings.data, snapshot.load(trained.folder, trained.header.code)
+    data = sample.source_for(trained.settings.data, trained.fingerprints)
+    code = snapshot.load(trained.folder, trained.header.code)
     project = reads.project_folders(trained.settings, code.sources if code else Sources())
     project = [
         *(project if os.path.isdir(trained.settings.cwd) else [os.getcwd(), *project]),

@@ -37,6 +37,8 @@ class Task(NamedTuple):
     options: Mapping[str, Any]
     # Whether whole numbers are classes, if the user said.
     vote: bool | None = None
+    # Whether to go on where the input is unlike the training data, or an upgrade cannot be checked.
+    unchecked: bool = False
 
 
 class Predicted(NamedTuple):
@@ -54,13 +56,12 @@ def predict(
     interrupts: Interrupts,
     templates: Templates | None = None,
     wanted: columns.Wanted | None = None,
-    unchecked: bool = False,
 ) -> Predicted | None:
     """None means interrupted."""
 
     def attempt(task: Task) -> Predicted | None:
         with scratch() as folder:
-            reordered = None if unchecked else input_check.check(task.data, task.model.about, folder)
+            reordered = None if task.unchecked else input_check.check(task.data, task.model.about, folder)
             found = _predict(task, observer, interrupts, templates, wanted)
             if not (found and reordered):
                 return found
@@ -159,7 +160,8 @@ def _scored(
     labels = steps.Labels(observer)
     with scratch() as place, ExitStack() as stack:
         templates = templates or stack.enter_context(closing(Templates()))
-        answers.carry_out(answers.require_same(model, task.options, observer), interrupts, templates)
+        check = answers.require_same(model, task.options, observer, task.unchecked or name == "evaluate")
+        answers.carry_out(check, interrupts, templates)
         folder = RunFolder(place / name)
         given = {**task.options, "task": name, "data": task.data}
         with steps.open_scoring(model, steps.steps(model, folder, task.vote), folder, given, labels) as run:

@@ -65,7 +65,7 @@ def _modules(folder: Path, manifest: Manifest) -> set[str]:
     root, worker = folder / WORKER_FOLDER, manifest["worker"]
     files = sorted(root.rglob("*.py"))
     sources = tuple(path.read_bytes() for path in files)
-    found = set(_imported(sources))
+    found = set(imported_to_predict(sources))
     if any(re.search(rb"\b(LGBM|XGB)[A-Z]", source) for source in sources):
         found.add("sklearn")  # Their estimators, such as LGBMClassifier, need it and do not install it.
     found |= {"numpy", "pandas"} | ({"pyarrow"} if manifest.get("table_format") == ".parquet" else set())
@@ -84,7 +84,7 @@ def _modules(folder: Path, manifest: Manifest) -> set[str]:
 
 
 @functools.lru_cache(maxsize=16)
-def _imported(sources: tuple[bytes, ...]) -> frozenset[str]:
+def imported_to_predict(sources: tuple[bytes, ...]) -> frozenset[str]:
     """The top-level modules that are imported outside functions, or in one that prediction may call."""
     functions: dict[str, list[ast.AST]] = defaultdict(list)
     waiting: list[ast.AST] = []

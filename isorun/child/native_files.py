@@ -1,0 +1,172 @@
+"""Tells the audit hooks of the files that libraries open in native code, which Python does not see."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial, reduce, wraps
+from itertools import islice
+from typing import Any
+
+from isorun.child.import_hooks import when_imported
+from isorun.system.stored_code import hide_frame
+
+# The audit event for what is opened with no sign of whether it is written, and for a folder that is read.
+# Its arguments are that path, and a file that it stands for.
+OPENED = "isorun.opened"
+
+# By module, the functions that take a path. They read it, unless a mode follows the path or the name.
+# The mode "a?" is for one that readers and writers both call.
+# None that looks at its caller's variables can be listed, as DuckDB's `sql` does.
+_TAKE_PATHS = {
+    "pyarrow": "memory_map input_stream output_stream:w lib.encode_file_path:a?",
+    "pyarrow.csv": "read_csv open_csv write_csv:w",
+    "pyarrow.dataset": "dataset",
+    "pyarrow.feather": "read_table read_feather write_feather:w",
+    "pyarrow.ipc": "RecordBatchFileReader.__init__ RecordBatchStreamReader.__init__ "
+    "RecordBatchFileWriter.__init__:w RecordBatchStreamWriter.__init__:w",
+    "pyarrow.json": "read_json open_json",
+    "pyarrow.orc": "read_table ORCFile.__init__ ORCWriter.__init__:w",
+    "pyarrow.parquet": "ParquetDataset.__init__ ParquetFile.__init__ ParquetWriter.__init__:w",
+    "h5py": "File.__init__",
+    "tables": "File.__init__",
+    "tensorflow": "io.read_file io.write_file:w io.gfile.GFile.__init__ io.TFRecordWriter.__init__:w "
+    "data.Dataset.from_tensor_slices data.Dataset.list_files data.Dataset.load data.TFRecordDataset.__init__ "
+    "data.TextLineDataset.__init__ data.FixedLengthRecordDataset.__init__ "
+    "data.experimental.CsvDataset.__init__ lookup.TextFileInitializer.__init__ saved_model.load",
+    "lightgbm": "Dataset.__init__ Dataset.save_binary:w Booster.__init__ Booster.predict "
+    "Booster.save_model:w",
+    "xgboost": "DMatrix.__init__ DMatrix.save_binary:w Booster.load_model Booster.save_model:w",
+    "polars": "read_csv read_parquet read_ipc read_json read_ndjson scan_csv scan_parquet scan_ipc "
+    "scan_ndjson DataFrame.write_csv:w DataFrame.write_parquet:w DataFrame.write_ipc:w DataFrame."
+    "DataFrame.write_json:w DataFrame.write_ndjson:w "
+    "LazyFrame.sink_csv:w LazyFrame.sink_parquet:w LazyFrame.sink_ipc:w",
+    "duckdb": "read_csv read_parquet connect:a",
+    "cv2": "imread imwrite:w",
+    "safetensors.numpy": "load_file save_file:w",
+    "safetensors.torch": "load_file save_file:w",
+    "soundfile": "SoundFile.__init__",
+    "torchvision.io.image": "read_file write_file:w",
+}
+_KEYWORDS = {
+    *("source", "path", "name", "data", "file", "fname", "filename", "filenames", "file_pattern", "tensors"),
+    *("input_file", "model_file", "export_dir", "database", "where", "dest", "sink", "output_file"),
+}
+_MODE = re.compile(r"[rwax][bt+-]{0,2}")
+_FILES_OF_A_FOLDER = 50
+
+_read: set[str] = set()
+is_heard = False
+_is_installed = False
+
+
+def install() -> None:
+    """A template does this before its imports, so that its children need not."""
+    global _is_installed
+    if not _is_installed:
+        _is_installed = True
+        when_imported({module: partial(_wrap_all, names) for module, names in _TAKE_PATHS.items()})
+
+
+def _wrap_all(names: str, module: Any) -> None:
+    for entry in names.split():
+        path, _, mode = entry.partition(":")
+        *parents, name = path.split(".")
+        with suppress(AttributeError, TypeError):  # Another version of the library lacks it.
+            _wrap(reduce(getattr, parents, module), name, mode or "r")
+
+
+def _wrap(owner: Any, name: str, mode: str) -> None:
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def telling(*arguments: Any, **keywords: Any) -> Any:
+        if is_heard:
+            try:  # noqa: SIM105, as `suppress` is slow for a call that may come with each image.
+                _tell(arguments, keywords, mode)
+            except Exception:
+                pass  # The library has its own words for a bad argument.
+        try:
+            return original(*arguments, **keywords)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    if isinstance(owner, type):
+        setattr(
+            owner, name, staticmethod(telling) if isinstance(vars(owner).get(name), staticmethod) else telling
+        )
+        return
+    setattr(owner, name, telling)
+    # Pickle looks for a function in the module that it names.
+    if getattr(home := sys.modules.get(telling.__module__), telling.__qualname__, None) is original:
+        setattr(home, telling.__qualname__, telling)
+    else:
+        telling.__module__, telling.__qualname__ = owner.__name__, name
+
+
+def _tell(arguments: tuple[Any, ...], keywords: dict[str, Any], mode: str) -> None:
+    """The path comes first, or after `self` or what is written."""
+    for place, value in enumerate(arguments[:2]):
+        if isinstance(value, str | bytes | os.PathLike):
+            given = keywords.get("mode", arguments[place + 1] if len(arguments) > place + 1 else None)
+            _tell_path(os.fsdecode(value), given if _is_mode(given) else mode)
+            return
+    named = [value for name, value in keywords.items() if name in _KEYWORDS]
+    mode = keywords["mode"] if _is_mode(keywords.get("mode")) else mode
+    for value in (*named, *arguments[:2]):
+        if isinstance(value, str | bytes | os.PathLike):
+            _tell_path(os.fsdecode(value), mode)
+            return
+        for path in _paths_in(value) if mode == "r" else ():
+            _tell_path(path, mode)
+
+
+def _is_mode(value: Any) -> bool:
+    return isinstance(value, str) and bool(_MODE.fullmatch(value))
+
+
+def _paths_in(value: Any) -> Iterator[str]:
+    """The files in a list, an array or a tensor, or in the columns of a table. Other text is left out."""
+    if isinstance(value, dict) or (type(value) is tuple and not isinstance(value[0], str)):
+        for column in islice(value.values() if isinstance(value, dict) else value, 100):
+            yield from _paths_in(column)
+        return
+    if not isinstance(value, list | tuple):
+        if not re.search(r"str|object|^[<|][US]", str(getattr(value, "dtype", ""))):
+            return
+        value = value.numpy() if hasattr(value, "numpy") else value
+        value = [value] if isinstance(value, bytes) else value.tolist()
+    if value and isinstance(value[0], str | bytes | os.PathLike):
+        first = os.fsdecode(value[0])
+        if os.path.isfile(first) or ("*" in first and any(glob.iglob(first))):
+            yield from map(os.fsdecode, value)
+
+
+def _tell_path(path: str, mode: str) -> None:
+    path = os.path.expanduser(path.removeprefix("file://").partition("?format=")[0])
+    if mode[0] in "wx":
+        sys.audit("open", path, mode, os.O_WRONLY)
+    elif mode[0] == "a" or "+" in mode:
+        if mode != "a?" and path in _read:
+            sys.audit("open", path, mode, os.O_RDWR)  # What reads a file and then adds to it keeps a log.
+        sys.audit(OPENED, path, path)
+    elif "*" in path or "?" in path:
+        for file in glob.iglob(path, recursive=True):
+            sys.audit("open", file, mode, os.O_RDONLY)
+    elif path.endswith((".jpg", ".jpeg", ".png")):
+        sys.audit("open", path, mode, os.O_RDONLY)
+    elif not os.path.isdir(path):
+        _read.add(path)
+        sys.audit("open", path, mode, os.O_RDONLY)
+    else:
+        files = (
+            f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name[0] not in "._"
+        )
+        for file in islice(files, _FILES_OF_A_FOLDER):
+            sys.audit("open", file, mode, os.O_RDONLY)
+            sys.audit(OPENED, path, file)

@@ -1,0 +1,107 @@
+"""Files that a library opens in native code are inputs too. Those that it writes are not."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import isorun
+from isorun.inputs import fingerprints
+
+ARROW = """
+import pandas as pd, pyarrow as pa
+from pyarrow import csv, dataset, feather, parquet as pq
+def make():
+    t = pa.table({"x": [1]})
+    for name in ("a.parquet", "b.parquet", "parts/day=1/0.parquet", "log.parquet", "unused.parquet"):
+        pq.write_table(t, name)
+    csv.write_csv(t, "c.csv"), feather.write_feather(t, "d.feather"), feather.write_feather(t, "e.arrow")
+def train(job):
+    pq.read_table("a.parquet"), pq.ParquetFile(source=Path("b.parquet")), pd.read_parquet("parts")
+    csv.read_csv("c.csv"), feather.read_table("d.feather"), pa.ipc.open_file(pa.OSFile("e.arrow"))
+    pq.write_table(pq.read_table("log.parquet"), "log.parquet")
+    assert pickle.loads(pickle.dumps(csv.read_csv)) is csv.read_csv
+"""
+HDF5 = """
+import h5py
+def make(): [h5py.File(name, "w").close() for name in ("a.h5", "b.h5", "log.h5", "out.h5")]
+def train(job):
+    h5py.File("a.h5").close(), h5py.File("log.h5", "r").close(), h5py.File("out.h5", mode="w").close()
+    with h5py.File("log.h5", "a") as log:
+        log[str(job.fold)] = 1
+    h5py.File(name="b.h5", mode="r").close()
+"""
+TENSORFLOW = """
+import numpy as np, tensorflow as tf
+def make():
+    tf.io.TFRecordWriter("a.tfrecord").close()
+    for name in ("b.txt", "c.txt", "parts/d.txt", "parts/day=1/e.txt", "f.txt", "unused.txt"):
+        Path(name).write_text("1")
+def train(job):
+    list(tf.data.TFRecordDataset(["a.tfrecord"])), list(tf.data.TextLineDataset("b.txt"))
+    tf.io.read_file(tf.constant("c.txt")), tf.io.gfile.GFile("f.txt").read()
+    list(tf.data.Dataset.list_files("parts/*.txt").map(tf.io.read_file))
+    rows = tf.data.Dataset.from_tensor_slices((np.array(["parts/day=1/e.txt"]), [0]))
+    assert list(rows.map(lambda path, label: tf.io.read_file(path))) == [b"1"]
+    tf.data.Dataset.from_tensor_slices(["a sentence", "unused.txt"])
+"""
+TREES = """
+import lightgbm, xgboost
+def make(): [Path(name).write_text("0 1:1\\n1 1:2\\n" * 20) for name in ("a.svm", "b.txt")]
+def train(job):
+    lightgbm.Dataset("a.svm").construct(), xgboost.DMatrix("b.txt?format=libsvm")
+"""
+POLARS = """
+import polars as pl
+def make(): [pl.DataFrame({"x": [1]}).write_parquet(name) for name in ("a.parquet", "log.parquet")]
+def train(job):
+    pl.scan_parquet("a.parquet").collect()
+    pl.read_parquet("log.parquet").write_parquet("log.parquet")
+"""
+OPENCV = """
+import cv2, numpy as np
+def make(): cv2.imwrite("a.png", np.zeros((2, 2), "uint8"))
+def train(job): cv2.imwrite("out.png", cv2.imread("a.png"))
+"""
+DUCKDB = """
+import duckdb
+def make(): Path("a.csv").write_text("x\\n1\\n"), duckdb.connect("b.duckdb").close()
+def train(job): duckdb.read_csv("a.csv").fetchall(), duckdb.connect("b.duckdb", read_only=True).close()
+"""
+CASES = {
+    "pyarrow": (
+        ARROW,
+        "a.parquet b.parquet c.csv d.feather e.arrow parts/day=1/0.parquet parts/**/*.parquet",
+    ),
+    "h5py": (HDF5, "a.h5 b.h5"),
+    "tensorflow": (TENSORFLOW, "a.tfrecord b.txt c.txt parts/d.txt parts/day=1/e.txt f.txt"),
+    "lightgbm": (TREES, "a.svm b.txt"),
+    "polars": (POLARS, "a.parquet"),
+    "cv2": (OPENCV, "a.png"),
+    "duckdb": (DUCKDB, "a.csv b.duckdb"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", CASES)
+def test_what_a_library_reads_is_an_input(project, library):
+    pytest.importorskip(library)
+    code, inputs = CASES[library]
+    (project.path / "parts/day=1").mkdir(parents=True)
+    project.write("w.py", f"import pickle\nfrom pathlib import Path\n{code}")
+    project.write("make.py", "import w\ndef train(job): w.make()")
+    project.isorun("run", "make.py")
+    project.isorun("run", "w.py", "--name", "r", "--folds", 2, "--jobs", 1)
+    known = isorun.load("r", store=project.path / "isorun-runs").fingerprints
+    assert {role.partition(" ")[2] for role in known} - {""} == set(inputs.split())
+
+
+def test_rows_that_wait_in_a_databases_log_are_a_change(tmp_path):
+    path = str(tmp_path / "rows.db")
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t (x); PRAGMA wal_checkpoint(TRUNCATE)")
+        before = fingerprints.fingerprint(path)
+        writer.execute("SELECT * FROM t").fetchall()
+        assert fingerprints.fingerprint(path) == before
+        writer.execute("INSERT INTO t VALUES (1)")
+        assert fingerprints.fingerprint(path).digest != before.digest
