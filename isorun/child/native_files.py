@@ -139,12 +139,15 @@ def _paths_in(value: Any) -> Iterator[str]:
     if not isinstance(value, list | tuple):
         if not re.search(r"str|object|^[<|][US]", str(getattr(value, "dtype", ""))):
             return
-        value = value.numpy() if hasattr(value, "numpy") else value
-        value = [value] if isinstance(value, bytes) else value.tolist()
-    if value and isinstance(value[0], str | bytes | os.PathLike):
-        first = os.fsdecode(value[0])
+        value = value if len(value.shape) else [value.numpy() if hasattr(value, "numpy") else value.item()]
+    if len(value) and isinstance(first := _items(value[:1])[0], str | bytes | os.PathLike):
+        first = os.fsdecode(first)
         if os.path.isfile(first) or ("*" in first and any(glob.iglob(first))):
-            yield from map(os.fsdecode, value)
+            yield from map(os.fsdecode, _items(value))
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value.numpy() if hasattr(value, "numpy") else value)
 
 
 def _tell_path(path: str, mode: str) -> None:

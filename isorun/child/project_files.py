@@ -245,6 +245,8 @@ class _Watcher(stored_code.StoredCode):
         return None
 
     def opening(self, path: str, mode: str) -> Any:
+        if mode == "rb" and not self._saved and not path.endswith(stored_code.KEPT_SUFFIXES):
+            return None  # A job may open each of its images in each epoch.
         if "w" in mode and self._is_output(whole := os.path.abspath(path)):
             return lambda _, flags: self._save(whole, flags)
         if self._saved and "w" not in mode and self._was_taken(whole := os.path.abspath(path)):
@@ -380,5 +382,5 @@ class _Watcher(stored_code.StoredCode):
 
 def _kind(path: str) -> str:
     """A path's folder and suffix."""
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/{name.rpartition('.')[2] if '.' in name else ''}"
+    name, dot = path.rfind("/") + 1, path.rfind(".")
+    return path[:name] + path[dot:] if dot >= name else path[:name]

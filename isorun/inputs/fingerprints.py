@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from array import array
 from collections.abc import Container, Mapping
 from itertools import chain
 from typing import NamedTuple
@@ -26,55 +27,59 @@ _read: dict[str, Fingerprint] = {}
 
 
 class _Listing(NamedTuple):
-    # Each file with its size.
-    files: list[tuple[str, int]]
-    # A hash of the files' names, sizes and times.
-    stamp: str
-    last_change: float
-    # When each file was last written.
-    times: list[int]
+    files: list[str]
+    # Each file's size, and the nanoseconds of its last writing and its last change.
+    sizes: list[int]
+    written: list[int]
+    changed: list[int]
+
+    def stamp(self, path: str) -> str:
+        if walk.top_of(path) != path:
+            return _hash(self.files, self.sizes, self.written, self.changed)[:32]
+        lines = (f"{file}\0{size}\0{one}\0{two}\0" for file, size, one, two in zip(*self, strict=True))
+        return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32]
+
+
+def _hash(names: list[str], *numbers: list[int]) -> str:
+    packed = (array("d", each).tobytes() for each in numbers)
+    return hashlib.sha256(b"".join((os.fsencode("\0".join(names)), *packed))).hexdigest()
 
 
 def _list(path: str, without: Container[str] = ()) -> _Listing:
-    files, lines, times, last_change = [], [], [], 0.0
+    files, sizes, written, changed = found = _Listing([], [], [], [])
     for file, facts in chain(walk.files(path), walk.pending_writes(path)):
-        if file in without:
-            continue
-        files.append((file, facts.st_size))
-        times.append(facts.st_mtime_ns)
-        lines.append(f"{file}\0{facts.st_size}\0{facts.st_mtime_ns}\0{facts.st_ctime_ns}\0")
-        if facts.st_ctime > last_change:
-            last_change = facts.st_ctime
-    return _Listing(files, hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32], last_change, times)
+        if file not in without:
+            files.append(file)
+            sizes.append(facts.st_size)
+            written.append(facts.st_mtime_ns)
+            changed.append(facts.st_ctime_ns)
+    return found
 
 
 def fingerprint(path: str, known: Fingerprint | None = None, without: Container[str] = ()) -> Fingerprint:
     """A file's digest is the SHA-256 of its content. A folder's covers its files' names too."""
     try:
-        files, stamp, last_change, times = _list(path, without)
-        if len(files) <= _ALWAYS_READ_FILES and sum(size for _, size in files) <= _ALWAYS_READ_BYTES:
-            return Fingerprint(path, _digest(path, files), stamp)
+        files, sizes, written, changed = found = _list(path, without)
+        stamp = found.stamp(path)
+        if len(files) <= _ALWAYS_READ_FILES and sum(sizes) <= _ALWAYS_READ_BYTES:
+            return Fingerprint(path, _digest(path, files, sizes), stamp)
         if (top := walk.top_of(path)) != path:
             # Reading all of these again would cost as much as the job that read them.
-            listed = "".join(
-                f"{file[len(top) :]}\0{size}\0{when}\0"
-                for (file, size), when in zip(files, times, strict=True)
-            )
-            return Fingerprint(path, hashlib.sha256(os.fsencode(listed)).hexdigest(), stamp)
+            return Fingerprint(path, _hash([file.removeprefix(top) for file in files], sizes, written), stamp)
         for earlier in (known, _read.get(path)):
             if earlier and earlier.stamp == stamp:
                 return earlier
-        if abs(time.time() - last_change) < _TICK:
+        if abs(time.time() - max(changed) / 1e9) < _TICK:
             time.sleep(_TICK)
-        _read[path] = Fingerprint(path, _digest(path, files), stamp)
+        _read[path] = Fingerprint(path, _digest(path, files, sizes), stamp)
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}. Check the path.") from None
     return _read[path]
 
 
-def _digest(path: str, files: list[tuple[str, int]]) -> str:
+def _digest(path: str, files: list[str], sizes: list[int]) -> str:
     whole, skipped = hashlib.sha256(), len(os.path.join(walk.top_of(path), ""))
-    for file, size in files:
+    for file, size in zip(files, sizes, strict=True):
         with open(file, "rb", buffering=0) as source:
             small = size <= _SMALL_FILE
             digest = hashlib.sha256(source.readall()) if small else hashlib.file_digest(source, "sha256")
@@ -100,4 +105,4 @@ def differences(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) -
 
 def stamp(path: str, without: Container[str] = ()) -> str:
     """Changes when a file's name, size or times do. It reads no file."""
-    return _list(path, without).stamp
+    return _list(path, without).stamp(path)

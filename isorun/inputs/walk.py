@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from isorun.errors import UsageError
 from isorun.store.folders import LEDGER_FILE
@@ -17,15 +17,12 @@ def files(path: str) -> Iterator[tuple[str, os.stat_result]]:
     A pattern such as images/*.jpg or images/**/*.jpg stands for those of a folder's files.
     """
     if pattern := _pattern(path):
-        folder, suffix, is_deep = pattern
-        yield from _below(folder, suffix, is_deep)
-        return
+        return _below(*pattern)
     if not os.path.isdir(path):
         if not stat.S_ISREG((facts := os.stat(path)).st_mode):
             raise UsageError(f"{path} is a pipe or a device, and can be read only once. Give a file.")
-        yield path, facts
-        return
-    yield from _below(path, None, True)
+        return iter([(path, facts)])
+    return _below(path, None, True)
 
 
 def pending_writes(path: str) -> list[tuple[str, os.stat_result]]:
@@ -47,12 +44,15 @@ def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, o
         prefix = os.path.join(parent, "")
         if suffix is not None:
             names = [name for name in names if (name.endswith(suffix) if suffix else "." not in name)]
-        for name in sorted(names):
-            try:
-                if name[0] != "." and stat.S_ISREG((facts := os.stat(prefix + name)).st_mode):
-                    yield prefix + name, facts
-            except OSError:
-                continue  # A broken link.
+        # The folder may have gone. Its descriptor saves the kernel a walk along each file's path.
+        with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(parent, os.O_RDONLY))
+            for name in sorted(names):
+                try:
+                    if name[0] != "." and stat.S_ISREG((facts := os.stat(name, dir_fd=folder)).st_mode):
+                        yield prefix + name, facts
+                except OSError:
+                    continue  # A broken link.
 
 
 def _pattern(path: str) -> tuple[str, str, bool] | None:
