@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import io
 import json
 import os
 import shutil
@@ -29,12 +30,14 @@ from isorun.system.process_memory import resident
 from isorun.system.process_tree import STACK_SIGNAL
 
 
-def begin(spec: Spec, connection: socket.socket, template: fork_safety.TemplateState) -> None:
+def begin(
+    spec: Spec, connection: socket.socket, template: fork_safety.TemplateState, environment: dict[str, str]
+) -> None:
     """Continue in this forked process if that is safe, and otherwise exec a new interpreter."""
     with suppress(OSError):
         # When memory runs out, the kernel should kill a child and not the parent.
-        Path("/proc/self/oom_score_adj").write_text("900")
-    environment, has_files = dict(os.environ), carried.begin(spec)
+        _write("/proc/self/oom_score_adj", "900")
+    has_files = carried.begin(spec)
 
     def restart(reason: str | None) -> NoReturn:
         connection.set_inheritable(True)
@@ -99,8 +102,9 @@ def prepare(spec: Spec) -> None:
         "JOB_PYTHON": None,
     }
     for name, value in facts.items():
-        os.environ.pop(f"ISORUN_{name}", None)
-        if value is not None:
+        if value is None:
+            os.environ.pop(f"ISORUN_{name}", None)
+        else:
             os.environ[f"ISORUN_{name}"] = str(value)
     if spec.xla_cache:
         _share_compiled_code(spec.xla_cache_dir)
@@ -140,10 +144,15 @@ def _work(spec: Spec, channel: Channel) -> int:
             returned.files = journal.stamps(spec.dir, [])
     project_files.finish()
     returned.file_memory = resident(pid).files
-    draft = Path(spec.folder, RETURNED_FILE + ".new")
-    draft.write_text(json.dumps(vars(returned)))
-    draft.replace(Path(spec.folder, RETURNED_FILE))
+    _write(draft := f"{spec.folder}/{RETURNED_FILE}.new", json.dumps(vars(returned)))
+    os.replace(draft, f"{spec.folder}/{RETURNED_FILE}")
     return exit_code
+
+
+def _write(path: str, text: str) -> None:
+    """Plainer than `Path.write_text`: a forked child pays with a page fault for most code that it runs."""
+    with io.BufferedWriter(io.FileIO(path, "w")) as file:
+        file.write(text.encode())
 
 
 def _holds_files(folder: str) -> bool:

@@ -23,6 +23,7 @@ from isorun.system.process_tree import libc
 
 # The finalisers of these modules only free memory or close descriptors, which are checked separately.
 _PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "_ctypes", "isorun"})
+_Visitor = ctypes.PYFUNCTYPE(ctypes.c_int)
 _GENERATORS = {types.GeneratorType: "gi", types.CoroutineType: "cr", types.AsyncGeneratorType: "ag"}
 
 
@@ -42,7 +43,7 @@ def libraries_loaded() -> int | None:
     """Return how many shared libraries this process has loaded, if the loader can tell."""
     visits = itertools.count()
     if hasattr(libc, "dl_iterate_phdr"):
-        libc.dl_iterate_phdr(ctypes.PYFUNCTYPE(ctypes.c_int)(lambda: 0 * next(visits)), None)  # 0 goes on.
+        libc.dl_iterate_phdr(_Visitor(lambda: 0 * next(visits)), None)  # 0 goes on.
     return next(visits) or None
 
 

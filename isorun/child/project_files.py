@@ -70,6 +70,8 @@ class Watching(NamedTuple):
     started: float
     # Whether to list the modules that were loaded before the job began, too. These are in `Spec.files`.
     all_modules: bool = False
+    # Stored modules whose use the run knows of already. In `Spec.files`.
+    known: Sequence[str] = ()
     # For an ensemble: the stored files for the process that loads each member's worker, by its folder.
     members: dict[str, str] | None = None
 
@@ -120,7 +122,7 @@ class _Watcher(stored_code.StoredCode):
         self._project = [os.path.join(root + folder, "") for folder in watching.project]
         self._ours = (os.path.dirname(watching.cache) + "/", f"{self.tree}/", f"{sys.prefix}/lib/", "/dev/")
         self._owners = fixed_outputs.Owners(watching.cache, watching.cwd)
-        self._served: set[str] = set()
+        self._served = {root + path for path in watching.known}
         self._written: set[str] = set()
         self._saved: set[str] = set()
         self._connected: set[str] = set()

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from isorun.core import file_kinds
@@ -25,6 +26,7 @@ from isorun.system.stored_code import read
 # A file up to this size is taken to be read as soon as it is opened.
 _READ_AT_ONCE = 64 << 10
 _TICK = 0.01
+_MAX_KNOWN = 20
 
 
 class Review(NamedTuple):
@@ -68,7 +70,15 @@ class InputGuard:
             "project": [*self._project, *reads.declared(self._settings), *self._named(params)],
             "learns": self._learns is not None,
             "all_modules": bool(self._learns and not self._modules),
+            "known": self._known_modules(),
         }
+
+    def _known_modules(self) -> list[str]:
+        """The worker's first few, which each job would list again."""
+        if not self._learns or self._settings.command:
+            return []
+        first = islice(self._sources.files.values(), _MAX_KNOWN)
+        return [path for path in first if path in self._replaced and path in self._learns.served]
 
     def _named(self, params: Params) -> list[str]:
         words = [params, (self._settings.command or [])[1:]] if self._learns else []

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,5 +52,7 @@ def restore_files(spec: Spec) -> None:
 
 def _is_torn(path: str) -> bool:
     """PyTorch, Keras and NumPy save archives, whose index comes last."""
+    import zipfile
+
     with open(path, "rb") as file:
         return file.read(4) == b"PK\x03\x04" and not zipfile.is_zipfile(file)

@@ -33,7 +33,7 @@ def keep(
     """Run attempts until the link closes. Returns only in a forked child, with the function to call."""
     try:
         process_tree.adopt_orphans()
-        keeper = os.getpid()
+        keeper, environment = os.getpid(), dict(os.environ)
         for number in POLITE:
             signal.signal(number, lambda *_: None)
         while spec := _next_spec(link, parent):
@@ -49,8 +49,8 @@ def keep(
                 watch.close()
                 _detach(keeper, [link.detach(), *parent])
                 log.become_output()
-                os.environ[TOKEN_VARIABLE] = spec.token
-                return partial(entry.begin, spec, theirs, template)
+                os.environ[TOKEN_VARIABLE] = environment[TOKEN_VARIABLE] = spec.token
+                return partial(entry.begin, spec, theirs, template, environment)
             theirs.close()
             if not watch.guard(pid, parent):
                 break

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from statistics import fmean
 
 from isorun.core.records import Metrics
 from isorun.core.text import format_number
@@ -91,7 +90,7 @@ def _worked_out(log: FitLog, scored: Epoch, name: str, value: float, warn: Warn)
     kept = [scored if fit is scored.fit else fit.held or scored for fit in fits]
     if log.measured_after_fit or all(each is each.fit.epochs[-1] for each in kept) or not log.read_history:
         return {}
-    means = [fmean(each.metrics().get(source, math.nan) for each in kept) for source in there]
+    means = [math.fsum(each.metrics().get(source, math.nan) for each in kept) / len(kept) for source in there]
     right_ones = [*there.values(), *means, *scored.reported.values()]
     if log.saved and not any(is_written_as(x, value) for each in right_ones for x in formulas.results(each)):
         raise WorkerError(

@@ -13,7 +13,6 @@ import os
 import re
 import sys
 import traceback
-import zipfile
 from array import array as Packed
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -152,6 +151,8 @@ def find(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None
 
 def find_converted(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None:
     """Like `find`, for a small file that is compressed, or holds the weights as text or as float32."""
+    import zipfile
+
     try:
         if os.path.getsize(path) > _MAX_CONVERTED:
             return None
