@@ -58,6 +58,7 @@ _KEYWORDS = {
 }
 _MODE = re.compile(r"[rwax][bt+-]{0,2}")
 _FILES_OF_A_FOLDER = 50
+_MAX_PATH = 4096
 
 _read: set[str] = set()
 is_heard = False
@@ -114,13 +115,13 @@ def _tell(arguments: tuple[Any, ...], keywords: dict[str, Any], mode: str) -> No
     for place, value in enumerate(arguments[:2]):
         if isinstance(value, str | bytes | os.PathLike):
             given = keywords.get("mode", arguments[place + 1] if len(arguments) > place + 1 else None)
-            _tell_path(os.fsdecode(value), given if _is_mode(given) else mode)
+            _tell_path(value, given if _is_mode(given) else mode)
             return
     named = [value for name, value in keywords.items() if name in _KEYWORDS]
     mode = keywords["mode"] if _is_mode(keywords.get("mode")) else mode
     for value in (*named, *arguments[:2]):
         if isinstance(value, str | bytes | os.PathLike):
-            _tell_path(os.fsdecode(value), mode)
+            _tell_path(value, mode)
             return
         for path in _paths_in(value) if mode == "r" else ():
             _tell_path(path, mode)
@@ -141,7 +142,7 @@ def _paths_in(value: Any) -> Iterator[str]:
             return
         value = value if len(value.shape) else [value.numpy() if hasattr(value, "numpy") else value.item()]
     if len(value) and isinstance(first := _items(value[:1])[0], str | bytes | os.PathLike):
-        first = os.fsdecode(first)
+        first = os.fsdecode(first)[:_MAX_PATH]
         if os.path.isfile(first) or ("*" in first and any(glob.iglob(first))):
             yield from map(os.fsdecode, _items(value))
 
@@ -150,8 +151,10 @@ def _items(value: Any) -> list[Any]:
     return list(value.numpy() if hasattr(value, "numpy") else value)
 
 
-def _tell_path(path: str, mode: str) -> None:
-    path = os.path.expanduser(path.removeprefix("file://").partition("?format=")[0])
+def _tell_path(given: str | bytes | os.PathLike[str], mode: str) -> None:
+    if len(name := os.fspath(given)) > _MAX_PATH:
+        return  # It is the content itself.
+    path = os.path.expanduser(os.fsdecode(name).removeprefix("file://").partition("?format=")[0])
     if mode[0] in "wx":
         sys.audit("open", path, mode, os.O_WRONLY)
     elif mode[0] == "a" or "+" in mode:
