@@ -115,7 +115,7 @@ def _tell(arguments: tuple[Any, ...], keywords: dict[str, Any], mode: str) -> No
     for place, value in enumerate(arguments[:2]):
         if isinstance(value, str | bytes | os.PathLike):
             given = keywords.get("mode", arguments[place + 1] if len(arguments) > place + 1 else None)
-            _tell_path(value, given if _is_mode(given) else mode)
+            _tell_path(value, str(given) if _is_mode(given) else mode)
             return
     named = [value for name, value in keywords.items() if name in _KEYWORDS]
     mode = keywords["mode"] if _is_mode(keywords.get("mode")) else mode

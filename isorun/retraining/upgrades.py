@@ -6,6 +6,7 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from isorun.errors import IsorunError
 from isorun.inputs import libraries
@@ -16,7 +17,8 @@ def trouble(live: Path, try_it: bool = True) -> str | None:
     """Without `try_it`, this starts no process, and only says what an earlier try found."""
     with suppress(IsorunError, OSError, ValueError):  # A missing or damaged model has an alarm of its own.
         manifest = published.read_manifest(folder := live.resolve())
-        about, record = {}, Path(place) if (place := manifest.get("answers")) else None
+        record = Path(place) if (place := manifest.get("answers")) else None
+        about: dict[str, Any] = {}
         with suppress(OSError, ValueError):
             about = json.loads((record / published.ANSWERS_FILE).read_bytes()) if record else {}
         if not (upgrades := libraries.upgraded(about.get("libraries") or manifest.get("libraries", {}), [])):
