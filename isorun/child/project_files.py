@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _VARIABLE = "ISORUN_JOB_FILES"
 # Files are listed one by one up to this many of one folder and suffix, and this many in all.
 _MAX_ALIKE = 20
-_MAX_LISTED = 500
+_MAX_LISTED = 2000
 _EVENTS = frozenset(
     (
         "os.rename",
@@ -135,6 +135,7 @@ class _Watcher(stored_code.StoredCode):
         self._alike: Counter[str] = Counter()
         # The kinds of file, as `_kind` names them, whose reading is of no more interest.
         self._settled: set[str] = set()
+        self._many: set[tuple[str, str]] = set()
         self._imported: set[str] = set()
         self._busy = threading.local()
         self.install()
@@ -331,8 +332,16 @@ class _Watcher(stored_code.StoredCode):
                 self._settled.add(_kind(given))
         elif stat.S_ISREG((facts := os.stat(path)).st_mode) and (path, Seen.of(facts)) not in self._read:
             self._alike[_kind(path)] += 1
-            if self._alike[_kind(path)] > _MAX_ALIKE or len(self._read) >= _MAX_LISTED:
+            # One folder of images for each class is usual, and the first speaks for its siblings.
+            siblings = os.path.dirname(os.path.dirname(path)), os.path.splitext(path)[1]
+            if (
+                self._alike[_kind(path)] > _MAX_ALIKE
+                or len(self._read) >= _MAX_LISTED
+                or siblings in self._many
+            ):
                 self._settled.add(_kind(given))
+                if siblings[0].startswith(tuple(self._project)) and f"{siblings[0]}/" not in self._project:
+                    self._many.add(siblings)
                 self._note(file_journal.MANY, path)
             else:
                 self._read.add((path, Seen.of(facts)))

@@ -102,8 +102,9 @@ def may_hold_credentials(path: str, mode: int, text: bytes) -> bool:
 
 
 def is_named_as_model(path: str) -> bool:
-    name = os.path.basename(path)
-    return name.endswith(_MODEL_SUFFIXES) or bool(_MODEL_WORDS.search(name) and not name.endswith(_NO_MODELS))
+    if path.endswith(_NO_MODELS):
+        return False
+    return path.endswith(_MODEL_SUFFIXES) or bool(_MODEL_WORDS.search(os.path.basename(path)))
 
 
 def may_be_model(path: str) -> bool:

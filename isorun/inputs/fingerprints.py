@@ -35,7 +35,7 @@ class _Listing(NamedTuple):
 
     def stamp(self, path: str) -> str:
         if walk.top_of(path) != path:
-            return _hash(self.files, self.sizes, self.written, self.changed)[:32]
+            return _hash(*self)[:32]
         lines = (f"{file}\0{size}\0{one}\0{two}\0" for file, size, one, two in zip(*self, strict=True))
         return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()[:32]
 

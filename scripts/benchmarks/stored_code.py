@@ -4,8 +4,8 @@ Usage: python scripts/benchmarks/stored_code.py OTHER_PYTHON [PAIRS] [modules | 
 OTHER_PYTHON has an isorun from before version 0.2.0. The two sides take turns, and each figure is the
 median of the pairs' differences, with its quartiles, in elapsed time and in the CPU time of all processes.
 
-A machine's speed drifts by more than 3% within the time that 100,000 images take. So the two sides of that
-pair run at once on one core, where they meet the same drift, and only their CPU time is compared.
+The time to decode 100,000 images varies by more than 3% from one process to the next. So what watching them
+adds is measured on a job that only reads them, and set against the time of one that decodes them too.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +32,8 @@ from PIL import Image
 
 def train(job):
     for path in Path("images").rglob("*.jpg"):
-        with Image.open(path) as image:
-            image.load()
+        with Image.open(path) if job.params["decode"] else open(path, "rb") as image:
+            image.load() if job.params["decode"] else image.read()
 """
 
 
@@ -94,14 +93,16 @@ def images(top: Path, sides: list[str], pairs: int) -> None:
         (folder / f"{number}.jpg").write_bytes(picture.getvalue())
     (top / "photos/w.py").write_text(_IMAGES)
 
-    def cpu(python: str) -> float:
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # For this thread and what it starts.
-        return float(_seconds(python, top / "photos")[1] - _seconds(python, top)[1])
+    job = _seconds(sides[0], top / "photos", "-p", "decode=1") - _seconds(sides[0], top)
 
-    with ThreadPoolExecutor(2) as pool:
-        before, now = np.array([list(pool.map(cpu, sides)) for _ in range(pairs)]).T
-    _show("100,000 images of 128 by 128, CPU seconds", before, now - before, 2)
-    _show("The same, in percent", [100], (now / before - 1) * 100, 1)
+    def reading(python: str) -> np.ndarray:
+        return np.asarray(_seconds(python, top / "photos", "-p", "decode=0") - _seconds(python, top))
+
+    _show_both("Reading 100,000 images of 128 by 128, seconds", found := _in_turns(reading, sides, pairs), 2)
+    added = np.median(found[:, 1] - found[:, 0], axis=0) / job * 100
+    print(
+        f"Decoding them takes {job[0]:.1f} s, of which that is {added[0]:.1f}% ({added[1]:.1f}% in CPU time)"
+    )
 
 
 def main(other: str, pairs: str = "9", *names: str) -> None:
