@@ -6,6 +6,7 @@ import csv
 import itertools
 import re
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ class Table:
         """With its `ids`: the columns that repeat the input's."""
         if self._built_in:
             return made._replace(ids=[name for name, values in made.columns() if is_text(values)])
+        self._refuse_batches(made)
         if (read := self._read(made)) is None:
             return made
         copied = set(self._match(made)[1])
@@ -48,6 +50,18 @@ class Table:
             if (key := name.casefold()) in read[1] and key not in self._classes and can_name_rows(values):
                 copied |= {position} if id_keys(values.tolist()) == id_keys(read[1][key]) else set()
         return made._replace(ids=[name for n, (name, _) in enumerate(made.columns()) if n in copied])
+
+    def _refuse_batches(self, made: Predictions) -> None:
+        """Equal batches look like a model's outputs. For a folder, the number of its files tells."""
+        alike = made.kind in ("list", "tuple") and len({array.shape for array in made.arrays}) == 1
+        if not (alike and self._path.is_dir() and getattr(self._worker, "ONE_ROW_EACH", True)):
+            return
+        counts = Counter(file.suffix.lower() for file in self._path.rglob("[!.]*") if file.is_file()).values()
+        if (total := made.rows * len(made.arrays)) in counts and made.rows not in counts:
+            raise PredictionError(
+                f"{self._path} has {total:,} files, and predict returned {len(made.arrays):,} arrays of "
+                f"{made.rows:,} rows. If they are batches, concatenate them. If not, name them in a dict."
+            )
 
     def aligned(self, made: Predictions) -> tuple[Predictions, Any]:
         """The predictions in the input's order, and their rows in it if ids show those."""

@@ -20,8 +20,8 @@ from isorun.cli.main import app
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
-# Their commands start Keras or Ray several times.
-SLOW_PAGES = ("accelerators.md", "cluster.md", "image.md", "search.md")
+# Their commands start Keras or Ray several times, or many jobs.
+SLOW_PAGES = ("accelerators.md", "cluster.md", "ensembles.md", "image.md", "search.md")
 # The pages of other frameworks, with the library that each needs.
 LIBRARIES = {f"{name}.md": name for name in ("hydra", "lightgbm", "lightning", "transformers", "xgboost")}
 LIBRARIES |= {"pytorch.md": "torch", "week.md": "torch"}
