@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import devices, fast_exit, fork_safety, load_worker, project_files, training
+from isorun.child import devices, fast_exit, fork_safety, lesson, load_worker, project_files, training
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started
@@ -39,42 +39,47 @@ def begin(
         _write("/proc/self/oom_score_adj", "900")
     has_files = carried.begin(spec)
 
-    def restart(reason: str | None) -> NoReturn:
+    def restart(obstacle: fork_safety.Obstacle) -> NoReturn:
         connection.set_inheritable(True)
         if not has_files:
             shutil.rmtree(spec.dir, ignore_errors=True)
         os.makedirs(spec.dir, exist_ok=True)
         command = python_command(__name__, os.path.join(spec.folder, SPEC_FILE), connection.fileno())
-        os.execve(command[0], [*command, reason or ""], environment)
+        os.execve(command[0], [*command, *(part or "" for part in obstacle)], environment)
 
     if spec.command and (spec.worker is None or (spec.start == "exec" and not commands.uses_keras(spec))):
         _run_in_new_interpreter(spec, connection, spec.start_reason)
     if spec.start == "exec":
-        restart(spec.start_reason)
-    reason = template.obstacle(load_worker.import_folders(spec))
-    if reason := reason or (fork_safety.cuda_obstacle() if spec.check_cuda else None):
-        restart(reason)
+        restart(fork_safety.Obstacle(spec.start_reason))
+    obstacle = template.obstacle(load_worker.import_folders(spec))
+    if obstacle := obstacle or (fork_safety.cuda_obstacle() if spec.check_cuda else None):
+        restart(obstacle)
     channel = Channel(connection)
-    channel.send(Started("fork", None))
+    channel.send(Started("fork", template.slow))
+    recorder = lesson.Recorder(lambda: channel.has_reported)
     prepare(spec)
-    if template.packages:
-        fork_safety.watch_environment(template.packages, lambda: channel.has_reported, restart)
     _record_stacks(spec)
+    changed = fork_safety.watch(template.packages, lambda: channel.has_reported, restart)
     ours, libraries = fast_exit.open_descriptors(), fast_exit.libraries_loaded()
-    fast_exit.exit_child(_work(spec, channel), ours, template.packages, libraries)
+    exit_code = _work(spec, channel)
+    if imported := recorder.lesson(environment, changed):
+        channel.send(imported)
+    fast_exit.exit_child(exit_code, ours, template.packages, libraries)
 
 
 def main() -> None:
-    """Entry point after exec. Arguments: the spec's path, the socket, and the reason for exec."""
+    """Entry point after exec. Arguments: the spec's path, the socket, and the `Obstacle` to forking."""
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)
-    _run_in_new_interpreter(spec, connection, sys.argv[3] or None)
+    _run_in_new_interpreter(spec, connection, sys.argv[3] or None, sys.argv[4] or None)
 
 
-def _run_in_new_interpreter(spec: Spec, connection: socket.socket, reason: str | None) -> NoReturn:
+def _run_in_new_interpreter(
+    spec: Spec, connection: socket.socket, reason: str | None, culprit: str | None = None
+) -> NoReturn:
     channel = Channel(connection)
-    channel.send(Started("exec", reason))
+    channel.send(Started("exec", reason, culprit=culprit))
     prepare(spec)
     if spec.command and not commands.uses_keras(spec):
         commands.become(spec, Job(spec, channel))

@@ -19,6 +19,7 @@ import types
 from contextlib import suppress
 from typing import NoReturn
 
+from isorun.child import preloaded
 from isorun.system.process_tree import libc
 
 # The finalisers of these modules only free memory or close descriptors, which are checked separately.
@@ -51,20 +52,21 @@ def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], librari
     """Exit. `ours` are isorun's own descriptors; `packages` and `libraries` are what the template loaded."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    trusted = _PLAIN_MODULES | (packages - sys.stdlib_module_names)
-    if open_descriptors() - ours or _has_finalisers(trusted):
+    learnt = preloaded.reached
+    if open_descriptors() - ours or any(each.needs_teardown for each in learnt) or has_finalisers(packages):
         sys.exit(exit_code)
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    if libraries is None or libraries != libraries_loaded():
+    if any(each.is_native for each in learnt) or libraries is None or libraries != libraries_loaded():
         libc.exit(exit_code)  # A library that the job loaded may have native exit handlers.
     libc.fflush(None)
     os._exit(exit_code)
 
 
-def _has_finalisers(trusted: frozenset[str]) -> bool:
+def has_finalisers(packages: frozenset[str]) -> bool:
     """Look for finalisers that the job created. The template's objects are frozen, so gc skips them."""
+    trusted = _PLAIN_MODULES | (packages - sys.stdlib_module_names)
     objects = gc.get_objects()
     kinds = set(map(type, objects))
     for kind in kinds - _GENERATORS.keys():

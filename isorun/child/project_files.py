@@ -19,7 +19,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from isorun.child import native_files
+from isorun.child import native_files, preloaded
 from isorun.core import file_kinds
 from isorun.core.scripts import is_script
 from isorun.system import file_journal, fixed_outputs, modules, stored_code
@@ -177,6 +177,7 @@ class _Watcher(stored_code.StoredCode):
 
     def list_modules(self) -> None:
         names = {name for name in list(sys.modules) if "." not in name} if self._job.all_modules else set()
+        names = (names - preloaded.learnt) | preloaded.used()
         names |= {name for name in self._imported if name in sys.modules}
         if names := names - sys.stdlib_module_names:
             self._note(file_journal.IMPORTED, "", sorted(names))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from isorun.core import secrets
+
 _NATIVE = ("numpy", "torch", "tensorflow", "jax")
 # The start of a variable's name, and the packages that read such variables.
 _FAMILIES: dict[tuple[str, ...], tuple[str, ...]] = {
@@ -38,6 +40,7 @@ _READ_ON_USE = (
     "TORCH_HOME",
     "TPU_NAME",
 )
+_NOT_FOR_LIBRARIES = ("ISORUN_", "CUDA_VISIBLE_", "PYTHON", "LD_", "DYLD_", "MALLOC_", "LC_", "LANG", "TZ")
 # These set such variables for their own use while they load, which is no request of the worker's.
 SELF_CONFIGURING = frozenset(
     {*(name for names in _FAMILIES.values() for name in names), "jaxlib", "threadpoolctl"}
@@ -51,6 +54,12 @@ SELF_CONFIGURING = frozenset(
         "lightgbm",
     }
 )
+
+
+def may_be_read(variable: str, value: str) -> bool:
+    """Return whether a library might read it at import, and it is neither a secret nor the interpreter's."""
+    others = (*_READ_ON_USE, *_NOT_FOR_LIBRARIES)
+    return bool(readers(variable)) or not (variable.startswith(others) or secrets.found_in({variable: value}))
 
 
 def readers(variable: str) -> set[str]:

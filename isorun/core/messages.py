@@ -23,6 +23,22 @@ class Started(NamedTuple):
     # The keeper fills these in.
     pid: int = 0
     host: str = ""
+    # A library that the template had learnt, if that alone was the reason.
+    culprit: str | None = None
+
+
+class Lesson(NamedTuple):
+    """What a forked job imported. The launcher passes it on to the template."""
+
+    # The installed modules with their files, in the order in which their imports began; and the user's own.
+    modules: dict[str, str]
+    own: list[str]
+    # The variables that differ from the template's, and those that the job's own code has set.
+    variables: list[str]
+    set_by_job: list[str]
+    # The launcher adds the libraries that have proved unfit for a template, and the job's folder.
+    barred: list[str]
+    cwd: str = "/"
 
 
 class Report(NamedTuple):
@@ -68,6 +84,10 @@ class RankFailed(NamedTuple):
 
 class Alive(NamedTuple):
     """Resets the clock of --stall-timeout."""
+
+
+# From the launcher to a template: one byte, with a socket for a new keeper or a file that holds a `Lesson`.
+FORK, LEARN = b"+", b"?"
 
 
 # From a template to the launcher, on the socket that it was asked to give to a new keeper.
@@ -123,6 +143,7 @@ class Reply(NamedTuple):
 
 Message = (
     Started
+    | Lesson
     | Report
     | Request
     | BatchSize

@@ -97,11 +97,11 @@ def scan(
 
 def _collected(own: OwnFiles, root: str) -> Sources:
     shadowed = {place.partition(os.sep)[0].removesuffix(".py") for place in own.beside}
-    preload = sorted(name for name in own.libraries if name.split(".")[0] in modules.PRELOADABLE - shadowed)
+    preload = [name for name in own.libraries if modules.top(name) in modules.PRELOADABLE - shadowed]
     if {"keras", "tensorflow", "tf_keras"} & set(preload):
         preload.append("isorun.job.frameworks.keras.callbacks")
     installed = {} if root.endswith("-packages") else modules.installed_in(root)
-    used = own.libraries & installed.keys()
+    used = own.libraries.keys() & installed.keys()
     vendored = {os.path.basename(path): path for path in installed.values() if used and os.path.exists(path)}
     return Sources(files=own.beside, root=root, imported=own.elsewhere, vendored=vendored, preload=preload)
 

@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from isorun.system.modules import PRELOADABLE, top
+
 _SEEDED = ("numpy.random", "tensorflow", "keras", "torch")
 # Seeding these with a random number leaves a script as it would be. TensorFlow would act differently.
 UNSEEDED_AT_IMPORT = ("numpy.random", "torch")
@@ -38,14 +40,17 @@ def seed_all(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
 
 
 class _SeedOnImport:
-    """An import hook that seeds a framework, and leaves the random streams already in use as they were."""
+    """An import hook that seeds a framework, and leaves the random streams already in use as they were.
+
+    It does so for any library that a template may hold, since some draw numbers as they are imported.
+    """
 
     def __init__(self, seed: int, modules: tuple[str, ...]) -> None:
         self._seed, self._modules = seed, modules
         self._busy = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._modules or self._busy:
+        if self._busy or top(name) not in PRELOADABLE:
             return None
         with self._stepping_aside():
             spec = importlib.util.find_spec(name)

@@ -1,22 +1,23 @@
-"""The template: imports the frameworks once, then forks a keeper for each slot. It runs no user code."""
+"""The template: imports the libraries once, then forks a keeper for each slot. It runs no user code."""
 
 from __future__ import annotations
 
 import gc
-import importlib
+import json
 import os
 import select
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, suppress
+from functools import partial
 from itertools import chain
 
-from isorun.child import fork_safety, frameworks, native_files
+from isorun.child import fork_safety, frameworks, native_files, preloaded
 from isorun.core import messages
-from isorun.keeper import keeper
+from isorun.keeper import keeper, learning
 from isorun.system import process_tree
 from isorun.system.cgroup import Cgroup
 
@@ -30,7 +31,8 @@ def main() -> None:
     parent = _watch(int(sys.argv[2]))
     process_tree.adopt_orphans()
     gc.disable()  # Imports make little garbage, and the collector would walk their objects many times.
-    template = _import_while_wanted(sys.argv[3:], control, parent)
+    with _while_wanted(control, parent):
+        template = _import(sys.argv[3:])
     gc.freeze()
     gc.enable()
     # Only a child gets past this line. It runs at the top of the stack, and so can exit normally.
@@ -45,9 +47,9 @@ def _watch(pid: int) -> list[int]:
     return []
 
 
-def _import_while_wanted(
-    modules: list[str], control: socket.socket, parent: list[int]
-) -> fork_safety.TemplateState:
+@contextmanager
+def _while_wanted(control: socket.socket, parent: list[int]) -> Iterator[None]:
+    """Exit at once if the launcher goes meanwhile."""
     done, finish = os.pipe()
 
     def exit_if_abandoned() -> None:
@@ -60,20 +62,40 @@ def _import_while_wanted(
 
     watcher = threading.Thread(target=exit_if_abandoned)
     watcher.start()
+    try:
+        yield
+    finally:
+        os.close(finish)
+        watcher.join()
+        os.close(done)
+
+
+def _import(modules: list[str]) -> fork_safety.TemplateState:
     native_files.install()
     before = set(sys.modules)
     problem = None
     for name in chain(modules, frameworks.late_imports()):
         try:
-            importlib.import_module(name)
-        except ModuleNotFoundError:
-            continue
+            library = learning.load(name)
         except Exception as error:
             problem = f"importing {name} in the template raised {type(error).__name__}"
-    os.close(finish)
-    watcher.join()
-    os.close(done)
+        else:
+            library.lists_variables = False
+            preloaded.add(library)
     return fork_safety.TemplateState.after_importing(set(sys.modules) - before, problem)
+
+
+def _learn(
+    file: int, template: fork_safety.TemplateState, control: socket.socket, parent: list[int]
+) -> fork_safety.TemplateState:
+    with open(file, "rb") as stream:
+        lesson = messages.Lesson(*json.load(stream))
+    gc.disable()
+    with suppress(OSError), chdir(lesson.cwd):
+        template = learning.learn(lesson, template, partial(_while_wanted, control, parent))
+    gc.freeze()
+    gc.enable()
+    return template
 
 
 def _serve(
@@ -91,11 +113,14 @@ def _serve(
         if control.fileno() not in ready:
             continue
         try:
-            links = socket.recv_fds(control, 1, 1)[1]
+            request, links = socket.recv_fds(control, 1, 1)[:2]
         except OSError:
             break
         if not links:
             break
+        if request == messages.LEARN:
+            template = _learn(links[0], template, control, parent)
+            continue
         template = template.checked()
         with suppress(OSError):
             reply = messages.Unforkable(template.problem) if template.problem else messages.Accepted()

@@ -163,6 +163,8 @@ class Watch:
             case messages.Request():
                 self.awaits_reply = True
                 self._tell(message)
+            case messages.Lesson():
+                self._tell(message)
             case messages.BatchSize():
                 ending.requested_batch_size, ending.batch_size = message
             case messages.Warn():

@@ -40,6 +40,9 @@ class _Attempt:
     tries: int
     # Whether to start again at no cost if the link closes: an idle keeper or an unforkable template left.
     restartable: bool
+    # How many lessons the template had been given when the keeper was forked.
+    lessons: int
+    lesson: messages.Lesson | None = None
     reader: messages.Reader = field(default_factory=messages.Reader)
     unsent: bytearray = field(default_factory=bytearray)
     pid: int | None = None
@@ -63,12 +66,12 @@ class LocalLauncher:
         self._measured_at = self._tailed_at = -_POLL
         self._attempts: dict[str, _Attempt] = {}
         self._events: list[Event] = []
-        # Links to keepers that wait for another attempt.
-        self._idle: dict[Template, list[socket.socket]] = {}
+        # Links to keepers that wait for another attempt, by their template and its number of lessons.
+        self._idle: dict[tuple[Template, int], list[socket.socket]] = {}
         # Workers that could not be forked, and why.
         self._unforkable: dict[str | None, str] = {}
         # Templates in whose children CUDA has been seen to start.
-        self._forks_cuda: set[Template] = set()
+        self._forks_cuda: set[tuple[Template, int]] = set()
         self._selector = selectors.DefaultSelector()
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
@@ -89,14 +92,19 @@ class LocalLauncher:
             folder.mkdir(parents=True, exist_ok=True)
             os.makedirs(spec.dir, exist_ok=True)
             template = self._templates.get(spec)
-            if spec.start == "fork" and (spec.gpus or spec.device == "gpu") and spec.preload:
-                spec = replace(spec, check_cuda=template not in self._forks_cuda)
+            state = template, template.lessons
+            self._dismiss(template, keep=template.lessons)
+            if spec.start == "fork" and (spec.gpus or spec.device == "gpu"):
+                has_imported = bool(template.key.modules or template.lessons)
+                spec = replace(spec, check_cuda=has_imported and state not in self._forks_cuda)
             if spec.xla_cache:
                 spec = replace(spec, xla_cache_name=xla_cache.folder_name(spec))
             (folder / SPEC_FILE).write_text(spec.to_json())
-            idle = self._idle.get(template)
+            idle = self._idle.get(state)
             link, theirs = (idle.pop(), None) if idle else template.fork()
-            attempt = _Attempt(spec, template, link, theirs, Tail(folder / LOG_FILE), tries, theirs is None)
+            attempt = _Attempt(
+                spec, template, link, theirs, Tail(folder / LOG_FILE), tries, theirs is None, state[1]
+            )
         except OSError as error:
             full = error.errno in atomic.DISK_FULL
             ending = Ending(spec.token, lost=f"the child could not be started: {error}", disk_full=full)
@@ -105,6 +113,11 @@ class LocalLauncher:
         self._attempts[spec.token] = attempt
         self._selector.register(attempt.link, selectors.EVENT_READ, attempt)
         self._send(spec.token, messages.Begin(str(folder / SPEC_FILE)))
+
+    def _dismiss(self, template: Template, keep: int | None = None) -> None:
+        """End the template's idle keepers, except those that were forked after `keep` lessons."""
+        for state in [state for state in self._idle if state[0] is template and state[1] != keep]:
+            _disconnect(*self._idle.pop(state))
 
     def _why_unforkable(self, spec: Spec) -> str | None:
         if spec.tpu == LOCAL_TPU and spec.preload:
@@ -188,14 +201,20 @@ class LocalLauncher:
                 attempt.close_other_end()
                 attempt.restartable = True
                 self._templates.discard(attempt.template, message.reason)
-                _disconnect(*self._idle.pop(attempt.template, ()))
+                self._dismiss(attempt.template)
             case messages.Started():
                 attempt.pid = message.pid
-                if message.reason:
-                    self._unforkable[attempt.spec.worker] = message.reason
+                reason = None if message.culprit else message.reason
+                if message.culprit:
+                    self._templates.bar(message.culprit, attempt.template)
+                    self._dismiss(attempt.template)
+                elif reason and message.start == "exec":
+                    self._unforkable[attempt.spec.worker] = reason
                 elif attempt.spec.check_cuda:
-                    self._forks_cuda.add(attempt.template)
-                self._events.append(Started(token, message.pid, message.host, message.start, message.reason))
+                    self._forks_cuda.add((attempt.template, attempt.lessons))
+                self._events.append(Started(token, message.pid, message.host, message.start, reason))
+            case messages.Lesson():
+                attempt.lesson = message
             case messages.Report():
                 self._events.append(Reported(token, *message))
             case messages.Request():
@@ -207,6 +226,8 @@ class LocalLauncher:
             case messages.Fault():
                 attempt.fault = message.traceback.strip().splitlines()[-1]
             case messages.Ended():
+                if attempt.lesson and not attempt.spec.tpu:
+                    self._templates.learn(attempt.spec, attempt.template, attempt.lesson)
                 # A keeper that has half a message cannot be given another attempt.
                 self._end(attempt, Ending.from_dict(message.ending), keep_keeper=not attempt.unsent)
 
@@ -250,7 +271,7 @@ class LocalLauncher:
         self._selector.unregister(attempt.link)
         attempt.close_other_end()
         if keep_keeper:
-            self._idle.setdefault(attempt.template, []).append(attempt.link)
+            self._idle.setdefault((attempt.template, attempt.lessons), []).append(attempt.link)
         else:
             _disconnect(attempt.link)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import site
 import socket
@@ -12,23 +13,19 @@ import weakref
 from contextlib import suppress
 from typing import NamedTuple
 
+from isorun.core import import_variables, messages
 from isorun.core.protocol import Spec
+from isorun.core.worker_ref import WorkerRef
 from isorun.system.interpreter import python_command
+from isorun.system.modules import FAMILIES, PRELOADABLE
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Keras on PyTorch chooses its device at import, so the template must already see no GPU.
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "KERAS_TORCH_DEVICE": "cpu"}
 _MAX_TEMPLATES = 4
 _CLOSE_WAIT = 5.0
-# Frameworks in one family import each other. Importing one from another family first can change or crash a
-# framework.
-_FAMILIES = {
-    "keras": "tensorflow",
-    "tf_keras": "tensorflow",
-    "tensorflow": "tensorflow",
-    "torch": "torch",
-    "jax": "jax",
-}
+# Each lesson costs a fork of the template and new keepers.
+_MAX_LESSONS = 12
 _BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "sklearn", "h5py"})
 
 
@@ -52,6 +49,10 @@ def child_environment(spec: Spec) -> dict[str, str]:
 class Template:
     def __init__(self, key: _Key, modules: tuple[str, ...], environment: dict[str, str], cwd: str) -> None:
         self.key = key
+        # How many lessons it has been sent, their modules, and those that wait until a job needs it again.
+        self.lessons = 0
+        self._offered: set[str] = set()
+        self._waiting: list[messages.Lesson] = []
         self._control, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as output:
             self._process = subprocess.Popen(
@@ -69,6 +70,20 @@ class Template:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def offer(self, lesson: messages.Lesson) -> None:
+        if lesson.modules.keys() - self._offered and self.lessons + len(self._waiting) < _MAX_LESSONS:
+            self._offered.update(lesson.modules)
+            self._waiting.append(lesson)
+
+    def teach(self) -> None:
+        while self._waiting:
+            self.lessons += 1
+            lesson = self._waiting.pop(0)
+            with suppress(OSError), tempfile.TemporaryFile(buffering=0) as file:
+                file.write(json.dumps(lesson).encode())
+                file.seek(0)
+                socket.send_fds(self._control, [messages.LEARN], [file.fileno()])
+
     def fork(self) -> tuple[socket.socket, socket.socket]:
         """Ask for a new keeper, and return our end of the socket to it and the keeper's end.
 
@@ -77,7 +92,7 @@ class Template:
         """
         ours, theirs = socket.socketpair()
         with suppress(OSError):
-            socket.send_fds(self._control, [b"+"], [theirs.fileno()])
+            socket.send_fds(self._control, [messages.FORK], [theirs.fileno()])
         return ours, theirs
 
     def retire(self) -> None:
@@ -106,7 +121,7 @@ class _Key(NamedTuple):
 
     @property
     def frameworks(self) -> set[str | None]:
-        return {_FAMILIES.get(name.partition(".")[0]) for name in self.modules} - {None}
+        return {FAMILIES.get(name.partition(".")[0]) for name in self.modules} - {None}
 
     def serves(self, wanted: _Key) -> bool:
         """Return whether this template can serve `wanted`. Extra modules are fine, but no extra framework."""
@@ -135,6 +150,9 @@ class Templates:
         self._retired: list[Template] = []
         # Templates that proved unsafe to fork, and why.
         self._unforkable: dict[_Key, str] = {}
+        # Frameworks that a worker loads without naming them, and libraries that no template is to learn.
+        self._unnamed: dict[str | None, tuple[str, ...]] = {}
+        self._barred: set[str] = set()
         self._lock = threading.RLock()
         self._installed = _installed()
         _ALL.add(self)
@@ -142,10 +160,11 @@ class Templates:
     def refresh(self) -> None:
         """Call between runs, so that jobs get new templates if packages were installed meanwhile."""
         self._installed = _installed()
+        self._unnamed.clear()
 
     def _describe(self, spec: Spec) -> tuple[_Key, tuple[str, ...], dict[str, str], str]:
         """Return the key of the template that `spec` needs, and its modules, variables and folder."""
-        modules = tuple(spec.preload) if spec.start == "fork" else ()
+        modules = (*spec.preload, *self._unnamed.get(spec.worker, ())) if spec.start == "fork" else ()
         environment = child_environment(spec)
         # Python resolves a relative PYTHONPATH once, at its start.
         cwd = spec.cwd if "PYTHONPATH" in environment else "/"
@@ -169,7 +188,24 @@ class Templates:
             )
             if len(self._templates) > _MAX_TEMPLATES:
                 self.discard(next(iter(self._templates.values())))
+            self._templates[key].teach()
             return self._templates[key]
+
+    def learn(self, spec: Spec, template: Template, lesson: messages.Lesson) -> None:
+        """Note what a job imported. A framework goes into a new template, which others do not share."""
+        with self._lock:
+            if template.key.frameworks or not (frameworks := FAMILIES.keys() & lesson.modules.keys()):
+                template.offer(lesson._replace(barred=sorted(self._barred), cwd=spec.cwd))
+                return
+            named = tuple(name for name in lesson.modules if name in PRELOADABLE)
+            is_read = any(frameworks & import_variables.readers(name) for name in lesson.set_by_job)
+            if not (is_read or WorkerRef.parse(spec.worker).is_pickle or spec.task != "train"):
+                self._unnamed.setdefault(spec.worker, named)
+
+    def bar(self, library: str, template: Template) -> None:
+        with self._lock:
+            self._barred.add(library)
+            self.discard(template)
 
     def discard(self, template: Template, unforkable: str | None = None) -> None:
         """Retire a template. With `unforkable`, remember that one like it is of no use, and why."""

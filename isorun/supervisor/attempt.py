@@ -44,7 +44,9 @@ class RunningAttempt:
         attempt.pid, attempt.host, attempt.started = event.pid, event.host, attempt.started or time.time()
         attempt.start, attempt.start_reason = event.start, event.reason
         self.run.ledger.put_attempt(self.key.trial, self.key.fold, attempt, urgent=False)
-        if event.reason:
+        if event.reason and event.start == "fork":
+            self.run.say(f"Each job starts slowly, as {event.reason}. Import it only where it is needed.")
+        elif event.reason:
             self.run.say(f"Each job starts a new interpreter, which is slower: {event.reason}.")
         if first:
             self.run.observer.started(self.key, attempt)

@@ -7,13 +7,24 @@ import importlib.util
 import os
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
+from typing import Any
 
-# Libraries that are slow to import, and start nothing at import that a fork would break.
+# The libraries that isorun knows to be safe to fork. The template imports those that a worker names
+# before its first job, and learns any other from the jobs.
 NUMERIC = frozenset({"numpy", "scipy", "pandas", "sklearn", "h5py", "PIL"})
 PRELOADABLE = NUMERIC | {"tensorflow", "keras", "tf_keras", "torch", "jax"}
-PRELOADABLE |= {"lightning", "pytorch_lightning", "transformers"}
+PRELOADABLE |= {"lightning", "pytorch_lightning", "transformers", "xgboost", "lightgbm"}
+# Frameworks in one family import each other. One from another family, imported first, can change or crash it.
+FAMILIES = {
+    "keras": "tensorflow",
+    "tf_keras": "tensorflow",
+    "tensorflow": "tensorflow",
+    "torch": "torch",
+    "jax": "jax",
+}
 # What `Job` imports when a worker uses these methods.
 NEEDED_BY_JOB = {"split": "sklearn.model_selection", "save_oof": "numpy", "cache": "numpy", "hp": "keras"}
 # These are libraries even when they are installed from a checkout.
@@ -22,6 +33,31 @@ _LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # Matches source that may change the import path.
 CHANGES_PATH = re.compile(rb"sys\.path\b|addsitedir|from\s+sys\s+import\s.*\bpath\b")
+
+
+def top(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def is_known(name: str) -> bool:
+    return top(name) in PRELOADABLE or top(name) in sys.stdlib_module_names or top(name) == "isorun"
+
+
+def is_installed(name: str, origin: str) -> bool:
+    """Whether the template may import this module. A built-in worker counts as the user's code."""
+    if top(name) in ("isorun_workers", "__main__", "__mp_main__"):
+        return False
+    return origin in ("built-in", "frozen") or is_library(name, origin)
+
+
+def namespace(owner: object) -> Mapping[str, Any]:
+    """A module's or a class's variables. Unlike `vars`, this wakes no module that loads lazily."""
+    read: Any = type.__getattribute__ if issubclass(type(owner), type) else object.__getattribute__
+    try:
+        variables: Mapping[str, Any] = read(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+    return variables
 
 
 def module_file(name: str, folders: list[str], installed: bool = True) -> str | None:

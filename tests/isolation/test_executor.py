@@ -242,7 +242,7 @@ def test_a_child_gets_the_libraries_of_its_own_module_and_not_those_of_a_sibling
 
         with isorun.Executor() as pool:
             assert pool.submit(shop.plain.loaded).result() is False
-        assert "sklearn.base" in _with_dependencies(["shop.trees"])
+        assert "lightgbm" in _with_dependencies(["shop.trees"])
         """,
     )
     subprocess.run([sys.executable, "script.py"], check=True, cwd=project.path, env=project.env)

@@ -28,7 +28,11 @@ def early_variables(tree: ast.Module) -> dict[str, str]:
             threads = name.endswith("_THREADS")  # isorun sets these, so a default never applies.
             readers = import_variables.readers(name)
             applies = overrides or not (threads or name in os.environ or name in variables)
-            if readers and applies and (readers <= _FRAMEWORKS or not numeric):
+            if (
+                import_variables.may_be_read(name, value)
+                and applies
+                and (readers <= _FRAMEWORKS or not numeric)
+            ):
                 variables[name] = value
             continue
         imported = {

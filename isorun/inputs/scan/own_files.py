@@ -23,8 +23,8 @@ class OwnFiles:
         self.beside: dict[str, str] = {}
         # The user's other files, by module name.
         self.elsewhere: dict[str, str] = {}
-        # The names that lead to none of the user's files.
-        self.libraries: set[str] = set()
+        # The names that lead to none of the user's files, in the order of their imports.
+        self.libraries: dict[str, None] = {}
         self._cwd, self._import_path = cwd, import_path
         self._first: list[str] = []
         self._last: list[str] = []
@@ -50,7 +50,7 @@ class OwnFiles:
                 wanted = list(names)
             for name in wanted:
                 if (found := self._find(name, root, own_package)) is None:
-                    self.libraries.add(name)
+                    self.libraries[name] = None
                 elif found not in self._seen and len(self._seen) < _MAX_FILES:
                     self._seen.add(found)
                     waiting.append((found, relative := modules.relative_file(name, found)))

@@ -1,0 +1,102 @@
+"""The template learns the libraries that jobs import, unless a job could tell the difference."""
+
+import pytest
+from harness import jobs_of
+
+BASE = "RATE = 1\nTABLE = {'rate': 1}\nclass Model:\n    def rate(self): return 1"
+PLAIN = "import base\nVALUE = base.RATE"
+# A library, what the worker does before it imports that, and whether the template ends up with it.
+# Only the fold that `LAST` picks differs from the jobs that the template has learnt from.
+LAST = "if job.fold == 2: "
+CASES = {
+    "plain": (PLAIN, "pass", True),
+    "a variable that it does not read": (PLAIN, "os.environ['OTHER'] = '2'", True),
+    "seeds everyone": ("import random\nrandom.seed(1)\nVALUE = 0", "pass", False),
+    "draws a number": ("import random\nVALUE = random.random()", "pass", False),
+    "has a generator": ("import random\nown = random.Random()\nVALUE = 0", "pass", False),
+    "reads the fold": ("import os\nVALUE = int(os.environ.get('ISORUN_FOLD', -1))", "pass", False),
+    "sets a variable": ("import os\nos.environ['MARK'] = '1'\nVALUE = 0", "pass", False),
+    "patches a class": ("import base\nbase.Model.rate = lambda _: 2\nVALUE = 0", "pass", False),
+    "fills a registry": ("import base\nbase.TABLE['rate'] = 2\nVALUE = 0", "pass", False),
+    "starts a thread": (
+        "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\nVALUE = 0",
+        "pass",
+        False,
+    ),
+    "keeps a file open": ("file = open(__file__)\nVALUE = 0", "pass", False),
+    "reads the project": ("VALUE = len(open('w.py').read())", "pass", False),
+    "imports the user's code": ("try: from mine import VALUE\nexcept ImportError: VALUE = 0", "pass", False),
+    "crashes outside a job": (
+        "import os\nVALUE = len(os.getenv('ISORUN_DIR') or os.abort()) * 0",
+        "pass",
+        False,
+    ),
+    "a late variable": (
+        "import os\nVALUE = int(os.getenv('RATE', 1))",
+        LAST + "os.environ['RATE'] = '2'",
+        False,
+    ),
+    "a late patch": ("from base import RATE as VALUE", LAST + "base.RATE = 2", False),
+    "a late item": ("import base\nVALUE = base.TABLE['rate']", LAST + "base.TABLE['rate'] = 2", False),
+    "a late folder": ("import os\nVALUE = int(os.path.exists('w.py'))", LAST + "os.chdir('/')", False),
+}
+QUICK = ("a late patch",)
+WORKER = """
+import importlib, os, random, sys
+import base
+def train(job):
+    before = base.Model().rate() + base.TABLE["rate"] + len(os.getenv("MARK", ""))
+    {}
+    had = "library" in sys.modules
+    value = importlib.import_module("library").VALUE
+    return {{"before": before, "value": value, "drawn": random.random(), "had": int(had)}}
+"""
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+)
+def test_jobs_get_what_a_new_interpreter_gives(project, case):
+    library, first, is_learnt = CASES[case]
+    project.write("site-packages/base.py", BASE)
+    project.write("site-packages/library.py", library)
+    project.write("mine.py", "VALUE = 5")
+    project.write("w.py", WORKER.format(first))
+    project.env["PYTHONPATH"] = str(project.path / "site-packages")
+    forked, executed = (
+        jobs_of(project.json("run", "w.py", "--folds=4", "--jobs=1", "--start", start))
+        for start in ("fork", "exec")
+    )
+    had = [job["metrics"].pop("had") for job in forked + executed]
+    assert [job["metrics"] for job in forked] == [job["metrics"] for job in executed]
+    assert had[3] == is_learnt and had[1] == (is_learnt or first.startswith(LAST))
+    starts = [job["attempts"][0]["start"] for job in forked]
+    assert starts == ["fork", "fork", "exec" if first.startswith(LAST) else "fork", "fork"]
+
+
+@pytest.mark.slow
+def test_a_slow_library_that_cannot_be_learnt_is_named(project):
+    busy = "import time\nwhile time.process_time() < 0.7: pass\nfile = open(__file__)"
+    project.write("site-packages/library.py", busy)
+    project.write("w.py", "import library\ndef train(job): return 1")
+    project.env["PYTHONPATH"] = str(project.path / "site-packages")
+    said = project.isorun("run", "w.py", "--folds=3", "--jobs=1").stderr
+    assert said.count("s on library, whose import keeps a file or socket open") == 1
+
+
+@pytest.mark.slow
+def test_what_a_known_library_draws_or_reads_at_import_is_the_same_after_a_fork(project):
+    worker = """
+    import os, random
+    def train(job):
+        if job.fold == 2:
+            os.environ["PYTHONTZPATH"] = "/nowhere"
+        import sklearn.model_selection, pandas, zoneinfo
+        return {"drawn": random.random(), "places": len(zoneinfo.TZPATH)}
+    """
+    project.write("w.py", worker)
+    forked, executed = (
+        [job["metrics"] for job in jobs_of(project.json("run", "w.py", "--folds=3", "--start", start))]
+        for start in ("fork", "exec")
+    )
+    assert forked == executed
