@@ -8,6 +8,7 @@ Edit `build` to change the network. table_reader reads the table, and tabular_li
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 __all__ = ["TableError", "build", "evaluate", "finish", "predict", "train"]
 
 PARAMETERS = (*settings.PARAMETERS,)  # Any other is refused, so add your own here.
+# What isorun imports ahead of a job depends on its model.
+LIBRARIES = {"model": {"net": ["keras", "tensorflow"], "trees": ["lightgbm"]}}
 
 
 def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> keras.Model:
@@ -88,10 +91,17 @@ def train(job: Job) -> dict[str, float]:
 
 def predict(model_dir: shared.StrPath, data: shared.StrPath) -> pd.DataFrame:
     """One fold's probabilities or amounts for each row of a file, after its id if it has one."""
-    folder, saved = Path(model_dir), Preprocessing.load(model_dir)
+    saved, predictor = _loaded(Path(model_dir), prediction.stamp(model_dir))
+    return prediction.predict(saved, data, predictor)
+
+
+@lru_cache(maxsize=32)
+def _loaded(folder: Path, stamp: object) -> tuple[Preprocessing, Any]:
+    """A server predicts many times with each fold."""
+    saved = Preprocessing.load(folder)
     if saved.model == "trees":
-        return prediction.predict(saved, data, trees.predictor(folder, saved))
-    return prediction.predict(saved, data, _network().predictor(_network().load(folder), saved))
+        return saved, trees.predictor(folder, saved)
+    return saved, _network().predictor(_network().load(folder), saved)
 
 
 def finish(predictions: pd.DataFrame, model_dir: shared.StrPath) -> pd.DataFrame:

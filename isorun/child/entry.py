@@ -14,7 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from isorun.child import devices, fast_exit, fork_safety, lesson, load_worker, project_files, training
+from isorun.child import (
+    devices,
+    fast_exit,
+    fork_safety,
+    frameworks,
+    lesson,
+    load_worker,
+    project_files,
+    training,
+)
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started
@@ -56,7 +65,7 @@ def begin(
         restart(obstacle)
     channel = Channel(connection)
     channel.send(Started("fork", template.slow))
-    recorder = lesson.Recorder(lambda: channel.has_reported)
+    recorder = lesson.Recorder(spec, lambda: channel.has_reported)
     prepare(spec)
     _record_stacks(spec)
     changed = fork_safety.watch(template.packages, lambda: channel.has_reported, restart)
@@ -118,6 +127,10 @@ def prepare(spec: Spec) -> None:
 
 
 def _share_compiled_code(folder: str) -> None:
+    """torch.compile needs nothing here, as its cache is persistent by default."""
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)  # What lies in it gets run.
+    frameworks.share_jax_code(f"{folder}/jax")
     flags = os.environ.get("TF_XLA_FLAGS", "")
     if "tf_xla_persistent_cache_directory" not in flags and "'" not in folder and not flags.startswith("/"):
         os.environ["TF_XLA_FLAGS"] = f"{flags} --tf_xla_persistent_cache_directory='{folder}'".strip()

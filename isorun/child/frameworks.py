@@ -69,6 +69,16 @@ def started_runtime() -> str | None:
     return "JAX" if "jax" in sys.modules and _private(_JAX_BRIDGE, "_backends") else None
 
 
+def share_jax_code(folder: str) -> None:
+    """Keep even quick compilations, as a job makes dozens. The user's own cache stays as it is."""
+    settings = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        for name in (name for name in settings if name.upper() not in os.environ):
+            os.environ[name.upper()] = str(settings[name])
+            if config := getattr(sys.modules.get("jax"), "config", None):
+                config.update(name, settings[name])
+
+
 def hide_metal() -> None:
     """Hide Apple's GPU from TensorFlow, which CUDA_VISIBLE_DEVICES does not do."""
     when_imported({"tensorflow": lambda tf: tf.config.set_visible_devices([], "GPU")})

@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import operator
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
-from isorun.system.modules import namespace
+from isorun.system.modules import namespace, top
 
-_CONFIGURED = ("tensorflow", "keras", "torch", "jax", "sklearn", "pandas", "matplotlib")
+# Settings that no module's variable holds. Reading them changes nothing and starts nothing.
+_SETTINGS: dict[str, Callable[[Any], object]] = {
+    "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
+    "pandas._config.config": lambda config: config._global_config,
+    "sklearn": lambda sklearn: sklearn.get_config(),
+    "matplotlib": lambda matplotlib: dict(dict.items(matplotlib.rcParams)),
+    "jax": lambda jax: {key: value for key, value in jax.config.values.items() if not _OURS.search(key)},
+    "keras": lambda keras: (keras.config.floatx(), keras.config.image_data_format()),
+    "keras.src.backend.common.global_state": lambda state: state.get_global_attribute("dtype_policy"),
+    "torch": lambda torch: (
+        (torch.get_default_dtype(), torch.is_grad_enabled(), torch.get_float32_matmul_precision()),
+        (torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark),
+    ),
+}
+_OURS = re.compile("platform|cache")
 _ABSENT = object()
 
 
@@ -48,14 +65,11 @@ def _items(value: Any) -> list[Any] | None:
 
 
 def library_settings(packages: Collection[str]) -> dict[str, Any]:
-    """Such as PyTorch's default type."""
-    if not (wanted := [name for name in _CONFIGURED if name in packages and name in sys.modules]):
-        return {}
-    from isorun.pickling.live import settings
-
-    state = settings.without_streams(settings.capture())
-    found = ((name, *setting) for name in wanted for setting in state.get(name, {}).items())
-    return {f"{name}'s {key}": value for name, key, value in found if key != "names"}
+    found: dict[str, str] = defaultdict(str)
+    for name in (name for name in _SETTINGS if top(name) in packages and name in sys.modules):
+        with suppress(AttributeError):
+            found[f"a setting of {top(name)}"] += repr(_SETTINGS[name](sys.modules[name]))
+    return dict(found)
 
 
 @dataclass(eq=False)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from isorun.config import commands, options, workers
 from isorun.core import function_file
@@ -15,7 +17,7 @@ from isorun.core.records import Fingerprint
 from isorun.core.settings import Settings
 from isorun.core.worker_ref import WorkerKind, WorkerRef
 from isorun.errors import UsageError
-from isorun.inputs.scan import imports, shell_scripts
+from isorun.inputs.scan import declared_imports, imports, shell_scripts
 from isorun.inputs.scan.early_variables import early_variables
 from isorun.inputs.scan.own_files import OwnFiles
 from isorun.system import modules
@@ -43,9 +45,13 @@ class Sources:
     # Whether any code of a command asks Keras to keep the best epoch.
     keeps_best: bool = False
     preload: list[str] = field(default_factory=list)
+    libraries: declared_imports.Declared = field(default_factory=dict)
     import_env: dict[str, str] = field(default_factory=dict)
     # What a pickled function holds. These are not files, and so are not among the inputs.
     held: dict[str, Fingerprint] = field(default_factory=dict)
+
+    def preload_for(self, params: Mapping[str, Any]) -> list[str]:
+        return declared_imports.needed(self.preload, self.libraries, params)
 
     def inputs(self, settings: Settings) -> dict[str, str]:
         """The paths that a result depends on, by role, so that moving a project changes nothing."""
@@ -92,7 +98,11 @@ def scan(
         imports.check_defines(source.tree, function, path)
     own = OwnFiles(settings.cwd, settings.import_path) if settings else OwnFiles(root, [])
     own.follow(path, root, source)
-    return replace(_collected(own, root), import_env=early_variables(source.tree))
+    return replace(
+        _collected(own, root),
+        import_env=early_variables(source.tree),
+        libraries=declared_imports.declared(source.tree),
+    )
 
 
 def _collected(own: OwnFiles, root: str) -> Sources:

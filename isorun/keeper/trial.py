@@ -167,8 +167,11 @@ class _Trial:
         finally:
             self._is_unknown = False
         objections, seconds = self._objections, time.process_time() - began
-        if name not in sys.modules:
-            objections.append("cannot be imported alone")
+        if (
+            getattr(namespace(sys.modules.get(name)).get("__spec__"), "origin", None)
+            != self._lesson.modules[name]
+        ):
+            objections.append("finds another file outside a job")
         objections += (f"reads {each}, which the job sets" for each in self._read(library, is_unknown))
         objections += (f"keeps {kind}" for kind, now in _resources().items() if now - resources[kind])
         if self._state.checked().problem:

@@ -58,7 +58,7 @@ def build(
         threads=settings.threads or 1,
         start="exec" if unsafe or settings.start == "exec" else "fork",
         start_reason="forking is safe only on Linux" if unsafe else None,
-        preload=sources.preload,
+        preload=sources.preload_for(trial.params),
         import_env=sources.import_env,
         timeout=settings.timeout,
         stall_timeout=settings.stall_timeout,

@@ -1,4 +1,4 @@
-"""The peers of benchmark.py, each as its documentation would have it. One runs for each call:
+"""The peers of runner.py, each as its documentation would have it. One runs for each call:
 
     python bench_peers.py PEER FOLDER NUMBER
 

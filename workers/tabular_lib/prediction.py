@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,12 @@ from .preprocessing import Preprocessing
 from .reader import Conventions, Floats, ReadOptions, TableError, Values, fold, quote, read_table
 from .shared import PROBABILITY, StrPath, counted, say
 from .target import PREDICTED, Target
+
+
+def stamp(folder: StrPath) -> object:
+    """It changes when one of a fold's files does."""
+    files = ((path.name, path.stat()) for path in Path(folder).glob("*.*"))
+    return frozenset((name, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in files)
 
 
 def predict(
