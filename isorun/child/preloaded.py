@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from isorun.system.modules import namespace, top
 
+# isorun sets these of JAX's for each job.
+_OURS = re.compile("platform|cache")
 # Settings that no module's variable holds. Reading them changes nothing and starts nothing.
 _SETTINGS: dict[str, Callable[[Any], object]] = {
     "numpy": lambda numpy: (numpy.geterr(), numpy.get_printoptions()),
@@ -29,7 +31,6 @@ _SETTINGS: dict[str, Callable[[Any], object]] = {
         (torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark),
     ),
 }
-_OURS = re.compile("platform|cache")
 _ABSENT = object()
 
 

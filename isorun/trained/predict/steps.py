@@ -74,8 +74,8 @@ def open_scoring(
 
     def adjust(spec: Spec) -> Spec:
         """Each fold predicts with the code that trained it."""
-        assert spec.files
         spec = replace(spec, preload=run.sources.preload_for(model.about.get("params") or {}))
+        assert spec.files
         project = [*spec.files["project"], *model.project, *(known.path for known in model.needs)]
         files = spec.files | {
             "tree": trees.get(spec.params["model_path"], spec.files["tree"]),
