@@ -33,6 +33,7 @@ _KERAS = dict.fromkeys(("keras", "tf_keras"), "keras.unasked")
 # The descriptor of the file of signals, once the job has set a handler for SIGTERM.
 _recording: list[int] = []
 _NUMBER = re.compile(r"\d")
+_HELD_OUT = re.compile(r"\b(?:val|eval|test|dev)[\w/ -]{0,30}[=:] ?-?[\d.]+", re.I)
 
 
 def watch_frameworks(job: Job, with_keras: bool) -> None:
@@ -49,16 +50,25 @@ def watch_output(job: Job, only_as_rank: bool = False) -> None:
     word = re.split(r"[_/ -]", spec.objective or "")[-1]
     has_score = re.compile("" if spec.metric_regex else re.escape(word) or "loss|acc|score", re.I).search
     is_rank = "RANK" in os.environ and spec.worker is None
+    # The held-out scores that were last shown, and the number of whole lines that had any.
+    shown: list[str] = []
+    whole = 0
 
-    def note(line: str) -> None:
+    def note(line: str, drawn: bool = False) -> None:
+        nonlocal shown, whole
         if only_as_rank and not getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)():
             return
-        if is_rank or only_as_rank:
+        if (is_rank or only_as_rank) and not drawn:
             job._tell(Printed(line))
         if job._fit or job._fits.fits or job.rank or not _NUMBER.search(line):
             return
-        if has_score(line):
-            job._record(line=line, marks=marks.of_callers(), files=job._journal.changed_files())
+        scores = _HELD_OUT.findall(line) if has_score(line) else None
+        if drawn and (not scores or scores == shown or whole > 1):
+            return
+        if scores is not None:
+            shown, whole = scores or shown, whole + bool(scores and not drawn)
+            kind = {"drawn": drawn} if scores else {}
+            job._record(line=line, marks=marks.of_callers(), files=job._journal.changed_files(), **kind)
         else:
             job._journal.add_unscored(line=line)
 
@@ -67,6 +77,8 @@ def watch_output(job: Job, only_as_rank: bool = False) -> None:
         if os.getpid() == pid:
             for line in lines.feed(text.encode(errors="replace")):
                 note(line)
+            if "\r" in text:
+                note(lines.drawing(), drawn=True)
         return count
 
     for stream in (sys.stdout, sys.stderr):

@@ -35,6 +35,8 @@ _SPACED_PAIR = re.compile(
 # A row of a table with two columns, as Lightning and Stable Baselines draw them.
 _TABLE_ROW = re.compile(rf"[^|│┃]*[|│┃] +({_NAME}) +[|│┃] +({_NUMBER}) +[|│┃]$", re.I)
 _EPOCH = re.compile(r"\bepoch\W{0,3}(\d{1,9})\b(?! ?%)", re.I)
+# What tqdm puts after its title, which may be "Epoch:".
+_BAR = re.compile(r"\d{1,3}%\|[^|]{0,500}\|(?= [\d.]+\w?/)")
 _HEADING = re.compile(r"\W{0,40}epoch:? (\d{1,9})(?: ?(?:/|of) ?\d+)?\W{0,40}$", re.I)
 # What absl, glog, TensorFlow and PyTorch put before a message, with its file's suffix; and `logging`'s forms.
 _LOG_PREFIX = re.compile(
@@ -181,6 +183,7 @@ class Scraper:
 
     def read(self, line: str) -> tuple[float | None, Metrics]:
         """Return the line's step, if it has one, and its metrics."""
+        line = _BAR.sub("|", line) if "%|" in line else line
         message, self._is_first_heading = _message(line)[0], False
         if heading := _HEADING.match(message):
             self._heading, self._before, self._under = float(heading[1]), self._under, set()

@@ -42,6 +42,10 @@ class Lines:
         lines = (plain(_last_drawing(line).decode(errors="replace")).rstrip() for line in whole)
         return [line for line in lines if not (self._quiet and self._is_chatter(line))]
 
+    def drawing(self) -> str:
+        """What the unfinished line shows now."""
+        return plain(_last_drawing(self._partial).decode(errors="replace")).rstrip()
+
     def finish(self) -> list[str]:
         return self.feed(b"\n") if self._partial else []
 

@@ -69,6 +69,32 @@ def test_an_unknown_formula_is_refused_only_if_it_can_come_from_another_epoch():
     assert finish({"cost": 0.642}, ["cost"]) == ({"cost": 0.642}, [])  # The saved epoch's root, rounded.
 
 
+@pytest.mark.parametrize("value", [{"weights": 449}, {"train_time": 1.2345}, {"model_mb": 0.31}])
+def test_what_a_model_costs_belongs_to_no_epoch(value):
+    assert finish(value, list(value)) == (value, [])
+
+
+def test_a_rounded_formula_of_another_epoch_is_worked_out_again():
+    metrics, _ = finish({"rmse": round(BEST["val_loss"] ** 0.5, 4)}, ["rmse"], restored=False)
+    assert metrics["rmse"] == pytest.approx(LAST["val_loss"] ** 0.5)
+
+
+@pytest.mark.parametrize("final_fit", [False, True])
+def test_a_mean_of_best_epochs_is_held_to_the_saved_folds_and_stands_beside_a_final_fit(final_fit):
+    log = (job := Job.local())._fits
+    for shift in (0, 0.1):
+        fit = log.begin(None)
+        for number, logs in enumerate((BEST, LAST), 1):
+            log.add_epoch(fit, number).logs = {"val_loss": logs["val_loss"] + shift}
+        fit.held, fit.running, log.read_history = fit.epochs[not final_fit], False, True
+        log.add_saved(f"{shift}.keras", fit.held, False, False)
+    if final_fit:
+        log.add_epoch(fit := log.begin(None), 1).logs = {"loss": 0.2}
+        log.add_saved("model.keras", fit.held, False, False)
+    returned, _ = settled(job, {"val_loss": BEST["val_loss"] + 0.05}, {}, [])
+    assert returned.metrics["val_loss"] == pytest.approx((BEST if final_fit else LAST)["val_loss"] + 0.05)
+
+
 @pytest.mark.parametrize(("kept", "taken"), [(0, -1), (0, 0), (-1, -1)])
 def test_a_mean_over_several_fits_must_be_that_of_the_weights_that_they_kept(kept, taken):
     log = (job := Job.local())._fits

@@ -72,6 +72,35 @@ def test_a_number_worked_out_from_another_step_is_replaced_and_a_log_is_no_model
     assert [job["metrics"]["rmse"] for job in jobs] == pytest.approx(expected)
 
 
+HARD_TO_SEE = """
+import numpy as np
+
+def train(job):
+    how, losses = job.params["how"], [0.9, 0.3, 0.5]
+    if how == "read_out_afterwards":
+        np.save(job.dir / "w.npy", np.ones(3))
+    for epoch, loss in enumerate(sorted(losses, reverse=True) if how == "goes_on" else losses):
+        if how != "read_out_afterwards":
+            w = np.random.default_rng(epoch).normal(size=8).astype("float32")
+            kept = w.astype("float16") if epoch <= 1 else kept
+        job.report(epoch, val_loss=loss)
+    if how == "goes_on":
+        job.report(3, loss=0.1)
+    if how != "read_out_afterwards":
+        np.save(job.dir / "w.npy", w + 1 if how == "goes_on" else kept)
+"""
+
+
+@pytest.mark.slow
+def test_halved_weights_are_found_and_a_model_of_no_reported_step_does_not_pass_in_silence(project):
+    project.write("w.py", HARD_TO_SEE)
+    run = project.json("run", "w.py", "-p", "how=halved,read_out_afterwards,goes_on", code=1)
+    halved, read_out, goes_on = jobs_of(run)
+    assert halved["metrics"] == {"val_loss": 0.3}
+    assert "cannot tell which model the job saved" in read_out["attempts"][0]["message"]
+    assert [each["kind"] for each in goes_on["attempts"][0]["warnings"]] == ["earlier_score"]
+
+
 RESUMING = """
 import json, os, pathlib, sys
 

@@ -111,3 +111,9 @@ def test_an_epoch_whose_bar_a_callback_breaks_still_reports_its_validation():
 
 def test_a_small_negative_number_does_not_look_like_a_flag():
     assert placeholders.fill(["{a}", "{b}"], {"a": -1.5e-05, "b": 1.5e-05}) == ["-0.000015", "1.5e-05"]
+
+
+def test_the_percentage_of_a_progress_bar_is_no_epoch():
+    bar = "  35%|###5      | 7/20 [00:00<00:00, 61.73it/s, val_loss=1.25]"
+    for title, step in (("Epoch:", None), ("Epoch 3:", 3)):
+        assert Scraper([], "value").read(title + bar) == (step, {"val_loss": 1.25})

@@ -44,19 +44,22 @@ def install(job: Job, lightgbm: Any) -> None:
 
     for module in (lightgbm, lightgbm.engine, getattr(lightgbm, "sklearn", lightgbm)):
         module.train = train
-    for name in ("save_model", "__getstate__"):
+    for name in ("save_model", "model_to_string", "__getstate__"):
         setattr(lightgbm.Booster, name, _noting_saves(getattr(lightgbm.Booster, name), fits))
+    rounds.follow_copies(lightgbm.Booster, fits)
 
 
 def _noting_saves(original: Callable[..., Any], fits: Mapping[Any, Fit]) -> Callable[..., Any]:
     @functools.wraps(original)
     def save(booster: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = original(booster, *arguments, **keywords)  # First, as pickling calls `model_to_string`.
         if fit := fits.get(booster):
-            wanted = keywords.get("num_iteration", arguments[1] if len(arguments) > 1 else None)
+            call = inspect.signature(original).bind(booster, *arguments, **keywords)
+            wanted = call.arguments.get("num_iteration")
             count = booster.best_iteration if wanted is None else int(wanted)
             total = booster.current_iteration()
             fit.keep((count if 0 < count < total else total) - 1, saved=True)
-        return original(booster, *arguments, **keywords)
+        return result
 
     return save
 

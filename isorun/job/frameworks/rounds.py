@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import functools
+from collections.abc import MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from isorun import Fit
@@ -29,3 +30,17 @@ def report(fit: Fit, number: int, first: int, results: Sequence[Result], watched
     if metrics:
         count = number - first + 1
         fit.report(number, metrics, epochs=count, show=count <= _ALL_SHOWN or count % 10 == 0)
+
+
+def follow_copies(kind: Any, fits: MutableMapping[Any, Any]) -> None:
+    """Give a copy of a Booster the original's entry in `fits`."""
+    original = kind.__deepcopy__
+
+    @functools.wraps(original)
+    def copied(booster: Any, memo: Any) -> Any:
+        copy = original(booster, memo)
+        if booster in fits:
+            fits[copy] = fits[booster]
+        return copy
+
+    kind.__deepcopy__ = copied

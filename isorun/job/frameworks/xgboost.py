@@ -32,7 +32,8 @@ def install(job: Job, xgboost: Any) -> None:
                 if not fit.early_stopping:  # The job may go on to read what early stopping would have set.
                     booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score="nan")
                 # An estimator predicts with its best round, and a Booster with all the rounds that it has.
-                best = booster.attr("best_iteration") if by_estimator else None
+                has_rounds = by_estimator and call.arguments["params"].get("booster") != "gblinear"
+                best = booster.attr("best_iteration") if has_rounds else None
                 fit.keep(kept := booster.num_boosted_rounds() - 1 if best is None else int(best))
             fits[booster] = fit, kept
             return booster
@@ -113,4 +114,6 @@ def _follow_cuts(kind: Any, fits: weakref.WeakKeyDictionary[Any, tuple[Fit, int]
         return save
 
     kind.__getitem__, kind.predict = sliced, predicted
-    kind.save_model, kind.__getstate__ = noting_saves(kind.save_model), noting_saves(kind.__getstate__)
+    for name in ("save_model", "save_raw", "__getstate__"):
+        setattr(kind, name, noting_saves(getattr(kind, name)))
+    rounds.follow_copies(kind, fits)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Collection
+from operator import itemgetter
 
 from isorun.core.records import Metrics
 from isorun.core.text import format_number
@@ -15,6 +17,11 @@ from isorun.job.scores.fits import Epoch, FitLog
 Warn = Callable[[str, str], None]
 # For each copied number: the epoch that logged it, and its name there.
 Origins = dict[str, tuple[Epoch, str]]
+# What a model costs is the same for all its epochs.
+_COST = re.compile(
+    r"time|second|duration|latency|size|param|memory|flop|bytes|_(?:m?s|secs?|[kmg]i?b)$", re.I
+)
+_TELLING_DIGITS = 4
 
 
 def origins(log: FitLog, own: Metrics) -> Origins:
@@ -86,13 +93,32 @@ def _worked_out(log: FitLog, scored: Epoch, name: str, value: float, warn: Warn)
         if is_written_as(right, value) or not _is_mistaken(log, origin, source):
             return {}
         return replaced(name, value, right, label(log, origin), label(log, scored), warn)
+    is_no_score = float(value).is_integer() or _COST.search(name)
+    if log.measured_after_fit or is_no_score or not (log.read_history and log.saved):
+        return {}
     fits = [fit for fit in log.fits if fit.epochs and fit.held]
     kept = [scored if fit is scored.fit else fit.held or scored for fit in fits]
-    if log.measured_after_fit or all(each is each.fit.epochs[-1] for each in kept) or not log.read_history:
+    sources = dict.fromkeys(source for each in kept for source in each.metrics())
+    # The number may be one fit's, or a mean over those that have the metric.
+    groups = [(source, [scored]) for source in there]
+    groups += [(source, [each for each in kept if source in each.metrics()]) for source in sources]
+    means = [_mean([each.metrics()[source] for each in group]) for source, group in groups]
+    right_ones = [*means, *scored.reported.values()]
+    if any(_is_rounded(x, value, 2) for each in right_ones for x in formulas.results(each)):
         return {}
-    means = [math.fsum(each.metrics().get(source, math.nan) for each in kept) / len(kept) for source in there]
-    right_ones = [*there.values(), *means, *scored.reported.values()]
-    if log.saved and not any(is_written_as(x, value) for each in right_ones for x in formulas.results(each)):
+    saved = {each.epoch for each in log.saved.values()}
+    for (source, group), mean in zip(groups, means, strict=True):
+        if not (source.startswith("val_") and saved.issuperset(group)):
+            continue
+        curves = [
+            [logs[source] for x in each.fit.epochs if source in (logs := x.metrics())] for each in group
+        ]
+        for pick in (min, max, itemgetter(-1)) if all(curves) else ():
+            results = zip(formulas.results(_mean([*map(pick, curves)])), formulas.results(mean), strict=True)
+            for taken, right in results:
+                if _is_rounded(taken, value, _TELLING_DIGITS):
+                    return replaced(name, value, right, "another epoch", label(log, scored), warn)
+    if any(each is not each.fit.epochs[-1] for each in kept):
         raise WorkerError(
             f"isorun cannot tell which epoch {name} describes: it was worked out without running the model, "
             f"and training went on after the weights that were kept. The saved model is that of "
@@ -100,6 +126,16 @@ def _worked_out(log: FitLog, scored: Epoch, name: str, value: float, warn: Warn)
             "already that model's."
         )
     return {}
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
+
+
+def _is_rounded(exact: float, value: float, digits: int) -> bool:
+    """Whether `value` is `exact`, to at least so many significant digits."""
+    places = (n for n in range(2, 8) if abs(value) * 10**n >= 10 ** (digits - 1))
+    return math.isclose(exact, value, rel_tol=1e-6) or any(round(exact, n) == value for n in places)
 
 
 def replaced(name: str, value: float, right: float, origin: str, saved: str, warn: Warn) -> Metrics:

@@ -11,10 +11,11 @@ import math
 import mmap
 import os
 import re
+import struct
 import sys
 import traceback
 from array import array as Packed
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -40,6 +41,7 @@ _BUDGET = 4 << 30
 _MAX_CONVERTED = 16 << 20
 _DECIMAL = re.compile(rb"-?(?<!\d)\d+\.(\d+)(?:[eE]([-+]?\d{1,3}))?")
 _ENOUGH_DIGITS = 8
+_PRINTERS = ("isorun.", "logging", "tqdm")
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
 
@@ -49,9 +51,7 @@ def of_callers() -> Marks:
         return {}
     named: list[tuple[str, Any]] = []
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    own = (
-        each for each in frames if not str(each.f_globals.get("__name__")).startswith(("isorun.", "logging"))
-    )
+    own = (each for each in frames if not str(each.f_globals.get("__name__")).startswith(_PRINTERS))
     for frame in islice(own, _MAX_FRAMES):
         variables = frame.f_locals
         named += [(f"{frame.f_code.co_name}.{name}", value) for name, value in variables.items()]
@@ -147,6 +147,21 @@ def find(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None
                 return key
             left -= len(marks) * os.fstat(file.fileno()).st_size
     return None
+
+
+def halved(candidates: Iterable[tuple[_Key, list[str]]]) -> Iterator[tuple[_Key, list[str]]]:
+    """Marks of float32 as they are in float16 and bfloat16, if no other step's are the same there."""
+    converted = [(key, {half for mark in marks for half in _halves(mark)}) for key, marks in candidates]
+    counts = Counter(half for _, halves in converted for half in halves)
+    return ((key, [half for half in halves if counts[half] == 1]) for key, halves in converted)
+
+
+def _halves(mark: str) -> Iterator[str]:
+    with suppress(struct.error, OverflowError):
+        values = struct.unpack("8f", data := bytes.fromhex(mark))
+        if sum(1e-3 < abs(value) < 1e3 for value in set(values)) > 4:
+            yield Packed("H", [(x + 0x7FFF + (x >> 16 & 1)) >> 16 for x in Packed("I", data)]).tobytes().hex()
+            yield struct.pack("8e", *values).hex()
 
 
 def find_converted(path: str, candidates: Iterable[tuple[_Key, list[str]]]) -> _Key | None:

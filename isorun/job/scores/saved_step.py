@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Collection
-from itertools import accumulate, pairwise
+from contextlib import suppress
+from itertools import accumulate, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from isorun.job.scores import journal, marks
 from isorun.job.scores.steps import Course, Step
 
 _MAX_TABLES = 10
+_LOWER_IS_BETTER = re.compile("loss|err|mse|mae", re.I)
+_DIGITS = re.compile(r"\d+")
 
 
 class Saved(NamedTuple):
@@ -42,8 +46,8 @@ def find(course: Course, folder: str, picked: Collection[Step]) -> Finding:
     """`picked` are the steps whose score the job gave as its result."""
     last, best = course.live[-1], best_step(course)
     scored = [step for step in course.live if course.metric in step.values] or course.live
-    saved = [entry["fit"] for entry in course.entries if entry.get("saved")][-1:]
-    scored = [step for step in scored if step.fit in saved] or scored
+    meant = _meant_fits(course, folder, picked)[-1:]
+    scored = [step for step in scored if step.fit in meant] or scored
     record = course.kept_by(scored[-1].fit) if course.by_framework else None
     if len(course.steps) == 1:
         return Finding(last, bool(record))
@@ -75,13 +79,28 @@ def find(course: Course, folder: str, picked: Collection[Step]) -> Finding:
     return Finding(kept[1] if kept else max(held, key=course.steps.index), True)
 
 
+def _meant_fits(course: Course, folder: str, picked: Collection[Step]) -> list[int]:
+    """The saved fits whose score the job gave and whose files are still there, or else all saved ones."""
+    saved = [entry["fit"] for entry in course.entries if entry.get("saved")]
+    kept = set(saved) or {step.fit for step in picked}
+    now, writers = journal.stamps(folder, []).items(), set[int]()
+    for entry in course.entries:
+        if entry.get("saved"):
+            writers.add(entry["fit"])
+        elif "fit" in entry and "files" in entry:  # The end of the next fit shows what they wrote.
+            if now.isdisjoint(entry["files"].items()):
+                kept -= writers
+            writers = set()
+    return sorted(kept.intersection(step.fit for step in picked)) or saved
+
+
 def _extremes(steps: list[Step]) -> list[Step]:
     """The steps that a job would keep if it watched another of its metrics."""
     found = []
     for name in steps[-1].values:
         having = [step for step in steps if math.isfinite(step.values.get(name, math.nan))]
-        if having and name.startswith(("val", "eval", "test", "dev")):
-            pick = min if "loss" in name or "err" in name else max
+        if having and name.lower().startswith(("val", "eval", "test", "dev")):
+            pick = min if _LOWER_IS_BETTER.search(name) else max
             found.append(pick(having, key=lambda step: step.values[name]))
     return found
 
@@ -94,14 +113,17 @@ def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
     order = dict.fromkeys([course.live[-1], *likely, *reversed(course.steps)])
     candidates = [(step, fresh[step]) for step in order if fresh[step]]
     during = {item for entry in course.entries for item in entry.get("files", {}).items()}
-    written = {path for step in course.steps for path in step.files}
+    # The last of `epoch-5.pt`, `epoch-10.pt` and so on is the loop's too, though it follows the last report.
+    series = {_DIGITS.sub("0", path) for step in course.steps for path in step.files}
+    written = {path for path in now if _DIGITS.sub("0", path) in series}
     own = [path for path in now if not os.path.isabs(path)]
     found: list[Saved] = []
-    for paths in (own, [path for path in now if path not in own]) if candidates else ():
+    places = own, [path for path in now if path not in own]
+    for paths, convert in product(places, (iter, marks.halved)) if candidates else ():
         found = found or [
             Saved(path, step, (path, now[path]) not in during if course.by_framework else path not in written)
             for path in paths
-            if (step := marks.find(os.path.join(folder, path), candidates))
+            if (step := marks.find(os.path.join(folder, path), convert(candidates)))
         ]
     # Beside another file, a converted one may as well hold predictions.
     only = own[0] if len(own) == 1 and not (found or course.by_framework) else None
@@ -114,7 +136,16 @@ def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
     timed = [each for path in others if (each := _by_timing(course, path, now[path]))]
     # What was recognised may be predictions, so a file that followed the best step still counts.
     found += [each for each in timed if not found or each.step is likely[0] is not course.steps[0]]
+    if not (found or candidates):
+        # No weights changed between the reports, so they may have been read out after training and saving.
+        found = [Saved(path, None, False) for path in own or now if _is_binary(os.path.join(folder, path))]
     return found or ([] if likely[0] is course.live[-1] else _in_tables(course, folder, candidates))
+
+
+def _is_binary(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return b"\0" in file.read(4096)
+    return False
 
 
 def _in_tables(course: Course, folder: str, candidates: list[tuple[Step, list[str]]]) -> list[Saved]:

@@ -42,15 +42,22 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
         for name, value in own.items()
         if (found := _origins(course, name, value) or (name in ranking and _worked_out(course, value)))
     }
-    picked = [step for origin in origins.values() for step in origin.steps]
+    ranked = [origin for name, origin in origins.items() if name in ranking]
+    picked = [step for origin in ranked or origins.values() for step in origin.steps]
     finding = _declared(course) or saved_step.find(course, spec.dir, picked)
     step, there = finding.step, course.values_at(finding.step)
     is_ranked = course.ranks and course.metric not in own
     if finding.doubt and is_ranked:
         _ask(course, finding, warn)
-    elif is_ranked and course.metric in there.keys() - step.values.keys():
-        message = f"{course.metric} comes from before step {step.number}, whose model was saved"
-        warn("earlier_score", f"{message}. To score that model, evaluate it and return or print the result")
+    # Weights that no scored step had may be those of the steps that followed.
+    end = max((each.number or 0 for each in course.all if not (each.fit or each.undone)), default=0)
+    went_on = finding.doubt and not finding.shown and step.number is not None and end > step.number
+    if is_ranked and (went_on or course.metric in there.keys() - step.values.keys()):
+        message = f"{course.metric} comes from before step {end if went_on else step.number}"
+        warn(
+            "earlier_score",
+            f"{message}. To score the saved model, evaluate it and return or print the result",
+        )
     wanted = [*given.values, *spec.objectives, *(() if given.is_whole else there)]
     values = given.values | {name: there[name] for name in wanted if name in there and name not in own}
     for name, (source, steps, formula) in origins.items():

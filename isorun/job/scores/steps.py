@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from isorun.core.objectives import Objective, usual_objective
@@ -108,12 +109,32 @@ class Course:
         return scored, late
 
 
+def _without_redrawn(entries: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A progress bar's scores count if no lines have them, and then only its last for each set of weights."""
+    scored = [entry for entry in entries if "drawn" in entry]
+    has_lines = sum(not entry["drawn"] for entry in scored) > 1
+    dropped = {
+        id(entry)
+        for entry, after in pairwise([*scored, {}])
+        if entry["drawn"] and (has_lines or entry["marks"] == after.get("marks"))
+    }
+    files: dict[str, str] = {}
+    for entry in entries:
+        if id(entry) in dropped:
+            files |= entry["files"]
+        elif files and "files" in entry:
+            yield entry | {"files": files | entry["files"]}
+            files = {}
+        else:
+            yield entry
+
+
 def _merged(entries: list[dict[str, Any]], read_line: ReadLine | None) -> list[Step]:
     steps: list[Step] = []
     begun: set[tuple[int, int]] = set()
     # The attempt in which a fit is running. What a process that it has spawned prints is no step.
     in_fit = None
-    for entry in entries:
+    for entry in _without_redrawn(entries):
         if "fit" in entry and "best" not in entry:
             in_fit = entry["attempt"] if "values" in entry else None
         if "line" in entry and read_line and entry["attempt"] != in_fit:

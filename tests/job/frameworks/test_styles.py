@@ -60,7 +60,7 @@ def test_the_score_is_the_reloaded_models_also_after_a_kill(project, library, sc
         assert unbroken.setdefault(name, checksum) == checksum, name
         curve = curves[(curves["trial"] == trial["number"]) & curves[metric].notna()]
         if outcomes_of(job) == ["succeeded"]:
-            assert len(curve) > 1, name
+            assert len(curve) > 1 or "progress_bar" in name, name
             assert curve["step"].is_unique or "evaluates" in name, name
         elif library in ("lightning", "transformers") or "own_checkpoint" in name:
             assert project.lines(f"epochs-{trial['number']}.txt").count("0") == 1, name

@@ -81,6 +81,11 @@ def validates_every_third_epoch(job):
 
 
 @style(from_checkpoint)
+def saves_unvalidated_weights_and_keeps_the_best_elsewhere(job):
+    fit(keeping(job.checkpoint_dir), check_val_every_n_epoch=3).save_checkpoint(job.dir / "model.ckpt")
+
+
+@style(from_checkpoint)
 def reports_by_itself(job):
     def report(trainer, model):
         job.report(trainer.current_epoch, **trainer.callback_metrics)

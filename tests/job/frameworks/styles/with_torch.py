@@ -120,5 +120,29 @@ def script_last_but_prints_the_best(job):
     print(f"Best val_loss={best:.4f}")
 
 
+@style(from_weights)
+def script_scores_only_in_a_progress_bar(job):
+    model, best = network(), 9e9
+    for epoch, loss in epochs(model):
+        print(f"\r{epoch}/{EPOCHS} [val_loss={loss + 1}]", end="")  # A running mean.
+        print(f"\r{epoch}/{EPOCHS} [val_loss={loss}]", end="")
+        if loss < best:
+            best = loss
+            torch.save(model.state_dict(), job.dir / "model.pt")
+    print()
+
+
+@style(from_weights)
+def best_file_and_periodic_checkpoints(job):
+    model, best = network(), 9e9
+    for epoch, loss in epochs(model):
+        job.report(epoch, val_loss=loss)
+        if loss < best:
+            best = loss
+            torch.save(model.state_dict(), job.dir / "model.pt")
+        if epoch % 4 == 3:
+            torch.save(model.state_dict(), job.dir / f"epoch-{epoch}.pt")
+
+
 if __name__ == "__main__":
     main()
