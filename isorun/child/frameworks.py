@@ -62,6 +62,12 @@ def late_imports() -> Iterator[str]:
         yield "transformers.trainer"  # The package itself imports nothing until it is used.
 
 
+def warm_up() -> None:
+    """Do once what each child would: torch.compile hashes all of PyTorch's source for its cache's keys."""
+    with suppress(Exception):
+        sys.modules["torch._inductor.codecache"].torch_key()
+
+
 def started_runtime() -> str | None:
     """Return the name of a framework whose runtime has started in this process, if any has."""
     if "tensorflow" in sys.modules and _private(_TF_CONTEXT, "context_safe")() is not None:

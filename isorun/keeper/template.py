@@ -93,6 +93,7 @@ def _learn(
     gc.disable()
     with suppress(OSError), chdir(lesson.cwd):
         template = learning.learn(lesson, template, partial(_while_wanted, control, parent))
+    frameworks.warm_up()
     gc.freeze()
     gc.enable()
     return template

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import gc
 import importlib.util
 import json
@@ -30,6 +31,7 @@ from isorun.core.messages import Lesson
 from isorun.system import modules, process_tree
 from isorun.system.modules import namespace, top
 
+_Contents = list[tuple[Any, dict[str, Any]]]
 _LONGEST_IMPORT = 120
 _INSTALLED = (f"{sys.prefix}/", f"{sys.base_prefix}/", f"{Path(__file__).parents[1]}/")
 
@@ -89,7 +91,12 @@ class _Trial:
         self._objections: list[str] = []
         self._is_unknown = self._uses_folder = False
         self._unknown = preloaded.learnt - state.packages
+        # The packages that the import in hand has asked for, as they were when it first did.
+        self._contents: dict[str, _Contents] = {}
+        self._loaded: set[str] = set()
         sys.meta_path.insert(0, self)
+        self._spy(builtins, "__import__", self._importing)
+        self._spy(importlib, "import_module", self._importing)
         sys.addaudithook(self._audit)
         self._spy(os, "urandom", self._draws)
         self._spy(random, "_urandom", self._draws)
@@ -108,6 +115,10 @@ class _Trial:
             return original(*arguments, **keywords)
 
         setattr(owner, name, spied)
+
+    def _importing(self, name: str, *_: object, **__: object) -> None:
+        if (package := top(name)) in self._loaded and package not in self._contents:
+            self._contents[package] = _contents(package)
 
     def _draws(self, *_: object) -> None:
         self._objections.append("draws a random seed")
@@ -154,9 +165,10 @@ class _Trial:
             if getattr(found, "origin", None) != self._lesson.modules[name]:
                 return Verdict(name, "lies in a folder that the job adds")
         resources, before = _resources(), _process_state() if is_unknown else {}
-        contents = _contents() if is_unknown else []
+        self._contents = {name: _contents(name) for name in ("sys", "builtins") if is_unknown}
         unknown = self._modules_of(self._unknown) if is_unknown else []
         held = [Held.of(module, key, True) for module in unknown for key in namespace(module)]
+        self._loaded = set(sys.modules)
         gc.freeze()
         native = fast_exit.libraries_loaded()
         self._is_unknown = is_unknown
@@ -179,7 +191,8 @@ class _Trial:
         if is_unknown:
             after = _process_state()
             objections += (f"changes {what}" for what, value in before.items() if after[what] != value)
-            objections += (f"changes {each}" for each in (*_replaced(contents), *held) if _has_changed(each))
+            held += (each for contents in self._contents.values() for each in _replaced(contents))
+            objections += (f"changes {each}" for each in held if _has_changed(each))
             self._unknown |= {each for each in library.loaded if "." not in each}
         teardown = is_unknown and fast_exit.has_finalisers(self._state.packages)
         is_native = is_unknown and native != fast_exit.libraries_loaded()
@@ -232,10 +245,10 @@ def _process_state() -> dict[str, Any]:
     }
 
 
-def _contents() -> list[tuple[Any, dict[str, Any]]]:
-    """Every module and each of its classes, with a copy of its variables."""
+def _contents(package: str) -> _Contents:
+    """Each of its modules and their classes, with a copy of its variables."""
     found: dict[int, tuple[Any, dict[str, Any]]] = {}
-    for module in list(sys.modules.values()):
+    for module in [module for name, module in list(sys.modules.items()) if top(name) == package]:
         found[id(module)] = module, (variables := dict(namespace(module)))
         for value in variables.values():
             if issubclass(type(value), type) and id(value) not in found:
@@ -243,7 +256,7 @@ def _contents() -> list[tuple[Any, dict[str, Any]]]:
     return list(found.values())
 
 
-def _replaced(contents: list[tuple[Any, dict[str, Any]]]) -> Iterator[Held]:
+def _replaced(contents: _Contents) -> Iterator[Held]:
     """Leaves out caches: what was None, and the standard library's plain values."""
     for owner, before in contents:
         now = namespace(owner)
