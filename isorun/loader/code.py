@@ -13,9 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from isorun.loader.predictions import (
-    PredictionError,
-)
+from isorun.loader.error import PredictionError
 
 FORMAT = 1
 
@@ -59,7 +57,9 @@ class Code:
                 sys.modules.update(callers)
 
     def _take_out(self) -> dict[str, Any]:
-        own = [name for name in list(sys.modules) if name.partition(".")[0] in self._names]
+        starts = tuple(self._names)
+        alike = [name for name in list(sys.modules) if name.startswith(starts)]
+        own = [name for name in alike if name.partition(".")[0] in self._names]
         return {name: sys.modules.pop(name) for name in own}
 
 

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from isorun.loader.error import PredictionError as PredictionError
 
 PROBABILITY = "prob_"
 _WANTED = "Give an array or a DataFrame, with one row for each input row."
 
 # Each column's name and its one-dimensional array.
 Columns = list[tuple[str, Any]]
-_ErrorBase: Any = getattr(sys.modules.get("isorun.errors"), "WorkerError", Exception)
-
-
-class PredictionError(_ErrorBase):
-    """The input, or what a worker predicted for it, cannot be used."""
-
-    isorun_fatal = True
 
 
 class Predictions(NamedTuple):

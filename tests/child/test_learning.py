@@ -100,3 +100,29 @@ def test_what_a_known_library_draws_or_reads_at_import_is_the_same_after_a_fork(
         for start in ("fork", "exec")
     )
     assert forked == executed
+
+
+@pytest.mark.slow
+def test_a_workers_own_package_is_not_learnt_although_it_is_installed(project):
+    project.write("site-packages/shop/__init__.py", "import os\nPID = [os.readlink('/proc/self')]")
+    project.write("site-packages/shop/w.py", "import shop\ndef train(job): return int(shop.PID[0])")
+    project.env["PYTHONPATH"] = str(project.path / "site-packages")
+    jobs = jobs_of(project.json("run", "shop.w", "--folds=3", "--jobs=1"))
+    assert [job["metrics"]["value"] for job in jobs] == [job["attempts"][0]["pid"] for job in jobs]
+
+
+@pytest.mark.slow
+def test_a_framework_that_the_source_does_not_name_is_learnt_and_shares_its_compiled_code(project):
+    pytest.importorskip("jax")
+    worker = """
+    import importlib, sys
+    def train(job):
+        had, jax, events = "jax" in sys.modules, importlib.import_module("j" + "ax"), []
+        jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+        value = float(jax.jit(lambda x: jax.numpy.tanh(x).sum())(jax.numpy.arange(9.0)))
+        return {"had": int(had), "value": value, "missed": int(any("cache_misses" in e for e in events))}
+    """
+    project.write("w.py", worker)
+    first, second = (job["metrics"] for job in jobs_of(project.json("run", "w.py", "--folds=2", "--jobs=1")))
+    assert (first["had"], first["missed"]) == (0, 1)
+    assert second == {"had": 1, "value": first["value"], "missed": 0}

@@ -138,3 +138,28 @@ def test_trees_of_a_large_table_are_trained_once(tabular, tmp_path, monkeypatch)
     metrics, folder, _ = train(tabular, table(), tmp_path / "a", model="trees")
     assert metrics["val_auc"] > 0.85
     assert (folder / "model.txt").read_text().count("\nTree=") == metrics["best_epochs"]
+
+
+def test_a_loaded_fold_is_read_again_only_if_its_files_change(tabular, tmp_path):
+    one = train(tabular, table(200), tmp_path / "a", model="trees", rounds=3)[1]
+    two = train(tabular, table(200), tmp_path / "b", model="trees", rounds=9)[1]
+    data = tmp_path / "a/t.csv"
+    first, loads = tabular.predict(one, data), tabular._loaded.cache_info().misses
+    assert tabular.predict(one, data).equals(first) and tabular._loaded.cache_info().misses == loads
+    (one / "model.txt").write_text((two / "model.txt").read_text())
+    assert tabular.predict(one, data).equals(tabular.predict(two, data))
+
+
+@pytest.mark.slow
+def test_trees_train_and_predict_where_keras_cannot_be_imported(project):
+    for name in ("keras", "tensorflow"):
+        project.write(f"site-packages/{name}.py", f"open({str(project.path / 'imported')!r}, 'w')\n1 / 0")
+    project.env["PYTHONPATH"] = str(project.path / "site-packages")
+    table(200).to_csv(project.path / "t.csv", index=False)
+    project.isorun(
+        "run", "tabular", "--data=t.csv", "-ptarget=target", "-pmodel=trees", "--folds=2", "--name=r"
+    )
+    project.isorun("publish", "r", "live")
+    for model in ("r", "live"):
+        project.isorun("predict", model, "t.csv", "-o", f"{model}.csv")
+    assert not (project.path / "imported").exists()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ from .reader import Conventions, Floats, ReadOptions, TableError, Values, fold, 
 from .shared import PROBABILITY, StrPath, counted, say
 from .target import PREDICTED, Target
 
+_SMALL = 1 << 20
+_last: list[tuple[object, Values, dict[str, Column], int]] = []
+
 
 def stamp(folder: StrPath) -> object:
     """It changes when one of a fold's files does."""
@@ -22,11 +26,26 @@ def stamp(folder: StrPath) -> object:
     return frozenset((name, each.st_ino, each.st_size, each.st_ctime_ns) for name, each in files)
 
 
+def _parsed(preprocessing: Preprocessing, data: StrPath) -> tuple[Values, dict[str, Column]]:
+    """A server's request goes to each fold in turn, and reading it takes longer than the model does."""
+    key = None
+    with suppress(OSError, TypeError):
+        if (path := Path(data)).is_file() and path.stat().st_size <= _SMALL:
+            key = (path, path.read_bytes(), preprocessing.way_of_reading())
+    for earlier, values, parsed, notes in _last[:1]:
+        if key and key == earlier:
+            del values.table.notes[notes:]
+            return values, parsed
+    parsed = preprocessing.parse(values := preprocessing.open(data))
+    _last[:] = [(key, values, parsed, len(values.table.notes))] if key else []
+    return values, parsed
+
+
 def predict(
     preprocessing: Preprocessing, data: StrPath, model: Callable[[dict[str, Column]], Floats]
 ) -> pd.DataFrame:
-    values = preprocessing.open(data)
-    table, columns = values.table, preprocessing.read(values)
+    values, parsed = _parsed(preprocessing, data)
+    table, columns = values.table, preprocessing.read(values, parsed)
     if not preprocessing.fold:
         say("\n  ".join([f"Read {table.source} ({table.form}): {counted(len(table), 'row')}", *table.notes]))
     frame = pd.DataFrame(model(columns), columns=preprocessing.target.outputs)

@@ -119,11 +119,7 @@ class Preprocessing:
         names = [feature.name for feature in self.features]
         # Version 1 read any text that is not Unicode as cp1252, and saved its categories so.
         encoding = self.encoding or ("cp1252" if self.version == 1 else None)
-        levels = {feature.name: feature.levels for feature in self.features if feature.kind == CATEGORY}
-        levels[self.target.name] = self.target.classes
-        # From the whole training file, so that every fold finds the same rows.
-        known = frozenset(word for each in self.written.values() for word in each.words)
-        known = known or frozenset(level.lower() for each in levels.values() for level in each)
+        known, kept = self._vocabulary()
         options = ReadOptions(not self.numbered_columns, encoding, every_row=True, known=known)
         table = read_table(data, [*names, self.target.name], options)
         if self.numbered_columns:
@@ -131,13 +127,41 @@ class Preprocessing:
         alike = table.format.delimiter == self.delimiter
         conventions = self.conventions if alike else replace(self.conventions, decimal=None)
         values = Values(table, conventions, inherited=True)
-        for name, each in levels.items():
-            values.kept[table.find(name) or name] = {"NA", "Na"}.intersection(each)
+        for name, each in kept.items():
+            values.kept[table.find(name) or name] = each
         return values
 
-    def read(self, values: Values) -> dict[str, Column]:
+    def _vocabulary(self) -> tuple[frozenset[str], dict[str, set[str]]]:
+        """The words of the categories, and for each column those of them that only look like "missing"."""
+        levels = {feature.name: feature.levels for feature in self.features if feature.kind == CATEGORY}
+        levels[self.target.name] = self.target.classes
+        # From the whole training file, so that every fold finds the same rows.
+        known = frozenset(word for each in self.written.values() for word in each.words)
+        known = known or frozenset(level.lower() for each in levels.values() for level in each)
+        return known, {name: {"NA", "Na"}.intersection(each) for name, each in levels.items()}
+
+    def way_of_reading(self) -> object:
+        """Where this is equal, as it mostly is for a model's folds, `open` and `parse` give the same."""
+        kinds = [(feature.name, feature.kind) for feature in self.features]
+        form = (self.version, self.encoding, self.delimiter, self.numbered_columns, self.conventions)
+        return kinds, self.target.name, form, self.written, self._vocabulary()
+
+    def read(self, values: Values, parsed: Mapping[str, Column] | None = None) -> dict[str, Column]:
         """Each feature as it was read in training. A few odd values go in the table's notes."""
-        columns, amounts, categories = {}, {}, {}
+        parsed, columns, categories = parsed or self.parse(values), {}, {}
+        for feature, name in zip(self.features, self._locate(values.table), strict=True):
+            column, written = parsed[feature.name], self.written.get(feature.name)
+            if isinstance(column, Labels) and feature.kind == CATEGORY:
+                if self.version > 1 and not (written and written.exact):
+                    column = respelt(column, feature.levels)
+                categories[name] = (column, feature.levels, written or Written())
+            columns[feature.name] = column
+        fitness.check_labels(values.table, categories, self.label_key)
+        return columns
+
+    def parse(self, values: Values) -> dict[str, Column]:
+        """The part of `read` that does not depend on this fold's categories."""
+        columns, amounts = {}, {}
         for feature, name in zip(self.features, self._locate(values.table), strict=True):
             written = self.written.get(feature.name)
             column = later.read(values, name, feature.kind, written)
@@ -147,19 +171,13 @@ class Preprocessing:
                     "in training it nearly always had a value. Export it again, or train with -p drop=NAME "
                     "or -p unchecked=NAME."
                 )
-            if isinstance(column, Labels):
-                if feature.kind == CATEGORY:
-                    if self.version > 1 and not (written and written.exact):
-                        column = respelt(column, feature.levels)
-                    categories[name] = (column, feature.levels, written or Written())
-            elif written and written.checked and feature.kind != TIME:
+            if not isinstance(column, Labels) and written and written.checked and feature.kind != TIME:
                 usual = Range(
                     written.low, written.high, written.smallest, feature.kind == DATE, "%" in written.units
                 )
                 amounts[name] = (column, usual)
             columns[feature.name] = column
         check_ranges(values.table, amounts, fitness.REMEDY)
-        fitness.check_labels(values.table, categories, self.label_key)
         return columns
 
     def _renumber(self, table: Table, count: int) -> None:

@@ -19,7 +19,6 @@ from isorun.store.folders import MANIFEST_FILE, RunFolder
 from isorun.supervisor.interrupts import Interrupts
 from isorun.system.scratch import scratch
 from isorun.trained import find, own_code
-from isorun.trained.ensemble import folder as ensembles
 from isorun.trained.predict import answers, columns, input_check, steps
 from isorun.trained.published import Model
 
@@ -101,13 +100,13 @@ def _predict(
     templates: Templates | None,
     wanted: columns.Wanted | None,
 ) -> Predicted | None:
-    import numpy as np
-
-    from isorun.predictions import format as stored
-
     with _scored(task, "predict", observer, interrupts, templates) as result:
         if result is None:
             return None
+        import numpy as np
+
+        from isorun.predictions import format as stored
+
         with np.load(steps.output(result, steps.PREDICTIONS_FILE)) as file:
             made, rows = stored.from_npz(file), file.get("rows")
     alike = len(made.arrays) > 1 and len({array.shape for array in made.arrays}) == 1
@@ -191,12 +190,16 @@ def refuse_output(path: Path, task: Task) -> None:
         outputs.of_run(path, read(RunFolder(first.parents[1])))
 
 
+def _members(model: Model) -> list[Model]:
+    from isorun.trained.ensemble.folder import members_of  # It imports NumPy, which would delay the template.
+
+    return members_of(model)
+
+
 def first_member(model: Model) -> Model:
     """The model itself or, of an ensemble, the member that lays out its predictions."""
-    return model if model.members is None else ensembles.members_of(model)[0]
+    return model if model.members is None else _members(model)[0]
 
 
 def count_models(model: Model) -> int:
-    return sum(
-        len(each.folders) for each in ([model] if model.members is None else ensembles.members_of(model))
-    )
+    return sum(len(each.folders) for each in ([model] if model.members is None else _members(model)))

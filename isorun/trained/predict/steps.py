@@ -13,10 +13,12 @@ from isorun.config.request import RunRequest
 from isorun.core.observer import Observer, Observers
 from isorun.core.protocol import Spec
 from isorun.core.records import JobKey, Params, Status
+from isorun.core.settings import Settings
 from isorun.core.text import one_line
 from isorun.inputs import snapshot
 from isorun.results.leaderboard import unmet_note
 from isorun.results.result import RunResult
+from isorun.runs import backend
 from isorun.runs.open import open_run
 from isorun.store.folders import WORKER_FOLDER, RunFolder
 from isorun.supervisor.run_state import RunState
@@ -62,6 +64,9 @@ def open_scoring(
         "cwd": model.cwd,
         "import_path": list(model.import_path),
     }
+    if (model.about.get("worker") or {}).get("built_in") and not given.get("ray"):
+        # Folds predict side by side. Another worker's predict may not expect that, so it needs --jobs.
+        given["threads"] = backend.fit(Settings(**given), max(1, len(points) - 1)).threads
     request = RunRequest(
         given, folder.name, str(folder.path.parent), code=model.code[-1] if model.code else None
     )

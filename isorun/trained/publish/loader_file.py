@@ -9,6 +9,7 @@ from pathlib import Path
 FILE = "isorun_model.py"
 # Each comes after those that it imports.
 _MODULES = (
+    "error",
     "checksums",
     "predictions",
     "cells",
