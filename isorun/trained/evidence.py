@@ -41,13 +41,13 @@ def predicting_jobs(trial: TrialResult) -> list[JobResult]:
 
 def of_trial(source: RunTrial, built_in: str | None, metrics: Collection[str] = ()) -> Manifest:
     """`metrics` are the names of further scores that judge the model."""
-    from isorun.results import oof
-
     jobs, settings = predicting_jobs(source.trial), source.result.settings
     found: Manifest = {"params": source.trial.params, "table_format": _table_format(settings.data)}
     found |= {} if built_in else _of_training_table(settings.data)
     if built_in or len(jobs) == 1:
         return found | {"whole_numbers": "amounts" if built_in else None, "classes": None}
+    from isorun.results import oof
+
     if settings.refit:
         with suppress(IsorunError):  # Its folds, and so their out-of-fold rows, may be gone.
             origin = origins.refitted(source.result, Store(source.result.dir.parent))

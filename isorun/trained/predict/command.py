@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -164,6 +166,8 @@ def _scored(
         folder = RunFolder(place / name)
         given = {**task.options, "task": name, "data": task.data}
         with steps.open_scoring(model, steps.steps(model, folder, task.vote), folder, given, labels) as run:
+            # The result needs NumPy, which can load while the template does.
+            threading.Thread(target=importlib.import_module, args=["numpy"]).start()
             [result] = supervise([run], labels, interrupts, templates)
         attempts = (attempt for trial in result.trials for job in trial.jobs for attempt in job.attempts)
         if any(task.data in attempt.changed_inputs for attempt in attempts):
