@@ -22,6 +22,8 @@ from isorun.system.modules import is_known, namespace, top
 
 # A library that each job has to import is worth a message from this many seconds.
 _SLOW = 0.5
+# Each refusal ends a trial, and the next one costs a fork.
+_MOST_TRIALS = 5
 
 
 def load(name: str) -> Library:
@@ -76,7 +78,9 @@ def learn(
     """
     names = sorted(lesson.modules, key=lambda name: not is_known(name))
     state = replace(state, refused=state.refused | set(lesson.barred))
-    while names := _allowed(names, state.refused):
+    for _ in range(_MOST_TRIALS):
+        if not (names := _allowed(names, state.refused)):
+            break
         with trial.verdicts(names, lesson, state, load) as verdicts, while_wanted():
             for verdict in verdicts:
                 if verdict.objection:

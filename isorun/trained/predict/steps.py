@@ -64,7 +64,7 @@ def open_scoring(
         "cwd": model.cwd,
         "import_path": list(model.import_path),
     }
-    if (model.about.get("worker") or {}).get("built_in") and not given.get("ray"):
+    if (worker := model.about.get("worker")) and worker.get("built_in") and not given.get("ray"):
         # Folds predict side by side. Another worker's predict may not expect that, so it needs --jobs.
         given["threads"] = backend.fit(Settings(**given), max(1, len(points) - 1)).threads
     request = RunRequest(
