@@ -116,6 +116,13 @@ def test_codes_are_categories(tmp_path, change, names):
     assert failed(path, before, target="label") == names
 
 
+def test_partitions_that_spell_dates_differently(tmp_path):
+    (tmp_path / "1.csv").write_text("date,y\n2024-01-14,1\n2024-01-15,2\n")
+    (tmp_path / "2.csv").write_text("date,y\n45307,3\n45308,4\n")
+    profile = check(str(tmp_path), None, Checks(time="date"), {}).profile
+    assert (profile["newest"], profile["batches"]["count"]) == (pd.Timestamp("2024-01-17").timestamp(), 4)
+
+
 def test_a_lost_period_and_a_lost_link(tmp_path):
     frame, path = days(100, 5), tmp_path / "data.csv"
     frame[:-5].to_csv(path, index=False)

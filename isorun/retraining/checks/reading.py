@@ -76,8 +76,13 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
         table.find(str(name))
         for name in (*checks.ignore, *([dropped] if isinstance(dropped, str) else dropped))
     }
-    columns = {name: _column(values, name, known.get(name)) for name in table.columns if name not in ignored}
-    time = table.find(str(named)) if (named := checks.time or params.get("time")) else _time_column(columns)
+    time = table.find(str(named)) if (named := checks.time or params.get("time")) else None
+    # Partitions may spell their dates in different ways.
+    expected = {time or "": DATE, **known}
+    columns = {
+        name: _column(values, name, expected.get(name)) for name in table.columns if name not in ignored
+    }
+    time = time if named else _time_column(columns)
     target = table.find(str(checks.target or params.get("target") or "target"))
     if not known:
         # Once there is a profile, a column that has gone is a failed check, and no fault of the file.
