@@ -124,7 +124,6 @@ class _Watcher(stored_code.StoredCode):
         self._owners = fixed_outputs.Owners(watching.cache, watching.cwd)
         self._served = {root + path for path in watching.known}
         self._written: set[str] = set()
-        self._saved: set[str] = set()
         self._connected: set[str] = set()
         self._pythons = (
             f"{sys.prefix}/",
@@ -144,7 +143,15 @@ class _Watcher(stored_code.StoredCode):
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "open":
                 path = arguments[0]
-                if type(path) is not str or arguments[2] & _WRITING or _kind(path) not in settled:
+                if (
+                    type(path) is not str
+                    or arguments[2] & _WRITING
+                    or (
+                        # This is `_kind` for a name with a suffix, without the cost of a call.
+                        path[: path.rfind("/") + 1] + path[path.rfind(".") :] not in settled
+                        and _kind(path) not in settled
+                    )
+                ):
                     heard(event, arguments)
             elif event in _EVENTS:
                 heard(event, arguments)
@@ -249,8 +256,6 @@ class _Watcher(stored_code.StoredCode):
         return None
 
     def opening(self, path: str, mode: str) -> Any:
-        if mode == "rb" and not self._saved and not path.endswith(stored_code.KEPT_SUFFIXES):
-            return None  # A job may open each of its images in each epoch.
         if "w" in mode and self._is_output(whole := os.path.abspath(path)):
             return lambda _, flags: self._save(whole, flags)
         if self._saved and "w" not in mode and self._was_taken(whole := os.path.abspath(path)):

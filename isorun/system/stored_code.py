@@ -15,6 +15,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import PosixPath
 from types import CodeType
 from typing import Any
 
@@ -43,6 +44,8 @@ class StoredCode:
         self._listings: dict[str, frozenset[str]] = {}
         self._open, self._get_code = io.open, SourceFileLoader.get_code
         self._shows_lines = False
+        # The files of any suffix whose reading `opening` may divert.
+        self._saved: set[str] = set()
 
     def original(self, path: str) -> str:
         now, then = self._moved
@@ -169,9 +172,18 @@ class _Open:
     def __init__(self, code: StoredCode, original: Any) -> None:
         functools.update_wrapper(self, original)
         self.__module__, self._opening, self._original = "io", code.opening, original
+        self._saved = code._saved
 
     def __call__(self, file: Any, mode: str = "r", *more: Any, **keywords: Any) -> Any:
         try:
+            file = str(file) if type(file) is PosixPath else file
+            # A job may open each of its images in each epoch.
+            if (
+                mode == "rb"
+                and type(file) is str
+                and not (more or keywords or self._saved or file.endswith(KEPT_SUFFIXES))
+            ):
+                return self._original(file, mode)
             path = file if type(file) is str else os.fspath(file) if isinstance(file, os.PathLike) else None
             plain = type(path) is str and type(mode) is str and len(more) < 6 and "opener" not in keywords
             if plain and (opener := self._opening(path, mode)):  # type: ignore[arg-type]
