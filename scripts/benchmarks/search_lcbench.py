@@ -1,9 +1,10 @@
 """Compares searches on LCBench: accuracy points gained over a random configuration, against epochs trained.
 
-    python scripts/benchmarks/search_lcbench.py FOLDER [--seeds 3] [--methods isorun,optuna-tpe]
+    python scripts/benchmarks/search_lcbench.py FOLDER [--seeds 8] [--methods isorun,optuna-tpe]
 
 FOLDER holds model.onnx and tasks.json. Each search is kept in the --cache file and not run again.
 It needs onnxruntime; optuna-gp needs torch, syne-tune needs syne-tune, and --chart needs matplotlib.
+optuna-gp is far quicker with greenlet installed and OMP_NUM_THREADS=1.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import numpy as np
 from lcbench_peers import optuna_search, syne_tune_search
 from lcbench_task import EPOCHS, SPACE, Task, random_median, task_codes
 
-BUDGETS = (5, 10, 20, 40, 80)
+BUDGETS = (5, 10, 20, 40)
 
 
 def isorun_search(task: Task, seed: int, **options: Any) -> None:
@@ -48,8 +49,8 @@ METHODS = {
     "optuna-hyperband": Method(
         "Optuna, TPE and Hyperband", partial(optuna_search, sampler="TPESampler", hyperband=True), 40
     ),
-    "optuna-tpe": Method("Optuna, TPE", partial(optuna_search, sampler="TPESampler"), 80),
-    "random": Method("Random", partial(optuna_search, sampler="RandomSampler"), 80),
+    "optuna-tpe": Method("Optuna, TPE", partial(optuna_search, sampler="TPESampler"), 40),
+    "random": Method("Random", partial(optuna_search, sampler="RandomSampler"), 40),
 }
 
 
@@ -78,10 +79,7 @@ def finished_trials(method: Method, folder: Path, code: int, seed: int) -> list[
 def gains(name: str, options: argparse.Namespace, cache: Cache) -> Any:
     """The gain by seed, task and number of trainings. Before any trial has finished, it is 0."""
     method, codes = METHODS[name], list(task_codes(options.folder).values())[: options.tasks]
-    seeds = options.seeds
-    if name == "optuna-gp" and options.short_gp:
-        seeds, method = 1, method._replace(trainings=20)
-    table = np.zeros((seeds, len(codes), method.trainings))
+    table = np.zeros((options.seeds, len(codes), method.trainings))
     for seed, index in np.ndindex(table.shape[:2]):
         code = codes[index]
         median = cache.get(f"median/{code}", partial(random_median, options.folder, code))
@@ -124,8 +122,7 @@ def draw(tables: dict[str, Any], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Compare searches on LCBench.")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--short-gp", action="store_true", help="Give the slow optuna-gp one seed of 20.")
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--tasks", type=int, help="Only the first N tasks.")
     parser.add_argument("--methods", default=",".join(METHODS), help="Default: %(default)s")
     parser.add_argument("--cache", type=Path, default=Path("lcbench.jsonl"))

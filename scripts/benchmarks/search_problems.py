@@ -174,6 +174,12 @@ def _numbers(params: Params, fold: int, seed: int) -> Iterator[float]:
     yield float((gaps**2 + 0.02 * (1 - np.cos(25 * gaps))) @ (1 / np.arange(1, len(x) + 1)) + noise)
 
 
+def _diverging(params: Params, fold: int, seed: int) -> Iterator[float]:
+    """The same, but the loss explodes in two fifths of the space, as with too high a learning rate."""
+    excess = max(0.0, params["x0"] + params["x1"] - 1.1)
+    yield next(_numbers(params, fold, seed)) + 10 ** (30 * excess) - 1
+
+
 def _categories(params: Params, fold: int, seed: int) -> Iterator[float]:
     """Each choice has an effect of its own, and a smaller one together with the next parameter's."""
     random, chosen = np.random.default_rng(seed), ["abcde".index(value) for value in params.values()]
@@ -181,9 +187,12 @@ def _categories(params: Params, fold: int, seed: int) -> Iterator[float]:
     yield float(sum(alone[i, c] + together[i, c, chosen[i - 1]] / 3 for i, c in enumerate(chosen)))
 
 
-# The kinds of space on which `auto` has to choose between the Gaussian process and TPE.
+# The kinds of search on which a Gaussian process might do worse than TPE.
 FORMULAS = {
     "wide": Problem("60 numbers, 50 trials", {f"x{i}": "0..1" for i in range(60)}, None, 50, _numbers),
     "long": Problem("6 numbers, 300 trials", {f"x{i}": "0..1" for i in range(6)}, None, 300, _numbers),
+    "diverging": Problem(
+        "6 numbers that diverge, 40 trials", {f"x{i}": "0..1" for i in range(6)}, None, 40, _diverging
+    ),
     "lists": Problem("8 lists, 40 trials", {f"x{i}": list("abcde") for i in range(8)}, None, 40, _categories),
 }
