@@ -144,12 +144,40 @@ def test_scores_that_are_all_equal_or_extreme_break_nothing(loss):
 def test_standard_scores_keep_tiny_gains_tiny_whatever_diverges_or_fails(scale):
     losses = np.array([1, 1.001, *range(2, 12), 1e6, math.nan]) * scale
     scores, errors = standard_scores(Estimates(losses, np.full(len(losses), 0.1 * scale)))
-    assert 0 < scores[1] - scores[0] < 0.001 and scores[2] - scores[1] > 0.2
+    assert 0 < scores[1] - scores[0] < 0.001 and scores[2] - scores[1] > 0.15
     assert scores[-1] == scores[-2] == scores.max()
     assert (scores.mean(), scores.std()) == pytest.approx((0, 1))
     assert errors[0] == pytest.approx((scores[2] - scores[0]) / 10)
 
 
+@pytest.mark.parametrize("diverged", [1e3, 1e300, math.inf])
+def test_standard_scores_tell_good_trials_apart_though_four_in_ten_diverge(diverged):
+    losses = np.array([*range(1, 7), *[diverged] * 4])
+    scores = standard_scores(Estimates(losses, np.zeros(10))).means
+    assert min(np.diff(scores[:5])) > 0.1 and scores[-1] == scores.max()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "trials", "spread"), [(2, 99, 3), (7, 99, 7), (7, 18, 5), (7, 6, 3), (17, 99, 15)]
+)
+@pytest.mark.parametrize("in_code", [False, True])
+def test_the_starting_points_grow_with_the_space_and_the_budget(parameters, trials, spread, in_code):
+    space = {f"x{index}": "0..1" for index in range(parameters)}
+    bench = Bench({} if in_code else space, sampler="gp", space_in_code=in_code, trials=trials)
+
+    def loss(values, fold):
+        if len(bench.trials) > 1 + spread:
+            raise Killed
+        return sum(bench.suggest(*each) for each in space.items()) if in_code else sum(values.values())
+
+    with pytest.raises(Killed):
+        bench.run(loss)
+    for name in space:
+        first, *others = (trial.params[name] for trial in bench.trials[: 1 + spread])
+        assert first == 0.5 and sorted(int(value * spread) for value in others) == list(range(spread))
+
+
+@pytest.mark.slow
 def test_a_long_search_keeps_looking_away_from_an_optimum_that_it_has_found():
     def loss(values, fold):
         return None if values["x"] > 0.95 else -math.exp(-20 * math.dist(values.values(), (0.4,) * 4) ** 2)

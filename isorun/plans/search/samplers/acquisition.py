@@ -16,6 +16,8 @@ from isorun.plans.search.samplers.gaussian_process import Array, GaussianProcess
 _LEADERS = 5
 _MAX_FRONT = 20
 _DRAWS = 16
+# A model of the values counts only what a gain has above this many standard deviations of the scores.
+_MARGIN = 0.1
 # Fitting takes cubic time, so a model sees at most this many trials, and fewer if there are several models.
 _MAX_TRIALS, _MAX_TRIALS_OF_SEVERAL = 100, 70
 
@@ -39,7 +41,7 @@ class Acquisition:
         front = [position[trial.number] for trial in objectives.front(trials)]
         front = [front[index] for index in _spread(len(front), _MAX_FRONT)]
         order = [position[t.number] for t in (*objectives.ranked(trials), *objectives.near_misses(trials))]
-        self._leaders = order[:_LEADERS]
+        self._leaders, self._margin = order[:_LEADERS], 0.0 if by_rank else _MARGIN
         # The positions of the trials whose neighbourhoods are worth a close look.
         self.promising = front if len(objectives.all) > 1 and front else self._leaders
         most = _MAX_TRIALS if len(objectives.metrics) == 1 else _MAX_TRIALS_OF_SEVERAL
@@ -110,7 +112,7 @@ class Acquisition:
     def _improvement(self, x: Array) -> Array:
         means, deviations = np.array([model.predict(x) for model in self._models]).transpose(1, 2, 0)
         if len(self._models) == 1:
-            z = (self._front.min() - means[:, 0]) / deviations[:, 0]
+            z = (self._front.min() - self._margin - means[:, 0]) / deviations[:, 0]
             gain: Array = deviations[:, 0] * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
             return gain
         # Maximin improvement: the smallest lead over any trial of the front, each on its weakest objective.

@@ -21,7 +21,7 @@ def sampler_for(
     if settings.sampler == "gp":
         from isorun.plans.search.samplers.gp import GaussianProcessSampler
 
-        return GaussianProcessSampler(space, settings.seed, trials, pruner)
+        return GaussianProcessSampler(space, settings.seed, trials, planned, pruner)
     from isorun.plans.search.samplers.tpe import OptunaSampler
 
     warm_up = None if settings.sampler == "random" else min(10, max(4, planned // 3))

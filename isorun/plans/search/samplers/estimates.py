@@ -13,7 +13,8 @@ from isorun.plans.search.samplers.gaussian_process import Array
 
 # How many folds' worth of weight the typical spread has against a trial's own.
 _POOLED_FOLDS = 2
-_CLIPPED_ABOVE = 0.9
+# No loss counts as further above the median than this many times the best one's lead over it.
+_FURTHEST = 20
 
 
 class Estimates(NamedTuple):
@@ -75,14 +76,20 @@ def normal_scores(losses: Estimates) -> Estimates:
 def standard_scores(losses: Estimates) -> Estimates:
     """Shift and scale the losses to mean 0 and variance 1, so that a tiny gain stays tiny.
 
-    The worst tenth, and NaN, count as the worst of the rest.
+    Above the median they grow only logarithmically, and not for long, so that diverged trials cannot flatten
+    the differences between good ones. NaN counts as the worst.
     """
     finite = np.isfinite(losses.means)
-    worst = np.quantile(losses.means[finite], _CLIPPED_ABOVE, method="lower") if finite.any() else 0.0
-    values = np.where(finite, np.minimum(losses.means, worst), worst)
-    # Dividing first keeps the squares of huge and tiny losses within range.
-    largest = abs(values).max() or 1.0
-    values = values / largest
-    deviation = values.std() or 1.0
-    errors = np.where(finite, np.minimum(losses.errors / largest / deviation, 1), 0)
-    return Estimates((values - values.mean()) / deviation, errors)
+    if not finite.any():
+        return normal_scores(losses)
+    # Dividing first keeps the differences of huge losses within range.
+    largest = abs(losses.means[finite]).max() or 1.0
+    values = np.where(finite, losses.means, losses.means[finite].max()) / largest
+    middle = np.quantile(values[finite], 0.5, method="lower")
+    if middle == values.min():
+        return normal_scores(losses)
+    unit = middle - values.min()
+    gaps = np.minimum(values - middle, _FURTHEST * unit) / unit
+    scores = np.minimum(gaps, 0) + np.log1p(gaps.clip(0))
+    errors = np.where(finite, losses.errors / largest / unit / (1 + gaps.clip(0)), 0)
+    return Estimates((scores - scores.mean()) / scores.std(), np.minimum(errors / scores.std(), 1))

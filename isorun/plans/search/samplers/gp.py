@@ -19,12 +19,11 @@ from isorun.plans.search.samplers.gaussian_process import Array
 from isorun.plans.search.samplers.unit_cube import Axis, Fractions, UnitCube
 from isorun.policy import ranking
 
-# The first trial is the centre of the space, and this many more form a Latin hypercube.
-_DESIGN = 3
+_MIN_DESIGN, _MAX_DESIGN = 3, 15
 _MIN_RESULTS = 3
-# Ranks make every tiny gain near the best trial look large, so a model of them never leaves a local optimum.
-# From this trial on, every other proposal for a single objective models the values instead.
-_VALUES_FROM = 30
+# A model of the values looks for large gains. Ranks make every tiny gain look large, so a model of them
+# refines an optimum but never leaves it. It gets every other turn from halfway, or else from this trial.
+_REFINE_FROM = 50
 _MAX_PENDING = 100
 _RANDOM_POINTS = 400
 # Each round tries this many points around the best so far, with this typical step.
@@ -36,9 +35,11 @@ _ACCIDENTS = (Outcome.LOST, Outcome.DEVICE_LOST, Outcome.INTERRUPTED)
 
 
 class GaussianProcessSampler(Sampler):
-    def __init__(self, space: Space, seed: int, trials: list[TrialRecord], pruner: Pruner) -> None:
+    def __init__(
+        self, space: Space, seed: int, trials: list[TrialRecord], planned: int, pruner: Pruner
+    ) -> None:
         super().__init__(space, seed, trials)
-        self._trials, self._pruner = trials, pruner
+        self._trials, self._planned, self._pruner = trials, planned, pruner
         self._declared = {name: Axis(dimension) for name, dimension in space.varied.items()}
         self._ended: dict[int, Fractions] = {}
         # The points of the running trials, with the parameters that their code has yet to ask for.
@@ -82,15 +83,23 @@ class GaussianProcessSampler(Sampler):
     def _params(self, number: int, point: Fractions) -> Params:
         return self._space.build(lambda name, _: self._value(number, point, name, self._declared[name]))
 
+    def _design(self) -> int:
+        """The size of the Latin hypercube that follows the first trial, which is the centre of the space.
+
+        It has a point for each parameter, but the whole start takes no more than a third of the trials.
+        """
+        parameters = len(self._declared.keys() | (self._fractions(self._trials[0]) if self._trials else {}))
+        return max(_MIN_DESIGN, min(parameters, self._planned // 3 - 1, _MAX_DESIGN))
+
     def _value(self, number: int, point: Fractions, name: str, axis: Axis) -> Any:
         """A parameter that the model has not chosen comes from the initial design."""
         if name in point:
             return axis.value(point[name])
         if number == 0:
             return axis.value(0.0 if axis.categorical else 0.5)
-        block, place = divmod(number - 1, _DESIGN)
+        block, place = divmod(number - 1, size := self._design())
         rng = random.Random(f"{self._seed}/{name}/{block}")
-        slices = [(index + rng.random()) / _DESIGN for index in rng.sample(range(_DESIGN), _DESIGN)]
+        slices = [(index + rng.random()) / size for index in rng.sample(range(size), size)]
         return axis.value(slices[place])
 
     def _axes(self, ended: list[TrialRecord]) -> dict[str, Axis]:
@@ -109,7 +118,7 @@ class GaussianProcessSampler(Sampler):
         ended = [trial for trial in earlier if trial.number in self._ended]
         has_score = any(map(self._pruner.objectives.losses, ended))
         if (
-            len(earlier) <= _DESIGN
+            len(earlier) <= self._design()
             or len(ended) < _MIN_RESULTS
             or not has_score
             or not (axes := self._axes(ended))
@@ -121,7 +130,8 @@ class GaussianProcessSampler(Sampler):
         running = [trial for trial in earlier if not ranking.is_over(trial)][-_MAX_PENDING:]
         pending = cube.rows([self._proposed.get(t.number, {}) | self._fractions(t) for t in running])
         x, pending = cube.features(rows), cube.features(cube.trained(pending))
-        by_rank = number < _VALUES_FROM or number % 2 == 1 or len(self._pruner.objectives.all) > 1
+        refines = number >= min(self._planned // 2, _REFINE_FROM) and number % 2 == 1
+        by_rank = refines or len(self._pruner.objectives.all) > 1
         # More threads would only compete with the jobs, and could change the last digits of a result.
         with self._threads.limit(limits=1), np.errstate(all="ignore"):
             acquisition = Acquisition(ended, x, pending, cube.categorical, self._pruner, by_rank)
