@@ -35,7 +35,7 @@ def remembered(name: str, problem: Problem, cache: Cache) -> Problem:
 
     def train(params: Params, fold: int, seed: int) -> Iterator[float]:
         key = json.dumps([name, params, fold, seed], sort_keys=True)
-        return iter(cache.get(key, lambda: list(problem.train(params, fold, seed))))
+        yield from cache.get(key, lambda: list(problem.train(params, fold, seed)))
 
     return problem._replace(train=train) if name in PROBLEMS else problem
 
@@ -58,7 +58,8 @@ def optuna_search(problem: Problem, seed: int, sampler: str) -> Result:
     """Optuna with its own defaults, which trains every fold and epoch of every trial."""
     import optuna
 
-    space, result = Space(from_varied(problem.space, "space")), {"losses": [], "work": 0}
+    space = Space(from_varied(problem.space, "space"))
+    result: Result = {"losses": [], "work": 0}
 
     def suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
         if isinstance(dimension, Choice):
