@@ -236,14 +236,10 @@ def _failed_check(found: Evidence, verdict: Verdict) -> tuple[str, str] | None:
         return "training", f"training raised a doubt: {'; '.join(found.doubts)}"
     if found.accepted_change:
         return None
-    if found.lost_link and found.checks.runs("labels"):
-        return "labels", found.lost_link
+    # A win on an untouched holdout excuses neither: its rows may be older than the damage.
+    if (damage := found.lost_link or found.moved_labels) and found.checks.runs("labels"):
+        return "labels", damage
     gate, live = found.gate, found.live
-    # Only a holdout that has not changed with the labels can show that they were corrected.
-    is_witness = gate and live and not (gate.time or found.holdout_changed) and found.last_suspect is None
-    is_proven = is_witness and verdict.decision == "promoted"
-    if found.moved_labels and not is_proven and found.checks.runs("labels"):
-        return "labels", found.moved_labels
     # An edit of the code or of a setting may well bring a leap, but one more export does not.
     is_routine = found.only_data_changed and found.data_rows >= _FEW_ROWS and found.checks.runs("score")
     if gate and live and is_routine and verdict.decision == "promoted":

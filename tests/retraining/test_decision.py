@@ -42,7 +42,6 @@ LUCKIEST = {
     "noise": BLOCKS._replace(earlier=[(0.82, 0.8)] * 30),
 }
 MOVED = {"moved_labels": "y has changed", "candidate": score(1.0), "live": score(1.2)}
-CORRECTED = MOVED | {"gate": FIXED, "holdout_changed": False, "candidate": score(0.7), "live": score(0.8)}
 STREAK = {"candidate": score(0.82), "times_kept": 30, "noise": LUCKIEST["noise"]}
 CLOSE = {"noise": Noise([0.0001, -0.0001] * 10)}
 
@@ -86,9 +85,7 @@ TABLE = {
     "labels shifted by a row, which the candidate has learnt": (MOVED, "held", "labels"),
     "the same scores on labels that have stayed": (MOVED | {"moved_labels": None}, "promoted", None),
     "moved labels, and no gate": (MOVED | UNGATED, "held", "labels"),
-    "corrected labels, as an untouched holdout shows": (CORRECTED, "promoted", None),
-    "a holdout that has moved with them": (CORRECTED | {"holdout_changed": True}, "held", "labels"),
-    "and the night after that": (CORRECTED | {"last_suspect": 0.7}, "held", "labels"),
+    "moved labels, and a lucky win on old rows": (MOVED | LUCKIEST | {"times_kept": 0}, "held", "labels"),
     "an accepted rename": (UNREADABLE, "promoted", None),
     "an accepted bad join": (UNREADABLE | {"candidate": score(4.6, 4.6)}, "held", "labels"),
     "an accepted new unit": (UNREADABLE | {"candidate": score(800, 6000)}, "promoted", None),

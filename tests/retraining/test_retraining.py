@@ -292,7 +292,8 @@ def test_parameters_from_a_search(project):
     set_up(project, search)
     model = retrain(project)
     assert manifest(project)["params"] == {"scale": 1}
-    configure(project, f'params_from = "{model["run"].rpartition("/")[2]}"\n[params]\nother = 3')
+    unread = '[params]\nother = 3\n[checks]\nskip = ["training"]'
+    configure(project, f'params_from = "{model["run"].rpartition("/")[2]}"\n{unread}')
     assert retrain(project, "--dry-run")["params"] == {"scale": [1], "other": [3]}
     assert [retrain(project, "--force")["version"] for _ in range(3)] == [2, 3, 4], "the search is kept"
 
