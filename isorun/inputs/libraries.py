@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from isorun.system.stored_code import read
 
@@ -19,9 +20,15 @@ def _installed(folders: Sequence[str]) -> dict[str, tuple[str, str]]:
     found: dict[str, tuple[str, str]] = {}
     for folder in filter(None, (*folders, *sys.path)):
         with suppress(OSError):
-            for match in filter(None, map(_METADATA.fullmatch, sorted(os.listdir(folder)))):
-                found.setdefault(_normal(match[1]), (match[2], os.path.join(folder, match[0])))
+            found = _listed(folder, tuple(os.listdir(folder))) | found
     return found
+
+
+@lru_cache(64)
+def _listed(folder: str, names: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    """A fleet asks for each of its models."""
+    matches = filter(None, map(_METADATA.fullmatch, sorted(names, reverse=True)))
+    return {_normal(match[1]): (match[2], os.path.join(folder, match[0])) for match in matches}
 
 
 def _normal(name: str) -> str:
