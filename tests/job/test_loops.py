@@ -98,7 +98,7 @@ def test_halved_weights_are_found_and_a_model_of_no_reported_step_does_not_pass_
     halved, read_out, goes_on = jobs_of(run)
     assert halved["metrics"] == {"val_loss": 0.3}
     assert "cannot tell which model the job saved" in read_out["attempts"][0]["message"]
-    assert [each["kind"] for each in goes_on["attempts"][0]["warnings"]] == ["earlier_score"]
+    assert "training went on to step 3" in goes_on["attempts"][0]["message"]
 
 
 RESUMING = """

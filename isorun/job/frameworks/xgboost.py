@@ -27,8 +27,9 @@ def install(job: Job, xgboost: Any) -> None:
         def train(*arguments: Any, **keywords: Any) -> Any:
             call = inspect.signature(original).bind(*arguments, **keywords)
             with job.fit() as fit:
-                _prepare(job, fit, xgboost, call.arguments)
+                reporter = _prepare(job, fit, xgboost, call.arguments)
                 booster = original(*call.args, **call.kwargs)
+                _measure_dart(xgboost, booster, reporter, call.arguments)
                 if not fit.early_stopping:  # The job may go on to read what early stopping would have set.
                     booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1), best_score="nan")
                 # An estimator predicts with its best round, and a Booster with all the rounds that it has.
@@ -45,7 +46,7 @@ def install(job: Job, xgboost: Any) -> None:
     _follow_cuts(xgboost.Booster, fits)
 
 
-def _prepare(job: Job, fit: Fit, xgboost: Any, arguments: dict[str, Any]) -> None:
+def _prepare(job: Job, fit: Fit, xgboost: Any, arguments: dict[str, Any]) -> Any:
     callbacks = list(arguments.get("callbacks") or ())
     stoppers = [each for each in callbacks if isinstance(each, xgboost.callback.EarlyStopping)]
     if job.probe or fit.length:
@@ -80,7 +81,19 @@ def _prepare(job: Job, fit: Fit, xgboost: Any, arguments: dict[str, Any]) -> Non
 
     # Before any that stops the training, since XGBoost then skips the rest.
     first = next((at for at, each in enumerate(callbacks) if each in stoppers), len(callbacks))
-    arguments["callbacks"] = [*callbacks[:first], Reporter(), *callbacks[first:]]
+    arguments["callbacks"] = [*callbacks[:first], reporter := Reporter(), *callbacks[first:]]
+    return reporter
+
+
+def _measure_dart(xgboost: Any, booster: Any, reporter: Any, arguments: dict[str, Any]) -> None:
+    """Dropout's later rounds rescale the earlier trees, so the best round no longer has its logged score."""
+    if (best := booster.attr("best_iteration")) and dict(arguments["params"]).get("booster") == "dart":
+        again = xgboost.callback.CallbackContainer(
+            [reporter], metric=arguments.get("custom_metric"), output_margin=callable(arguments.get("obj"))
+        )
+        cut = booster[: int(best) + 1]
+        cut.set_param(arguments["params"])
+        again.after_iteration(cut, int(best) - reporter.first, arguments["dtrain"], arguments.get("evals"))
 
 
 def _follow_cuts(kind: Any, fits: weakref.WeakKeyDictionary[Any, tuple[Fit, int]]) -> None:

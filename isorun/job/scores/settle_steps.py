@@ -49,15 +49,11 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
     is_ranked = course.ranks and course.metric not in own
     if finding.doubt and is_ranked:
         _ask(course, finding, warn)
-    # Weights that no scored step had may be those of the steps that followed.
-    end = max((each.number or 0 for each in course.all if not (each.fit or each.undone)), default=0)
-    went_on = finding.doubt and not finding.shown and step.number is not None and end > step.number
-    if is_ranked and (went_on or course.metric in there.keys() - step.values.keys()):
-        message = f"{course.metric} comes from before step {end if went_on else step.number}"
-        warn(
-            "earlier_score",
-            f"{message}. To score the saved model, evaluate it and return or print the result",
-        )
+        if not finding.shown:
+            _refuse_if_trained_on(course, step)
+    if is_ranked and course.metric in there.keys() - step.values.keys():
+        message = f"{course.metric} comes from before step {step.number}, whose model was saved"
+        warn("earlier_score", f"{message}. To score that model, evaluate it and return or print the result")
     wanted = [*given.values, *spec.objectives, *(() if given.is_whole else there)]
     values = given.values | {name: there[name] for name in wanted if name in there and name not in own}
     for name, (source, steps, formula) in origins.items():
@@ -129,13 +125,27 @@ def _ask(course: Course, finding: Finding, warn: Warn) -> None:
         warn("scored_epoch", f"{message}. To score another, call job.keep(step)")
         return
     # Nobody keeps the model with the best score on its training batches.
-    is_training = name in ("loss", "accuracy") or name.startswith("train")
-    if not is_training and best.values[name] != chosen.values[name]:
+    if not _is_training(name) and best.values[name] != chosen.values[name]:
         raise WorkerError(
             f"isorun cannot tell which model the job saved, as {finding.doubt}. Its {name} was "
             f"{format_number(best.values[name])} at best, and {format_number(chosen.values[name])} at the "
             "end. Call job.keep(step) with the saved step, or return or print the saved model's score last."
         )
+
+
+def _refuse_if_trained_on(course: Course, scored: Step) -> None:
+    """Weights that no scored step had are likely those of the steps that followed."""
+    later = [each.number for each in course.all[course.all.index(scored) + 1 :] if each.number is not None]
+    if scored.number is not None and later and later[-1] > scored.number and not _is_training(course.metric):
+        raise WorkerError(
+            f"{course.metric} was last measured at step {scored.number}, but training went on to step "
+            f"{later[-1]} before the model was saved. Measure the saved model, and return or print the "
+            f"result last. If it is that of step {scored.number}, call job.keep({scored.number})."
+        )
+
+
+def _is_training(metric: str) -> bool:
+    return metric in ("loss", "accuracy") or metric.startswith("train")
 
 
 def _of_loop(course: Course, finding: Finding, values: Metrics) -> Score:

@@ -72,7 +72,7 @@ class Course:
         """The step that a framework's own record names, or else the fit's last."""
         steps = [step for step in self.live if step.fit == fit]
         kept = [entry["best"] for entry in self.entries if "best" in entry and entry["fit"] == fit][-1:]
-        return next((step for step in steps if step.number in kept), steps[-1] if steps else None)
+        return next((step for step in steps[::-1] if step.number in kept), steps[-1] if steps else None)
 
     def values_at(self, chosen: Step) -> Metrics:
         """Its values, with the latest before it of those that are reported at other times."""

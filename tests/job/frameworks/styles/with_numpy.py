@@ -108,6 +108,14 @@ def script_xgboost_estimator(job):
     (job.dir / "model.pkl").write_bytes(pickle.dumps(model.fit(X, Y, eval_set=[(X, Y / 2)])))
 
 
+@style(from_pickle)
+def xgboost_dart_evaluates_its_best_round_again(job):
+    from xgboost import XGBRegressor
+
+    model = XGBRegressor(booster="dart", rate_drop=0.3, learning_rate=0.3, early_stopping_rounds=3, n_jobs=1)
+    (job.dir / "model.pkl").write_bytes(pickle.dumps(model.fit(X, Y, eval_set=[(X, Y / 2)])))
+
+
 def from_text(folder):
     import lightgbm
 
