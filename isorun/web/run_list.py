@@ -16,7 +16,7 @@ from isorun.results.rerun_command import quoted
 from isorun.results.result import JobResult, RunResult
 from isorun.store.folders import RunFolder
 from isorun.web.report.table import EMPTY, Cell, Column, table_data, told_apart
-from isorun.web.report.view import kind_of, standing
+from isorun.web.report.view import kind_of, standing, start_of
 from isorun.web.watched import WatchedStore, run_url
 
 _COLUMNS = [
@@ -125,6 +125,7 @@ def _cells(result: RunResult) -> dict[str, Cell]:
     jobs = [job for trial in result.trials for job in trial.jobs]
     failed = sum(job.status is Status.FAILED for job in jobs)
     metric = Leaderboard(result).metric or ""
+    started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(start_of(result)))
     cells: dict[str, Cell] = {
         "name": _link(result.name),
         "status": standing(result),
@@ -134,7 +135,7 @@ def _cells(result: RunResult) -> dict[str, Cell]:
         "trials": (f"{len(result.trials):,}", "", len(result.trials)),
         "jobs": _progress(result, jobs),
         "failed": (f"{failed:,}" if failed else "", "failed", failed),
-        "started": (time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(result.created)),),
+        "started": EMPTY if result.status is RunStatus.QUEUED else (started,),
     }
     if result.best and (best := result.best.metrics.get(metric)):
         key = best.mean if math.isfinite(best.mean) else ""

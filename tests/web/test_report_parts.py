@@ -19,6 +19,7 @@ from isorun.results.leaderboard import Leaderboard, spread
 from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.store.ledger import Header, LedgerWriter
+from isorun.web import run_list
 from isorun.web.report import curves, leaderboard, page, parameters, timeline
 from isorun.web.report.view import RunView
 
@@ -172,6 +173,15 @@ def test_values_of_any_kind_get_an_axis():
     mixed, n = parameters.axes([*trials, {"same": 1}], {})
     assert (mixed.labels, mixed.positions) == (["[1]", "null", "true"], [1, 0, 2, None])
     assert (n.labels, n.positions) == (["8", "64"], [1, 0, 0, None])
+
+
+def test_a_run_that_waited_in_the_queue_started_with_its_first_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_list, "run_url", str)
+    jobs = [JobRecord(fold, attempts=[ran(days * 86400, 1)]) for fold, days in enumerate((3, 2))]
+    result = result_of(tmp_path, [TrialRecord(0, {}, jobs=jobs)], folds=2)
+    day = time.strftime("%Y-%m-%d", time.localtime(1e9 + 2 * 86400))
+    assert f"started {day}" in page.render(result)
+    assert run_list._cells(result)["started"][0].startswith(day)
 
 
 def data_of(html):

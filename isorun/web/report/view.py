@@ -35,6 +35,12 @@ def kind_of(result: RunResult) -> str:
     return "Search" if settings.mode == "search" else "Grid" if len(result.trials) > 1 else "Run"
 
 
+def start_of(result: RunResult) -> float:
+    """When the first job started, which is long after a queued run was made. Until then, when it was made."""
+    starts = (each.started for trial in result.trials for job in trial.jobs for each in job.attempts)
+    return min((start for start in starts if start and start >= result.created), default=result.created)
+
+
 def standing(result: RunResult) -> tuple[list[str], str]:
     """The labels of a run's status, and their colour. To have ended is not always to have done well."""
     statuses = {trial.status for trial in result.trials}
@@ -95,6 +101,7 @@ class RunView:
             "settings": settings,
             "kind": kind_of(result),
             "standing": standing(result),
+            "started": start_of(result),
             "best_score": next(
                 (row.score_text(board.metric or "") for row in board.rows if row.trial is result.best), ""
             ),
