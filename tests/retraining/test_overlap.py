@@ -49,3 +49,10 @@ def test_data_that_is_no_table_is_compared_as_it_can_be(tmp_path, name, marks, u
     (tmp_path / name).write_text("city,day,y\na,b,c,d\nZürich,01.02.2024,1\n")
     found = overlap.find(str(tmp_path / "holdout.csv"), str(tmp_path / name), {})
     assert (found.marks, found.unit, "4 cells" in (found.problem or "")) == (marks, unit, is_unknown)
+
+
+def test_parquet_files_that_cannot_be_compared_are_not_passed_by_their_lines(tmp_path):
+    rows = pd.DataFrame({"a": range(50), "b": range(50), "y": range(50)})
+    rows.to_parquet(tmp_path / "data.parquet")
+    rows[:20].set_axis(["p", "q", "r"], axis=1).assign(s=1).to_parquet(tmp_path / "holdout.parquet")
+    assert overlap.find(str(tmp_path / "holdout.parquet"), str(tmp_path / "data.parquet"), {}).problem

@@ -15,6 +15,8 @@ from isorun.inputs import tables, walk
 from isorun.retraining.table import partitions
 from isorun.store import files
 
+_WITHOUT_LINES = (".parquet", ".pq", ".xlsx", ".xls")
+
 
 class Shared(NamedTuple):
     # For each of the holdout's rows or files, whether the training data has it too.
@@ -38,7 +40,8 @@ def find(holdout: str, data: str, params: Mapping[str, Any] | None = None) -> Sh
     except Exception as error:
         if params or os.path.isdir(data) or tables.named_as(data) in (tables.TABLE, tables.RECORDS):
             # The worker may well read what is no table, such as rows of different lengths.
-            if len({Path(file).suffix.lower() for file in (*our_files, *their_files)}) == 1:
+            suffixes = {Path(file).suffix.lower() for file in (*our_files, *their_files)}
+            if len(suffixes) == 1 and suffixes.isdisjoint(_WITHOUT_LINES):
                 with suppress(Exception):
                     return Shared(_shared_records(our_files, their_files, skip=1), "lines")
             return Shared([], problem=str(error))
