@@ -46,6 +46,7 @@ def test_each_kind_of_broken_export_fails(tmp_path, kind):
     assert failures(tmp_path, frame[:-2], damage(frame, sizes[0]))
 
 
+@pytest.mark.slow
 def test_two_months_of_four_shops(tmp_path):
     found = simulation.year(4, 60, 7, tmp_path / "export.csv")
     assert found["decisions"].total() > 200 and found["faults"].total() >= 4

@@ -20,6 +20,12 @@ SALES = pd.DataFrame(
 )
 FRAUD = SALES.assign(y=np.where(draw.random(600) < 0.03, "yes", "no"))
 UNDATED = SALES.drop(columns="date")
+# Days of unequal size, in which only a number and the input tell rows apart.
+ORDERS = SALES.assign(date=SALES.date[np.sort(draw.integers(0, 40, 600))].to_numpy()).drop(columns="shop")
+
+
+def numbered(frame, name="row_id"):
+    return frame.reset_index(drop=True).reset_index(names=name)
 
 
 def shifted(frame):
@@ -39,6 +45,22 @@ TABLE = {
     "a shift, with no date or target": ([UNDATED[:-4], UNDATED[:-2], shifted(UNDATED)], None, True),
     "the last month out of order": ([SALES[:-2], reversed_from(SALES, -60)], "y", True),
     "whole rows in another order": ([FRAUD[:-2], FRAUD.sample(frac=1, random_state=0)], "y", False),
+    "rows numbered afresh": ([numbered(ORDERS[:-9]), numbered(ORDERS[9:])], "y", False),
+    "a shift, in rows numbered afresh": (
+        [numbered(ORDERS[:-9], "Unnamed: 0"), numbered(shifted(ORDERS[9:]), "Unnamed: 0")],
+        "y",
+        True,
+    ),
+    "a shift, in rows that only their numbers tell apart": (
+        [numbered(ORDERS[:-9]).assign(x=1), numbered(shifted(ORDERS)).assign(x=1)],
+        "y",
+        True,
+    ),
+    "an input that is recomputed": (
+        [SALES[:-4], SALES[:-2], SALES.assign(x=np.roll(SALES.x, 1))],
+        "y",
+        False,
+    ),
     "another unit": ([SALES[:-2], SALES.assign(y=SALES.y * 1.1 + 3)], "y", False),
     "a small revision": ([SALES[:-2], SALES.assign(y=SALES.y + SALES.x / 2)], "y", False),
     "two days corrected": (
@@ -64,3 +86,18 @@ def test_moved_labels(tmp_path, case):
         profile = json.loads(json.dumps(check(str(path), profile, Checks(target=target), {}).profile))
         found.append((profile["moved_labels"] or "")[:15])
     assert found == [""] * (len(nights) - 1) + ["'y' has changed" * has_moved]
+
+
+@pytest.mark.parametrize(
+    ("frame", "leak"),
+    [(SALES, (SALES.y - 50) / 12), (FRAUD, (FRAUD.y == "yes") * 2.0)],
+    ids=["amount", "rare"],
+)
+def test_an_input_that_is_rewritten_to_give_part_of_the_target_away(tmp_path, frame, leak):
+    path, profile = tmp_path / "data.csv", None
+    for night in (frame[:-4], frame[:-2], frame.assign(x=leak + np.roll(frame.x, 1) / 2)):
+        night.to_csv(path, index=False)
+        profile, failures, _ = check(str(path), profile, Checks(target="y", skip=("scale",)), {})
+    assert not failures
+    assert profile["moved_labels"].startswith("'x' has changed")
+    assert profile["moved_labels"].endswith("follows 'y' more closely")
