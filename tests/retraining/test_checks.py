@@ -165,6 +165,18 @@ def test_a_file_that_breaks_off_in_a_row(tmp_path):
     assert "breaks off in row 580" in messages("\n".join(whole.splitlines()[:581])[:-1])[0]
 
 
+def test_a_partition_that_breaks_off_in_a_row(tmp_path):
+    for name in "abc":
+        people(200).to_csv(tmp_path / f"{name}.csv", index=False)
+    before, whole = check(str(tmp_path), None, Checks(), {}).profile, (tmp_path / "b.csv").read_text()
+    for text, expected in (
+        (whole.rstrip(), []),
+        (whole + "someone@exa", ["the partition 'b.csv' breaks off in a row"]),
+    ):
+        (tmp_path / "b.csv").write_text(text)
+        assert [each.message for each in check(str(tmp_path), before, Checks(), {}).failures] == expected
+
+
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y"])
 def test_an_unreadable_date_leaves_the_other_dates_checked(tmp_path, form):
     frame = simulation.shop(np.random.default_rng(1), 400, 1)

@@ -43,13 +43,15 @@ class Data(NamedTuple):
     hashes: NDArray[np.uint64]
     time: str | None = None
     target: str | None = None
-    # For an uncompressed text file: whether its last line has a line end.
+    # For uncompressed text: whether the last line of each file has a line end.
     ends_line: bool | None = None
     # For a sample: it has about one row in `step` of the `total`.
     step: int = 1
     total: int = 0
     # For a folder of files: the time and the path of each image, oldest first.
     images: Sequence[tuple[int, str]] = ()
+    # For a folder of partitions: one whose last line has no line end.
+    open_partition: str | None = None
 
     @property
     def rows(self) -> int:
@@ -94,10 +96,14 @@ def read_table(path: str, checks: Checks, params: Mapping[str, Any], known: Mapp
                     raise UsageError(str(error)) from None
     if time not in columns or columns[time].kind not in (NUMBER, DATE):
         time = None
-    is_plain = table.format.kind == "text" and not table.format.compression and os.path.isfile(path)
-    ends_line = _ends_line(path) if is_plain and step == 1 else None
+    is_plain = table.format.kind == "text" and not table.format.compression and step == 1
+    unended = next((file for file in partitions.files(path) if is_plain and not _ends_line(file)), None)
+    ends_line = not unended if is_plain else None
+    partition = os.path.relpath(unended, path) if unended and unended != path else None
     target = target if target in columns else None
-    return Data("rows", columns, hashes(columns, len(table)), time, target, ends_line, step, total)
+    return Data(
+        "rows", columns, hashes(columns, len(table)), time, target, ends_line, step, total, (), partition
+    )
 
 
 def _ends_line(path: str) -> bool:

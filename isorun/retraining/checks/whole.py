@@ -158,8 +158,12 @@ def _cut_in_a_row(data: Data, before: Profile) -> Iterator[Failure]:
     if data.ends_line is not False or not before.get("ends_line") or not data.columns:
         return
     name, column = list(data.columns.items())[-1]
-    is_unfinished = np.isnan(column.values[-1:]).any() and not before["columns"].get(name, {}).get("missing")
-    if is_unfinished or data.rows < before["rows"]:
+    cells = column.values if data.open_partition else column.values[-1:]
+    is_unfinished = np.isnan(cells).any() and not before["columns"].get(name, {}).get("missing")
+    if data.open_partition:
+        if is_unfinished:
+            yield Failure("rows", None, f"the partition {quoted(data.open_partition)} breaks off in a row")
+    elif is_unfinished or data.rows < before["rows"]:
         figures = f"row {data.rows:,}, and had {before['rows']:,} whole rows before"
         yield Failure("rows", None, f"the file breaks off in {figures}")
 
