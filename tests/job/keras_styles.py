@@ -215,6 +215,13 @@ def best_moving_average(job):
 
 
 @style
+def restores_what_a_callback_changed(job):
+    model = network([frozen := keras.layers.Dense(3, kernel_initializer="identity", trainable=False)])
+    change = callbacks.LambdaCallback(on_epoch_end=lambda *_: frozen.kernel.assign(frozen.kernel * 1.001))
+    return saved(job, fit(model, change, restoring()))
+
+
+@style
 def validates_every_other_epoch(job):
     return saved(job, fit(network(), validation_freq=2))
 

@@ -43,6 +43,7 @@ OTHERS = {
     "own_callback_restores": (2, None),
     "one_fit_for_each_epoch": (1, "scored_epoch"),
     "validates_every_other_epoch": (5, None),
+    "restores_what_a_callback_changed": (2, None),
     "backed_up": (2, None),
     "wrapped_for_serving": (2, None),
     "fine_tuned_but_returns_the_first_history": (5, None),

@@ -213,7 +213,9 @@ class FitHooks:
         checksums, last = self._all(model), fit.epochs[-1]
         if epoch := self._log.with_weights(checksums):
             return epoch
-        return Epoch(fit, last.number, frozenset(self._sample(model))) if checksums else last
+        # A restored epoch keeps its number if some variables differ, as a callback's running average does.
+        nearest = max(reversed(fit.epochs), key=lambda each: len(each.weights & checksums))
+        return Epoch(fit, nearest.number, frozenset(self._sample(model))) if checksums else last
 
     def _sample(self, model: Any) -> set[str]:
         with suppress(Exception):
