@@ -13,10 +13,10 @@ from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
-from isorun.child.import_hooks import around_first_call, when_imported
 from isorun.core.hardware import MIB
 from isorun.core.protocol import Spec
 from isorun.errors import DeviceError
+from isorun.system.import_hooks import around_first_call, when_imported
 
 _TF_CONTEXT = "tensorflow.python.eager.context"
 _JAX_BRIDGE = "jax._src.xla_bridge"

@@ -12,7 +12,8 @@ from functools import partial, reduce, wraps
 from itertools import islice
 from typing import Any
 
-from isorun.child.import_hooks import when_imported
+from isorun.child import databases
+from isorun.system.import_hooks import when_imported
 from isorun.system.stored_code import hide_frame
 
 # The audit event for what is opened with no sign of whether it is written, and for a folder that is read.
@@ -71,6 +72,7 @@ def install() -> None:
     if not _is_installed:
         _is_installed = True
         when_imported({module: partial(_wrap_all, names) for module, names in _TAKE_PATHS.items()})
+        when_imported({"sqlite3": partial(databases.watch, lambda: is_heard)})
 
 
 def _wrap_all(names: str, module: Any) -> None:

@@ -36,6 +36,8 @@ _EVENTS = frozenset(
     (
         "os.rename",
         "os.chdir",
+        "os.listdir",
+        "os.scandir",
         "os.system",
         "subprocess.Popen",
         "cpython.run_file",
@@ -125,6 +127,7 @@ class _Watcher(stored_code.StoredCode):
         self._served = {root + path for path in watching.known}
         self._written: set[str] = set()
         self._connected: set[str] = set()
+        self._listed: set[str] = set()
         self._pythons = (
             f"{sys.prefix}/",
             f"{sys.base_prefix}/",
@@ -307,6 +310,9 @@ class _Watcher(stored_code.StoredCode):
                 self._connecting(name, name)
         elif event == native_files.OPENED:
             self._connecting(*arguments)
+        elif event in ("os.listdir", "os.scandir"):
+            with suppress(OSError, TypeError):
+                self._listed.add(os.path.abspath(os.fsdecode(arguments[0] or ".")))
         elif event == "os.chdir":
             self._settled.clear()
         elif event == "open":
@@ -352,6 +358,16 @@ class _Watcher(stored_code.StoredCode):
             else:
                 self._read.add((path, Seen.of(facts)))
                 self._note(file_journal.READ, path, Seen.of(facts))
+                if self._was_listed(path):
+                    self._note(file_journal.LISTED, path)
+
+    def _was_listed(self, path: str) -> bool:
+        """Python lists the folders that it imports from, and jobs list their checkpoints."""
+        return (
+            (folder := os.path.dirname(path)) in self._listed
+            and folder not in map(os.path.abspath, (self._job.cwd, *sys.path))
+            and not file_kinds.is_named_as_model(path)
+        )
 
     def _writing(self, given: str) -> None:
         if (path := os.path.abspath(given)) in self._written or path.startswith(self._ours):

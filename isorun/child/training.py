@@ -11,13 +11,13 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 
-from isorun.child.import_hooks import when_imported
 from isorun.core import data_file
 from isorun.core.messages import Printed
 from isorun.core.protocol import SIGNALS_FILE, Spec
 from isorun.core.worker_ref import WorkerRef
 from isorun.job.job import Job
 from isorun.job.scores import marks
+from isorun.system.import_hooks import when_imported
 from isorun.system.log_tail import Lines
 
 # Each module, with the file in job/frameworks whose `install` it is given to once it is imported.

@@ -26,7 +26,7 @@ _SMALL_FILE = 1 << 20
 _read: dict[str, Fingerprint] = {}
 
 
-class _Listing(NamedTuple):
+class Listing(NamedTuple):
     files: list[str]
     # Each file's size, and the nanoseconds of its last writing and its last change.
     sizes: list[int]
@@ -45,8 +45,8 @@ def _hash(names: list[str], *numbers: list[int]) -> str:
     return hashlib.sha256(b"".join((os.fsencode("\0".join(names)), *packed))).hexdigest()
 
 
-def _list(path: str, without: Container[str] = ()) -> _Listing:
-    files, sizes, written, changed = found = _Listing([], [], [], [])
+def listing(path: str, without: Container[str] = ()) -> Listing:
+    files, sizes, written, changed = found = Listing([], [], [], [])
     for file, facts in chain(walk.files(path), walk.pending_writes(path)):
         if file not in without:
             files.append(file)
@@ -56,10 +56,12 @@ def _list(path: str, without: Container[str] = ()) -> _Listing:
     return found
 
 
-def fingerprint(path: str, known: Fingerprint | None = None, without: Container[str] = ()) -> Fingerprint:
+def fingerprint(
+    path: str, known: Fingerprint | None = None, without: Container[str] = (), found: Listing | None = None
+) -> Fingerprint:
     """A file's digest is the SHA-256 of its content. A folder's covers its files' names too."""
     try:
-        files, sizes, written, changed = found = _list(path, without)
+        files, sizes, written, changed = found = found or listing(path, without)
         stamp = found.stamp(path)
         if len(files) <= _ALWAYS_READ_FILES and sum(sizes) <= _ALWAYS_READ_BYTES:
             return Fingerprint(path, _digest(path, files, sizes), stamp)
@@ -105,4 +107,4 @@ def differences(before: dict[str, Fingerprint], after: dict[str, Fingerprint]) -
 
 def stamp(path: str, without: Container[str] = ()) -> str:
     """Changes when a file's name, size or times do. It reads no file."""
-    return _list(path, without).stamp(path)
+    return listing(path, without).stamp(path)

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from isorun.core import file_kinds
@@ -86,7 +86,8 @@ class InputGuard:
 
     def lists_folders(self, used: Journal) -> bool:
         """Whether `review` may take long."""
-        return bool(self._listed or used.many or used.connected) and self._settings.task not in CALL_TASKS
+        may_list = self._listed or used.many or used.connected or used.listed
+        return bool(may_list) and self._settings.task not in CALL_TASKS
 
     def review(
         self, used: Journal, started: float, ended: float, params: Params | None, running: Iterable[str]
@@ -101,12 +102,12 @@ class InputGuard:
         before = dict(self._prints)
         self._forget_outputs(used)
         self._replaced |= {path for path in used.kept if self.code and self.code.copy_of(path)}
-        self._changed += [path for path in self._changes(used, ended, running) if path not in self._changed]
+        self._changed = list(dict.fromkeys((*self._changed, *self._changes(used, ended, running))))
         if not self._changed:
             self._last_good = ended
             self._count_added_files()
         if self._learns:
-            self._learn(self._learns, used, started, params, before)
+            self._learn(self._learns, used, started, params, before, running)
         spoilt = not all(self._read_before_change(path, used) for path in self._changed)
         return Review(list(self._changed), spoilt, self._prints != before)
 
@@ -115,7 +116,7 @@ class InputGuard:
         before = dict(self._prints)
         self._forget_outputs(used)
         if self._learns:
-            self._learn(self._learns, used, started, params, before)
+            self._learn(self._learns, used, started, params, before, None)
         return self._prints != before
 
     def _count_added_files(self) -> None:
@@ -161,9 +162,26 @@ class InputGuard:
             if path in known_paths:
                 # It may have been changed, read and changed back.
                 yield from [path] if now and any(each.size != now.size for each in times) else ()
-            elif now and times[0] != now and times[0].changed < self._opened - _TICK:
+            elif times[0].changed < self._opened - _TICK and self._differs(path, times[0], now, used):
                 is_output = any(path in Journal(folder).wrote for folder in list(running))
                 yield from [path] if self._is_new_input(path) and not is_output else ()
+
+    def _differs(self, path: str, first: Seen, now: Seen | None, used: Journal) -> bool:
+        if now is None:
+            return path in used.listed  # Later jobs would go on without it.
+        return first != now or any(log.st_ctime >= self._opened for _, log in walk.pending_writes(path))
+
+    def _strays(self, found: fingerprints.Listing, started: float, running: Iterable[str]) -> list[str]:
+        """The files that came or changed, among older ones, while the first job to use them ran."""
+        if not self._settings.backend.shares_files or min(found.changed, default=0) / 1e9 >= self._opened:
+            return []
+        since = (started + _TICK) * 1e9
+        fresh = {path for path, changed in zip(found.files, found.changed, strict=True) if changed >= since}
+        outputs = (Journal(folder).wrote for folder in list(running) if fresh)
+        # A library may have saved a model unseen.
+        return sorted(filterfalse(file_kinds.is_named_as_model, fresh.difference(self._written, *outputs)))[
+            :100
+        ]
 
     def _changed_files(self, role: str, known: Fingerprint, journals: Sequence[Journal]) -> list[str]:
         """The input's files have other times. Return those to blame, unless its content is the same."""
@@ -188,6 +206,8 @@ class InputGuard:
             return False
         if used.wrote.get(path):
             return True
+        if path in used.connected:
+            return False  # A later query may have followed.
         return bool(times) and all(
             each.size <= _READ_AT_ONCE or not now or each.inode != now.inode for each in times
         )
@@ -212,24 +232,21 @@ class InputGuard:
         started: float,
         params: Params | None,
         before: dict[str, Fingerprint],
+        running: Iterable[str] | None,
     ) -> None:
         cwd, known = self._settings.cwd, {each.path for each in self._prints.values()}
         for path, module in used.kept.items():
             if path not in known and (module or self._is_new_input(path)):
                 self._add_kept(code, path, module)
-        opened = [path for path, times in used.read.items() if times[0].changed < started - _TICK]
-        named = reads.named_inputs(
-            [] if params is None else [*self._named(params), *used.connected], started - _TICK, cwd
-        )
-        new = [
-            path for path in dict.fromkeys((*opened, *named)) if path not in known and path not in used.kept
-        ]
-        many = [path for path in used.many if (facts := _seen(path)) and facts.changed < started - _TICK]
-        many = list(filter(self._is_new_input, many))
-        for path in reads.grouped(filter(self._is_new_input, new), many, self._project):
+        for path in self._new_inputs(used, started, params, known):
             if path not in self._changed:
-                with suppress(UsageError):
-                    self._add(READ_ROLE + os.path.relpath(path, cwd), fingerprints.fingerprint(path))
+                with suppress(OSError, UsageError):
+                    found = fingerprints.listing(path)
+                    if running is not None and (strays := self._strays(found, started, running)):
+                        self._changed += [each for each in strays if each not in self._changed]
+                        continue
+                    role = READ_ROLE + os.path.relpath(path, cwd)
+                    self._add(role, fingerprints.fingerprint(path, found=found))
                     if file_kinds.is_configuration(path) and os.path.isfile(path):
                         code.add(path)
         facts_before = (code.libraries, code.served, code.written)
@@ -246,6 +263,29 @@ class InputGuard:
             code.prints = self._prints
             with suppress(OSError):
                 code.save()
+
+    def _new_inputs(self, used: Journal, started: float, params: Params | None, known: set[str]) -> list[str]:
+        """The files and patterns that the attempt found, and that the run does not compare yet."""
+        since = started - _TICK
+        opened = [path for path, times in used.read.items() if times[0].changed < since]
+        given = [] if params is None else [*self._named(params), *used.connected]
+        named = reads.named_inputs(given, since, self._settings.cwd)
+        new = [
+            path
+            for path in dict.fromkeys((*opened, *named))
+            if path not in known and path not in used.kept and self._is_new_input(path)
+        ]
+        folders = set(map(os.path.dirname, new))
+        many = [
+            path
+            for path in used.many
+            if (facts := _seen(path)) and (facts.changed < since or os.path.dirname(path) in folders)
+        ]
+        found = list(reads.grouped(new, list(filter(self._is_new_input, many)), self._project))
+        patterns = [path for path in found if "*" in path]
+        listed = set(used.listed).intersection(found)
+        loose = [path for path in listed if not any(walk.matches(each, path) for each in patterns)]
+        return [*found, *reads.whole_folders(loose, used.read, self._written, since)]
 
     def _library_folders(self) -> list[str]:
         return [self._sources.root, *self._settings.import_path]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -113,3 +113,15 @@ def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -
                 + ("/**" if top.endswith("/") and len(folders) > 1 else "")
                 + f"/*{suffix}"
             )
+
+
+def whole_folders(
+    listed: Iterable[str], read: Collection[str], wrote: Collection[str], since: float
+) -> Iterator[str]:
+    """A job that lists a folder and reads all its files of one suffix would read one more: their pattern."""
+    for pattern in sorted({f"{os.path.dirname(path)}/*{os.path.splitext(path)[1]}" for path in listed}):
+        if file_kinds.is_configuration(pattern) or any(walk.matches(pattern, path) for path in wrote):
+            continue
+        # A new file that the job has read may be one that its shell made.
+        if all((path in read) == (facts.st_ctime < since) for path, facts in walk.files(pattern)):
+            yield pattern

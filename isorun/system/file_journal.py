@@ -15,6 +15,8 @@ KEPT = "kept"
 READ = "read"
 # Too many files of one folder and suffix were read to list them. The path is the last one's.
 MANY = "many"
+# A file was read from a folder that the job had listed.
+LISTED = "listed"
 # A file such as a database was opened, to read it or to write it. Or a library was given a folder.
 CONNECTED = "connected"
 # A file was written. Whether it existed follows.
@@ -53,6 +55,7 @@ class Journal:
         self.read: dict[str, list[Seen]] = {}
         self.wrote: dict[str, bool] = {}
         self.many: list[str] = []
+        self.listed: list[str] = []
         self.connected: list[str] = []
         self.saved: list[str] = []
         self.collected: tuple[str | None, list[str]] | None = None
@@ -71,6 +74,8 @@ class Journal:
             self.wrote.setdefault(path, detail)
         elif kind == CONNECTED:
             self.connected.append(path)
+        elif kind == LISTED:
+            self.listed.append(path)
         elif kind == COLLECTED:
             self.collected = path or None, detail
         elif kind == IMPORTED:

@@ -137,6 +137,67 @@ def test_no_result_from_changed_data_joins_the_others(project, options, reads_fi
     assert [job["metrics"]["loss"] for job in jobs_of(project.json("resume", "r"))] == [1, 1, 1]
 
 
+_QUERY = "sqlite3.connect('d.db').execute('SELECT sum(x) FROM t').fetchone()[0]"
+_FOLDER = "sum(float(path.read_text()) for path in Path('parts').glob('*.csv'))"
+
+
+def execute(project, script):
+    with closing(sqlite3.connect(project.path / "d.db")) as database:
+        database.executescript(script)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("read", "parts", "change"),
+    [
+        (_QUERY, 0, lambda project: execute(project, "UPDATE t SET x = 5")),
+        (_QUERY, "WAL", None),
+        (_FOLDER, 3, lambda project: project.write("parts/new.csv", "5")),
+        (_FOLDER, 3, lambda project: (project.path / "parts/1.csv").unlink()),
+        (_FOLDER, 30, lambda project: project.write("parts/new.csv", "5")),
+    ],
+    ids=["database", "its log", "added", "deleted", "added to many"],
+)
+def test_data_that_changes_during_the_first_job_stops_the_run(project, read, parts, change):
+    mode = "WAL" if parts == "WAL" else "DELETE"
+    execute(project, f"PRAGMA journal_mode = {mode}; CREATE TABLE t (x); INSERT INTO t VALUES (1)")
+    for number in range(0 if parts == "WAL" else parts):
+        project.write(f"parts/{number}.csv", "1")
+    project.write("w.py", f"import sqlite3{PAUSING}\ndef train(job): return {{'loss': ({read}, pause())[0]}}")
+    with closing(sqlite3.connect(project.path / "d.db", isolation_level=None)) as writer:
+        code, losses = meanwhile(
+            project, lambda: change(project) if change else writer.execute("UPDATE t SET x = 5")
+        )
+    assert code == 1 and losses[1:] == [None, None]
+    assert "changed during the run" in project.json("show", "r")["reason"]
+
+
+@pytest.mark.slow
+def test_a_new_file_counts_only_in_a_folder_that_jobs_read_whole(project):
+    for name in ("parts/a.csv", "some/a.csv", "some/b.csv", "plain/a.csv", "out/0.csv", "out/1.csv", "a.csv"):
+        project.write(name, "1")
+    execute(project, "CREATE TABLE t (x); INSERT INTO t VALUES (1)")
+    worker = f"""
+        import os, sqlite3
+        from pathlib import Path
+        def train(job):
+            os.listdir("some"), os.listdir(), [open(f"{{at}}/a.csv").read() for at in ("some", "plain", ".")]
+            [path.read_text() for path in Path("out").iterdir()]
+            Path(f"out/{{job.fold}}.csv").write_text("2")
+            {_QUERY}
+            if job.fold:
+                sqlite3.connect("d.db", isolation_level=None).execute("INSERT INTO t VALUES (1)")
+            return {_FOLDER}
+        """
+    project.write("w.py", worker)
+    project.isorun("run", "w.py", "--name", "r", "--folds", 2, "--jobs", 1)
+    for folder in ("some", "plain", "out", "."):
+        project.write(f"{folder}/new.csv", "1")
+    project.isorun("resume", "r")
+    project.write("parts/new.csv", "1")
+    assert "parts/*.csv" in project.refused("resume", "r")
+
+
 @pytest.mark.slow
 def test_a_moved_project_keeps_what_it_learned(project, tmp_path_factory):
     project.write("c.yaml", "1")

@@ -106,6 +106,27 @@ def test_a_module_that_a_call_is_the_first_to_import_keeps_its_changes(project):
     )
 
 
+@pytest.mark.slow
+def test_a_library_that_the_caller_imports_later_is_as_the_calls_left_it(project):
+    python(
+        project,
+        """
+        def draw(first=False):
+            import numpy
+            if first:
+                numpy.random.seed(3), numpy.set_printoptions(precision=2), numpy.seterr(over="raise")
+            numpy.seterr(under="warn" if first else "print")
+            return numpy.random.rand(), numpy.get_printoptions()["precision"], numpy.geterr()["over"]
+
+        found = [isorun.call(draw, True), isorun.call(draw)]
+        assert "numpy" not in sys.modules
+        import numpy
+        assert numpy.geterr()["under"] == "print"
+        assert [*found, draw()] == [draw(True), draw(), draw()]
+        """,
+    )
+
+
 def test_a_module_may_hold_the_loop_at_its_top_level(project):
     project.write(
         "work.py", "import isorun\nclass A: pass\nmade = []\nfor n in isorun.isolate('ab'): made.append(A())"

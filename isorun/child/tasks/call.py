@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from isorun.child.import_hooks import when_imported
 from isorun.core.function_file import ERROR_FILE, OPENED_FILE, TRACEBACK_FILE, VALUE_FILE
 from isorun.core.protocol import Spec
 from isorun.core.questions import CallerRequest
@@ -38,6 +37,7 @@ from isorun.pickling.live import (
 from isorun.pickling.live.changes import Snapshot
 from isorun.pickling.live.stand_ins import Bundle
 from isorun.system import bytecode
+from isorun.system.import_hooks import when_imported
 
 if TYPE_CHECKING:
     from isorun.job.job import Job
@@ -106,7 +106,7 @@ class _Call:
             vars(builtins)["display"] = _display
             when_imported({"IPython": lambda _: output.display_in_caller(self._outbox)})
         if params["watched"]:
-            self._state = {**state, **settings.capture()}
+            self._state = settings.baseline()
             self._snapshot = Snapshot(things, self._arrays.untouched_at)
         if params["notes_files"]:
             stack.enter_context(_noting_files(Path(self._spec.folder, OPENED_FILE)))

@@ -13,18 +13,20 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from isorun.pickling.live import messages, op_seeds, streams, trackers
+from isorun.system.import_hooks import when_imported
 
 State = dict[str, dict[str, Any]]
 _ATOMS = (type(None), bool, int, float, str)
 # A child has its own, which say where and how it runs.
 _JAX_PLACEMENT = re.compile("platform|device")
-# The streams that children have left of libraries which this process has not imported, for the next child.
+# What children have left of libraries that are not imported here: for their import, and for the next child.
 _unclaimed: State = {}
 
 
@@ -224,12 +226,23 @@ def capture(only_streams: bool = False) -> State:
     """The state of the libraries that are imported. What a version does not have is left out."""
     state = {library: values for library, values in _unclaimed.items() if library not in sys.modules}
     for library in (library for library in _SETTINGS if library in sys.modules):
-        for name, setting in _SETTINGS[library].items():
-            if not only_streams or name.startswith(("random", "names")):
-                with suppress(
-                    AttributeError, KeyError, RuntimeError, TypeError, ImportError, FileNotFoundError
-                ):
-                    state.setdefault(library, {})[name] = _read(setting, sys.modules[library])
+        _capture_into(state, library, sys.modules[library], only_streams)
+    return state
+
+
+def _capture_into(state: State, library: str, module: Any, only_streams: bool = False) -> None:
+    for name, setting in _SETTINGS[library].items():
+        if not only_streams or name.startswith(("random", "names")):
+            with suppress(AttributeError, KeyError, RuntimeError, TypeError, ImportError, FileNotFoundError):
+                state[library] = state.get(library, {}) | {name: _read(setting, module)}
+
+
+def baseline() -> State:
+    """What `changes` compares with. A library that is imported later joins it, as its import leaves it."""
+    state = capture()
+    when_imported(
+        {name: partial(_capture_into, state, name) for name in _SETTINGS.keys() - sys.modules.keys()}
+    )
     return state
 
 
@@ -285,12 +298,24 @@ def import_mlflow(state: State, setting: str) -> None:
 
 
 def apply(state: State) -> None:
-    """Set the state of those libraries that are imported."""
+    """Set the state of each library: now, or right after its import."""
     for library, values in state.items():
         if library in sys.modules:
             apply_to(library, values, sys.modules[library])
-        elif left := {name: value for name, value in values.items() if name.startswith("random")}:
-            _unclaimed[library] = _unclaimed.get(library, {}) | left
+            continue
+        if library not in _unclaimed:
+            when_imported({library: partial(_claim, library)})
+        _unclaimed[library] = _merged(_unclaimed.get(library), values)
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    if type(earlier) is type(later) is dict:
+        return earlier | {key: _merged(earlier.get(key), value) for key, value in later.items()}
+    return later
+
+
+def _claim(library: str, module: Any) -> None:
+    apply_to(library, _unclaimed.pop(library, {}), module)
 
 
 @contextmanager
