@@ -52,6 +52,11 @@ class TemplateState:
     def after_importing(cls, modules: set[str], problem: str | None) -> TemplateState:
         return cls(frozenset(name for name in modules if "." not in name), problem)
 
+    @property
+    def unknown(self) -> set[str]:
+        """The learnt packages that no known library brought in."""
+        return preloaded.learnt - self.packages - sys.stdlib_module_names
+
     def checked(self) -> TemplateState:
         """Look for a framework runtime that has started. Its threads and devices do not survive a fork."""
         if self.problem:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import re
+import stat
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
+from itertools import islice
+from types import ModuleType
 from typing import Any, NamedTuple
 
+from isorun.child.contents import Contents
 from isorun.system.modules import namespace, top
 
 # isorun sets these of JAX's for each job.
@@ -35,34 +38,27 @@ _ABSENT = object()
 
 
 class Held(NamedTuple):
-    """A variable of a module or a class, with the items that it had if it is a container."""
+    """A variable of a module or a class."""
 
     owner: Any
     name: str
     value: Any
-    items: list[Any] | None
-
-    @classmethod
-    def of(cls, owner: Any, name: str, with_items: bool) -> Held:
-        value = namespace(owner)[name]
-        return cls(owner, name, value, _items(value) if with_items else None)
 
     def is_intact(self) -> bool:
-        if namespace(self.owner).get(self.name, _ABSENT) is not self.value:
-            return False
-        if self.items is None:
-            return True
-        now = _items(self.value) or []
-        return len(now) == len(self.items) and all(map(operator.is_, now, self.items))
+        return namespace(self.owner).get(self.name, _ABSENT) is self.value
 
     def __str__(self) -> str:
         return f"{self.owner.__name__}.{self.name}"
 
 
-def _items(value: Any) -> list[Any] | None:
-    if type(value) is dict:
-        return [*value, *value.values()]
-    return list(value) if type(value) in (list, set) else None
+def stamp(path: str) -> object:
+    """It changes with a file. A folder's entries count if the path ends in a slash."""
+    with suppress(OSError, ValueError):
+        if path.endswith("/"):
+            return set(os.listdir(path))
+        found = os.stat(path)
+        return stat.S_ISDIR(found.st_mode) or (found.st_ino, found.st_size, found.st_ctime_ns)
+    return None
 
 
 def library_settings(packages: Collection[str]) -> dict[str, Any]:
@@ -82,29 +78,66 @@ class Library:
     loaded: list[str] = field(default_factory=list)
     packages: set[str] = field(default_factory=set)
     variables: dict[str, str | None] = field(default_factory=dict)
+    lists_variables: bool = False
     # Whether an earlier job's import showed it, and no source file.
     learnt: bool = False
+    # If so, the import path, and what became of each top-level name that it asked for.
+    path: frozenset[str] = frozenset()
+    found: dict[str, object] = field(default_factory=dict)
     # Only for a library that isorun does not know: what else its import depended on.
-    lists_variables: bool = False
     cwd: str | None = None
+    files: dict[str, object] = field(default_factory=dict)
     borrowed: list[Held] = field(default_factory=list)
+    # The names in its top-level code, and how many variables the modules that it used had.
+    names: set[str] = field(default_factory=set)
+    sizes: dict[str, int] = field(default_factory=dict)
+    # The earlier unknown packages that it used. Anything in them may be a setting.
+    uses: set[str] = field(default_factory=set)
     settings: dict[str, Any] = field(default_factory=dict)
     # And whether it left finalisers or loaded native code, either of which may act at the exit.
     needs_teardown: bool = False
     is_native: bool = False
 
+    def note_imports(self, asked: Collection[str]) -> None:
+        names = (name for name in (*self.packages, *asked) if not name.startswith("__"))
+        self.path, self.found = frozenset(sys.path), {name: sys.modules.get(name, _ABSENT) for name in names}
+
     def difference(self, changed: Collection[str]) -> str | None:
         """What the job has done that this import would have noticed. It has set the variables `changed`."""
         for name in changed:
-            was_read = name in self.variables or self.lists_variables
-            if was_read and self.variables.get(name) != os.environ.get(name):
+            if name in self.variables and self.variables[name] != os.environ.get(name):
                 return f"sets {name}"
         if self.cwd and self.cwd != os.getcwd():
             return "changes its folder"
-        if held := next((held for held in self.borrowed if not held.is_intact()), None):
-            return f"changes {held}"
+        if what := next(self._changes(), None):
+            return f"changes {what}"
         now = library_settings(self.packages) if self.settings else {}
         return next((f"changes {key}" for key, value in self.settings.items() if now.get(key) != value), None)
+
+    def _changes(self) -> Iterator[object]:
+        added = [folder for folder in sys.path if folder not in self.path]
+        for name, module in self.found.items():
+            now = sys.modules.get(name, _ABSENT)
+            if now is not module and not (module is _ABSENT and _spec(now)):
+                yield f"the module {name}"
+            is_added = _origin(PathFinder.find_spec(name, added))
+            if is_added and _origin(PathFinder.find_spec(name)) != _origin(_spec(module)):
+                yield f"where {name} is found"
+        yield from (path for path, before in self.files.items() if stamp(path) != before)
+        yield from (held for held in self.borrowed if not held.is_intact())
+        for source, size in self.sizes.items():
+            for name, value in list(islice(namespace(sys.modules.get(source)).items(), size, None)):
+                if name in self.names and not issubclass(type(value), ModuleType):
+                    yield f"{source}.{name}"
+        yield from (f"a value in {package}" for package in self.uses if not contents[package].is_intact())
+
+
+def _spec(module: object) -> object:
+    return namespace(module).get("__spec__")
+
+
+def _origin(spec: object) -> object:
+    return getattr(spec, "origin", None)
 
 
 # Those that this process has yet to import for itself. The template fills it.
@@ -112,6 +145,8 @@ waiting: list[Library] = []
 reached: list[Library] = []
 # The packages that the template has learnt.
 learnt: set[str] = set()
+# What those of them hold that a later library uses.
+contents: dict[str, Contents] = {}
 _on_import: list[Callable[[Library], None]] = []
 
 
@@ -153,7 +188,10 @@ def add(library: Library) -> None:
 
 def watch(on_import: Callable[[Library], None]) -> None:
     """In a job: call `on_import` where a new interpreter would import each library."""
+    # isorun has patched a few things itself by now.
+    for each in contents.values():
+        each.note()
     for library in waiting:
-        # isorun has patched a few things itself by now.
+        library.sizes = {source: len(namespace(sys.modules.get(source))) for source in library.sizes}
         library.borrowed = [held for held in library.borrowed if held.is_intact()]
     _on_import.append(on_import)

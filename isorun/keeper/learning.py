@@ -14,6 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from isorun.child import preloaded
+from isorun.child.contents import Contents
 from isorun.child.fork_safety import TemplateState
 from isorun.child.preloaded import Held, Library
 from isorun.core.messages import Lesson
@@ -92,6 +93,8 @@ def learn(
                 state = _adopt(verdict, state)
             else:
                 break
+    for package in {package for library in preloaded.waiting for package in library.uses}:
+        preloaded.contents[package] = Contents(package, state.unknown)
     return state
 
 
@@ -106,30 +109,38 @@ def _allowed(names: list[str], refused: frozenset[str]) -> list[str]:
 
 
 def _adopt(verdict: trial.Verdict, state: TemplateState) -> TemplateState:
-    library = load(verdict.name)
+    unknown, library = state.unknown, load(verdict.name)
     new = {name for name in library.loaded if "." not in name}
     library.learnt = True
     preloaded.learnt.update(new)
     if is_known(library.name):
-        library.lists_variables = False
         state = replace(state, packages=state.packages | new)
     else:
         library.modules = library.loaded
         library.cwd = os.getcwd() if verdict.uses_folder else None
         library.needs_teardown, library.is_native = verdict.needs_teardown, verdict.is_native
-        _note_borrowed(library, state)
+        library.files = {path: preloaded.stamp(path) for path in verdict.paths}
+        _note_borrowed(library)
+        library.uses = unknown & {*library.packages, *verdict.asked}
+        for earlier in reversed(preloaded.waiting):
+            library.uses |= earlier.uses if library.uses.intersection(earlier.loaded) else set()
         library.settings = preloaded.library_settings(library.packages)
+    library.note_imports(verdict.asked)
     preloaded.add(library)
     return state
 
 
-def _note_borrowed(library: Library, state: TemplateState) -> None:
+def _note_borrowed(library: Library) -> None:
     """Note what its top-level code may have taken from earlier modules, which a job could patch first."""
     own, found = set(library.loaded), dict[tuple[str, str], Held]()
     for module in library.loaded:
         names = set[str]()
         with suppress(AttributeError, ImportError, OSError):
-            names.update(_top_level_names(namespace(sys.modules[module])["__spec__"].loader.get_code(module)))
+            code = namespace(sys.modules[module])["__spec__"].loader.get_code(module)
+            for each in _top_level(code):
+                names.update(each.co_names)
+                texts = (text for text in each.co_consts if type(text) is str and text.isidentifier())
+                library.names.update(name for name in (*each.co_names, *texts) if not name.startswith("__"))
         values: list[Any] = [*namespace(sys.modules[module]).values(), *map(sys.modules.get, names)]
         values.append(sys.modules.get(top(module)))
         seen = set()
@@ -142,16 +153,15 @@ def _note_borrowed(library: Library, state: TemplateState) -> None:
             if (source := str(variables.get("__name__"))) in own:
                 continue
             library.packages.add(top(source))
-            # Any variable of an unknown library may be a setting. A known one's are too many, and vary.
-            whole = top(source) in preloaded.learnt - state.packages
-            for name in variables.keys() if whole else names & variables.keys():
+            library.sizes[source] = len(variables)
+            for name in names & variables.keys():
                 if not name.startswith("__"):
-                    found[source, name] = Held.of(value, name, whole)
+                    found[source, name] = Held(value, name, variables[name])
     library.borrowed = list(found.values())
 
 
-def _top_level_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _top_level(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
         if type(inner) is CodeType and not inner.co_flags & CO_OPTIMIZED:  # A class's body.
-            yield from _top_level_names(inner)
+            yield from _top_level(inner)

@@ -80,7 +80,6 @@ def _import(modules: list[str]) -> fork_safety.TemplateState:
         except Exception as error:
             problem = f"importing {name} in the template raised {type(error).__name__}"
         else:
-            library.lists_variables = False
             preloaded.add(library)
     return fork_safety.TemplateState.after_importing(set(sys.modules) - before, problem)
 

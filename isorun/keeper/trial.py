@@ -6,6 +6,7 @@ import builtins
 import gc
 import importlib.util
 import json
+import locale
 import logging
 import os
 import pickle
@@ -14,16 +15,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from glob import glob
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from isorun.child import fast_exit, preloaded
+from isorun.child.contents import Contents
 from isorun.child.fork_safety import TemplateState
 from isorun.child.preloaded import Held, Library
 from isorun.core import import_variables
@@ -34,6 +37,10 @@ from isorun.system.modules import namespace, top
 _Contents = list[tuple[Any, dict[str, Any]]]
 _LONGEST_IMPORT = 120
 _INSTALLED = (f"{sys.prefix}/", f"{sys.base_prefix}/", f"{Path(__file__).parents[1]}/")
+# Their answers differ from one job to the next.
+_WHEN = {"getpid", "getppid", "datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+_WHEN |= {"localtime", "gmtime", "strftime", "ctime"}
+_WHEN |= {clock + unit for clock in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")}
 
 
 class Verdict(NamedTuple):
@@ -44,6 +51,9 @@ class Verdict(NamedTuple):
     uses_folder: bool = False
     needs_teardown: bool = False
     is_native: bool = False
+    # The files and folders that it looked at, and the top-level modules that it asked for.
+    paths: Sequence[str] = ()
+    asked: Sequence[str] = ()
 
 
 @contextmanager
@@ -90,7 +100,11 @@ class _Trial:
         self._folder = os.path.join(os.getcwd(), "")
         self._objections: list[str] = []
         self._is_unknown = self._uses_folder = False
-        self._unknown = preloaded.learnt - state.packages
+        self._paths, self._asked = set[str](), set[str]()
+        self._unknown = state.unknown
+        self._held: dict[str, Contents] = {}
+        self._argv = vars(sys).pop("argv")
+        vars(sys)["__getattr__"] = self._missing_from_sys
         # The packages that the import in hand has asked for, as they were when it first did.
         self._contents: dict[str, _Contents] = {}
         self._loaded: set[str] = set()
@@ -101,8 +115,6 @@ class _Trial:
         self._spy(os, "urandom", self._draws)
         self._spy(random, "_urandom", self._draws)
         self._spy(random.Random, "seed", self._seeds)
-        for owner, name in ((os, "getpid"), (time, "time"), (time, "time_ns")):
-            self._spy(owner, name, self._asks_when)
         self._spy(os, "getcwd", partial(self._looks_at, ""))
         self._spy(os, "stat", self._looks_at)
 
@@ -127,14 +139,30 @@ class _Trial:
         if a is None:
             self._draws()
 
-    def _asks_when(self) -> None:
-        if sys._getframe(2).f_code.co_name == "<module>":
+    def _missing_from_sys(self, name: str) -> list[str]:
+        if name != "argv":
+            raise AttributeError(f"module 'sys' has no attribute {name!r}")
+        if self._is_unknown:
+            self._objections.append("reads the command line")
+        argv: list[str] = self._argv
+        return argv
+
+    def _profile(self, frame: FrameType, event: str, function: Any) -> None:
+        is_asking = event == "c_call" and function.__qualname__ in _WHEN
+        if is_asking and not modules.is_known(str(frame.f_globals.get("__name__"))):
             self._objections.append("notes the time or its process")
 
-    def _looks_at(self, path: object, **_: object) -> None:
-        self._uses_folder |= isinstance(path, str | os.PathLike) and not os.path.isabs(path)
+    def _looks_at(self, path: object, ending: str = "", **_: object) -> None:
+        if isinstance(path, str | bytes | os.PathLike):
+            name = os.fsdecode(path) + ending
+            self._uses_folder |= not os.path.isabs(name)
+            if not (name.startswith((*_INSTALLED, "/proc/", "/sys/", "/dev/")) or "-packages/" in name):
+                self._paths.add(name)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        is_looking = self._is_unknown and event in ("open", "os.listdir", "os.scandir")
+        if is_looking and not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
+            self._looks_at(arguments[0] or ".", "" if event == "open" else "/")
         if event == "open" and type(path := arguments[0]) is not int and not arguments[2] & os.O_ACCMODE:
             path = os.path.join(self._folder, os.fsdecode(path))
             is_near = path.startswith(self._folder) and "/." not in os.path.dirname(
@@ -146,6 +174,7 @@ class _Trial:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Stop an import before it runs any of the user's code, or brings in another framework."""
         spec = None if path else PathFinder.find_spec(name)
+        self._asked.add(top(name))
         if name in self._lesson.own or (spec and spec.origin and not modules.is_installed(name, spec.origin)):
             self._objections.append(f"imports your {name}")
         elif name in self._state.refused or (spec and name in modules.FAMILIES):
@@ -166,17 +195,20 @@ class _Trial:
                 return Verdict(name, "lies in a folder that the job adds")
         resources, before = _resources(), _process_state() if is_unknown else {}
         self._contents = {name: _contents(name) for name in ("sys", "builtins") if is_unknown}
-        unknown = self._modules_of(self._unknown) if is_unknown else []
-        held = [Held.of(module, key, True) for module in unknown for key in namespace(module)]
+        for package in self._unknown - self._held.keys() if is_unknown else ():
+            self._held[package] = Contents(package, self._unknown)
+        self._paths, self._asked = set(), set()
         self._loaded = set(sys.modules)
         gc.freeze()
         native = fast_exit.libraries_loaded()
         self._is_unknown = is_unknown
         try:
+            sys.setprofile(self._profile if is_unknown else None)
             library = self._load(name)
         except BaseException as error:
             return Verdict(name, next(iter(self._objections), f"raises {type(error).__name__}"))
         finally:
+            sys.setprofile(None)
             self._is_unknown = False
         objections, seconds = self._objections, time.process_time() - began
         if (
@@ -184,31 +216,30 @@ class _Trial:
             != self._lesson.modules[name]
         ):
             objections.append("finds another file outside a job")
-        objections += (f"reads {each}, which the job sets" for each in self._read(library, is_unknown))
+        objections += (f"reads {each}, which the job sets" for each in self._read(library))
         objections += (f"keeps {kind}" for kind, now in _resources().items() if now - resources[kind])
         if self._state.checked().problem:
             objections.append("starts a framework or a device")
         if is_unknown:
             after = _process_state()
             objections += (f"changes {what}" for what, value in before.items() if after[what] != value)
-            held += (each for contents in self._contents.values() for each in _replaced(contents))
+            held = (each for contents in self._contents.values() for each in _replaced(contents))
             objections += (f"changes {each}" for each in held if _has_changed(each))
-            self._unknown |= {each for each in library.loaded if "." not in each}
+            objections += (f"changes {each}" for each, was in self._held.items() if not was.is_intact())
+            objections += ["reads the whole environment"] if library.lists_variables else []
+            self._unknown |= {each for each in library.loaded if "." not in each} - sys.stdlib_module_names
+            self._held = {each: was for each, was in self._held.items() if each not in library.packages}
         teardown = is_unknown and fast_exit.has_finalisers(self._state.packages)
         is_native = is_unknown and native != fast_exit.libraries_loaded()
-        return Verdict(name, next(iter(objections), None), seconds, self._uses_folder, teardown, is_native)
+        objection, asked = next(iter(objections), None), [*self._asked, *self._contents]
+        return Verdict(
+            name, objection, seconds, self._uses_folder, teardown, is_native, [*self._paths], asked
+        )
 
-    def _read(self, library: Library, is_unknown: bool) -> Iterator[str]:
+    def _read(self, library: Library) -> Iterator[str]:
         new = {name for name in library.loaded if "." not in name}
         yield from (name for name in self._lesson.variables if name in library.variables)
-        for name in self._lesson.set_by_job:
-            if (is_unknown and library.lists_variables) or new & import_variables.readers(name):
-                yield name
-
-    @staticmethod
-    def _modules_of(packages: set[str]) -> list[ModuleType]:
-        packages = packages - sys.stdlib_module_names
-        return [each for name, each in list(sys.modules.items()) if top(name) in packages] if packages else []
+        yield from (name for name in self._lesson.set_by_job if new & import_variables.readers(name))
 
 
 def _has_changed(held: Held) -> bool:
@@ -232,7 +263,12 @@ def _resources() -> dict[str, set[Any]]:
 
 def _process_state() -> dict[str, Any]:
     numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
+    os.umask(mask := os.umask(0))
     return {
+        "the command line": vars(sys).get("argv"),
+        "a setting of the process": (sys.getrecursionlimit(), mask, locale.setlocale(locale.LC_ALL)),
+        "which warnings are errors": [each for each in warnings.filters if each[0] == "error"],
+        "PyTorch's threads": torch and torch.get_num_threads(),
         "Python's random numbers": random.getstate(),
         "NumPy's random numbers": numpy and pickle.dumps(numpy.get_state()),
         "PyTorch's random numbers": torch and torch.get_rng_state().tolist(),
@@ -264,4 +300,4 @@ def _replaced(contents: _Contents) -> Iterator[Held]:
             home = top(str(before.get("__name__") or before.get("__module__")))
             is_plain = home in sys.stdlib_module_names and owner is not sys and not callable(before[name])
             if before[name] is not None and not is_plain:
-                yield Held(owner, name, before[name], None)
+                yield Held(owner, name, before[name])

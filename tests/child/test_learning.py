@@ -3,7 +3,14 @@
 import pytest
 from harness import jobs_of
 
-BASE = "RATE = 1\nTABLE = {'rate': 1}\nclass Model:\n    def rate(self): return 1"
+BASE = """
+RATE = 1
+TABLE = {'rate': 1, 'inner': {'rate': 1}}
+class Model:
+    def rate(self): return 1
+settings = Model()
+settings.size = 1
+"""
 PLAIN = "import base\nVALUE = base.RATE"
 # A library, what the worker does before it imports that, and whether the template ends up with it.
 # Only the fold that `LAST` picks differs from the jobs that the template has learnt from.
@@ -39,6 +46,41 @@ CASES = {
     "a late patch": ("from base import RATE as VALUE", LAST + "base.RATE = 2", False),
     "a late item": ("import base\nVALUE = base.TABLE['rate']", LAST + "base.TABLE['rate'] = 2", False),
     "a late folder": ("import os\nVALUE = int(os.path.exists('w.py'))", LAST + "os.chdir('/')", False),
+    "a late inner item": (
+        "import base\nVALUE = base.TABLE['inner']['rate']",
+        LAST + "base.TABLE['inner']['rate'] = 2",
+        False,
+    ),
+    "a late attribute": ("import base\nVALUE = base.settings.size", LAST + "base.settings.size = 2", False),
+    "a late method": (
+        "import base\nVALUE = base.Model().rate()",
+        LAST + "base.Model.rate = lambda _: 2",
+        False,
+    ),
+    "a late name": ("import os\nVALUE = getattr(os, 'rate', 1)", LAST + "os.rate = 2", False),
+    "a late listing": ("import os\nVALUE = int('w.py' in os.listdir())", LAST + "os.chdir('/')", False),
+    "a late path": ("VALUE = 1", LAST + "sys.path.insert(0, 'vendor')", False),
+    "a late block": (
+        "try: from optional import VALUE\nexcept ImportError: VALUE = 0",
+        LAST + "sys.modules['optional'] = None",
+        False,
+    ),
+    "a late file": (
+        "import os\nVALUE = int(os.path.exists('flag'))",
+        LAST + "open('flag', 'w').close()\n    elif os.path.exists('flag'): os.remove('flag')",
+        False,
+    ),
+    "sets an attribute": ("import base\nbase.settings.size = 2\nVALUE = 0", "pass", False),
+    "reads the command line": ("import sys\nVALUE = int(sys.argv[-1])", "sys.argv = [job.fold]", False),
+    "copies the variables": (
+        "import os\nVALUE = int(dict(os.environ).get('ISORUN_FOLD', -1))",
+        "pass",
+        False,
+    ),
+    "notes the date": ("import datetime\nBEGAN = datetime.datetime.now()\nVALUE = 0", "pass", False),
+    "notes its process": ("import os\nPID = (lambda: os.getpid())()\nVALUE = 0", "pass", False),
+    "sets a limit": ("import sys\nsys.setrecursionlimit(5000)\nVALUE = 0", "pass", False),
+    "makes warnings errors": ("import warnings\nwarnings.simplefilter('error')\nVALUE = 0", "pass", False),
 }
 QUICK = ("a late patch",)
 WORKER = """
@@ -60,6 +102,8 @@ def test_jobs_get_what_a_new_interpreter_gives(project, case):
     library, first, is_learnt = CASES[case]
     project.write("site-packages/base.py", BASE)
     project.write("site-packages/library.py", library)
+    project.write("site-packages/optional.py", "VALUE = 3")
+    project.write("vendor/library.py", "VALUE = 4")
     project.write("mine.py", "VALUE = 5")
     project.write("w.py", WORKER.format(first))
     project.env["PYTHONPATH"] = str(project.path / "site-packages")
