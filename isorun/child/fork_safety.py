@@ -24,7 +24,14 @@ from isorun.system.modules import is_known
 _CUDA_WAIT = 120
 _CUDA_NO_DEVICE = 100
 # The modules that a change to os.environ passes through.
-_ENVIRON_MODULES = (__name__, "os", "collections.abc", "_collections_abc", "isorun.child.devices")
+_ENVIRON_MODULES: tuple[str, ...] = (
+    __name__,
+    "os",
+    "collections.abc",
+    "_collections_abc",
+    "isorun.child.devices",
+)
+_ENVIRON_MODULES += ("isorun.keeper.learning",)
 _SET_EARLIER = "Set it in your shell, or to a constant at the top of the worker, before its imports"
 _TPU_FILES = re.compile(r"libtpu_lockfile|^/dev/(?:accel|vfio/)\d")
 
@@ -119,7 +126,7 @@ def watch(
         name, value = (*map(os.fsdecode, arguments), None)[:2]
         assert name is not None
         if (name in changed or at_import.get(name) != value) and (
-            setter := _setter()
+            setter := environment_user()
         ) not in import_variables.SELF_CONFIGURING:
             changed.add(name)
             readers = sorted(packages & import_variables.readers(name))
@@ -144,7 +151,7 @@ def watch(
     return changed
 
 
-def _setter() -> str:
-    """Return the package whose code is changing the environment."""
+def environment_user() -> str:
+    """Return the package whose code is changing or listing the environment."""
     names = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((name.partition(".")[0] for name in names if name not in _ENVIRON_MODULES), "")

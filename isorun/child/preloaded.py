@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from isorun.child.contents import Contents
+from isorun.core.import_variables import readers
 from isorun.system.modules import namespace, top
 
 # isorun sets these of JAX's for each job.
@@ -105,7 +106,8 @@ class Library:
     def difference(self, changed: Collection[str]) -> str | None:
         """What the job has done that this import would have noticed. It has set the variables `changed`."""
         for name in changed:
-            if name in self.variables and self.variables[name] != os.environ.get(name):
+            is_listed = self.learnt and readers(name).intersection(self.loaded)
+            if is_listed or (name in self.variables and self.variables[name] != os.environ.get(name)):
                 return f"sets {name}"
         if self.cwd and self.cwd != os.getcwd():
             return "changes its folder"

@@ -24,6 +24,7 @@ _FAMILIES: dict[tuple[str, ...], tuple[str, ...]] = {
     ("ARROW_", "PYARROW_"): ("pyarrow",),
     ("HDF5_", "H5PY_"): ("h5py",),
     ("PILLOW_",): ("PIL",),
+    ("TQDM_",): ("tqdm",),
     ("MPLBACKEND", "MPLCONFIGDIR", "MATPLOTLIBRC"): ("matplotlib",),
 }
 # Members of those families that are known to be read later, and so need no new interpreter.

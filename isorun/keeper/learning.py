@@ -15,8 +15,9 @@ from typing import Any
 
 from isorun.child import preloaded
 from isorun.child.contents import Contents
-from isorun.child.fork_safety import TemplateState
+from isorun.child.fork_safety import TemplateState, environment_user
 from isorun.child.preloaded import Held, Library
+from isorun.core.import_variables import SELF_CONFIGURING
 from isorun.core.messages import Lesson
 from isorun.keeper import trial
 from isorun.system.modules import is_known, namespace, top
@@ -52,7 +53,7 @@ def _noting_variables(library: Library) -> Iterator[None]:
         def __iter__(self) -> Iterator[str]:
             listed.clear()
             listed.extend(super().__iter__())
-            library.lists_variables = True
+            library.lists_variables |= environment_user() not in SELF_CONFIGURING
             return super().__iter__()
 
         def __getitem__(self, name: str) -> str:

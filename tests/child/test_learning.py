@@ -147,6 +147,27 @@ def test_what_a_known_library_draws_or_reads_at_import_is_the_same_after_a_fork(
 
 
 @pytest.mark.slow
+def test_tqdm_is_learnt_although_it_lists_the_variables_and_still_gets_its_own(project):
+    pytest.importorskip("tqdm")
+    worker = """
+    import os, sys
+    def train(job):
+        if job.fold == 2:
+            os.environ["TQDM_MININTERVAL"] = str(job.fold)
+        had = "tqdm" in sys.modules
+        import tqdm
+        return {"had": int(had), "interval": tqdm.tqdm(total=1).mininterval}
+    """
+    project.write("w.py", worker)
+    jobs = jobs_of(project.json("run", "w.py", "--folds=3", "--jobs=1"))
+    assert [(job["metrics"]["had"], job["metrics"]["interval"]) for job in jobs] == [
+        (0, 0.1),
+        (1, 0.1),
+        (0, 2),
+    ]
+
+
+@pytest.mark.slow
 def test_a_workers_own_package_is_not_learnt_although_it_is_installed(project):
     project.write("site-packages/shop/__init__.py", "import os\nPID = [os.readlink('/proc/self')]")
     project.write("site-packages/shop/w.py", "import shop\ndef train(job): return int(shop.PID[0])")
