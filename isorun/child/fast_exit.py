@@ -54,6 +54,7 @@ def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], librari
     atexit._run_exitfuncs()
     learnt = preloaded.reached
     if open_descriptors() - ours or any(each.needs_teardown for each in learnt) or has_finalisers(packages):
+        preloaded.forget()
         sys.exit(exit_code)
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):

@@ -181,6 +181,13 @@ def used() -> set[str]:
     return learnt.intersection(name for library in reached for name in library.packages)
 
 
+def forget() -> None:
+    """Let go of the modules. Teardown empties those that are still held, before finalisers can use them."""
+    for library in (*waiting, *reached):
+        library.found, library.borrowed = {}, []
+    contents.clear()
+
+
 def add(library: Library) -> None:
     waiting.append(library)
     for name in library.modules:
