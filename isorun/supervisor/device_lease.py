@@ -27,6 +27,8 @@ class Lease:
         self.ending: Ending | None = None
         # Set after Ctrl-C, so that the command does not wait for memory to be freed.
         self.hurried = False
+        # Whether the attempt's end has been passed on. The lease lasts while its inputs are examined.
+        self.settled = False
         self.over_share = False
         self._before = [
             reclaim.unexplained(view.reading, 0) if view.reading.processes else view.state.outside

@@ -167,7 +167,8 @@ class Placer:
         """Sample the running jobs' devices, and return `Ended` for jobs whose memory is now free."""
         if due := now - self._sampled_at >= POLL:
             self._sampled_at = now
-        leases = {token: lease for token, lease in self._leases.items() if due or lease.ending}
+        followed = ((token, lease) for token, lease in self._leases.items() if not lease.settled)
+        leases = {token: lease for token, lease in followed if due or lease.ending}
         if not leases:
             return []
         held = allocator.claims.all()
@@ -181,6 +182,7 @@ class Placer:
                 if lease.over_share:
                     self._launcher.stop(token, Stop.GPU_MEMORY, True)
             elif ending := lease.settle(views, now):
+                lease.settled = True
                 events.append(Ended(token, ending))
         return events
 

@@ -39,7 +39,7 @@ _FUNCTIONS = {
     "ui": "port store",
     "predict": "name data trial worker columns unchecked vote store quiet options",
     "evaluate": "name data trial version worker vote store quiet options",
-    "load_model": "name trial version store",
+    "load_model": "name trial version store unchecked",
     "call": "function args kwargs",
     "refit": f"source name trial seeds epochs {_COMMON}",
     "ensemble": "sources name metric max_members train_missing worker include overwrite store quiet",

@@ -12,7 +12,7 @@ import isorun
 from isorun.core.records import Attempt, JobRecord, Outcome, Report, RunStatus, Status, TrialRecord
 from isorun.core.settings import Settings
 from isorun.store import labels
-from isorun.store.folders import RunFolder
+from isorun.store.folders import RETRAIN_FILE, RunFolder
 from isorun.store.ledger import Header, LedgerWriter
 from isorun.system.lock import Lock
 from isorun.web import watched
@@ -164,7 +164,9 @@ def test_a_paused_log_stands_still_but_its_status_does_not(browser, server):
 def test_the_list_on_a_phone(browser, server):
     long = "a-very-long-name-" * 4
     for shift, name in enumerate((long, "b", "gone", "night-1", "night-2")):
-        labels.change(write_search(server.store, name, shift), nightly=name.startswith("night"))
+        folder = write_search(server.store, name, shift)
+        if name.startswith("night"):
+            (folder.path / RETRAIN_FILE).write_text('{"file": "nightly.toml"}')
     browser.open(server.url, width=360)
     names = "#board tbody .pinned"
     assert browser.texts(names) == ["gone", "b", long]
