@@ -74,7 +74,7 @@ CASES = {
         "a.parquet b.parquet c.csv d.feather e.arrow parts/day=1/0.parquet parts/**/*.parquet",
     ),
     "h5py": (HDF5, "a.h5 b.h5"),
-    "tensorflow": (TENSORFLOW, "a.tfrecord b.txt c.txt parts/d.txt parts/day=1/e.txt f.txt"),
+    "tensorflow": (TENSORFLOW, "a.tfrecord b.txt c.txt parts/*.txt parts/d.txt parts/day=1/e.txt f.txt"),
     "lightgbm": (TREES, "a.svm b.txt"),
     "polars": (POLARS, "a.parquet"),
     "cv2": (OPENCV, "a.png"),
