@@ -203,3 +203,31 @@ def test_scores_that_name_no_step_may_be_folds_and_the_last_one_stands(project):
     assert jobs_of(project.json("run", "--", sys.executable, "s.py", "{dir}"))[0]["metrics"] == {
         "val_loss": 0.4
     }
+
+
+LATER_REPORTS = """
+import numpy as np
+
+def train(job):
+    how = job.params["how"]
+    for epoch, loss in enumerate([0.9, 0.5, 0.3]):
+        w = np.random.default_rng(epoch).normal(size=8)
+        for batch in range(5 if how == "counts_batches" else 0):
+            job.report(100 + 5 * epoch + batch, loss=loss)
+        job.report(epoch, val_loss=loss)
+    if how != "counts_batches":
+        job.report(3, loss=0.1)
+    if how == "keeps":
+        job.keep(2)
+    if how == "same_weights":
+        np.save(job.dir / "w.npy", w)
+    elif how != "saves_nothing":
+        (job.dir / "model.bin").write_bytes(bytes(8))
+"""
+
+
+@pytest.mark.slow
+def test_a_higher_step_after_the_last_score_is_no_fault_unless_other_weights_were_saved(project):
+    project.write("w.py", LATER_REPORTS)
+    run = project.json("run", "w.py", "-p", "how=counts_batches,keeps,same_weights,saves_nothing")
+    assert [job["metrics"]["val_loss"] for job in jobs_of(run)] == [0.3] * 4
