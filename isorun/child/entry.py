@@ -21,9 +21,9 @@ from isorun.child import (
     frameworks,
     lesson,
     load_worker,
-    project_files,
     training,
 )
+from isorun.child.files import start as project_files
 from isorun.child.tasks import command as commands
 from isorun.child.tasks import dispatch
 from isorun.core.messages import Started

@@ -58,7 +58,7 @@ _MODEL_SUFFIXES = (
 _MODEL_WORDS = re.compile(r"model|weight|checkpoint|ckpt|best|scaler|encoder", re.IGNORECASE)
 _NO_MODELS = (
     *(*_PASSING, ".py", ".sh", ".ipynb", ".csv", ".tsv", ".jsonl", ".parquet", ".yaml", ".yml", ".toml"),
-    *(".md", ".html", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf"),
+    *(".md", ".html", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".bak", ".dir"),
 )
 _SECRET_NAME = re.compile(
     r"secret|credential|passw|(?:^|[._-])(?:env|netrc|token|auth|api.?keys?|service.?account|kaggle)(?:$|[._-])",

@@ -71,7 +71,7 @@ class Spec:
     import_path: list[str] = field(default_factory=list)
     # On a node: folders for PYTHONPATH, which hold the user's modules that the driver finds that way.
     python_path: list[str] = field(default_factory=list)
-    # The stored code to run, and the project's files to watch: see isorun.child.project_files.
+    # The stored code to run, and the project's files to watch: see isorun.child.files.
     files: dict[str, Any] | None = None
     # On a node: the folder under which it mirrors the driver's paths.
     node_root: str = ""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from isorun.core.records import Fingerprint
 from isorun.errors import UsageError
 from isorun.inputs import walk
+from isorun.system.file_journal import pending_writes
 
 # An input up to this size and this many files is always read. Past either, it is read only if a file's
 # name, size or times differ. The kernel sets the change time, so an edit cannot be hidden by backdating.
@@ -47,7 +48,7 @@ def _hash(names: list[str], *numbers: list[int]) -> str:
 
 def listing(path: str, without: Container[str] = ()) -> Listing:
     files, sizes, written, changed = found = Listing([], [], [], [])
-    for file, facts in chain(walk.files(path), walk.pending_writes(path)):
+    for file, facts in chain(walk.files(path), pending_writes(path)):
         if file not in without:
             files.append(file)
             sizes.append(facts.st_size)

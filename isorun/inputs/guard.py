@@ -20,7 +20,7 @@ from isorun.inputs import fingerprints, libraries, reads, walk
 from isorun.inputs.snapshot import Snapshot
 from isorun.inputs.source_scan import Sources
 from isorun.system import modules
-from isorun.system.file_journal import Journal, Seen
+from isorun.system.file_journal import Journal, Seen, pending_writes
 from isorun.system.stored_code import read
 
 # A file up to this size is taken to be read as soon as it is opened.
@@ -162,14 +162,12 @@ class InputGuard:
             if path in known_paths:
                 # It may have been changed, read and changed back.
                 yield from [path] if now and any(each.size != now.size for each in times) else ()
-            elif times[0].changed < self._opened - _TICK and self._differs(path, times[0], now, used):
+            elif times[0].changed < self._opened - _TICK and self._differs(path, times[0], now):
                 is_output = any(path in Journal(folder).wrote for folder in list(running))
                 yield from [path] if self._is_new_input(path) and not is_output else ()
 
-    def _differs(self, path: str, first: Seen, now: Seen | None, used: Journal) -> bool:
-        if now is None:
-            return path in used.listed  # Later jobs would go on without it.
-        return first != now or any(log.st_ctime >= self._opened for _, log in walk.pending_writes(path))
+    def _differs(self, path: str, first: Seen, now: Seen | None) -> bool:
+        return first != now or any(log.st_ctime >= self._opened for _, log in pending_writes(path))
 
     def _strays(self, found: fingerprints.Listing, started: float, running: Iterable[str]) -> list[str]:
         """The files that came or changed, among older ones, while the first job to use them ran."""
@@ -281,10 +279,14 @@ class InputGuard:
             for path in used.many
             if (facts := _seen(path)) and (facts.changed < since or os.path.dirname(path) in folders)
         ]
-        found = list(reads.grouped(new, list(filter(self._is_new_input, many)), self._project))
+        many = list(filter(self._is_new_input, many))
+        found = list(reads.grouped(new, many, used.many | used.listed, self._project))
         patterns = [path for path in found if "*" in path]
-        listed = set(used.listed).intersection(found)
-        loose = [path for path in listed if not any(walk.matches(each, path) for each in patterns)]
+        loose = {
+            os.path.join(os.path.dirname(path), used.listed[path])
+            for path in used.listed.keys() & found
+            if not any(walk.matches(each, path) for each in patterns)
+        }
         return [*found, *reads.whole_folders(loose, used.read, self._written, since)]
 
     def _library_folders(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,6 +15,7 @@ from isorun.inputs import git, walk
 from isorun.inputs.source_scan import Sources
 from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import modules
+from isorun.system.file_journal import pending_writes
 
 # Past this many files of one suffix below one folder, they are one input: a pattern.
 _MAX_ALIKE = 20
@@ -67,7 +68,7 @@ def named_inputs(paths: Iterable[str], since: float, cwd: str) -> Iterator[str]:
     """Those that a job did not write: files, and a pattern for a folder of data."""
     for path in paths:
         with suppress(OSError):
-            changed = max(facts.st_ctime for _, facts in ((path, os.stat(path)), *walk.pending_writes(path)))
+            changed = max(facts.st_ctime for _, facts in ((path, os.stat(path)), *pending_writes(path)))
             if file_kinds.is_passing(path.removeprefix(cwd)) or changed >= since:
                 continue
             if os.path.isfile(path) and not os.access(path, os.X_OK):
@@ -94,7 +95,9 @@ def is_isoruns(path: str) -> bool:
     return False
 
 
-def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -> Iterator[str]:
+def grouped(
+    paths: Iterable[str], many: Sequence[str], found_by: Mapping[str, str | None], project: Sequence[str]
+) -> Iterator[str]:
     """The paths, with a pattern such as images/**/*.jpg in place of many that are alike."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path in (*paths, *many):
@@ -102,8 +105,9 @@ def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -
             (each for each in project if is_within(path, [each])), key=len, default=os.path.dirname(path)
         )
         top, slash, _ = path[len(root) + 1 :].partition("/")
-        groups[f"{root}/{top}/" if slash else root, os.path.splitext(path)[1]].append(path)
-    for (top, suffix), alike in groups.items():
+        name = found_by.get(path) or f"*{os.path.splitext(path)[1]}"
+        groups[f"{root}/{top}/" if slash else root, name].append(path)
+    for (top, name), alike in groups.items():
         if len(alike) <= _MAX_ALIKE and set(many).isdisjoint(alike):
             yield from alike
         else:
@@ -111,15 +115,15 @@ def grouped(paths: Iterable[str], many: Sequence[str], project: Sequence[str]) -
             yield (
                 os.path.commonpath(folders)
                 + ("/**" if top.endswith("/") and len(folders) > 1 else "")
-                + f"/*{suffix}"
+                + f"/{name}"
             )
 
 
 def whole_folders(
-    listed: Iterable[str], read: Collection[str], wrote: Collection[str], since: float
+    patterns: Iterable[str], read: Collection[str], wrote: Collection[str], since: float
 ) -> Iterator[str]:
-    """A job that lists a folder and reads all its files of one suffix would read one more: their pattern."""
-    for pattern in sorted({f"{os.path.dirname(path)}/*{os.path.splitext(path)[1]}" for path in listed}):
+    """Those of which the job has read every file: it would read one more."""
+    for pattern in sorted(patterns):
         if file_kinds.is_configuration(pattern) or any(walk.matches(pattern, path) for path in wrote):
             continue
         # A new file that the job has read may be one that its shell made.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import stat
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from isorun.store.folders import LEDGER_FILE
 def files(path: str) -> Iterator[tuple[str, os.stat_result]]:
     """A file, or a folder's files: links followed, and hidden entries, bytecode and runs left out.
 
-    A pattern such as images/*.jpg or images/**/*.jpg stands for those of a folder's files.
+    A pattern such as parts/day-*.csv or images/**/*.jpg stands for those of a folder's files.
     """
     if pattern := _pattern(path):
         return _below(*pattern)
@@ -25,15 +26,7 @@ def files(path: str) -> Iterator[tuple[str, os.stat_result]]:
     return _below(path, None, True)
 
 
-def pending_writes(path: str) -> list[tuple[str, os.stat_result]]:
-    """The log in which a SQLite database's newest rows wait, while a program has it open."""
-    with suppress(OSError):
-        if (facts := os.stat(log := f"{path}-wal")).st_size:
-            return [(log, facts)]
-    return []
-
-
-def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, os.stat_result]]:
+def _below(top: str, pattern: str | None, is_deep: bool) -> Iterator[tuple[str, os.stat_result]]:
     seen = set()
     for parent, folders, names in os.walk(top, followlinks=True):
         if LEDGER_FILE in names or (real := os.path.realpath(parent)) in seen:
@@ -42,8 +35,7 @@ def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, o
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_deep and name[0] != "." and name != "__pycache__")
         prefix = os.path.join(parent, "")
-        if suffix is not None:
-            names = [name for name in names if (name.endswith(suffix) if suffix else "." not in name)]
+        names = names if pattern is None else _matching(names, pattern)
         # The folder may have gone. Its descriptor saves the kernel a walk along each file's path.
         with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
             stack.callback(os.close, folder := os.open(parent, os.O_RDONLY))
@@ -55,12 +47,17 @@ def _below(top: str, suffix: str | None, is_deep: bool) -> Iterator[tuple[str, o
                     continue  # A broken link.
 
 
+def _matching(names: list[str], pattern: str) -> list[str]:
+    """A lone * stands for the files that have no suffix."""
+    return [name for name in names if "." not in name] if pattern == "*" else fnmatch.filter(names, pattern)
+
+
 def _pattern(path: str) -> tuple[str, str, bool] | None:
-    """A pattern's folder, its suffix, and whether it covers subfolders."""
+    """A pattern's folder, its last part, and whether it covers subfolders."""
     folder, name = os.path.split(path)
-    if not name.startswith("*") or os.path.lexists(path):
+    if "*" not in name or os.path.lexists(path):
         return None
-    return folder.removesuffix("/**"), name[1:], folder.endswith("/**")
+    return folder.removesuffix("/**"), name, folder.endswith("/**")
 
 
 def top_of(path: str) -> str:
@@ -73,6 +70,6 @@ def exists(path: str) -> bool:
 
 
 def matches(pattern: str, path: str) -> bool:
-    if (parts := _pattern(pattern)) is None or os.path.splitext(path)[1] != parts[1]:
+    if (parts := _pattern(pattern)) is None or not _matching([os.path.basename(path)], parts[1]):
         return False
     return path.startswith(f"{parts[0]}/") if parts[2] else os.path.dirname(path) == parts[0]

@@ -15,7 +15,8 @@ from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from itertools import chain
 
-from isorun.child import fork_safety, frameworks, native_files, preloaded
+from isorun.child import fork_safety, frameworks, preloaded
+from isorun.child.files import native
 from isorun.core import messages
 from isorun.keeper import keeper, learning
 from isorun.system import process_tree
@@ -71,7 +72,7 @@ def _while_wanted(control: socket.socket, parent: list[int]) -> Iterator[None]:
 
 
 def _import(modules: list[str]) -> fork_safety.TemplateState:
-    native_files.install()
+    native.install()
     before = set(sys.modules)
     problem = None
     for name in chain(modules, frameworks.late_imports()):

@@ -14,8 +14,9 @@ KEPT = "kept"
 # A file was opened for reading. Its `Seen` follows.
 READ = "read"
 # Too many files of one folder and suffix were read to list them. The path is the last one's.
+# If the job had listed the folder, the name of the files that it looked for follows, such as part-*.csv.
 MANY = "many"
-# A file was read from a folder that the job had listed.
+# A file was read from a folder that the job had listed. Such a name follows.
 LISTED = "listed"
 # A file such as a database was opened, to read it or to write it. Or a library was given a folder.
 CONNECTED = "connected"
@@ -40,6 +41,15 @@ class Seen(NamedTuple):
         return cls(facts.st_size, facts.st_ctime, facts.st_ino)
 
 
+def pending_writes(path: str) -> list[tuple[str, os.stat_result]]:
+    """The log in which the newest rows of a SQLite or DuckDB database wait, while a program has it open."""
+    for log in (f"{path}-wal", f"{path}.wal"):
+        with suppress(OSError):
+            if (facts := os.stat(log)).st_size:
+                return [(log, facts)]
+    return []
+
+
 def append(folder: str, kind: str, path: str, detail: Any = None) -> None:
     with suppress(OSError):
         descriptor = os.open(f"{folder}/{FILE}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -54,8 +64,8 @@ class Journal:
         self.kept: dict[str, str | None] = {}
         self.read: dict[str, list[Seen]] = {}
         self.wrote: dict[str, bool] = {}
-        self.many: list[str] = []
-        self.listed: list[str] = []
+        self.many: dict[str, str | None] = {}
+        self.listed: dict[str, str] = {}
         self.connected: list[str] = []
         self.saved: list[str] = []
         self.collected: tuple[str | None, list[str]] | None = None
@@ -75,10 +85,12 @@ class Journal:
         elif kind == CONNECTED:
             self.connected.append(path)
         elif kind == LISTED:
-            self.listed.append(path)
+            self.listed[path] = detail
         elif kind == COLLECTED:
             self.collected = path or None, detail
         elif kind == IMPORTED:
             self.imported.update(detail)
-        elif kind in (MANY, SAVED):
-            (self.many if kind == MANY else self.saved).append(path)
+        elif kind == MANY:
+            self.many[path] = detail
+        elif kind == SAVED:
+            self.saved.append(path)

@@ -35,7 +35,7 @@ TENSORFLOW = """
 import numpy as np, tensorflow as tf
 def make():
     tf.io.TFRecordWriter("a.tfrecord").close()
-    for name in ("b.txt", "c.txt", "parts/d.txt", "parts/day=1/e.txt", "f.txt", "unused.txt"):
+    for name in ("b.txt", "c.txt", "parts/d.txt", "parts/day=1/e.txt", "f.txt", "unused.txt", "g-1.txt"):
         Path(name).write_text("1")
 def train(job):
     list(tf.data.TFRecordDataset(["a.tfrecord"])), list(tf.data.TextLineDataset("b.txt"))
@@ -43,6 +43,7 @@ def train(job):
     list(tf.data.Dataset.list_files("parts/*.txt").map(tf.io.read_file))
     rows = tf.data.Dataset.from_tensor_slices((np.array(["parts/day=1/e.txt"]), [0]))
     assert list(rows.map(lambda path, label: tf.io.read_file(path))) == [b"1"]
+    list(tf.data.Dataset.from_tensor_slices(["1"]).map(lambda name: tf.io.read_file("./g-" + name + ".txt")))
     tf.data.Dataset.from_tensor_slices(["a sentence", "unused.txt"])
 """
 TREES = """
@@ -57,6 +58,7 @@ def make(): [pl.DataFrame({"x": [1]}).write_parquet(name) for name in ("a.parque
 def train(job):
     pl.scan_parquet("a.parquet").collect()
     pl.read_parquet("log.parquet").write_parquet("log.parquet")
+    pl.DataFrame({"x": [job.fold]}).write_json("log.json"), pl.read_json("log.json")
 """
 OPENCV = """
 import cv2, numpy as np
@@ -64,9 +66,42 @@ def make(): cv2.imwrite("a.png", np.zeros((2, 2), "uint8"))
 def train(job): cv2.imwrite("out.png", cv2.imread("a.png"))
 """
 DUCKDB = """
-import duckdb
-def make(): Path("a.csv").write_text("x\\n1\\n"), duckdb.connect("b.duckdb").close()
-def train(job): duckdb.read_csv("a.csv").fetchall(), duckdb.connect("b.duckdb", read_only=True).close()
+import duckdb, pandas as pd
+def make():
+    for name in "a c d e parts/1 unused log".split():
+        Path(f"{name}.csv").write_text("x\\n1\\n")
+    for name in ("b", "f", "log"):
+        duckdb.connect(f"{name}.duckdb").execute("CREATE TABLE t AS SELECT 1 x")
+def train(job):
+    duckdb.read_csv("a.csv").fetchall(), duckdb.connect().read_csv("c.csv").fetchall()
+    frame = pd.DataFrame({"x": [7]})
+    assert duckdb.sql("SELECT sum(x) FROM frame, (SELECT x AS y FROM 'parts/*.csv')").fetchall() == [(7,)]
+    with duckdb.connect("b.duckdb") as rows:
+        rows.execute("CREATE TEMP TABLE u AS SELECT * FROM t; INSERT INTO u SELECT * FROM frame")
+        rows.execute("SELECT * FROM read_csv(?, delim = ',')", ["d.csv"]).fetchall()
+        rows.execute("ATTACH 'f.duckdb' AS f; SELECT * FROM f.t, \\"e.csv\\"").fetchall()
+    duckdb.sql("COPY (SELECT x + 1 AS x FROM 'log.csv') TO 'log.csv'")
+    with duckdb.connect("log.duckdb") as log:
+        log.sql("SELECT max(x) + 1 FROM t").insert_into("t")
+"""
+SQLITE = """
+import sqlite3, sqlalchemy, pandas as pd
+def make():
+    for name in ("a", "b", "c", "log", "cursor", "plain"):
+        sqlite3.connect(f"{name}.db").executescript("CREATE TABLE t (x); INSERT INTO t VALUES (1)")
+class Own(sqlite3.Connection): pass
+def train(job):
+    rows = pd.read_sql("SELECT * FROM t", sqlalchemy.create_engine("sqlite:///a.db"))
+    rows.to_sql("t", sqlalchemy.create_engine("sqlite:///log.db"), if_exists="append", index=False)
+    own = sqlite3.connect("b.db", factory=Own, check_same_thread=False)
+    own.executescript("PRAGMA cache_size = 9; CREATE INDEX IF NOT EXISTS i ON t (x)")
+    own.execute("ATTACH DATABASE ? AS c", ["c.db"])
+    own.execute("CREATE TEMP TABLE u AS SELECT * FROM c.t"), own.execute("INSERT INTO u VALUES (1)")
+    assert isinstance(own, Own) and len(pd.read_sql("SELECT * FROM u", own)) == 2
+    cursor = sqlite3.connect("cursor.db", isolation_level=None).cursor()
+    cursor.execute("SELECT * FROM t").fetchall(), cursor.execute("INSERT INTO t VALUES (1)")
+    with sqlite3.connect("plain.db") as plain:
+        plain.execute("INSERT INTO t SELECT max(x) FROM t")
 """
 CASES = {
     "pyarrow": (
@@ -74,11 +109,15 @@ CASES = {
         "a.parquet b.parquet c.csv d.feather e.arrow parts/day=1/0.parquet parts/**/*.parquet",
     ),
     "h5py": (HDF5, "a.h5 b.h5"),
-    "tensorflow": (TENSORFLOW, "a.tfrecord b.txt c.txt parts/*.txt parts/d.txt parts/day=1/e.txt f.txt"),
+    "tensorflow": (
+        TENSORFLOW,
+        "a.tfrecord b.txt c.txt parts/*.txt parts/d.txt parts/day=1/e.txt f.txt g-1.txt g-*.txt",
+    ),
     "lightgbm": (TREES, "a.svm b.txt"),
     "polars": (POLARS, "a.parquet"),
     "cv2": (OPENCV, "a.png"),
-    "duckdb": (DUCKDB, "a.csv b.duckdb"),
+    "duckdb": (DUCKDB, "a.csv b.duckdb c.csv d.csv e.csv f.duckdb parts/1.csv parts/*.csv"),
+    "sqlalchemy": (SQLITE, "a.db b.db c.db"),
 }
 
 

@@ -16,7 +16,7 @@ def _start() -> None:
     except ImportError:
         sys.modules[__name__] = ours
     if "ISORUN_JOB_FILES" in os.environ and sys.hexversion >= 0x030B0000:
-        _join("isorun.child.project_files")
+        _join("isorun.child.files.start")
     if os.environ.get("ISORUN_JOB_PYTHON") == sys.prefix:
         _join("isorun.child.ranks")
 

@@ -5,24 +5,18 @@ from __future__ import annotations
 import glob
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial, reduce, wraps
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
-from isorun.child import databases
+from isorun.child.files import databases, telling
+from isorun.child.files.telling import MAX_PATH, tell
 from isorun.system.import_hooks import when_imported
 from isorun.system.stored_code import hide_frame
 
-# The audit event for what is opened with no sign of whether it is written, and for a folder that is read.
-# Its arguments are that path, and a file that it stands for.
-OPENED = "isorun.opened"
-
 # By module, the functions that take a path. They read it, unless a mode follows the path or the name.
-# The mode "a?" is for one that readers and writers both call.
-# None that looks at its caller's variables can be listed, as DuckDB's `sql` does.
 _TAKE_PATHS = {
     "pyarrow": "memory_map input_stream output_stream:w lib.encode_file_path:a?",
     "pyarrow.csv": "read_csv open_csv write_csv:w",
@@ -43,10 +37,13 @@ _TAKE_PATHS = {
     "Booster.save_model:w",
     "xgboost": "DMatrix.__init__ DMatrix.save_binary:w Booster.load_model Booster.save_model:w",
     "polars": "read_csv read_parquet read_ipc read_json read_ndjson scan_csv scan_parquet scan_ipc "
-    "scan_ndjson DataFrame.write_csv:w DataFrame.write_parquet:w DataFrame.write_ipc:w DataFrame."
+    "scan_ndjson DataFrame.write_csv:w DataFrame.write_parquet:w DataFrame.write_ipc:w "
     "DataFrame.write_json:w DataFrame.write_ndjson:w "
     "LazyFrame.sink_csv:w LazyFrame.sink_parquet:w LazyFrame.sink_ipc:w",
-    "duckdb": "read_csv read_parquet connect:a",
+    "duckdb": "read_csv read_parquet read_json from_csv_auto from_parquet DuckDBPyConnection.read_csv "
+    "DuckDBPyConnection.read_parquet DuckDBPyConnection.read_json DuckDBPyConnection.from_csv_auto "
+    "DuckDBPyConnection.from_parquet DuckDBPyRelation.to_csv:w DuckDBPyRelation.write_csv:w "
+    "DuckDBPyRelation.to_parquet:w DuckDBPyRelation.write_parquet:w",
     "cv2": "imread imwrite:w",
     "safetensors.numpy": "load_file save_file:w",
     "safetensors.torch": "load_file save_file:w",
@@ -58,11 +55,7 @@ _KEYWORDS = {
     *("input_file", "model_file", "export_dir", "database", "where", "dest", "sink", "output_file"),
 }
 _MODE = re.compile(r"[rwax][bt+-]{0,2}")
-_FILES_OF_A_FOLDER = 50
-_MAX_PATH = 4096
 
-_read: set[str] = set()
-is_heard = False
 _is_installed = False
 
 
@@ -72,7 +65,7 @@ def install() -> None:
     if not _is_installed:
         _is_installed = True
         when_imported({module: partial(_wrap_all, names) for module, names in _TAKE_PATHS.items()})
-        when_imported({"sqlite3": partial(databases.watch, lambda: is_heard)})
+        when_imported({"sqlite3": databases.watch_sqlite, "duckdb": databases.watch_duckdb})
 
 
 def _wrap_all(names: str, module: Any) -> None:
@@ -86,9 +79,8 @@ def _wrap_all(names: str, module: Any) -> None:
 def _wrap(owner: Any, name: str, mode: str) -> None:
     original = getattr(owner, name)
 
-    @wraps(original)
-    def telling(*arguments: Any, **keywords: Any) -> Any:
-        if is_heard:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if telling.is_heard:
             try:  # noqa: SIM105, as `suppress` is slow for a call that may come with each image.
                 _tell(arguments, keywords, mode)
             except Exception:
@@ -99,17 +91,7 @@ def _wrap(owner: Any, name: str, mode: str) -> None:
             hide_frame(error)
             raise
 
-    if isinstance(owner, type):
-        setattr(
-            owner, name, staticmethod(telling) if isinstance(vars(owner).get(name), staticmethod) else telling
-        )
-        return
-    setattr(owner, name, telling)
-    # Pickle looks for a function in the module that it names.
-    if getattr(home := sys.modules.get(telling.__module__), telling.__qualname__, None) is original:
-        setattr(home, telling.__qualname__, telling)
-    else:
-        telling.__module__, telling.__qualname__ = owner.__name__, name
+    telling.replace(owner, name, wrapper)
 
 
 def _tell(arguments: tuple[Any, ...], keywords: dict[str, Any], mode: str) -> None:
@@ -117,16 +99,16 @@ def _tell(arguments: tuple[Any, ...], keywords: dict[str, Any], mode: str) -> No
     for place, value in enumerate(arguments[:2]):
         if isinstance(value, str | bytes | os.PathLike):
             given = keywords.get("mode", arguments[place + 1] if len(arguments) > place + 1 else None)
-            _tell_path(value, str(given) if _is_mode(given) else mode)
+            tell(value, str(given) if _is_mode(given) else mode)
             return
     named = [value for name, value in keywords.items() if name in _KEYWORDS]
     mode = keywords["mode"] if _is_mode(keywords.get("mode")) else mode
     for value in (*named, *arguments[:2]):
         if isinstance(value, str | bytes | os.PathLike):
-            _tell_path(value, mode)
+            tell(value, mode)
             return
         for path in _paths_in(value) if mode == "r" else ():
-            _tell_path(path, mode)
+            tell(path, mode)
 
 
 def _is_mode(value: Any) -> bool:
@@ -139,42 +121,34 @@ def _paths_in(value: Any) -> Iterator[str]:
         for column in islice(value.values() if isinstance(value, dict) else value, 100):
             yield from _paths_in(column)
         return
+    if type(value).__name__ == "SymbolicTensor":
+        yield from _put_together(value)
+        return
     if not isinstance(value, list | tuple):
         if not re.search(r"str|object|^[<|][US]", str(getattr(value, "dtype", ""))):
             return
         value = value if len(value.shape) else [value.numpy() if hasattr(value, "numpy") else value.item()]
     if len(value) and isinstance(first := _items(value[:1])[0], str | bytes | os.PathLike):
-        first = os.fsdecode(first)[:_MAX_PATH]
+        first = os.fsdecode(first)[:MAX_PATH]
         if os.path.isfile(first) or ("*" in first and any(glob.iglob(first))):
             yield from map(os.fsdecode, _items(value))
 
 
+def _put_together(tensor: Any) -> Iterator[str]:
+    """The files that a TensorFlow graph can mean by `folder + name + ".jpg"`, whatever the name."""
+    if tensor.dtype.name == "string":
+        pattern = re.sub(r"\*+", "*", _pattern(tensor))
+        if os.path.isdir(pattern.partition("*")[0].rpartition("/")[0]) or "*" not in pattern:
+            yield pattern
+
+
+def _pattern(tensor: Any) -> str:
+    if (step := tensor.op).type == "Const" and len(texts := step.get_attr("value").string_val) == 1:
+        return os.fsdecode(texts[0])
+    if step.type == "StringJoin":
+        return os.fsdecode(step.get_attr("separator")).join(map(_pattern, step.inputs))
+    return "".join(map(_pattern, step.inputs)) if step.type in ("Add", "AddV2") else "*"
+
+
 def _items(value: Any) -> list[Any]:
     return list(value.numpy() if hasattr(value, "numpy") else value)
-
-
-def _tell_path(given: str | bytes | os.PathLike[str], mode: str) -> None:
-    if len(name := os.fspath(given)) > _MAX_PATH:
-        return  # It is the content itself.
-    path = os.path.expanduser(os.fsdecode(name).removeprefix("file://").partition("?format=")[0])
-    if mode[0] in "wx":
-        sys.audit("open", path, mode, os.O_WRONLY)
-    elif mode[0] == "a" or "+" in mode:
-        if mode != "a?" and path in _read:
-            sys.audit("open", path, mode, os.O_RDWR)  # What reads a file and then adds to it keeps a log.
-        sys.audit(OPENED, path, path)
-    elif "*" in path or "?" in path:
-        for file in glob.iglob(path, recursive=True):
-            sys.audit("open", file, mode, os.O_RDONLY)
-    elif path.endswith((".jpg", ".jpeg", ".png")):
-        sys.audit("open", path, mode, os.O_RDONLY)
-    elif not os.path.isdir(path):
-        _read.add(path)
-        sys.audit("open", path, mode, os.O_RDONLY)
-    else:
-        files = (
-            f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names if name[0] not in "._"
-        )
-        for file in islice(files, _FILES_OF_A_FOLDER):
-            sys.audit("open", file, mode, os.O_RDONLY)
-            sys.audit(OPENED, path, file)

@@ -1,0 +1,175 @@
+"""Records the files that a job reads and writes: those that Python opens, and those that `native` names."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from isorun.child.files.project import MAX_ALIKE, Project, kind
+from isorun.child.files.saves import Saves
+from isorun.child.files.served import Served
+from isorun.child.files.telling import OPENED
+from isorun.core import file_kinds
+from isorun.core.scripts import is_script
+from isorun.system import file_journal
+from isorun.system.file_journal import Seen
+
+_MAX_LISTED = 2000
+_WRITING = os.O_WRONLY | os.O_RDWR
+
+
+def _whole(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path))
+
+
+class Uses:
+    def __init__(self, project: Project, served: Served, saves: Saves) -> None:
+        self._project, self._served, self._saves = project, served, saves
+        self._read: dict[str, set[Seen]] = {}
+        self._connected: set[str] = set()
+        self._listed: set[str] = set()
+        # The names with which each folder was searched, such as part-*.csv.
+        self._searched: dict[str, set[str]] = {}
+        # By kind of file, whether the reading of a path is of no more interest.
+        self._settled: dict[str, Callable[[str], object]] = {}
+        self._many: set[tuple[str, str]] = set()
+
+    def install(self) -> None:
+        handlers: dict[str, Callable[..., object]] = {
+            "open": self._opening,
+            "os.remove": lambda path, folder: self._removing(_whole(path)) if folder == -1 else None,
+            "shutil.rmtree": lambda path, *_: self._removing(_whole(path), is_folder=True),
+            "os.chdir": lambda _: self._settled.clear(),
+            "os.listdir": self._listing,
+            "os.scandir": self._listing,
+            "glob.glob/2": lambda pattern, _, root, *__: self._searching(root or ".", pattern),
+            "pathlib.Path.glob": self._searching,
+            "pathlib.Path.rglob": self._searching,
+            "os.system": lambda command: self._starting(["sh", command]),
+            "subprocess.Popen": lambda _, command, *__: self._starting(command),
+            "sqlite3.connect": self._connecting_to_sqlite,
+            OPENED: self._connecting,
+            "os.rename": lambda source, target, *_: self._renaming(_whole(source), _whole(target)),
+            "cpython.run_file": lambda path: self._served.run_script(_whole(path)),
+        }
+        settled, thread = self._settled.get, self._project.thread
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "open":
+                path = arguments[0]
+                if type(path) is str and not arguments[2] & _WRITING:
+                    # The first is `kind` for a name with a suffix, without the cost of a call.
+                    covers = settled(path[: path.rfind("/") + 1] + path[path.rfind(".") :]) or settled(
+                        kind(path)
+                    )
+                    if covers is bool or (covers and covers(path)):
+                        return
+            elif event not in handlers:
+                return
+            if thread.is_busy or isinstance(arguments[0], int):
+                return
+            if event in ("os.rename", "cpython.run_file"):  # What these raise is meant for the caller.
+                handlers[event](*arguments)
+                return
+            with suppress(OSError, ValueError, TypeError):  # The call has its own words for a bad argument.
+                handlers[event](*arguments)
+
+        sys.addaudithook(hook)
+
+    def _opening(self, path: Any, _: str | None, flags: int) -> None:
+        (self._writing if flags & _WRITING else self._reading)(os.fsdecode(path))
+
+    def _listing(self, folder: Any) -> None:
+        self._listed.add(_whole(folder or "."))
+
+    def _searching(self, root: Any, pattern: Any) -> None:
+        folder, name = os.path.split(_whole(os.path.join(os.fsdecode(root), os.fsdecode(pattern))))
+        self._searched.setdefault(folder.removesuffix("/**"), set()).add(name)
+
+    def _connecting_to_sqlite(self, address: Any) -> None:
+        name, _, options = os.fsdecode(address).removeprefix("file:").partition("?")
+        if "mode=ro" in options or "immutable=1" in options:
+            self._reading(name)
+        else:
+            self._connecting(name, name)
+
+    def _connecting(self, name: str, file: str) -> None:
+        """`name` is that file, or a folder of such files."""
+        path, file = os.path.abspath(name), os.path.abspath(file)
+        if path not in self._connected and os.path.isfile(file) and self._project.watches(file):
+            self._connected.add(path)
+            self._project.note(file_journal.CONNECTED, path)
+
+    def _reading(self, given: str) -> None:
+        path, project = os.path.abspath(given), self._project
+        if path in project.served or path in project.written:
+            return
+        if not project.watches(path):
+            if not any(folder.startswith(os.path.dirname(path) + "/") for folder in project.folders):
+                self._settled[kind(given)] = bool
+            return
+        if not stat.S_ISREG((facts := os.stat(path)).st_mode) or Seen.of(facts) in self._read.get(path, ()):
+            return
+        (folder, file), suffix = os.path.split(path), os.path.splitext(path)[1]
+        name = self._found_by(folder, file)
+        is_narrow = name not in (None, f"*{suffix}")
+        project.alike[group := f"{folder}/{name}" if is_narrow else kind(path)] += 1
+        # One folder of images for each class is usual, and the first speaks for its siblings.
+        siblings = os.path.dirname(folder), suffix
+        if project.alike[group] > MAX_ALIKE or len(self._read) >= _MAX_LISTED or siblings in self._many:
+            pattern = f"{glob.escape(given.removesuffix(file))}{name}"
+            self._settled[kind(given)] = re.compile(fnmatch.translate(pattern)).match if is_narrow else bool
+            if siblings[0].startswith(project.folders) and f"{siblings[0]}/" not in project.folders:
+                self._many.add(siblings)
+            project.note(file_journal.MANY, path, name)
+        else:
+            self._read.setdefault(path, set()).add(Seen.of(facts))
+            project.note(file_journal.READ, path, Seen.of(facts))
+            if name and not file_kinds.is_named_as_model(path):  # Jobs list their checkpoints.
+                project.note(file_journal.LISTED, path, name)
+
+    def _found_by(self, folder: str, file: str) -> str | None:
+        """The name, such as *.csv, of the files among which the job found this one."""
+        searches, alike = self._searched.get(folder, ()), f"*{os.path.splitext(file)[1]}"
+        if found := [each for each in searches if "*" in each and fnmatch.fnmatchcase(file, each)]:
+            return widest if (widest := min(found, key=len)).strip("*.") else alike
+        # Python lists the folders that it imports from.
+        is_own = folder in map(os.path.abspath, (self._project.job.cwd, *sys.path))
+        return alike if folder in self._listed and not (is_own or searches) else None
+
+    def _writing(self, given: str) -> None:
+        path, project = os.path.abspath(given), self._project
+        if path in project.written or path.startswith(project.ours) or "/__pycache__/" in path:
+            return
+        if project.is_near(path) or project.watches(path):
+            project.written.add(path)
+            project.note(file_journal.WROTE, path, os.path.lexists(path))
+            self._served.withdraw(path)
+
+    def _removing(self, path: str, is_folder: bool = False) -> None:
+        """A file that the job reads and then removes is its own."""
+        inside = [each for each in self._read if each.startswith(f"{path}/")] if is_folder else []
+        for each in [path] if path in self._read else inside:
+            self._writing(each)
+
+    def _renaming(self, source: str, target: str) -> None:
+        self._saves.renaming(source, target)
+        self._writing(target)
+        self._removing(source, os.path.isdir(source))
+
+    def _starting(self, command: Any) -> None:
+        """Another program's reads are unseen, so the scripts that it is given count as read."""
+        parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
+        words = [word.strip("'\";") for part in parts for word in os.fsdecode(part).split()]
+        self._project.has_shell |= any(os.path.basename(word) in ("sh", "bash", "sed") for word in words[:1])
+        for word in words:
+            if is_script(word) and not word.endswith(".py") and os.path.isfile(word):
+                self._project.has_shell = True
+                self._reading(word)
