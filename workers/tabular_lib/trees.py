@@ -26,6 +26,9 @@ _PATIENCE = 50
 _LEAST_GAIN = 1e-5  # Of log loss, which never stops falling if the classes can be told apart perfectly.
 _PARTS = 3
 _ONE_PART_FROM = 20_000
+# From this many rows until there is one part, the parts learn up to three times as fast as the model.
+_HURRY_FROM = 2000
+_FASTEST_RATE = 0.12
 _REPORT_EVERY = 50
 # Rows. On busy cores, threads that wait for each other make a small table's rounds many times slower.
 _THREADS_FROM = 20_000
@@ -65,18 +68,20 @@ def fit(job: Job, dataset: Dataset, saved: Preprocessing, rows: Rows, settings: 
             : 1 if large else None
         ]
         folds = [(np.setdiff1d(np.arange(len(rows)), part), np.sort(part)) for part in parts]
-        stop = lgb.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN if target.classes else 0.0)
-        curves = lgb.cv(
-            params, data, _MOST_ROUNDS, folds=folds, callbacks=[stop, report], return_cvbooster=True
-        )
+        hurries = len(rows) >= _HURRY_FROM and not (large or huge)
+        pace = min(max(_FASTEST_RATE / settings.lr, 1), 3) if hurries else 1
+        least, most = _LEAST_GAIN if target.classes else 0.0, round(_MOST_ROUNDS / pace)
+        stop = lgb.early_stopping(round(_PATIENCE / pace), verbose=False, min_delta=least)
+        hurried = {**params, "learning_rate": settings.lr * pace}
+        curves = lgb.cv(hurried, data, most, folds=folds, callbacks=[stop, report], return_cvbooster=True)
         booster, rounds = curves.pop("cvbooster").boosters[0], len(next(iter(curves.values())))
         if huge and dataset.groups is None and dataset.times is None:
             # Training again on a sixteenth more would double the time, and gain next to nothing.
             booster.save_model(job.dir / FILE, num_iteration=rounds)
             return rounds
         del booster
-        # More rows bear more rounds.
-        rounds = round(rounds * (len(rows) / len(folds[0][0])) ** 0.5)
+        # More rows bear more rounds. Smaller steps go on gaining a little further than in proportion.
+        rounds = round(rounds * pace**1.075 * (len(rows) / len(folds[0][0])) ** 0.5)
         rounds = min(rounds, _MOST_ROUNDS)
     lgb.train(params, data, rounds, callbacks=[report]).save_model(job.dir / FILE)
     return rounds
