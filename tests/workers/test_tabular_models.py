@@ -140,6 +140,16 @@ def test_trees_of_a_large_table_are_trained_once(tabular, tmp_path, monkeypatch)
     assert (folder / "model.txt").read_text().count("\nTree=") == metrics["best_epochs"]
 
 
+def test_a_plain_input_is_mentioned_only_in_a_job(tabular, tmp_path, capsys, monkeypatch):
+    fold = train(tabular, table(200), tmp_path / "a", model="trees", rounds=3)[1]
+    capsys.readouterr()
+    tabular.predict(fold, tmp_path / "a/t.csv")
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("ISORUN_DIR", str(fold))
+    tabular.predict(fold, tmp_path / "a/t.csv")
+    assert "200 rows" in capsys.readouterr().err
+
+
 def test_a_loaded_fold_is_read_again_only_if_its_files_change(tabular, tmp_path):
     one = train(tabular, table(200), tmp_path / "a", model="trees", rounds=3)[1]
     two = train(tabular, table(200), tmp_path / "b", model="trees", rounds=9)[1]

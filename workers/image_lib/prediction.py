@@ -15,7 +15,7 @@ from .decoding import Decoder, report
 from .folder import Folder, class_of
 from .labels import PATH, Preprocessing, classes_of, columns, numbered, probabilities
 from .messages import ImageError, Progress, as_text, quote
-from .shared import StrPath, class_scores, counted, listed, say
+from .shared import StrPath, class_scores, counted, listed, say, say_read
 
 MODEL = "model.keras"
 
@@ -36,7 +36,7 @@ def predict(model_dir: StrPath, data: StrPath) -> pd.DataFrame:
     if folder.others:
         notes.append(f"left out, files that are not images: {listed(map(quote, folder.others))}")
     if not saved.fold:
-        say("\n".join([f"Read {quote(data)}: {counted(len(files), 'image')}", *notes]).replace("\n", "\n  "))
+        say_read(f"{quote(data)}: {counted(len(files), 'image')}", notes)
     frame = pd.DataFrame(np.concatenate(parts, dtype=float), columns=columns(saved.classes))
     frame.insert(0, PATH, files)
     return frame

@@ -13,7 +13,7 @@ from . import later
 from .features import Column
 from .preprocessing import Preprocessing
 from .reader import Conventions, Floats, ReadOptions, TableError, Values, fold, quote, read_table
-from .shared import PROBABILITY, StrPath, counted, say
+from .shared import PROBABILITY, StrPath, counted, say, say_read
 from .target import PREDICTED, Target
 
 _SMALL = 1 << 20
@@ -47,7 +47,7 @@ def predict(
     values, parsed = _parsed(preprocessing, data)
     table, columns = values.table, preprocessing.read(values, parsed)
     if not preprocessing.fold:
-        say("\n  ".join([f"Read {table.source} ({table.form}): {counted(len(table), 'row')}", *table.notes]))
+        say_read(f"{table.source} ({table.form}): {counted(len(table), 'row')}", table.notes)
     frame = pd.DataFrame(model(columns), columns=preprocessing.target.outputs)
     if preprocessing.id and (name := table.find(preprocessing.id)):
         heading = "id" if preprocessing.id.startswith((PREDICTED, PROBABILITY)) else preprocessing.id

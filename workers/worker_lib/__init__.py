@@ -2,7 +2,7 @@
 
 from .batches import keras_batches
 from .classes import PROBABILITY, class_scores, with_likeliest
-from .messages import StrPath, counted, listed, say
+from .messages import StrPath, counted, listed, say, say_read
 from .parameters import Parameters
 from .related import joined, linked, split_sets
 
@@ -17,6 +17,7 @@ __all__ = [
     "linked",
     "listed",
     "say",
+    "say_read",
     "split_sets",
     "with_likeliest",
 ]

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 StrPath = str | os.PathLike[str]
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def say_read(what: str, notes: Sequence[str]) -> None:
+    """Outside a job, as for each of a server's requests, an input with nothing to note is not mentioned."""
+    if notes or "ISORUN_DIR" in os.environ:
+        say("\n".join([f"Read {what}", *notes]).replace("\n", "\n  "))
 
 
 def counted(count: int, noun: str) -> str:
