@@ -27,13 +27,16 @@ _FUNCTION = (
     "def f{0}(x):\n    '''Module {1}.'''\n    y = [x + n for n in range({0})]\n    return sum(y)\n\n\n"
 )
 _IMAGES = """
+import time
 from pathlib import Path
 from PIL import Image
 
 def train(job):
+    began = time.perf_counter()
     for path in Path("images").rglob("*.jpg"):
         with Image.open(path) if job.params["decode"] else open(path, "rb") as image:
             image.load() if job.params["decode"] else image.read()
+    Path("seconds.log").write_text(str(time.perf_counter() - began))
 """
 
 
@@ -85,24 +88,32 @@ def empty(top: Path, sides: list[str], pairs: int) -> None:
     _show_both("An empty job, milliseconds", _in_turns(each, sides, pairs), 1)
 
 
-def images(top: Path, sides: list[str], pairs: int) -> None:
+def _write_images(folder: Path, side: int) -> None:
     pixels = np.random.default_rng(0).integers(0, 255, (8, 8, 3), dtype="uint8")
-    Image.fromarray(pixels).resize((128, 128)).save(picture := io.BytesIO(), "JPEG")
+    Image.fromarray(pixels).resize((side, side)).save(picture := io.BytesIO(), "JPEG")
     for number in range(100_000):
-        (folder := top / f"photos/images/{number % 100}").mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.jpg").write_bytes(picture.getvalue())
-    (top / "photos/w.py").write_text(_IMAGES)
+        (part := folder / f"images/{number % 100}").mkdir(parents=True, exist_ok=True)
+        (part / f"{number}.jpg").write_bytes(picture.getvalue())
+    os.sync()
 
-    job = _seconds(sides[0], top / "photos", "-p", "decode=1") - _seconds(sides[0], top)
 
-    def reading(python: str) -> np.ndarray:
-        return np.asarray(_seconds(python, top / "photos", "-p", "decode=0") - _seconds(python, top))
+def images(top: Path, sides: list[str], pairs: int) -> None:
+    def seconds(python: str, decode: int = 0) -> np.ndarray:
+        """The command's elapsed and CPU time, and the job's own."""
+        whole = _seconds(python, photos, "-p", f"decode={decode}") - _seconds(python, top)
+        return np.append(whole, float((photos / "seconds.log").read_text()))
 
-    _show_both("Reading 100,000 images of 128 by 128, seconds", found := _in_turns(reading, sides, pairs), 2)
-    added = np.median(found[:, 1] - found[:, 0], axis=0) / job * 100
-    print(
-        f"Decoding them takes {job[0]:.1f} s, of which that is {added[0]:.1f}% ({added[1]:.1f}% in CPU time)"
-    )
+    (photos := top / "photos").mkdir()
+    (photos / "w.py").write_text(_IMAGES)
+    for side in (128, 224):
+        _write_images(photos, side)
+        job, found = seconds(sides[0], 1), _in_turns(seconds, sides, pairs)
+        _show_both(title := f"Reading 100,000 images of {side} by {side}, seconds", found, 2)
+        _show(f"{title}, within the job", found[:, 0, 2], found[:, 1, 2] - found[:, 0, 2], 2)
+        whole, _, within = np.median(found[:, 1] - found[:, 0], axis=0) / job * 100
+        print(
+            f"Decoding takes {job[0]:.1f} s, of which that is {whole:.1f}%, and {within:.1f}% within the job"
+        )
 
 
 def main(other: str, pairs: str = "9", *names: str) -> None:
