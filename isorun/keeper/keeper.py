@@ -37,9 +37,7 @@ def keep(
         for number in POLITE:
             signal.signal(number, lambda *_: None)
         while spec := _next_spec(link, parent):
-            log = LogFile(
-                os.path.join(spec.folder, LOG_FILE), piped=spec.worker is None and bool(spec.command)
-            )
+            log = LogFile(os.path.join(spec.folder, LOG_FILE))
             with suppress(OSError):
                 log.write(os.pread(2, 1 << 16, 0))  # What the template printed while it imported.
             ours, theirs = socket.socketpair()

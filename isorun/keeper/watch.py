@@ -14,7 +14,7 @@ from isorun.core import messages
 from isorun.core.protocol import RETURNED_FILE, Ending, Spec, Stop
 from isorun.job.metrics import fits_in
 from isorun.keeper import commit
-from isorun.keeper.logfile import LogFile
+from isorun.keeper.logfile import GATHER, LogFile
 from isorun.keeper.outbox import Outbox
 from isorun.keeper.printed_reports import PrintedReports
 from isorun.system import process_tree
@@ -75,7 +75,8 @@ class Watch:
         tick = _TICK_WITH_CAP if self.spec.max_memory else _TICK
         while not self.exited:
             readers = [*(source.fileno() for source in self.decoders), self.alarm.fd, *parent]
-            ready = select.select([*readers, *self.log.inlets], self._unsent(), [], tick)[0]
+            inlets, wait = ([], min(tick, GATHER)) if self.log.is_gathering else ([self.log.inlet], tick)
+            ready = select.select([*readers, *inlets], self._unsent(), [], wait)[0]
             self._skip_suspension()
             self.alarm.clear()
             self.log.relay()
@@ -250,7 +251,7 @@ class Watch:
             self.listed_at = now
             self.pids = process_tree.descendants(os.getpid())
             self._scrape(self.output.read)
-            if self.log.grew(self.pids) or self.awaits_reply:
+            if self.log.grew() or self.awaits_reply:
                 self.active_at = now
             if self._has_returned() and now - (self.returned_at or now) > _SLOW_EXIT:
                 self._end_lingering()
@@ -289,7 +290,7 @@ class Watch:
         if self.signalled:
             self._await_stop()
         self._scrape(self.output.finish)
-        self.log.grew([])
+        self.log.grew()
         ending = self.ending
         ending.seconds = round(time.monotonic() - self.began, 3)
         if ending.signal == signal.SIGKILL or ending.exit_code:

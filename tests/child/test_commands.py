@@ -121,6 +121,22 @@ def test_a_shell_that_writes_to_dev_stderr_keeps_its_log(project):
     assert lines == ["auc: 0.9", "note", *map(str, range(1, 50001)), "acc: 0.5"]
 
 
+def test_a_worker_that_opens_dev_stdout_for_writing_keeps_its_log(project):
+    project.write(
+        "w.py",
+        """
+        import os
+        def train(job):
+            print("first", flush=True)
+            with open("/dev/stdout", "w") as stream:
+                print("second", file=stream)
+            os.system("echo third > /dev/stderr")
+        """,
+    )
+    [job] = jobs_of(project.json("run", "w.py"))
+    assert Path(job["attempts"][0]["log"]).read_text().split() == ["first", "second", "third"]
+
+
 def test_a_module_run_with_dash_m_is_fingerprinted(project):
     project.write("pkg/__init__.py", "")
     project.write("pkg/__main__.py", "from . import model")
