@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # With the DOS and Mac pages, or the rarer ISO ones, chardet misreads more Western files than it gains.
@@ -12,6 +13,7 @@ _LEGACY = (
     *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2"),
 )
 _WORD = re.compile(rb"[@-~\x80-\xff]+")
+_UTF8_START = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 _SAMPLED_BYTES = 1 << 18
 
 
@@ -24,6 +26,19 @@ def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
         _sample(blocks), include_encodings=candidates, no_match_encoding=None, compat_names=False
     )
     return found["encoding"] or other
+
+
+def utf8_word(blocks: Iterable[bytes], codec: str) -> str | None:
+    """A word in UTF-8 that `codec` would garble, and that it has a shorter spelling for.
+
+    Bytes that are UTF-8 only by chance, as a short word in cp1251 or GBK may be, have no such spelling.
+    """
+    for block in filter(_UTF8_START.search, blocks):
+        for word in filter(_UTF8_START.search, dict.fromkeys(_WORD.findall(block))):
+            with suppress(UnicodeError):
+                if len(word.decode().encode(codec)) < len(word):
+                    return word.decode()
+    return None
 
 
 def _sample(blocks: Iterable[bytes]) -> bytes:
