@@ -6,8 +6,12 @@ import bz2
 import csv
 import gzip
 import itertools
+import json
 import lzma
+import zipfile
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +52,23 @@ def read_cells(path: Path, names: Collection[str] | None, limit: int | None = No
             return _cells_of(itertools.islice(rows, limit), names)
         finally:
             csv.field_size_limit(longest)
+
+
+def lengths_in(path: Path) -> set[int]:
+    """The numbers of rows that an input may have which is no table: its files, arrays, items or lines."""
+    with suppress(OSError, ValueError, zipfile.BadZipFile):
+        if path.is_dir():
+            files = Counter(file.suffix.lower() for file in path.rglob("[!.]*") if file.is_file())
+            return {*files.values(), files.total()}
+        if path.suffix.lower() == ".npz":
+            with np.load(path) as arrays:
+                return {len(np.atleast_1d(arrays[name])) for name in arrays}
+        with open(path, encoding="utf-8-sig") as text:
+            if path.suffix.lower() == ".json" and isinstance(items := json.load(text), list):
+                return {len(items)}
+            lines = sum(not line.isspace() for line in text)
+        return {lines, lines - 1}  # One may be a header.
+    return set()
 
 
 def _cells_of(rows: Iterator[list[str]], names: Collection[str] | None) -> Cells:

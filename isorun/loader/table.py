@@ -6,14 +6,13 @@ import csv
 import itertools
 import re
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from isorun.loader.cells import Cells, read_cells
+from isorun.loader.cells import Cells, lengths_in, read_cells
 from isorun.loader.predictions import (
     Columns,
     PredictionError,
@@ -35,6 +34,8 @@ class Table:
         self._built_in = (about.get("worker") or {}).get("built_in")
         # The columns that had few values in the training file. The target may be one of them.
         self._classes = about.get("class_columns") or ()
+        # How many outputs the out-of-fold predictions had, if they were a list.
+        self._outputs = about.get("outputs")
         self._path, self._worker = Path(path), worker
         self._cells: dict[Any, Cells | None] = {}
 
@@ -52,15 +53,17 @@ class Table:
         return made._replace(ids=[name for n, (name, _) in enumerate(made.columns()) if n in copied])
 
     def _refuse_batches(self, made: Predictions) -> None:
-        """Equal batches look like a model's outputs. For a folder, the number of its files tells."""
-        alike = made.kind in ("list", "tuple") and len({array.shape for array in made.arrays}) == 1
-        if not (alike and self._path.is_dir() and getattr(self._worker, "ONE_ROW_EACH", True)):
+        """Equal batches look like a model's outputs, so something must show that they are outputs."""
+        shapes = [array.shape for array in made.arrays]
+        if made.kind not in ("list", "tuple") or len(shapes) < 2 or len(set(shapes)) > 1:
             return
-        counts = Counter(file.suffix.lower() for file in self._path.rglob("[!.]*") if file.is_file()).values()
-        if (total := made.rows * len(made.arrays)) in counts and made.rows not in counts:
+        if len(shapes) == self._outputs or not getattr(self._worker, "ONE_ROW_EACH", True):
+            return
+        if self._read(made) is None and made.rows not in lengths_in(self._path):  # A table is checked later.
             raise PredictionError(
-                f"{self._path} has {total:,} files, and predict returned {len(made.arrays):,} arrays of "
-                f"{made.rows:,} rows. If they are batches, concatenate them. If not, name them in a dict."
+                f"predict returned {len(shapes):,} arrays of {made.rows:,} rows, and nothing shows that "
+                f"{self._path} has {made.rows:,}. If they are batches, concatenate them. If they are a "
+                "model's outputs, name them in a dict."
             )
 
     def aligned(self, made: Predictions) -> tuple[Predictions, Any]:

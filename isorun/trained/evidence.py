@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from isorun.core.protocol import OOF_FILE
 from isorun.errors import IsorunError
 from isorun.loader.code import built_in_of
 from isorun.results.trial_refs import RunTrial
@@ -43,7 +44,7 @@ def of_trial(source: RunTrial, built_in: str | None, metrics: Collection[str] = 
     """`metrics` are the names of further scores that judge the model."""
     jobs, settings = predicting_jobs(source.trial), source.result.settings
     found: Manifest = {"params": source.trial.params, "table_format": _table_format(settings.data)}
-    found |= {} if built_in else _of_training_table(settings.data)
+    found |= {} if built_in else _of_training_table(settings.data) | _of_outputs(jobs[0])
     if built_in or len(jobs) == 1:
         return found | {"whole_numbers": "amounts" if built_in else None, "classes": None}
     from isorun.results import oof
@@ -95,6 +96,16 @@ def _of_training_table(data: str | None) -> Manifest:
         # A first row of text may be data too, and no value of a row may be published.
         named = {name: each for name, each in cells.items() if name not in map(str.casefold, each)}
         return {"class_columns": [name for name, each in named.items() if len(set(each)) <= rows / 2]}
+    return {}
+
+
+def _of_outputs(job: JobResult) -> Manifest:
+    if os.path.exists(os.path.join(job.dir, OOF_FILE)):
+        from isorun.results import oof
+
+        with suppress(IsorunError):
+            if (made := oof.read_fold(job).predictions).kind in ("list", "tuple"):
+                return {"outputs": len(made.arrays)}
     return {}
 
 

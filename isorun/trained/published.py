@@ -48,6 +48,8 @@ class Manifest(TypedDict, total=False):
     whole_numbers: str | None
     # The `count` of classes and, for each model, the positions of those `absent` from its training rows.
     classes: dict[str, Any] | None
+    # The length of the list that its out-of-fold predictions were, if they were one.
+    outputs: int
     # The suffix of the table that it trained on.
     table_format: str | None
     # Whether that table had no header, and the names of its columns with few values.

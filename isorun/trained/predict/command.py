@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from isorun.core.observer import Observer
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import BusyError, IsorunError
-from isorun.inputs import functions, tables
+from isorun.inputs import functions
 from isorun.launch.templates import Templates
 from isorun.results import outputs
 from isorun.results.result import RunResult, read
@@ -111,12 +111,6 @@ def _predict(
 
         with np.load(steps.output(result, steps.PREDICTIONS_FILE)) as file:
             made, rows = stored.from_npz(file), file.get("rows")
-    alike = len(made.arrays) > 1 and len({array.shape for array in made.arrays}) == 1
-    if made.kind in ("list", "tuple") and alike and tables.named_as(task.data) != tables.TABLE:
-        observer.warn(
-            f"predict returned {len(made.arrays)} arrays of one shape, which were taken for a model's "
-            "outputs. If they are batches, concatenate them. If not, name them in a dict."
-        )
     if not wanted:
         return Predicted(made.columns(), rows, made.ids or [])
     about = first_member(task.model).about

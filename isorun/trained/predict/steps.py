@@ -32,7 +32,8 @@ FINDINGS_FILE = "findings.json"
 
 def last_step(model: Model, vote: bool | None = None, **more: Any) -> Params:
     """The parameters of the child that combines the folds."""
-    about = {key: model.about.get(key) for key in ("worker", "whole_numbers", "classes", "class_columns")}
+    shown = ("worker", "whole_numbers", "classes", "class_columns", "outputs")
+    about = {key: model.about.get(key) for key in shown}
     about["asked"] = None if vote is None else "classes" if vote else "amounts"
     members = None if model.members is None else dict(model.members)
     return {"model_path": model.folders[0], "about": about, "members": members, **more}
