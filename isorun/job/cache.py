@@ -13,12 +13,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from isorun.errors import WorkerError
+from isorun.job.cache_inputs import CacheInputs
+from isorun.job.params import WatchedParams
 from isorun.system import atomic
 
 _FORMAT = 1
@@ -26,24 +29,43 @@ _INDEX = "index.json"
 _MAX_DEPTH = 8
 _MAX_ARRAYS = 500
 _POLL = 0.05
+# A value, and the digests of the inputs that were read to compute it.
+_Entry = tuple[Any, dict[str, str]]
 _computing: set[tuple[int, Path]] = set()
 
 
 def cached(
-    folder: Path, name: str, function: Callable[[], Any], waiting: Callable[[], None] = lambda: None
+    folder: Path,
+    name: str,
+    function: Callable[[], Any],
+    waiting: Callable[[], None] = lambda: None,
+    inputs: CacheInputs | None = None,
 ) -> Any:
-    """What `function` returns, from `folder`. `waiting` is called often while another job computes it."""
+    """What `function` returns, from `folder`. `waiting` is called often while another job computes it.
+
+    Jobs that differ in those of the `inputs` that the function uses get entries of their own.
+    """
     if not isinstance(name, str) or not name or not callable(function):
         raise WorkerError('job.cache takes a name and a function, as in job.cache("x", lambda: load(path)).')
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
-    entry = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest}"
+    inputs = inputs or CacheInputs(WatchedParams({}), "", lambda: None)
+    key, used = name, inputs.held_by(function)
+    while True:
+        key += json.dumps(used, sort_keys=True) if used else ""
+        digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
+        entry = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest}"
+        value, theirs = _get(entry, name, partial(inputs.call, function), waiting)
+        if (used := inputs.digests(theirs)) == theirs:
+            return value
+
+
+def _get(entry: Path, name: str, compute: Callable[[], _Entry], waiting: Callable[[], None]) -> _Entry:
     with suppress(FileNotFoundError, EOFError, ValueError):
         return _load(entry)
-    folder.mkdir(parents=True, exist_ok=True)
+    entry.parent.mkdir(parents=True, exist_ok=True)
     with _sole_writer(entry, name, waiting):
         with suppress(FileNotFoundError, EOFError, ValueError):
             return _load(entry)
-        _store(entry, name, function())
+        _store(entry, name, *compute())
         # The job that computed it maps it too, so that every job sees the same and holds no copy.
         return _load(entry)
 
@@ -71,7 +93,7 @@ def _sole_writer(entry: Path, name: str, waiting: Callable[[], None]) -> Iterato
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _store(entry: Path, name: str, value: Any) -> None:
+def _store(entry: Path, name: str, value: Any, inputs: dict[str, str]) -> None:
     arrays: list[np.ndarray[Any, Any]] = []
     try:
         layout = _flatten(value, arrays, 0)
@@ -87,7 +109,7 @@ def _store(entry: Path, name: str, value: Any) -> None:
         draft.mkdir()
         for number, array in enumerate(arrays):
             _save(draft / f"{number}.npy", array)
-        (draft / _INDEX).write_text(json.dumps({"format": _FORMAT, "layout": layout}))
+        (draft / _INDEX).write_text(json.dumps({"format": _FORMAT, "layout": layout, "inputs": inputs}))
         atomic.sync_tree(draft)
         os.rename(draft, entry)
     finally:
@@ -131,11 +153,11 @@ def _flatten(value: Any, arrays: list[np.ndarray[Any, Any]], depth: int) -> Any:
     return {"array": len(arrays) - 1}
 
 
-def _load(entry: Path) -> Any:
+def _load(entry: Path) -> _Entry:
     index = json.loads((entry / _INDEX).read_bytes())
     if index["format"] != _FORMAT:
         raise ValueError("another format")
-    return _unflatten(index["layout"], entry)
+    return _unflatten(index["layout"], entry), index.get("inputs", {})
 
 
 def _unflatten(layout: dict[str, Any], entry: Path) -> Any:

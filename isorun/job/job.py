@@ -375,11 +375,14 @@ class Job:
         """Return the arrays that `function` returns, computing them only once in the whole run.
 
         The first job to ask for `name` calls `function`. Every job then memory-maps the result, so the
-        data is in memory once. Put whatever the result depends on into `name`.
+        data is in memory once. A function that uses a parameter or the fold is called once for each of its
+        values. Put anything else that the result depends on into `name`.
         """
         from isorun.job.cache import cached
+        from isorun.job.cache_inputs import CacheInputs
 
-        return cached(Path(self._spec.cache_dir), name, function, self._channel.alive)
+        inputs = CacheInputs(self._params, f"{self.repeat} {self.fold}", lambda: self._split)
+        return cached(Path(self._spec.cache_dir), name, function, self._channel.alive, inputs)
 
     def strategy(self) -> Any:
         """Return the strategy that trains on all this job's devices. Build the model in its `scope()`.

@@ -1,10 +1,13 @@
 """The two stores of arrays: `job.cache`, and the file of a checkpoint."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from isorun import Job
 from isorun.errors import WorkerError
 from isorun.job.cache import cached
 from isorun.job.frameworks.keras import checkpoint_file
@@ -45,6 +48,29 @@ def test_any_text_is_a_name_of_its_own(tmp_path):
     names = ["a/b", "a b", "A b", "../up", ".", "ü" * 999]
     assert [cached(tmp_path / "c", name, lambda: np.array(n)) for n, name in enumerate(names)] == [*range(6)]  # noqa: B023
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_uses(tmp_path):
+    def ask(size, lr, fold):
+        job = Job.local({"size": size, "lr": lr}, fold=fold, folds=2, dir=tmp_path)
+        job._spec = replace(job._spec, cache_dir=str(tmp_path / "cache"))
+        side, (_, val), rows = job.params["size"], job.split(8), np.arange(8)
+        functions = {
+            "reads": lambda: np.ones(job.params["size"]),
+            "holds": lambda: np.ones(side),
+            "is given": partial(np.ones, side),
+            "splits": lambda: job.split(8)[1],
+            "holds rows": lambda: rows[val],
+            "reads the fold": lambda: np.array(job.fold),
+            "uses nothing": lambda: rows,
+        }
+        for name, function in functions.items():
+            np.testing.assert_array_equal(job.cache(name, function), function(), name)
+        assert job.params.unread == {"lr"}
+
+    for size, lr, fold in [(2, 0.1, 0), (3, 0.1, 0), (3, 0.2, 1), (2, 0.3, 1)]:
+        ask(size, lr, fold)
+    assert len(list(tmp_path.glob("cache/*/index.json"))) == 6 * 2 + 1
 
 
 def test_a_failed_or_damaged_entry_is_computed_again(tmp_path):
