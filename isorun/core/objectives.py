@@ -18,9 +18,9 @@ MEASURED: dict[str, Callable[[str], float]] = {
     "model_size": parse_size,
 }
 
-_HELD_OUT = re.compile(r"(val|valid|validation|eval)[_/.-]")
+_HELD_OUT = re.compile(r"(val|valid|validation|eval)[_/.-]", re.I)
 # Words in a metric's name that say which way is better.
-_LOWER = {"loss", "logloss", "error", "mae", "mse", "rmse", "rmsle", "mape", "perplexity"}
+_LOWER = {"loss", "logloss", "err", "error", "mae", "mse", "rmse", "rmsle", "mape", "perplexity"}
 _HIGHER = {"auc", "acc", "accuracy", "f1", "r2", "ap", "precision", "recall", "iou", "dice"}
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 _REQUIREMENT = re.compile(r"([^<>=!]+)(<=|>=|<|>)([^<>=]+)")
@@ -38,7 +38,8 @@ class Objective(NamedTuple):
 
 def usual_objective(seen: Collection[str]) -> list[Objective]:
     """What ranks trials if the user names nothing. A training score never does beside a held-out one."""
-    usual = [Objective(*each) for each in USUAL_OBJECTIVES.items() if each[0] in seen]
+    spelt = {name.lower(): name for name in sorted(seen)}  # Lower case sorts last, and so wins.
+    usual = [Objective(spelt[name], maximize) for name, maximize in USUAL_OBJECTIVES.items() if name in spelt]
     if not (usual and (held_out := sorted(filter(_HELD_OUT.match, seen)))):
         return usual[:1]
     usual = [each for each in usual if each.metric in held_out]
@@ -48,7 +49,7 @@ def usual_objective(seen: Collection[str]) -> list[Objective]:
 
 def is_maximized(metric: str) -> bool:
     """As far as its name tells."""
-    return not _words(metric) & _LOWER
+    return not any(word.endswith((*_LOWER, "losses")) for word in _words(metric))
 
 
 def _words(metric: str) -> set[str]:

@@ -134,7 +134,7 @@ def score(spec: Spec, ending: Ending, returned: Returned, scraper: Scraper | Non
             if len(log.fits) == 1 and found.length and not found.fit_epochs:
                 found = found._replace(fit_epochs=[found.length])
         else:
-            found = settle.settle(log, given, spec.objectives, warn)
+            found = settle.settle(log, given, spec, warn)
     except WorkerError as error:
         ending.returned = describe(error, silent=True)
         ending.returned.traceback = None

@@ -12,7 +12,7 @@ from isorun.retraining.gate.rules import Score
 
 # These say that the model may be wrong, or that its score may not be its own. Once a person has promoted a
 # version in spite of one, the same doubt holds no later version.
-_LASTING_DOUBTS = ("target_leak", "unused_parameter", "earlier_score", "doubt")
+_LASTING_DOUBTS = ("target_leak", "unused_parameter", "doubt")
 # A process that crashed as it ended may have left half a model.
 _DOUBTS = (*_LASTING_DOUBTS, "unclean_exit")
 _MAX_WARNINGS = 20

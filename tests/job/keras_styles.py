@@ -268,6 +268,13 @@ def refitted_without_validation(job):
 
 
 @style
+def refitted_and_evaluated(job):
+    refitted_without_validation(job)
+    model = compiled(keras.models.load_model(job.dir / "model.keras", compile=False))
+    return {"val_loss": model.evaluate(*VAL, verbose=0)[0]}
+
+
+@style
 def changed_after_the_fit(job):
     history = fit(network())
     history.model.set_weights([weights / 2 for weights in history.model.get_weights()])
@@ -296,6 +303,9 @@ def main():
         hooks._log = job._fits
         job._channel.report = lambda _, values, *__, into=reported, **___: into.update(values)
         returned, warnings = settled(job, STYLES[name](job), reported, ["val_loss"])
+        if returned.errors:
+            found[name] = {"epoch": None, "warnings": [returned.errors[0]["message"].split(",")[0]]}
+            continue
         loaded = compiled(keras.models.load_model(job.dir / "model.keras", compile=False))
         found[name] = {
             "scored": returned.metrics["val_loss"],

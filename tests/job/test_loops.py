@@ -231,3 +231,24 @@ def test_a_higher_step_after_the_last_score_is_no_fault_unless_other_weights_wer
     project.write("w.py", LATER_REPORTS)
     run = project.json("run", "w.py", "-p", "how=counts_batches,keeps,same_weights,saves_nothing")
     assert [job["metrics"]["val_loss"] for job in jobs_of(run)] == [0.3] * 4
+
+
+def test_a_fit_fails_if_its_saved_step_was_never_validated(project):
+    project.write(
+        "w.py",
+        """
+        def train(job):
+            name, ends = job.params["name"], job.params["ends"]
+            with job.fit() as fit:
+                fit.report(0, {name: 0.5}, epochs=1)
+                fit.report(1, {name: 0.4} if ends == "measured" else {}, epochs=2)
+        """,
+    )
+    run = project.json("run", "w.py", "-p", "name=val_loss,loss", "-p", "ends=measured,not", code=1)
+    measured, unmeasured, *trained = jobs_of(run)
+    assert "val_loss was last measured before step 1" in unmeasured["attempts"][0]["message"]
+    assert [job["metrics"] for job in (measured, *trained)] == [
+        {"val_loss": 0.4},
+        {"loss": 0.4},
+        {"loss": 0.5},
+    ]

@@ -22,7 +22,8 @@ QUICK = {
 OTHERS = {
     "evaluates_a_model_that_it_saves_by_hand": (2, None),
     "best_moving_average": (3, "scored_epoch"),
-    "refitted_without_validation": (2, "earlier_score"),
+    "refitted_without_validation": (None, "val_loss was last measured in epoch 2 of fit 1"),
+    "refitted_and_evaluated": (2, None),
     "moving_average": (5, None),
     "best_weights_loaded_back": (2, None),
     "best_checkpoint_and_final_model": (5, "scored_epoch"),
@@ -57,7 +58,7 @@ OTHERS = {
 @pytest.mark.parametrize(
     "styles", [QUICK, pytest.param(OTHERS, marks=pytest.mark.slow)], ids=["quick", "others"]
 )
-def test_the_score_is_the_reloaded_models_or_there_is_a_warning(project, styles):
+def test_the_score_is_the_reloaded_models_or_the_job_fails(project, styles):
     script = Path(__file__).with_name("keras_styles.py")
     env = {**project.env, "TMPDIR": str(project.path)}
     done = subprocess.run([sys.executable, "-P", script, *styles], capture_output=True, text=True, env=env)
@@ -67,9 +68,7 @@ def test_the_score_is_the_reloaded_models_or_there_is_a_warning(project, styles)
         name: (each["epoch"], next(iter(each["warnings"]), None)) for name, each in found.items()
     } == styles
     for name, each in found.items():
-        assert (each["scored"] == pytest.approx(each["saved"], rel=1e-5)) != (
-            "earlier_score" in each["warnings"]
-        ), name
+        assert each["epoch"] is None or each["scored"] == pytest.approx(each["saved"], rel=1e-5), name
         assert (
             "scored_epoch" not in each["warnings"]
             or f"epoch {each['epoch']}" in each["warnings"]["scored_epoch"]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from isorun.core.objectives import usual_objective
 from isorun.core.protocol import Ending, Returned, Spec
 from isorun.keeper import commit
 from isorun.keeper.scrape_metrics import Scraper, in_line
@@ -39,6 +40,11 @@ ABSL = "I0105 08:30:00.123456 140107028310912 legacy.py:4] "
 def test_a_score_is_read_and_shown_whichever_logger_prints_it(line):
     assert in_line(line) == {"val_auc": 0.9}
     assert Lines().feed(line.encode() + b"\n") == [line]
+
+
+def test_a_printed_score_ranks_by_default_in_any_letter_case():
+    assert usual_objective(in_line("Train Loss: 0.2, Val Loss: 0.4")) == [("val_Loss", False)]
+    assert usual_objective(in_line("Loss: 0.2, Validation AUC: 0.9")) == [("validation_AUC", True)]
 
 
 def test_a_space_alone_joins_only_a_scores_name_to_a_decimal_number():
@@ -92,7 +98,9 @@ RESTORED = "Restoring model weights from the end of the best epoch: 2."
         ([*fit([3, 1, 2], 9), RESTORED, *fit([5, 4], 2)], (4, 2, [])),
         ([*fit([3], 1), *fit([5], 1, "val_loss_1")], (5, 1, [])),
         (["4/4 - 0s - loss: 1 - val_loss: 3", *fit([4, 5], 2, "val_loss_1")], (5, 2, [])),
-        ([*fit([3], 1), *fit([5], 1, "mae")], (3, 1, ["earlier_score"])),
+        ([*fit([3], 1), *fit([5], 1, "mae")], "val_loss was last measured in epoch 1 of fit 1"),
+        ([*fit([3], 1), *fit([5], 1, "mae"), "val_loss: 4"], (4, 1, [])),
+        ([*fit([3], 1, "val_mae"), *fit([5], 1)], (5, 1, ["ignored_metric"])),
     ],
 )
 def test_a_command_that_cannot_be_watched_is_scored_by_what_keras_prints(tmp_path, lines, expected):

@@ -154,7 +154,7 @@ class _Reporter:
         """Validate final weights that nothing has, as after averaging or with `check_val_every_n_epoch`."""
         if not (self._last and trainer.enable_validation) or self._job.probe:
             return
-        if self._validated == _sample(model) or trainer.world_size > 1:
+        if trainer.strategy.broadcast(self._validated == _sample(model)):  # All ranks go the same way.
             return
         trainer.callbacks.remove(self)
         logged = dict(trainer.callback_metrics)

@@ -11,11 +11,11 @@ from itertools import accumulate, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
+from isorun.core.objectives import is_maximized
 from isorun.job.scores import journal, marks
 from isorun.job.scores.steps import Course, Step
 
 _MAX_TABLES = 10
-_LOWER_IS_BETTER = re.compile("loss|err|mse|mae", re.I)
 _DIGITS = re.compile(r"\d+")
 
 
@@ -100,7 +100,7 @@ def _extremes(steps: list[Step]) -> list[Step]:
     for name in steps[-1].values:
         having = [step for step in steps if math.isfinite(step.values.get(name, math.nan))]
         if having and name.lower().startswith(("val", "eval", "test", "dev")):
-            pick = min if _LOWER_IS_BETTER.search(name) else max
+            pick = max if is_maximized(name) else min
             found.append(pick(having, key=lambda step: step.values[name]))
     return found
 

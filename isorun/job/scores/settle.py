@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from isorun.core.objectives import MEASURED, usual_objective
+from isorun.core.protocol import Spec
 from isorun.core.records import Metrics
 from isorun.errors import WorkerError
 from isorun.job.metrics import numbers
@@ -16,7 +17,6 @@ from isorun.job.scores.fits import Epoch, FitLog
 
 # These are logged beside the metrics, but say nothing about a model's quality.
 _NO_SCORES = {"learning_rate", "lr"}
-_MAX_NAMED = 5
 _MAX_LISTED_FITS = 100
 
 
@@ -54,8 +54,9 @@ def of_worker(log: FitLog, returned: Metrics | None, reported: Metrics, objectiv
     return Given(missing | returned, logged, stated=returned.keys() - logged, is_whole=True)
 
 
-def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -> Score:
-    values = given.values
+def settle(log: FitLog, given: Given, spec: Spec, warn: Warn) -> Score:
+    """Raises WorkerError if the score that ranks the job is not that of its model."""
+    values, objectives = given.values, spec.objectives
     late = set() if log.returned_history else given.logged & log.reported_after_fit
     own = {name: value for name, value in values.items() if name in late or name not in given.logged}
     copied = copies.origins(log, own)
@@ -84,8 +85,10 @@ def settle(log: FitLog, given: Given, objectives: Collection[str], warn: Warn) -
         raise WorkerError(given.doubt)
     if doubt and taken.keys() & (objectives or taken):
         warn("scored_epoch", doubt)
-    borrowed = _borrow(log, epoch, [name for name in wanted if name not in taken], warn)
-    values = values | {name: value for name, value in borrowed.items() if name not in values} | taken
+    values |= taken
+    if not (spec.refit or spec.probe):  # Their scores rank nothing.
+        stale = _of_other_weights(log, epoch, [name for name in wanted if name not in taken], ranking, warn)
+        values = {name: value for name, value in values.items() if name not in stale}
     kept = [epoch if fit is epoch.fit else fit.held for fit in log.fits][:_MAX_LISTED_FITS]
     return Score(
         numbers(values, warn, objectives), epoch.number, [each.number if each else 0 for each in kept]
@@ -102,20 +105,20 @@ def _picked_file(log: FitLog, copied: Origins, chosen: Epoch) -> tuple[Epoch, No
     return (epoch, None) if saved and (epoch is chosen or epoch is not epoch.fit.epochs[-1]) else None
 
 
-def _borrow(log: FitLog, scored: Epoch, names: list[str], warn: Warn) -> Metrics:
-    """Return the last values of the metrics that the scored epoch lacks, and say where they come from."""
-    values: Metrics = {}
-    for epoch in reversed(log.trained()):
-        found = epoch.reported | epoch.metrics()
-        new = [name for name in names if name in found and name not in values]
-        values |= {name: found[name] for name in new}
-        if group := [name for name in new if name not in _NO_SCORES]:
-            listed = ", ".join(group[:_MAX_NAMED]) + (" and others" if len(group) > _MAX_NAMED else "")
-            there, here = label(log, epoch), label(log, scored)
-            why = "changed after that" if there == here else f"are those of {here}"
-            warn(
-                "earlier_score",
-                f"{listed} {'come' if len(group) > 1 else 'comes'} from {there}, but the model's weights "
-                f"{why}. To score the final model, {OWN_SCORES}",
+def _of_other_weights(
+    log: FitLog, scored: Epoch, names: list[str], ranking: Collection[str], warn: Warn
+) -> Collection[str]:
+    """Return those of `names` that only other epochs measured. Raises WorkerError if one ranks the job."""
+    last = {name: epoch for epoch in log.trained() for name in epoch.reported | epoch.metrics()}
+    stale = [name for name in names if name in last and name not in _NO_SCORES]
+    for name in stale:
+        there, here = label(log, last[name]), label(log, scored)
+        why = "changed after that" if there == here else f"are those of {here}"
+        facts = f"was last measured in {there}, but the model's weights {why}"
+        if name in ranking:
+            raise WorkerError(
+                f"{name} {facts}. To score that model, {OWN_SCORES}. If it has trained on the validation "
+                "rows, leave that last fit to `isorun refit`, or return or print the earlier score."
             )
-    return values
+        warn("ignored_metric", f"{name} is left out: it {facts}")
+    return stale

@@ -14,6 +14,7 @@ from isorun.core.text import format_number
 from isorun.errors import WorkerError
 from isorun.job.metrics import numbers
 from isorun.job.scores import formulas, saved_step
+from isorun.job.scores.choose_epoch import OWN_SCORES
 from isorun.job.scores.copies import Warn, is_written_as, replaced
 from isorun.job.scores.saved_step import Finding
 from isorun.job.scores.settle import Given, Score
@@ -51,9 +52,11 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
         _ask(course, finding, warn)
         if not finding.shown:
             _refuse_if_trained_on(course, step)
-    if is_ranked and course.metric in there.keys() - step.values.keys():
-        message = f"{course.metric} comes from before step {step.number}, whose model was saved"
-        warn("earlier_score", f"{message}. To score that model, evaluate it and return or print the result")
+    if is_ranked and course.metric in there.keys() - step.values.keys() and not _is_training(course.metric):
+        raise WorkerError(
+            f"{course.metric} was last measured before step {step.number}, whose model was saved. "
+            f"To score that model, {OWN_SCORES}."
+        )
     wanted = [*given.values, *spec.objectives, *(() if given.is_whole else there)]
     values = given.values | {name: there[name] for name in wanted if name in there and name not in own}
     for name, (source, steps, formula) in origins.items():
@@ -95,7 +98,7 @@ def _origins(course: Course, name: str, value: float) -> _Origin | None:
             if (exact := step.values.get(source)) is not None
             and math.isfinite(exact)
             and (math.isclose(exact, value, rel_tol=1e-6) or round(exact, 4) == value)
-            and ("loss" in source or not _is_ratio(exact))
+            and ("loss" in source.lower() or not _is_ratio(exact))
         ]
     return _Origin(source, steps) if steps else None
 
@@ -145,7 +148,7 @@ def _refuse_if_trained_on(course: Course, scored: Step) -> None:
 
 
 def _is_training(metric: str) -> bool:
-    return metric in ("loss", "accuracy") or metric.startswith("train")
+    return metric.lower() in ("loss", "accuracy") or metric.lower().startswith("train")
 
 
 def _of_loop(course: Course, finding: Finding, values: Metrics) -> Score:

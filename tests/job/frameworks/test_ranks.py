@@ -71,6 +71,21 @@ BIN = Path(sys.executable).parent
 ACCELERATE = (BIN / "accelerate", "launch", "--multi_gpu", "--num_processes=2")
 
 
+def run_on_loopback(project, library, text, *words):
+    pytest.importorskip(library)
+    if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
+        pytest.skip("no network namespace can be made")
+    shutil.copytree(Path(__file__).with_name("styles"), project.path, dirs_exist_ok=True)
+    project.write("w.py", text)
+    return subprocess.run(
+        [*LOOPBACK_ONLY, *COMMAND, "run", "--name=r", "--json", "--jobs=2", "--threads=1", *words],
+        cwd=project.path,
+        env=project.env | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+    )
+
+
 @pytest.mark.parametrize(
     ("library", "text", "what", "style"),
     [
@@ -81,28 +96,8 @@ ACCELERATE = (BIN / "accelerate", "launch", "--multi_gpu", "--num_processes=2")
     ids=["ddp", "torchrun", "accelerate"],
 )
 def test_ranks_train_side_by_side_and_a_dead_one_is_named(project, library, text, what, style):
-    pytest.importorskip(library)
-    if not shutil.which("unshare") or subprocess.run([*LOOPBACK_ONLY, "true"]).returncode:
-        pytest.skip("no network namespace can be made")
-    shutil.copytree(Path(__file__).with_name("styles"), project.path, dirs_exist_ok=True)
     project.write("fault.py", FAULT)
-    project.write("w.py", text)
-    options = [
-        "--name=r",
-        "--json",
-        "--jobs=2",
-        "--threads=1",
-        "--retry-delay=0",
-        "-p",
-        "fault=no,kill,raise",
-    ]
-    done = subprocess.run(
-        [*LOOPBACK_ONLY, *COMMAND, "run", *options, *what],
-        cwd=project.path,
-        env=project.env | {"GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-    )
+    done = run_on_loopback(project, library, text, "--retry-delay=0", "-p", "fault=no,kill,raise", *what)
     whole, killed, raised = jobs = jobs_of(strict_json(done.stdout))
     assert list(map(outcomes_of, jobs)) == [["succeeded"], ["killed", "succeeded"], ["exception"]], (
         done.stderr
@@ -118,3 +113,19 @@ def test_ranks_train_side_by_side_and_a_dead_one_is_named(project, library, text
     curve = curves[curves["trial"] == 0][metric].dropna()
     assert len(curve) == 8 and curve.max() < 100
     project.assert_nothing_left()
+
+
+UNVALIDATED = """
+from with_lightning import fit
+
+def train(job):
+    options = {"check_val_every_n_epoch": 3, "enable_checkpointing": False}
+    fit(devices=2, strategy="ddp", **options).save_checkpoint(job.dir / "model.ckpt")
+"""
+
+
+def test_final_weights_that_no_epoch_validated_are_validated_on_all_ranks(project):
+    [job] = jobs_of(strict_json(run_on_loopback(project, "lightning", UNVALIDATED, "w.py").stdout))
+    reload = [sys.executable, "with_lightning.py", f"validates_every_third_epoch={job['dir']}"]
+    [saved] = strict_json(subprocess.check_output(reload, cwd=project.path, text=True).splitlines()[-1])
+    assert job["metrics"]["val_loss"] == pytest.approx(saved[0], rel=1e-4)

@@ -149,7 +149,7 @@ class FitHooks:
         if not arguments or any(name.startswith("val_") for name in epoch.logs):
             return
         history, measured = model.history, self._log.measured_after_fit
-        with suppress(Exception):  # The data may be a generator that is used up. The job then gets a warning.
+        with suppress(Exception):  # The data may be a generator that is used up. The job then has no score.
             scores = model.evaluate(**arguments, verbose=0)
             trained = epoch.logs or epoch.fit.epochs[-1].logs
             epoch.logs = {name: value for name, value in trained.items() if not name.startswith("val_")}
