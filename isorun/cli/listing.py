@@ -90,6 +90,7 @@ def _entry(result: RunResult) -> dict[str, Any]:
 
 def _row(result: RunResult, params: str, waiting: list[str]) -> list[str]:
     from isorun.display.summary import spread
+    from isorun.results.listing import progress
 
     facts, best, status = _entry(result), result.best, str(result.status)
     if status == "queued":
@@ -100,7 +101,7 @@ def _row(result: RunResult, params: str, waiting: list[str]) -> list[str]:
         status,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(result.created)),
         str(facts["trials"]),
-        f"{facts['succeeded']}/{facts['jobs']}",
+        "{}/{}".format(*progress(result)),
         f"{metric} {spread(best.metrics.get(metric))}" if best else "",
         one_line(facts["worker"], 30),
         one_line(params, 50),

@@ -86,6 +86,7 @@ def next_commands(result: RunResult) -> list[str]:
         )
     if result.ensemble or result.refit:
         steps.append(("predict", " FILE -o predictions.csv", "predict new rows"))
+        steps.append(("publish", " DIR", "write a folder that predicts without isorun"))
     name = " ".join(map(quoted, [result.name, *store_flag(result)]))
     commands = [(f"isorun {verb} {name}{rest}", purpose) for verb, rest, purpose in steps]
     width = max((len(command) for command, _ in commands), default=0)

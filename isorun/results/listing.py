@@ -10,8 +10,10 @@ from typing import Any
 
 from isorun.config.params import describe
 from isorun.core import function_file, secrets
+from isorun.core.records import FINAL, Status
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import IsorunError, UsageError
+from isorun.results.follow import planned_jobs
 from isorun.results.result import RunResult, read
 from isorun.store.folders import Store
 
@@ -38,6 +40,13 @@ def worker_of(result: RunResult) -> str:
             return function_file.read_label(worker.target).name
         return "a function"
     return os.path.basename(worker.target) + ("" if worker.function == "train" else f":{worker.function}")
+
+
+def progress(result: RunResult) -> tuple[int, int]:
+    """The jobs that have succeeded, and all jobs but those that were pruned or skipped."""
+    statuses = [job.status for trial in result.trials for job in trial.jobs]
+    dropped = sum(status in FINAL and status not in (Status.SUCCEEDED, Status.FAILED) for status in statuses)
+    return statuses.count(Status.SUCCEEDED), planned_jobs(result) - dropped
 
 
 def params_of(result: RunResult) -> dict[str, str]:

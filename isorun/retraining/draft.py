@@ -46,6 +46,8 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
         files, imported = (own_code.from_store(stored, paths) for paths in (inputs.code, imported))
         copy_code(folder / WORKER_FOLDER, files, imported, inputs.sources.module)
     staged = staging.stage(RunTrial(result, result.best), folder, code, metrics=[gate.metric] if gate else [])
+    if code and not code.predicts:
+        staged["answers"] = None  # There is nothing to try out.
     sizes = [size for job in result.best.jobs for each in job.attempts[-1:] if (size := each.batch_size)]
     if sizes and "batch_size" in staged["params"]:
         # Memory may have run out at the size that was asked for.
@@ -55,7 +57,7 @@ def stage(folder: Path, result: RunResult, inputs: Inputs) -> Manifest:
 
 def try_out(folder: Path, staged: Manifest, trained: RunResult) -> Steps[None]:
     """Raise if the staged model needs a file outside `folder`. Note in `staged` where its answers are."""
-    if staged["worker"]:
+    if staged["worker"] and "answers" not in staged:
         loader_file.write(folder)
         model, options = published.model_of(folder, staged, str(folder)), answers.options_of(trained.settings)
         staged["answers"] = yield from answers.record_for_folder(model, trained, folder.parent, options)

@@ -110,13 +110,14 @@ class Review:
         self._restarts_scores = changes.gate_changed(self._inputs, self._publisher) or (
             has_other_measure and changes.code_changed(self._inputs, self._publisher)
         )
-        before = past.Past([], [], [], None) if self._restarts_scores else past.recall(self._known, gate)
+        recalled = past.recall(self._known, gate)
+        before = past.Past([], [], [], None) if self._restarts_scores else recalled
         self._add(
             noise=before.noise(),
             earlier=before.readings,
             last_suspect=before.last_suspect,
-            times_kept=(streaks := past.recall(self._known, gate)).times_kept,
-            times_undecided=streaks.times_undecided,
+            times_kept=recalled.times_kept,
+            times_undecided=recalled.times_undecided,
             live_saw_holdout=self._live_saw_holdout(),
             holdout_changed=changes.holdout_changed(self._inputs, self._publisher),
         )

@@ -181,7 +181,7 @@ def open_run(
             # A resume needs them, so the ledger holds them. The store may be one that is shared.
             with suppress(PermissionError):
                 folder.path.chmod(0o700)
-        if checked.header.settings.task in CALL_TASKS:
+        if checked.header.settings.task in (*CALL_TASKS, "predict"):  # Nothing resumes those.
             ledger.skip_disk_waits()
         checked = _stored(folder, checked, request, stored)
         run = _open_state(folder, ledger, checked, request, observer, plan)

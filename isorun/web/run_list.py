@@ -6,14 +6,14 @@ import math
 import time
 from typing import Any, NamedTuple
 
-from isorun.core.records import FINAL, RunStatus, Status
+from isorun.core.records import RunStatus, Status
 from isorun.core.text import one_line
 from isorun.queueing import entries
 from isorun.results import listing
-from isorun.results.follow import idle_stamp, planned_jobs
+from isorun.results.follow import idle_stamp
 from isorun.results.leaderboard import Leaderboard, formatter, spread
 from isorun.results.rerun_command import quoted
-from isorun.results.result import JobResult, RunResult
+from isorun.results.result import RunResult
 from isorun.store.folders import RunFolder
 from isorun.web.report.table import EMPTY, Cell, Column, table_data, told_apart
 from isorun.web.report.view import kind_of, standing, start_of
@@ -112,18 +112,9 @@ def _clipped(text: str) -> Cell:
     return one_line(text, _MAX_TEXT), "", one_line(text, 600)
 
 
-def _progress(result: RunResult, jobs: list[JobResult]) -> Cell:
-    """The jobs that ran or, while some are still to come, how many are settled: pruning settles one too."""
-    if result.status is RunStatus.COMPLETE:
-        ran = sum(bool(job.attempts) for job in jobs)
-        return f"{ran:,}", "", ran
-    settled, planned = sum(job.status in FINAL for job in jobs), planned_jobs(result)
-    return (f"{settled:,}/{planned:,}", "", settled) if planned else EMPTY
-
-
 def _cells(result: RunResult) -> dict[str, Cell]:
-    jobs = [job for trial in result.trials for job in trial.jobs]
-    failed = sum(job.status is Status.FAILED for job in jobs)
+    done, planned = listing.progress(result)
+    failed = sum(job.status is Status.FAILED for trial in result.trials for job in trial.jobs)
     metric = Leaderboard(result).metric or ""
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(start_of(result)))
     cells: dict[str, Cell] = {
@@ -133,7 +124,7 @@ def _cells(result: RunResult) -> dict[str, Cell]:
         "worker": _clipped(listing.worker_of(result)),
         "kind": (kind_of(result).lower(),),
         "trials": (f"{len(result.trials):,}", "", len(result.trials)),
-        "jobs": _progress(result, jobs),
+        "jobs": (f"{done:,}/{planned:,}", "", done) if planned else EMPTY,
         "failed": (f"{failed:,}" if failed else "", "failed", failed),
         "started": EMPTY if result.status is RunStatus.QUEUED else (started,),
     }

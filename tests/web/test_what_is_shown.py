@@ -177,7 +177,7 @@ def test_the_list_on_a_phone(browser, server):
         == "ellipsis"
     )
     # 24 trials of 3 folds, and 6 that ended after one.
-    assert browser.texts("#row-b td")[browser.texts("#board th").index("Jobs")] == "78"
+    assert browser.texts("#row-b td")[browser.texts("#board th").index("Jobs")] == "78/78"
 
     browser.js("document.querySelectorAll('#board input').forEach((box) => box.click())")
     assert browser.texts("#compare") == ["Compare 3 runs"] and browser.js("isInView('compare')")
