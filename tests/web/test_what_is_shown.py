@@ -176,8 +176,8 @@ def test_the_list_on_a_phone(browser, server):
         browser.js(f"{link}.scrollWidth > {link}.clientWidth && getComputedStyle({link}).textOverflow")
         == "ellipsis"
     )
-    # 24 trials of 3 folds, and 6 that ended after one.
-    assert browser.texts("#row-b td")[browser.texts("#board th").index("Jobs")] == "78/78"
+    # 24 trials of 3 folds, and 6 that ended after one, of which 2 failed.
+    assert browser.texts("#row-b td")[browser.texts("#board th").index("Jobs")] == "76/78"
 
     browser.js("document.querySelectorAll('#board input').forEach((box) => box.click())")
     assert browser.texts("#compare") == ["Compare 3 runs"] and browser.js("isInView('compare')")

@@ -71,4 +71,4 @@ def test_dropped_rows_are_noticed_and_whole_numbers_can_vote(project):
         "predict", "r", "three.csv", "--vote", "-q", code=1
     )
     assert "WHOLE_NUMBERS" in project.refused("predict", "r", "two.csv", "-q", code=1)
-    assert "If they are batches" in project.isorun("predict", "r", "train.py", "--average").stderr
+    assert "If they are batches" in project.refused("predict", "r", "train.py", "--average", "-q", code=1)

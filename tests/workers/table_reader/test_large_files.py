@@ -106,7 +106,12 @@ def test_a_named_encoding_holds_for_words_that_resemble_utf8(encoding, words):
 
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("cp1252", "café España Zürich"), ("cp1251", "Москва Казань Омск"), ("shift_jis", "東京 大阪 京都")],
+    [
+        ("cp1252", "café España Zürich"),
+        ("cp1251", "Москва Казань Омск"),
+        ("shift_jis", "東京 大阪 京都"),
+        ("cp1253", "Αθήνα Πάτρα"),
+    ],
 )
 @pytest.mark.parametrize("rows", [1, 30_000])
 def test_a_file_that_mixes_encodings_is_refused(encoding, words, rows):

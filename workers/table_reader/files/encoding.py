@@ -29,15 +29,19 @@ def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
 
 
 def utf8_word(blocks: Iterable[bytes], codec: str) -> str | None:
-    """A word in UTF-8 that `codec` would garble, and that it has a shorter spelling for.
+    """A word in UTF-8, which `codec` would garble.
 
-    Bytes that are UTF-8 only by chance, as a short word in cp1251 or GBK may be, have no such spelling.
+    A short word in cp1251 or GBK can be UTF-8 by chance, but then spells nothing that a code page has a
+    shorter form for. As `codec` was chosen from the mixture, a long word may be of any other page.
     """
+    pages = [(codec, 1), *((other, 4) for other in _LEGACY)]
     for block in filter(_UTF8_START.search, blocks):
         for word in filter(_UTF8_START.search, dict.fromkeys(_WORD.findall(block))):
-            with suppress(UnicodeError):
-                if len(word.decode().encode(codec)) < len(word):
-                    return word.decode()
+            text: str = word.decode(errors="ignore")
+            for page, saving in pages if text.encode() == word else ():
+                with suppress(UnicodeEncodeError):
+                    if len(text.encode(page)) + saving <= len(word):
+                        return text
     return None
 
 

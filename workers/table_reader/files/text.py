@@ -34,7 +34,7 @@ def read_text(opener: Opener, source: str, wanted: Sequence[str], options: ReadO
     codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), options.encoding)).name
     if codec not in UNICODE and (word := utf8_word(_byte_blocks(opener, source), codec)):
         raise TableError(
-            f"{source} mixes encodings: {word[:40]!r} is UTF-8, and other words are {encoding_name(codec)}. "
+            f"{source} mixes encodings: {word[:40]!r} is UTF-8, and other words are not. "
             "Convert each part to UTF-8 before you join them."
         )
     try:
