@@ -50,6 +50,7 @@ def versions_of(modules: Iterable[str], folders: Sequence[str]) -> dict[str, str
     return {PYTHON: _python()} | {name: installed[name][0] for name in sorted(found - {"isorun"})}
 
 
+@lru_cache(maxsize=4096)  # The folder is named after its version.
 def _provided(metadata: str) -> list[bytes]:
     if listed := read(f"{metadata}/top_level.txt"):
         return listed.split()
