@@ -19,12 +19,12 @@ _SAMPLED_BYTES = 1 << 18
 
 def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
     """A codec's name. `given` is the encoding of a file that is not Unicode."""
+    if not (sample := _sample(blocks)):
+        return "utf-8"
     import chardet
 
     candidates, other = UNICODE if given else UNICODE + _LEGACY, given or "cp1252"
-    found = chardet.detect(
-        _sample(blocks), include_encodings=candidates, no_match_encoding=None, compat_names=False
-    )
+    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
     return found["encoding"] or other
 
 
