@@ -16,8 +16,9 @@ import stat
 import sys
 import threading
 import types
+import weakref
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from isorun.child import preloaded
 from isorun.system.process_tree import libc
@@ -51,18 +52,35 @@ def libraries_loaded() -> int | None:
 def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], libraries: int | None) -> NoReturn:
     """Exit. `ours` are isorun's own descriptors; `packages` and `libraries` are what the template loaded."""
     threading._shutdown()  # type: ignore[attr-defined]
+    postponed = _postpone_unregistering()
     atexit._run_exitfuncs()
     learnt = preloaded.reached
-    if open_descriptors() - ours or any(each.needs_teardown for each in learnt) or has_finalisers(packages):
+    is_native = any(each.is_native for each in learnt) or libraries is None or libraries != libraries_loaded()
+    in_full = open_descriptors() - ours or any(e.needs_teardown for e in learnt) or has_finalisers(packages)
+    for finaliser in postponed if in_full or is_native else ():
+        with suppress(Exception):
+            _, function, arguments, _ = finaliser.detach()
+            function(*arguments)
+    if in_full:
         preloaded.forget()
         sys.exit(exit_code)
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    if any(each.is_native for each in learnt) or libraries is None or libraries != libraries_loaded():
+    if is_native:
         libc.exit(exit_code)  # A library that the job loaded may have native exit handlers.
     libc.fflush(None)
     os._exit(exit_code)
+
+
+def _postpone_unregistering() -> list[Any]:
+    """PyTorch unregisters thousands of operators at exit, which only native exit handlers could notice."""
+    unregister, found = getattr(sys.modules.get("torch.library"), "_del_library", None), []
+    for finaliser in reversed(list(weakref.finalize._registry)) if unregister else ():  # type: ignore[attr-defined]
+        if (call := finaliser.peek()) and call[1] is unregister:
+            finaliser.atexit = False
+            found.append(finaliser)
+    return found
 
 
 def has_finalisers(packages: frozenset[str]) -> bool:
