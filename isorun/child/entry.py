@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from isorun.child import (
+    compiled_code,
     devices,
     fast_exit,
     fork_safety,
-    frameworks,
     lesson,
     load_worker,
     training,
@@ -121,19 +121,9 @@ def prepare(spec: Spec) -> None:
         else:
             os.environ[f"ISORUN_{name}"] = str(value)
     if spec.xla_cache:
-        _share_compiled_code(spec.xla_cache_dir)
+        compiled_code.share(spec.xla_cache_dir)
     devices.prepare(spec)
     project_files.watch(spec)
-
-
-def _share_compiled_code(folder: str) -> None:
-    """torch.compile needs nothing here, as its cache is persistent by default."""
-    with suppress(OSError):
-        os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)  # What lies in it gets run.
-    frameworks.share_jax_code(f"{folder}/jax")
-    flags = os.environ.get("TF_XLA_FLAGS", "")
-    if "tf_xla_persistent_cache_directory" not in flags and "'" not in folder and not flags.startswith("/"):
-        os.environ["TF_XLA_FLAGS"] = f"{flags} --tf_xla_persistent_cache_directory='{folder}'".strip()
 
 
 def _record_stacks(spec: Spec) -> None:

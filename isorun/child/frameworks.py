@@ -58,6 +58,8 @@ def late_imports() -> Iterator[str]:
         yield from _KERAS_IMPORTS_ON_USE.get(keras.backend.backend(), ())
     if "torch" in sys.modules:
         yield "torch._dynamo"  # Making any optimizer imports it, which takes seconds.
+    if sys.modules.keys() & {"lightning", "pytorch_lightning"} and find_spec("omegaconf"):
+        yield "omegaconf"  # Each checkpoint imports it, if it is installed.
     if "transformers" in sys.modules and find_spec("torch") and find_spec("accelerate"):
         yield "transformers.trainer"  # The package itself imports nothing until it is used.
 
@@ -73,16 +75,6 @@ def started_runtime() -> str | None:
     if "tensorflow" in sys.modules and _private(_TF_CONTEXT, "context_safe")() is not None:
         return "TensorFlow"
     return "JAX" if "jax" in sys.modules and _private(_JAX_BRIDGE, "_backends") else None
-
-
-def share_jax_code(folder: str) -> None:
-    """Keep even quick compilations, as a job makes dozens. The user's own cache stays as it is."""
-    settings = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        for name in (name for name in settings if name.upper() not in os.environ):
-            os.environ[name.upper()] = str(settings[name])
-            if config := getattr(sys.modules.get("jax"), "config", None):
-                config.update(name, settings[name])
 
 
 def hide_metal() -> None:

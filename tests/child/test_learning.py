@@ -1,5 +1,7 @@
 """The template learns the libraries that jobs import, unless a job could tell the difference."""
 
+from pathlib import Path
+
 import pytest
 from harness import jobs_of
 
@@ -191,3 +193,40 @@ def test_a_framework_that_the_source_does_not_name_is_learnt_and_shares_its_comp
     first, second = (job["metrics"] for job in jobs_of(project.json("run", "w.py", "--folds=2", "--jobs=1")))
     assert (first["had"], first["missed"]) == (0, 1)
     assert second == {"had": 1, "value": first["value"], "missed": 0}
+
+
+@pytest.mark.slow
+def test_later_jobs_of_torch_compile_skip_its_test_programs_and_give_the_same_result(project):
+    pytest.importorskip("torch")
+    worker = """
+    import sys, torch
+    def train(job):
+        ran = []
+        sys.addaudithook(lambda event, about: event == "subprocess.Popen" and ran.append(str(about[1])))
+        value = torch.compile(lambda x: x.tanh().exp().sum())(torch.arange(99.0) / 50).item()
+        return {"value": value, "probes": sum("LoadLibrary" in each or "'-E'" in each for each in ran)}
+    """
+    project.write("w.py", worker)
+    first, second = (job["metrics"] for job in jobs_of(project.json("run", "w.py", "--folds=2", "--jobs=1")))
+    [alone] = jobs_of(project.json("run", "w.py", "--start=exec", "--no-xla-cache"))
+    assert first["probes"] and alone["metrics"] == first
+    assert second == {"value": first["value"], "probes": 0}
+
+
+@pytest.mark.slow
+def test_a_forked_job_of_pytorch_runs_its_own_finalisers_at_exit(project):
+    pytest.importorskip("torch")
+    worker = """
+    import weakref, torch
+    def train(job):
+        global library
+        library = torch.library.Library("own", "DEF")
+        weakref.finalize(library, (job.dir / "finalised").touch)
+        if job.fold:
+            global file
+            (file := open(job.dir / "open.txt", "w")).write("flushed")
+    """
+    project.write("w.py", worker)
+    jobs = jobs_of(project.json("run", "w.py", "--folds=2"))
+    assert all(Path(job["dir"], "finalised").exists() for job in jobs)
+    assert Path(jobs[1]["dir"], "open.txt").read_text() == "flushed"
