@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sqlite3
 import time
 from array import array
 from collections.abc import Container, Mapping
-from itertools import chain
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from isorun.core.records import Fingerprint
@@ -22,6 +24,7 @@ _ALWAYS_READ_FILES = 1000
 # File times advance in ticks, and a second edit within one tick would leave them as they are.
 _TICK = 0.02
 _SMALL_FILE = 1 << 20
+_MAX_DATABASE = 256 << 20
 
 # The fingerprints of the large inputs that this process has read, by path.
 _read: dict[str, Fingerprint] = {}
@@ -48,12 +51,18 @@ def _hash(names: list[str], *numbers: list[int]) -> str:
 
 def listing(path: str, without: Container[str] = ()) -> Listing:
     files, sizes, written, changed = found = Listing([], [], [], [])
-    for file, facts in chain(walk.files(path), pending_writes(path)):
+    for file, facts in walk.files(path):
         if file not in without:
             files.append(file)
             sizes.append(facts.st_size)
             written.append(facts.st_mtime_ns)
             changed.append(facts.st_ctime_ns)
+    for log, facts in pending_writes(path):
+        # A reader, too, may set a log's change time.
+        for column, value in zip(
+            found, (log, facts.st_size, facts.st_mtime_ns, facts.st_mtime_ns), strict=True
+        ):
+            column.append(value)  # type: ignore[attr-defined]
     return found
 
 
@@ -81,6 +90,11 @@ def fingerprint(
 
 
 def _digest(path: str, files: list[str], sizes: list[int]) -> str:
+    if files == [path, f"{path}-wal"] and sum(sizes) <= _MAX_DATABASE:
+        # These are the bytes that the file will have once its waiting rows have moved into it.
+        address = f"{Path(path).absolute().as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+            return hashlib.sha256(database.serialize()).hexdigest()
     whole, skipped = hashlib.sha256(), len(os.path.join(walk.top_of(path), ""))
     for file, size in zip(files, sizes, strict=True):
         with open(file, "rb", buffering=0) as source:

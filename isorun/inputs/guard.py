@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
@@ -17,15 +18,15 @@ from isorun.core.records import Fingerprint, Params
 from isorun.core.settings import Settings
 from isorun.errors import UsageError
 from isorun.inputs import fingerprints, libraries, reads, walk
+from isorun.inputs.sightings import TICK, Sightings, is_own, seen, touches
 from isorun.inputs.snapshot import Snapshot
 from isorun.inputs.source_scan import Sources
 from isorun.system import modules
-from isorun.system.file_journal import Journal, Seen, pending_writes
+from isorun.system.file_journal import Journal
 from isorun.system.stored_code import read
 
 # A file up to this size is taken to be read as soon as it is opened.
 _READ_AT_ONCE = 64 << 10
-_TICK = 0.01
 _MAX_KNOWN = 20
 
 
@@ -50,6 +51,8 @@ class InputGuard:
         self._first = dict(prints)
         self._replaced = {known.path for known in code.replaced().values()} if code else set()
         self._written = set(code.written if code else ())
+        # What attempts have removed or changed, without making it an output, and when they ended.
+        self._revised: dict[str, float] = {}
         # The files that jobs have added to an input's folder, by its role.
         self._added: dict[str, set[str]] = {}
         self._modules: set[str] = set()
@@ -57,6 +60,8 @@ class InputGuard:
         self._is_isoruns: dict[str, bool] = {}
         self._changed: list[str] = []
         self._last_good = self._opened = time.time()
+        # When each input's fingerprint was taken, by its path.
+        self._taken = {known.path: self._opened for known in prints.values()}
         # When each folder was last listed, by its role.
         self._listed = {role: 0.0 for role, known in prints.items() if _is_folder(known)}
 
@@ -90,31 +95,35 @@ class InputGuard:
         return bool(may_list) and self._settings.task not in CALL_TASKS
 
     def review(
-        self, used: Journal, started: float, ended: float, params: Params | None, running: Iterable[str]
+        self, used: Journal, started: float, ended: float, params: Params | None, running: Mapping[str, float]
     ) -> Review:
-        """`running` are the folders of the attempts that still run. Another thread may change them.
+        """`running` has the start of each attempt that still runs, by its folder. Another thread changes it.
 
         `params` is None for an attempt that ended early: a file that they name may be an output that it
         never reached.
         """
         if self._settings.task in CALL_TASKS:
             return Review([])
-        before = dict(self._prints)
-        self._forget_outputs(used)
+        before, is_here = dict(self._prints), self._settings.backend.shares_files
+        meanwhile = {path for path, when in self._revised.items() if when > started}
+        sightings = Sightings(used, running, meanwhile, self._opened)
+        found = list(self._unrecorded(sightings)) if is_here else []
+        self._forget_outputs(used, found)
         self._replaced |= {path for path in used.kept if self.code and self.code.copy_of(path)}
-        self._changed = list(dict.fromkeys((*self._changed, *self._changes(used, ended, running))))
+        self._changed = list(dict.fromkeys((*self._changed, *self._changes(used, ended, sightings), *found)))
+        self._revised |= dict.fromkeys(used.revised, ended)
         if not self._changed:
             self._last_good = ended
             self._count_added_files()
         if self._learns:
-            self._learn(self._learns, used, started, params, before, running)
+            self._learn(self._learns, used, started, params, before, sightings if is_here else None)
         spoilt = not all(self._read_before_change(path, used) for path in self._changed)
         return Review(list(self._changed), spoilt, self._prints != before)
 
     def learn(self, used: Journal, started: float, params: Params | None) -> bool:
         """Only add what the attempt used. Return whether the run's fingerprints have changed."""
         before = dict(self._prints)
-        self._forget_outputs(used)
+        self._forget_outputs(used, ())
         if self._learns:
             self._learn(self._learns, used, started, params, before, None)
         return self._prints != before
@@ -125,22 +134,20 @@ class InputGuard:
             with suppress(UsageError):
                 self._prints[role] = fingerprints.fingerprint(self._prints[role].path, self._prints[role])
 
-    def _forget_outputs(self, used: Journal) -> None:
+    def _forget_outputs(self, used: Journal, changed: Collection[str]) -> None:
         self._written.update(used.wrote)
-        outputs = (
-            [role for role, known in self._prints.items() if known.path in used.wrote] if used.wrote else []
-        )
-        for role in outputs:
-            if role.startswith(READ_ROLE):
+        for role, known in list(self._prints.items()) if used.wrote or used.revised else ():
+            # One that was only revised is learnt anew.
+            if role.startswith(READ_ROLE) and is_own(known.path, used) and known.path not in changed:
                 del self._prints[role]
+                self._listed.pop(role, None)
         self._replaced -= {path for path in used.wrote if not path.endswith(".py")}
 
-    def _changes(self, used: Journal, ended: float, running: Iterable[str]) -> Iterator[str]:
+    def _changes(self, used: Journal, ended: float, sightings: Sightings) -> Iterator[str]:
         # Python looks into a script before it runs the stored copy.
-        seen = {path: times for path, times in used.read.items() if path not in used.kept}
-        seen = seen if self._settings.backend.shares_files else {}
+        opened = used.read.keys() - used.kept.keys() if self._settings.backend.shares_files else set()
         for role, known in list(self._prints.items()):
-            if not known.stamp or (known.path in self._replaced and known.path not in seen):
+            if not known.stamp or (known.path in self._replaced and known.path not in opened):
                 continue
             if role in self._listed:
                 if self._listed[role] > ended:
@@ -148,38 +155,18 @@ class InputGuard:
                 self._listed[role] = time.time()
             try:
                 if fingerprints.stamp(known.path, self._added.get(role, ())) != self._first[role].stamp:
-                    journals = [used, *map(Journal, list(running))]
-                    if role.startswith(READ_ROLE) and any(known.path in each.wrote for each in journals):
+                    journals = [used, *sightings.others]
+                    if role.startswith(READ_ROLE) and any(is_own(known.path, each) for each in journals):
                         continue  # It is an output, and is forgotten when the job that wrote it ends.
                     yield from self._changed_files(role, known, journals)
             except (OSError, UsageError):
                 yield known.path
-        known_paths = {known.path for known in self._prints.values()} if seen else set()
-        for path, times in seen.items():
-            if path in used.wrote or path in self._written:
-                continue
-            now = _seen(path)
-            if path in known_paths:
-                # It may have been changed, read and changed back.
-                yield from [path] if now and any(each.size != now.size for each in times) else ()
-            elif times[0].changed < self._opened - _TICK and self._differs(path, times[0], now):
-                is_output = any(path in Journal(folder).wrote for folder in list(running))
-                yield from [path] if self._is_new_input(path) and not is_output else ()
 
-    def _differs(self, path: str, first: Seen, now: Seen | None) -> bool:
-        return first != now or any(log.st_ctime >= self._opened for _, log in pending_writes(path))
-
-    def _strays(self, found: fingerprints.Listing, started: float, running: Iterable[str]) -> list[str]:
-        """The files that came or changed, among older ones, while the first job to use them ran."""
-        if not self._settings.backend.shares_files or min(found.changed, default=0) / 1e9 >= self._opened:
-            return []
-        since = (started + _TICK) * 1e9
-        fresh = {path for path, changed in zip(found.files, found.changed, strict=True) if changed >= since}
-        outputs = (Journal(folder).wrote for folder in list(running) if fresh)
-        # A library may have saved a model unseen.
-        return sorted(filterfalse(file_kinds.is_named_as_model, fresh.difference(self._written, *outputs)))[
-            :100
-        ]
+    def _unrecorded(self, sightings: Sightings) -> Iterator[str]:
+        known = {each.path for each in self._prints.values()}
+        yield from filterfalse(self._written.__contains__, sightings.since_reading(known, self._is_new_input))
+        yield from sightings.since_listing()
+        yield from sightings.before_revising(self._taken)
 
     def _changed_files(self, role: str, known: Fingerprint, journals: Sequence[Journal]) -> list[str]:
         """The input's files have other times. Return those to blame, unless its content is the same."""
@@ -187,25 +174,27 @@ class InputGuard:
         if list(listed) != [known.path]:
             made = {path for each in journals for path, existed in each.wrote.items() if not existed}
             made |= {path for path in listed if file_kinds.is_passing(path.removeprefix(known.path))}
-            added |= {path for path in made & listed.keys() if listed[path].st_ctime >= self._opened - _TICK}
+            added |= {path for path in made & listed.keys() if listed[path].st_ctime >= self._opened - TICK}
         first, stamp = self._first[role], fingerprints.stamp(known.path, added)
         if stamp == first.stamp or fingerprints.fingerprint(known.path, None, added).digest == first.digest:
             self._first[role] = first._replace(stamp=stamp)
             return []
-        fresh = [path for path, facts in listed.items() if facts.st_ctime >= self._last_good - _TICK]
+        fresh = [path for path, facts in listed.items() if facts.st_ctime >= self._last_good - TICK]
         return [path for path in fresh if path not in added][:100] or [known.path]
 
     def _read_before_change(self, path: str, used: Journal) -> bool:
         """Whether the attempt is known to have seen the old content alone."""
-        times, now = used.read.get(path, []), _seen(path)
+        times, now = used.read.get(path, []), seen(path)
         if not self._settings.backend.shares_files:
             return used.wrote.get(path, False)
         if any(each == now or each.changed > self._last_good for each in times):
             return False
         if used.wrote.get(path):
             return True
-        if path in used.connected:
+        if path in used.connected or path in used.revised:
             return False  # A later query may have followed.
+        if self._is_new_input(path) and all(path != known.path for known in self._prints.values()):
+            return False  # A resume could not tell whether it has the content that the attempt saw.
         return bool(times) and all(
             each.size <= _READ_AT_ONCE or not now or each.inode != now.inode for each in times
         )
@@ -230,17 +219,18 @@ class InputGuard:
         started: float,
         params: Params | None,
         before: dict[str, Fingerprint],
-        running: Iterable[str] | None,
+        sightings: Sightings | None,
     ) -> None:
         cwd, known = self._settings.cwd, {each.path for each in self._prints.values()}
         for path, module in used.kept.items():
             if path not in known and (module or self._is_new_input(path)):
                 self._add_kept(code, path, module)
         for path in self._new_inputs(used, started, params, known):
-            if path not in self._changed:
+            if not touches(path, self._changed):
                 with suppress(OSError, UsageError):
                     found = fingerprints.listing(path)
-                    if running is not None and (strays := self._strays(found, started, running)):
+                    strays = sightings.strays(found, started, self._written) if sightings else []
+                    if strays and path not in used.revised:
                         self._changed += [each for each in strays if each not in self._changed]
                         continue
                     role = READ_ROLE + os.path.relpath(path, cwd)
@@ -264,10 +254,12 @@ class InputGuard:
 
     def _new_inputs(self, used: Journal, started: float, params: Params | None, known: set[str]) -> list[str]:
         """The files and patterns that the attempt found, and that the run does not compare yet."""
-        since = started - _TICK
+        since = started - TICK
         opened = [path for path, times in used.read.items() if times[0].changed < since]
         given = [] if params is None else [*self._named(params), *used.connected]
-        named = reads.named_inputs(given, since, self._settings.cwd)
+        named = [*reads.named_inputs(given, since, self._settings.cwd)]
+        named += [path for folder in used.connected for path in reads.folder_of_data(folder, since)]
+        named += filter(os.path.isfile, used.revised.keys() & used.connected)
         new = [
             path
             for path in dict.fromkeys((*opened, *named))
@@ -277,17 +269,25 @@ class InputGuard:
         many = [
             path
             for path in used.many
-            if (facts := _seen(path)) and (facts.changed < since or os.path.dirname(path) in folders)
+            if (facts := seen(path)) and (facts.changed < since or os.path.dirname(path) in folders)
         ]
         many = list(filter(self._is_new_input, many))
-        found = list(reads.grouped(new, many, used.many | used.listed, self._project))
-        patterns = [path for path in found if "*" in path]
-        loose = {
-            os.path.join(os.path.dirname(path), used.listed[path])
-            for path in used.listed.keys() & found
+        names = {path: each[0] for path, each in (used.many | used.listed).items()}
+        found = list(reads.grouped(new, many, names, self._project))
+        patterns = [path for path in (*found, *known) if "*" in path]
+        loose = [
+            path
+            for path in used.listed.keys() & {*found, *(used.kept.keys() - known)}
             if not any(walk.matches(each, path) for each in patterns)
-        }
-        return [*found, *reads.whole_folders(loose, used.read, self._written, since)]
+        ]
+        is_named = partial(self._is_named, [params, self._settings.command])
+        return list(dict.fromkeys((*found, *reads.searched(used, loose, self._written, since, is_named))))
+
+    def _is_named(self, words: Any, path: str) -> bool:
+        """Whether the code or its parameters spell out the file's name, so that no listing led to it."""
+        name, code = os.path.basename(path), self.code
+        texts = (read(code.tree + each) or b"" for each in self._replaced) if code else ()
+        return name in str(words) or any(os.fsencode(name) in text for text in texts)
 
     def _library_folders(self) -> list[str]:
         return [self._sources.root, *self._settings.import_path]
@@ -306,6 +306,7 @@ class InputGuard:
 
     def _add(self, role: str, found: Fingerprint) -> None:
         self._prints[role] = self._first[role] = found
+        self._taken[found.path] = time.time()
         if _is_folder(found):
             self._listed[role] = 0.0
 
@@ -322,13 +323,6 @@ def outlived(used: Journal, code: Snapshot | None) -> bool:
     if any(read(code.tree + path) not in (None, read(path)) for path in used.kept.keys() - known):
         return True
     return any(
-        (now := _seen(path)) and now.changed > times[-1].changed and not reads.is_within(path, known)
+        (now := seen(path)) and now.changed > times[-1].changed and not reads.is_within(path, known)
         for path, times in used.read.items()
     )
-
-
-def _seen(path: str) -> Seen | None:
-    try:
-        return Seen.of(os.stat(path))
-    except OSError:
-        return None

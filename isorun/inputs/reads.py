@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,11 +15,12 @@ from isorun.inputs import git, walk
 from isorun.inputs.source_scan import Sources
 from isorun.store.folders import LEDGER_FILE, MANIFEST_FILE, WORKER_FOLDER
 from isorun.system import modules
-from isorun.system.file_journal import pending_writes
+from isorun.system.file_journal import Journal, pending_writes
 
 # Past this many files of one suffix below one folder, they are one input: a pattern.
 _MAX_ALIKE = 20
 _MAX_PATH = 4096
+_MAX_SEARCHED = 10_000
 # Libraries open folders of such files by themselves, unseen.
 _READ_NATIVELY = (
     ".parquet",
@@ -68,13 +69,21 @@ def named_inputs(paths: Iterable[str], since: float, cwd: str) -> Iterator[str]:
     """Those that a job did not write: files, and a pattern for a folder of data."""
     for path in paths:
         with suppress(OSError):
-            changed = max(facts.st_ctime for _, facts in ((path, os.stat(path)), *pending_writes(path)))
+            changed = max([os.stat(path).st_ctime, *(log.st_mtime for _, log in pending_writes(path))])
             if file_kinds.is_passing(path.removeprefix(cwd)) or changed >= since:
                 continue
             if os.path.isfile(path) and not os.access(path, os.X_OK):
                 yield path
-            elif (first := next(_data_files(path), None)) and os.stat(first).st_ctime < since:
-                yield f"{path}/**/*{os.path.splitext(first)[1]}"
+            else:
+                yield from folder_of_data(path, since)
+
+
+def folder_of_data(path: str, since: float) -> Iterator[str]:
+    with suppress(OSError):
+        if old := next(
+            (file for file in islice(_data_files(path), 50) if os.stat(file).st_ctime < since), None
+        ):
+            yield f"{path}/**/*{os.path.splitext(old)[1]}"
 
 
 def _data_files(folder: str) -> Iterator[str]:
@@ -96,7 +105,7 @@ def is_isoruns(path: str) -> bool:
 
 
 def grouped(
-    paths: Iterable[str], many: Sequence[str], found_by: Mapping[str, str | None], project: Sequence[str]
+    paths: Iterable[str], many: Sequence[str], found_by: Mapping[str, str], project: Sequence[str]
 ) -> Iterator[str]:
     """The paths, with a pattern such as images/**/*.jpg in place of many that are alike."""
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -119,13 +128,29 @@ def grouped(
             )
 
 
-def whole_folders(
-    patterns: Iterable[str], read: Collection[str], wrote: Collection[str], since: float
+def searched(
+    used: Journal, paths: Iterable[str], wrote: Collection[str], since: float, is_named: Callable[[str], bool]
 ) -> Iterator[str]:
-    """Those of which the job has read every file: it would read one more."""
-    for pattern in sorted(patterns):
-        if file_kinds.is_configuration(pattern) or any(walk.matches(pattern, path) for path in wrote):
-            continue
-        # A new file that the job has read may be one that its shell made.
-        if all((path in read) == (facts.st_ctime < since) for path, facts in walk.files(pattern)):
-            yield pattern
+    """The patterns by which the job found those files, if one more match could change its result."""
+    read = used.read.keys() | used.kept.keys()
+    for folder, search in sorted({(os.path.dirname(path), used.listed[path]) for path in paths}, key=str):
+        top = os.path.normpath(folder + "/.." * (search.levels or 0))
+        flat, deep = f"{folder}/{search.name}", f"{top}/**/{search.name}"
+        for pattern in (flat,) if search.levels is None else (deep, flat):
+            if any(walk.matches(pattern, path) for path in wrote):
+                continue
+            is_old = {
+                path: facts.st_ctime < since for path, facts in islice(walk.files(pattern), _MAX_SEARCHED)
+            }
+            # A new file that the job has read may be one that its shell made.
+            if not all(is_old[path] for path in read & is_old.keys()):
+                continue
+            old = [path for path in is_old if is_old[path]]
+            if (search.is_by_name and pattern == flat) or (
+                read.issuperset(old)
+                and (
+                    search.is_by_name or not (file_kinds.is_configuration(pattern) or all(map(is_named, old)))
+                )
+            ):
+                yield pattern
+                break

@@ -14,14 +14,17 @@ KEPT = "kept"
 # A file was opened for reading. Its `Seen` follows.
 READ = "read"
 # Too many files of one folder and suffix were read to list them. The path is the last one's.
-# If the job had listed the folder, the name of the files that it looked for follows, such as part-*.csv.
+# Their name follows, such as part-*.csv, and how many the folder held if the job had listed it.
 MANY = "many"
-# A file was read from a folder that the job had listed. Such a name follows.
+# A file was read from a folder that the job had listed. Its `Search` follows.
 LISTED = "listed"
 # A file such as a database was opened, to read it or to write it. Or a library was given a folder.
 CONNECTED = "connected"
 # A file was written. Whether it existed follows.
 WROTE = "wrote"
+# The job removed a file or folder that it may have read, or changed a database but none of its rows.
+# When that database had last changed before follows, and otherwise 0.
+REVISED = "revised"
 # A file that may be a model was saved outside the job's folder.
 SAVED = "saved"
 # A node has collected such files. The path is one that other jobs saved too, or empty. The folders of the
@@ -39,6 +42,15 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, facts: os.stat_result) -> Seen:
         return cls(facts.st_size, facts.st_ctime, facts.st_ino)
+
+
+class Search(NamedTuple):
+    # Such as part-*.csv.
+    name: str
+    # If it went through subfolders, how many levels above the file's folder it began.
+    levels: int | None
+    # Whether the job asked for that name, and did not merely list the folder.
+    is_by_name: bool
 
 
 def pending_writes(path: str) -> list[tuple[str, os.stat_result]]:
@@ -61,11 +73,13 @@ def append(folder: str, kind: str, path: str, detail: Any = None) -> None:
 
 class Journal:
     def __init__(self, folder: str) -> None:
+        self.folder = folder
         self.kept: dict[str, str | None] = {}
         self.read: dict[str, list[Seen]] = {}
         self.wrote: dict[str, bool] = {}
-        self.many: dict[str, str | None] = {}
-        self.listed: dict[str, str] = {}
+        self.many: dict[str, tuple[str, int]] = {}
+        self.listed: dict[str, Search] = {}
+        self.revised: dict[str, float] = {}
         self.connected: list[str] = []
         self.saved: list[str] = []
         self.collected: tuple[str | None, list[str]] | None = None
@@ -85,12 +99,16 @@ class Journal:
         elif kind == CONNECTED:
             self.connected.append(path)
         elif kind == LISTED:
-            self.listed[path] = detail
+            self.listed[path] = Search(*detail)
+        elif kind == REVISED:
+            self.revised.setdefault(path, detail)
+            self.read.pop(path, None)
         elif kind == COLLECTED:
             self.collected = path or None, detail
         elif kind == IMPORTED:
             self.imported.update(detail)
         elif kind == MANY:
-            self.many[path] = detail
+            name, count = detail
+            self.many[path] = name, count
         elif kind == SAVED:
             self.saved.append(path)

@@ -138,42 +138,12 @@ def test_no_result_from_changed_data_joins_the_others(project, options, reads_fi
 
 
 _QUERY = "sqlite3.connect('d.db').execute('SELECT sum(x) FROM t').fetchone()[0]"
-_SHARED = _QUERY.replace("'d.db'", "'d.db', check_same_thread=False")
-_LONE = "float(open('parts/0.csv').read()) if Path('parts/0.csv').exists() else 0"
 _FOLDER = "sum(float(path.read_text()) for path in Path('parts').glob('*.csv'))"
 
 
 def execute(project, script):
     with closing(sqlite3.connect(project.path / "d.db")) as database:
         database.executescript(script)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("read", "parts", "change"),
-    [
-        (_QUERY, 0, lambda project: execute(project, "UPDATE t SET x = 5")),
-        (_QUERY, "WAL", None),
-        (_SHARED, 0, lambda project: execute(project, "UPDATE t SET x = 5")),
-        (_LONE, 1, lambda project: (project.path / "parts/0.csv").unlink()),
-        (_FOLDER, 3, lambda project: project.write("parts/new.csv", "5")),
-        (_FOLDER, 3, lambda project: (project.path / "parts/1.csv").unlink()),
-        (_FOLDER, 30, lambda project: project.write("parts/new.csv", "5")),
-    ],
-    ids=["database", "its log", "shared by threads", "lone file", "added", "deleted", "added to many"],
-)
-def test_data_that_changes_during_the_first_job_stops_the_run(project, read, parts, change):
-    mode = "WAL" if parts == "WAL" else "DELETE"
-    execute(project, f"PRAGMA journal_mode = {mode}; CREATE TABLE t (x); INSERT INTO t VALUES (1)")
-    for number in range(0 if parts == "WAL" else parts):
-        project.write(f"parts/{number}.csv", "1")
-    project.write("w.py", f"import sqlite3{PAUSING}\ndef train(job): return {{'loss': ({read}, pause())[0]}}")
-    with closing(sqlite3.connect(project.path / "d.db", isolation_level=None)) as writer:
-        code, losses = meanwhile(
-            project, lambda: change(project) if change else writer.execute("UPDATE t SET x = 5")
-        )
-    assert code == 1 and losses[1:] == [None, None]
-    assert "changed during the run" in project.json("show", "r")["reason"]
 
 
 @pytest.mark.slow
@@ -216,22 +186,6 @@ def test_a_search_for_files_counts_those_that_it_would_find_and_no_other(project
     project.isorun("resume", "r")
     project.write("day-99.csv", "1"), project.write("labels.csv", "2")
     assert all(name in project.refused("resume", "r") for name in ("day-*.csv", "labels.csv"))
-
-
-@pytest.mark.slow
-def test_a_file_that_a_job_reads_and_then_removes_is_its_own(project):
-    for name in ("todo.txt", "moved.txt", "old/state.txt"):
-        project.write(name, "1")
-    worker = """
-        import os, shutil
-        def train(job):
-            if not job.fold:
-                [open(name).read() for name in ("todo.txt", "moved.txt", "old/state.txt")]
-                os.remove("todo.txt"), os.rename("moved.txt", "done.txt"), shutil.rmtree("old")
-        """
-    project.write("w.py", worker)
-    project.isorun("run", "w.py", "--name", "r", "--folds", 2, "--jobs", 1)
-    project.isorun("resume", "r")
 
 
 @pytest.mark.slow

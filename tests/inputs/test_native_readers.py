@@ -33,8 +33,10 @@ def train(job):
 """
 TENSORFLOW = """
 import numpy as np, tensorflow as tf
+read = tf.io.read_file
 def make():
     tf.io.TFRecordWriter("a.tfrecord").close()
+    Path("parts/day=1/h.dat").write_text("1")
     for name in ("b.txt", "c.txt", "parts/d.txt", "parts/day=1/e.txt", "f.txt", "unused.txt", "g-1.txt"):
         Path(name).write_text("1")
 def train(job):
@@ -43,6 +45,7 @@ def train(job):
     list(tf.data.Dataset.list_files("parts/*.txt").map(tf.io.read_file))
     rows = tf.data.Dataset.from_tensor_slices((np.array(["parts/day=1/e.txt"]), [0]))
     assert list(rows.map(lambda path, label: tf.io.read_file(path))) == [b"1"]
+    list(tf.data.Dataset.from_tensor_slices(["day=1/h"]).map(lambda x: read("parts/" + x + ".dat")))
     list(tf.data.Dataset.from_tensor_slices(["1"]).map(lambda name: tf.io.read_file("./g-" + name + ".txt")))
     tf.data.Dataset.from_tensor_slices(["a sentence", "unused.txt"])
 """
@@ -66,12 +69,13 @@ def make(): cv2.imwrite("a.png", np.zeros((2, 2), "uint8"))
 def train(job): cv2.imwrite("out.png", cv2.imread("a.png"))
 """
 DUCKDB = """
-import duckdb, pandas as pd
+import duckdb, weakref, pandas as pd
 def make():
-    for name in "a c d e parts/1 unused log".split():
+    for name in "a c d e g h i parts/1 unused log".split():
         Path(f"{name}.csv").write_text("x\\n1\\n")
     for name in ("b", "f", "log"):
         duckdb.connect(f"{name}.duckdb").execute("CREATE TABLE t AS SELECT 1 x")
+    duckdb.connect("b.duckdb").execute("CREATE VIEW v AS FROM 'g.csv'; CREATE VIEW w AS FROM 'unused.csv'")
 def train(job):
     duckdb.read_csv("a.csv").fetchall(), duckdb.connect().read_csv("c.csv").fetchall()
     frame = pd.DataFrame({"x": [7]})
@@ -80,6 +84,11 @@ def train(job):
         rows.execute("CREATE TEMP TABLE u AS SELECT * FROM t; INSERT INTO u SELECT * FROM frame")
         rows.execute("SELECT * FROM read_csv(?, delim = ',')", ["d.csv"]).fetchall()
         rows.execute("ATTACH 'f.duckdb' AS f; SELECT * FROM f.t, \\"e.csv\\"").fetchall()
+        rows.execute("-- the day's rows\\nSELECT 'unused.csv' FROM v, 'h.csv' JOIN i.csv ON true").fetchall()
+        held = weakref.ref(large := pd.DataFrame())
+        rows.execute("SELECT 1").fetchall()
+        del large
+        assert held() is None
     duckdb.sql("COPY (SELECT x + 1 AS x FROM 'log.csv') TO 'log.csv'")
     with duckdb.connect("log.duckdb") as log:
         log.sql("SELECT max(x) + 1 FROM t").insert_into("t")
@@ -111,12 +120,13 @@ CASES = {
     "h5py": (HDF5, "a.h5 b.h5"),
     "tensorflow": (
         TENSORFLOW,
-        "a.tfrecord b.txt c.txt parts/*.txt parts/d.txt parts/day=1/e.txt f.txt g-1.txt g-*.txt",
+        "a.tfrecord b.txt c.txt parts/*.txt parts/d.txt parts/day=1/e.txt f.txt g-1.txt g-*.txt "
+        "parts/day=1/h.dat parts/**/*.dat",
     ),
     "lightgbm": (TREES, "a.svm b.txt"),
     "polars": (POLARS, "a.parquet"),
     "cv2": (OPENCV, "a.png"),
-    "duckdb": (DUCKDB, "a.csv b.duckdb c.csv d.csv e.csv f.duckdb parts/1.csv parts/*.csv"),
+    "duckdb": (DUCKDB, "a.csv b.duckdb c.csv d.csv e.csv f.duckdb g.csv h.csv i.csv parts/1.csv parts/*.csv"),
     "sqlalchemy": (SQLITE, "a.db b.db c.db"),
 }
 

@@ -11,7 +11,7 @@ from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
-from isorun.child.files import databases, telling
+from isorun.child.files import duckdb, sqlite, telling
 from isorun.child.files.telling import MAX_PATH, tell
 from isorun.system.import_hooks import when_imported
 from isorun.system.stored_code import hide_frame
@@ -65,7 +65,7 @@ def install() -> None:
     if not _is_installed:
         _is_installed = True
         when_imported({module: partial(_wrap_all, names) for module, names in _TAKE_PATHS.items()})
-        when_imported({"sqlite3": databases.watch_sqlite, "duckdb": databases.watch_duckdb})
+        when_imported({"sqlite3": sqlite.watch, "duckdb": duckdb.watch})
 
 
 def _wrap_all(names: str, module: Any) -> None:
@@ -138,8 +138,9 @@ def _put_together(tensor: Any) -> Iterator[str]:
     """The files that a TensorFlow graph can mean by `folder + name + ".jpg"`, whatever the name."""
     if tensor.dtype.name == "string":
         pattern = re.sub(r"\*+", "*", _pattern(tensor))
-        if os.path.isdir(pattern.partition("*")[0].rpartition("/")[0]) or "*" not in pattern:
-            yield pattern
+        if os.path.isdir(folder := pattern.partition("*")[0].rpartition("/")[0]) or "*" not in pattern:
+            # A name may well be cats/1.jpg.
+            yield pattern if folder == "." else pattern.replace(f"{folder}/*", f"{folder}/**/*", 1)
 
 
 def _pattern(tensor: Any) -> str:

@@ -13,6 +13,9 @@ from typing import Any
 # The audit event for what is opened with no sign of whether it is written, and for a folder that is read.
 # Its arguments are that path, and a file that it stands for.
 OPENED = "isorun.opened"
+# The audit event for a database whose file the job has changed, though none of its rows.
+# Its arguments are the path, and when the file had last changed before.
+REVISED = "isorun.revised"
 MAX_PATH = 4096
 _FILES_OF_A_FOLDER = 50
 

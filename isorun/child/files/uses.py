@@ -14,8 +14,9 @@ from typing import Any
 
 from isorun.child.files.project import MAX_ALIKE, Project, kind
 from isorun.child.files.saves import Saves
+from isorun.child.files.searches import Searches
 from isorun.child.files.served import Served
-from isorun.child.files.telling import OPENED
+from isorun.child.files.telling import OPENED, REVISED
 from isorun.core import file_kinds
 from isorun.core.scripts import is_script
 from isorun.system import file_journal
@@ -34,27 +35,27 @@ class Uses:
         self._project, self._served, self._saves = project, served, saves
         self._read: dict[str, set[Seen]] = {}
         self._connected: set[str] = set()
-        self._listed: set[str] = set()
-        # The names with which each folder was searched, such as part-*.csv.
-        self._searched: dict[str, set[str]] = {}
+        self._searches = Searches(project.job.cwd)
         # By kind of file, whether the reading of a path is of no more interest.
         self._settled: dict[str, Callable[[str], object]] = {}
         self._many: set[tuple[str, str]] = set()
+        self._folders_read: set[str] = set()
 
     def install(self) -> None:
         handlers: dict[str, Callable[..., object]] = {
             "open": self._opening,
             "os.remove": lambda path, folder: self._removing(_whole(path)) if folder == -1 else None,
-            "shutil.rmtree": lambda path, *_: self._removing(_whole(path), is_folder=True),
+            "shutil.rmtree": lambda path, *_: self._removing(_whole(path)),
             "os.chdir": lambda _: self._settled.clear(),
             "os.listdir": self._listing,
             "os.scandir": self._listing,
             "glob.glob/2": lambda pattern, _, root, *__: self._searching(root or ".", pattern),
             "pathlib.Path.glob": self._searching,
-            "pathlib.Path.rglob": self._searching,
+            "pathlib.Path.rglob": lambda root, pattern: self._searching(root, f"**/{pattern}"),
+            "os.walk": lambda top, *_: self._searching(top, "**/*"),
+            REVISED: self._revising,
             "os.system": lambda command: self._starting(["sh", command]),
             "subprocess.Popen": lambda _, command, *__: self._starting(command),
-            "sqlite3.connect": self._connecting_to_sqlite,
             OPENED: self._connecting,
             "os.rename": lambda source, target, *_: self._renaming(_whole(source), _whole(target)),
             "cpython.run_file": lambda path: self._served.run_script(_whole(path)),
@@ -66,9 +67,8 @@ class Uses:
                 path = arguments[0]
                 if type(path) is str and not arguments[2] & _WRITING:
                     # The first is `kind` for a name with a suffix, without the cost of a call.
-                    covers = settled(path[: path.rfind("/") + 1] + path[path.rfind(".") :]) or settled(
-                        kind(path)
-                    )
+                    covers = settled(path[: path.rfind("/") + 1] + path[path.rfind(".") :])
+                    covers = covers or settled(kind(path))
                     if covers is bool or (covers and covers(path)):
                         return
             elif event not in handlers:
@@ -87,18 +87,10 @@ class Uses:
         (self._writing if flags & _WRITING else self._reading)(os.fsdecode(path))
 
     def _listing(self, folder: Any) -> None:
-        self._listed.add(_whole(folder or "."))
+        self._searches.listing(_whole(folder or "."))
 
     def _searching(self, root: Any, pattern: Any) -> None:
-        folder, name = os.path.split(_whole(os.path.join(os.fsdecode(root), os.fsdecode(pattern))))
-        self._searched.setdefault(folder.removesuffix("/**"), set()).add(name)
-
-    def _connecting_to_sqlite(self, address: Any) -> None:
-        name, _, options = os.fsdecode(address).removeprefix("file:").partition("?")
-        if "mode=ro" in options or "immutable=1" in options:
-            self._reading(name)
-        else:
-            self._connecting(name, name)
+        self._searches.searching(_whole(os.path.join(os.fsdecode(root), os.fsdecode(pattern))))
 
     def _connecting(self, name: str, file: str) -> None:
         """`name` is that file, or a folder of such files."""
@@ -109,7 +101,12 @@ class Uses:
 
     def _reading(self, given: str) -> None:
         path, project = os.path.abspath(given), self._project
-        if path in project.served or path in project.written:
+        if path in project.written:
+            return
+        if path in project.served:
+            # Such files may as well be rows of data.
+            if path.endswith(".json") and (search := self._searches.of(path)) and search.is_by_name:
+                project.note(file_journal.LISTED, path, search)
             return
         if not project.watches(path):
             if not any(folder.startswith(os.path.dirname(path) + "/") for folder in project.folders):
@@ -118,8 +115,9 @@ class Uses:
         if not stat.S_ISREG((facts := os.stat(path)).st_mode) or Seen.of(facts) in self._read.get(path, ()):
             return
         (folder, file), suffix = os.path.split(path), os.path.splitext(path)[1]
-        name = self._found_by(folder, file)
-        is_narrow = name not in (None, f"*{suffix}")
+        name = search.name if (search := self._searches.of(path)) else f"*{suffix}"
+        is_narrow = name != f"*{suffix}"
+        self._folders_read.add(folder)
         project.alike[group := f"{folder}/{name}" if is_narrow else kind(path)] += 1
         # One folder of images for each class is usual, and the first speaks for its siblings.
         siblings = os.path.dirname(folder), suffix
@@ -128,21 +126,13 @@ class Uses:
             self._settled[kind(given)] = re.compile(fnmatch.translate(pattern)).match if is_narrow else bool
             if siblings[0].startswith(project.folders) and f"{siblings[0]}/" not in project.folders:
                 self._many.add(siblings)
-            project.note(file_journal.MANY, path, name)
+            count = len(fnmatch.filter(os.listdir(folder), name)) if search else 0
+            project.note(file_journal.MANY, path, [name, count])
         else:
             self._read.setdefault(path, set()).add(Seen.of(facts))
             project.note(file_journal.READ, path, Seen.of(facts))
-            if name and not file_kinds.is_named_as_model(path):  # Jobs list their checkpoints.
-                project.note(file_journal.LISTED, path, name)
-
-    def _found_by(self, folder: str, file: str) -> str | None:
-        """The name, such as *.csv, of the files among which the job found this one."""
-        searches, alike = self._searched.get(folder, ()), f"*{os.path.splitext(file)[1]}"
-        if found := [each for each in searches if "*" in each and fnmatch.fnmatchcase(file, each)]:
-            return widest if (widest := min(found, key=len)).strip("*.") else alike
-        # Python lists the folders that it imports from.
-        is_own = folder in map(os.path.abspath, (self._project.job.cwd, *sys.path))
-        return alike if folder in self._listed and not (is_own or searches) else None
+            if search and not file_kinds.is_named_as_model(path):  # Jobs list their checkpoints.
+                project.note(file_journal.LISTED, path, search)
 
     def _writing(self, given: str) -> None:
         path, project = os.path.abspath(given), self._project
@@ -153,16 +143,24 @@ class Uses:
             project.note(file_journal.WROTE, path, os.path.lexists(path))
             self._served.withdraw(path)
 
-    def _removing(self, path: str, is_folder: bool = False) -> None:
-        """A file that the job reads and then removes is its own."""
-        inside = [each for each in self._read if each.startswith(f"{path}/")] if is_folder else []
-        for each in [path] if path in self._read else inside:
-            self._writing(each)
+    def _removing(self, path: str) -> None:
+        if path in self._project.written:
+            return
+        holds_any = os.path.isdir(path) and any(
+            f"{each}/".startswith(f"{path}/") for each in self._folders_read
+        )
+        if holds_any or os.path.dirname(path) in self._folders_read:
+            self._revising(path)
+
+    def _revising(self, path: str, changed: float = 0) -> None:
+        self._read.pop(path, None)
+        if self._project.watches(path):
+            self._project.note(file_journal.REVISED, path, changed)
 
     def _renaming(self, source: str, target: str) -> None:
         self._saves.renaming(source, target)
         self._writing(target)
-        self._removing(source, os.path.isdir(source))
+        self._removing(source)
 
     def _starting(self, command: Any) -> None:
         """Another program's reads are unseen, so the scripts that it is given count as read."""
