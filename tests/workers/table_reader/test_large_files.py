@@ -96,29 +96,11 @@ def test_the_encoding_is_found_wherever_it_first_shows(encoding, words, plain_ro
 
 
 @pytest.mark.parametrize(
-    ("encoding", "words"),
-    [("cp1252", ["café"]), ("cp1250", ["Plzeň"]), ("cp1251", ["Так", "Ні"]), ("gbk", ["男", "女", "谢谢"])],
+    ("encoding", "words"), [("cp1252", ["café"]), ("cp1250", ["Plzeň"]), ("cp1251", ["Так", "Ні"])]
 )
 def test_a_named_encoding_holds_for_words_that_resemble_utf8(encoding, words):
     content = "\n".join(["a", *words, ""]).encode(encoding)
     assert read(content, encoding=encoding).columns["a"].to_pylist() == words
-
-
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1252", "café España Zürich"),
-        ("cp1251", "Москва Казань Омск"),
-        ("shift_jis", "東京 大阪 京都"),
-        ("cp1253", "Αθήνα Πάτρα"),
-    ],
-)
-@pytest.mark.parametrize("rows", [1, 30_000])
-def test_a_file_that_mixes_encodings_is_refused(encoding, words, rows):
-    text = words.replace(" ", "\n") + "\n"
-    for named in (None, encoding):
-        with pytest.raises(TableError, match=r"mixes encodings: '\w+' is UTF-8|is not \S+ text"):
-            read(b"a\n" + text.encode(encoding) * rows + text.encode(), encoding=named)
 
 
 def test_a_byte_that_the_encoding_lacks_is_refused():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # With the DOS and Mac pages, or the rarer ISO ones, chardet misreads more Western files than it gains.
@@ -13,36 +12,18 @@ _LEGACY = (
     *("gb18030", "big5", "euc-jp", "koi8-r", "iso8859-2"),
 )
 _WORD = re.compile(rb"[@-~\x80-\xff]+")
-_UTF8_START = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 _SAMPLED_BYTES = 1 << 18
 
 
 def encoding_of(blocks: Iterable[bytes], given: str | None) -> str:
     """A codec's name. `given` is the encoding of a file that is not Unicode."""
-    if not (sample := _sample(blocks)):
-        return "utf-8"
     import chardet
 
     candidates, other = UNICODE if given else UNICODE + _LEGACY, given or "cp1252"
-    found = chardet.detect(sample, include_encodings=candidates, no_match_encoding=None, compat_names=False)
+    found = chardet.detect(
+        _sample(blocks), include_encodings=candidates, no_match_encoding=None, compat_names=False
+    )
     return found["encoding"] or other
-
-
-def utf8_word(blocks: Iterable[bytes], codec: str) -> str | None:
-    """A word in UTF-8, which `codec` would garble.
-
-    A short word in cp1251 or GBK can be UTF-8 by chance, but then spells nothing that a code page has a
-    shorter form for. As `codec` was chosen from the mixture, a long word may be of any other page.
-    """
-    pages = [(codec, 1), *((other, 4) for other in _LEGACY)]
-    for block in filter(_UTF8_START.search, blocks):
-        for word in filter(_UTF8_START.search, dict.fromkeys(_WORD.findall(block))):
-            text: str = word.decode(errors="ignore")
-            for page, saving in pages if text.encode() == word else ():
-                with suppress(UnicodeEncodeError):
-                    if len(text.encode(page)) + saving <= len(word):
-                        return text
-    return None
 
 
 def _sample(blocks: Iterable[bytes]) -> bytes:

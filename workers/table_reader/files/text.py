@@ -21,7 +21,7 @@ import pyarrow.csv
 
 from ..options import USUAL, ReadOptions
 from .archive import Opener
-from .encoding import UNICODE, encoding_of, utf8_word
+from .encoding import encoding_of
 from .format import DELIMITERS, Format, encoding_name
 from .header import HEAD_ROWS, Header, Row, find_header
 from .rows import TableBuilder
@@ -32,11 +32,6 @@ BLOCK = 1 << 21
 
 def read_text(opener: Opener, source: str, wanted: Sequence[str], options: ReadOptions = USUAL) -> Table:
     codec = codecs.lookup(encoding_of(_byte_blocks(opener, source), options.encoding)).name
-    if codec not in UNICODE and (word := utf8_word(_byte_blocks(opener, source), codec)):
-        raise TableError(
-            f"{source} mixes encodings: {word[:40]!r} is UTF-8, and other words are not. "
-            "Convert each part to UTF-8 before you join them."
-        )
     try:
         with io.TextIOWrapper(opener(), codec, newline="") as stream:
             return _read(_Lines(stream, source), wanted, codec, options)
