@@ -15,6 +15,7 @@ from typing import NamedTuple
 from isorun.core.records import Fingerprint
 from isorun.errors import UsageError
 from isorun.inputs import walk
+from isorun.system import held_files
 from isorun.system.file_journal import pending_writes
 
 # An input up to this size and this many files is always read. Past either, it is read only if a file's
@@ -96,10 +97,11 @@ def _digest(path: str, files: list[str], sizes: list[int]) -> str:
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
             return hashlib.sha256(database.serialize()).hexdigest()
     whole, skipped = hashlib.sha256(), len(os.path.join(walk.top_of(path), ""))
+    open_here = held_files.held()
     for file, size in zip(files, sizes, strict=True):
-        with open(file, "rb", buffering=0) as source:
+        with held_files.reading(file, open_here) as source:
             small = size <= _SMALL_FILE
-            digest = hashlib.sha256(source.readall()) if small else hashlib.file_digest(source, "sha256")
+            digest = hashlib.sha256(source.read()) if small else hashlib.file_digest(source, "sha256")
         if file == path and len(files) == 1:
             return digest.hexdigest()
         whole.update(os.fsencode(file[skipped:]) + b"\0" + digest.digest())

@@ -146,11 +146,8 @@ def searched(
             if not all(is_old[path] for path in read & is_old.keys()):
                 continue
             old = [path for path in is_old if is_old[path]]
-            if (search.is_by_name and pattern == flat) or (
-                read.issuperset(old)
-                and (
-                    search.is_by_name or not (file_kinds.is_configuration(pattern) or all(map(is_named, old)))
-                )
+            if search.is_by_name or (
+                read.issuperset(old) and not (file_kinds.is_configuration(pattern) or all(map(is_named, old)))
             ):
                 yield pattern
                 break

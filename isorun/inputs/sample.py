@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from isorun.core.input_roles import READ_ROLE
 from isorun.core.records import Fingerprint
 from isorun.inputs import walk
+from isorun.system import held_files
 
 _ROWS = 200
 _FILES = 32
@@ -58,7 +58,7 @@ def _copy(source: str, target: Path, limit: int) -> bool:
         rows = np.load(source, mmap_mode="r")
         np.save(target, rows[: max(2, min(_ROWS, limit * len(rows) // size))])
     elif size <= limit:
-        shutil.copyfile(source, target)
+        held_files.copy(source, target)
     return target.exists()
 
 

@@ -11,7 +11,7 @@ from harness import jobs_of, wait_for
 pytestmark = pytest.mark.slow
 
 WORKER = """
-import glob, os, shutil, sqlite3, time
+import glob, os, shutil, sqlite3, subprocess, time
 from pathlib import Path
 
 def total(paths): return sum(float(open(path).read()) for path in paths)
@@ -80,6 +80,7 @@ CHANGES = {
     "one of few gone": ("loss = total(Path('few').glob('*.csv'))", remove("few/1.csv")),
     "one of many gone": ("loss = total(sorted(glob.glob('many/*.csv')))", remove("many/9.csv")),
     "newest": ("loss = total([max(glob.glob('few/?.csv'))])", add("few/9.csv")),
+    "newest below": ("loss = total([max(glob.glob('days/*/*.csv'))])", add("days/3/a.csv")),
     "json": ("loss = total(glob.glob('rows/*.json'))", add("rows/b.json")),
     "subfolder": ("loss = total(glob.glob('days/*/*.csv'))", add("days/3/a.csv")),
     "walk": (
@@ -92,6 +93,12 @@ CHANGES = {
         lambda project: project.writer.execute(MORE),
     ),
     "index": (OPEN + "loss = query(rows); rows.execute('CREATE INDEX IF NOT EXISTS i ON t (x)')", insert),
+    "index in a transaction": (
+        OPEN
+        + "rows.executescript('BEGIN; CREATE INDEX IF NOT EXISTS i ON t (x); COMMIT'); loss = query(rows)",
+        insert,
+    ),
+    "address": ("loss = query(sqlite3.connect('file:%64.db?mode=ro', uri=True))", insert),
     "pragma": (OPEN + "rows.execute('PRAGMA journal_mode = WAL'); loss = query(rows); rows.close()", insert),
     "backup": (OPEN + "rows.backup(copy := sqlite3.connect(':memory:')); loss = query(copy)", insert),
 }
@@ -122,6 +129,16 @@ def test_so_does_one_of_a_duckdb_database(data, setup, fold):
     assert_stopped(data, fold, *during(data, body, fold, lambda _: execute(MORE, "d.duckdb", connect)))
 
 
+@pytest.mark.parametrize("start", ["WITH u AS (SELECT 1)", "CREATE TEMP TABLE u AS"])
+def test_a_change_during_a_long_query_is_not_the_jobs_own(data, start):
+    body = (
+        "rows = sqlite3.connect('live.db')\n"
+        "rows.create_function('slow', 0, lambda: job.fold and (Path('.paused').touch(), wait('.go'))[0])\n"
+        f"loss = query(rows); rows.execute('{start} SELECT slow() FROM t').fetchall()"
+    )
+    assert_stopped(data, 1, *during(data, body, 1, CHANGES["live database"][1]))
+
+
 @pytest.mark.parametrize("case", ["edited", "one of few gone", "one of many gone", "added to many"])
 def test_a_job_that_overtakes_the_first_reader_does_not_set_the_standard(data, case):
     read, change = CHANGES[case]
@@ -141,6 +158,13 @@ INNOCENT = {
         lambda project: project.writer.close(),
     ),
     "its own rows": (AUTOMATIC + f"rows.execute('{MORE} RETURNING x').fetchall()", id),
+    "its own rows, in a transaction": (AUTOMATIC + f"[*map(rows.execute, ['BEGIN', '{MORE}', 'END'])]", id),
+    "its own rows, after WITH": (AUTOMATIC + f"rows.execute('WITH u AS (SELECT 1) {MORE}')", id),
+    "files that its programs add": (
+        "for name in map('many/{}.csv'.format, range(35 + 5 * job.fold)):\n"
+        "    os.path.exists(name) or subprocess.run(['cp', 'a.csv', name]), total([name])",
+        id,
+    ),
     "its own backup": (AUTOMATIC + "sqlite3.connect('live.db').backup(rows)", id),
     "its own index": (CHANGES["index"][0], id),
     "its own pragma": (CHANGES["pragma"][0], id),

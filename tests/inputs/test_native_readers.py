@@ -1,6 +1,8 @@
 """Files that a library opens in native code are inputs too. Those that it writes are not."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -68,16 +70,22 @@ import cv2, numpy as np
 def make(): cv2.imwrite("a.png", np.zeros((2, 2), "uint8"))
 def train(job): cv2.imwrite("out.png", cv2.imread("a.png"))
 """
+TORCH = """
+import torch
+def make(): [torch.save(torch.ones(1), name) for name in ("a.pt", "memo.pt")]
+def train(job): torch.load("a.pt"), torch.save(torch.load("memo.pt") + 1, "memo.pt")
+"""
 DUCKDB = """
 import duckdb, weakref, pandas as pd
 def make():
-    for name in "a c d e g h i parts/1 unused log".split():
+    for name in "a c d e g h i j1 parts/1 unused log".split():
         Path(f"{name}.csv").write_text("x\\n1\\n")
     for name in ("b", "f", "log"):
         duckdb.connect(f"{name}.duckdb").execute("CREATE TABLE t AS SELECT 1 x")
     duckdb.connect("b.duckdb").execute("CREATE VIEW v AS FROM 'g.csv'; CREATE VIEW w AS FROM 'unused.csv'")
 def train(job):
     duckdb.read_csv("a.csv").fetchall(), duckdb.connect().read_csv("c.csv").fetchall()
+    duckdb.read_csv("j[0-9].csv").fetchall()
     frame = pd.DataFrame({"x": [7]})
     assert duckdb.sql("SELECT sum(x) FROM frame, (SELECT x AS y FROM 'parts/*.csv')").fetchall() == [(7,)]
     with duckdb.connect("b.duckdb") as rows:
@@ -125,8 +133,12 @@ CASES = {
     ),
     "lightgbm": (TREES, "a.svm b.txt"),
     "polars": (POLARS, "a.parquet"),
+    "torch": (TORCH, "a.pt"),
     "cv2": (OPENCV, "a.png"),
-    "duckdb": (DUCKDB, "a.csv b.duckdb c.csv d.csv e.csv f.duckdb g.csv h.csv i.csv parts/1.csv parts/*.csv"),
+    "duckdb": (
+        DUCKDB,
+        "a.csv b.duckdb c.csv d.csv e.csv f.duckdb g.csv h.csv i.csv j1.csv j*.csv parts/1.csv parts/*.csv",
+    ),
     "sqlalchemy": (SQLITE, "a.db b.db c.db"),
 }
 
@@ -154,3 +166,24 @@ def test_rows_that_wait_in_a_databases_log_are_a_change(tmp_path):
         assert fingerprints.fingerprint(path) == before
         writer.execute("INSERT INTO t VALUES (1)")
         assert fingerprints.fingerprint(path).digest != before.digest
+
+
+@pytest.mark.parametrize("data", [None, "in", "in/rows.db"])
+def test_a_run_leaves_its_callers_hold_on_a_database(project, monkeypatch, data):
+    monkeypatch.chdir(project.path)
+    project.write(
+        "w.py",
+        "import sqlite3\n"
+        "def train(job):\n"
+        "    (rows := sqlite3.connect('in/rows.db')).execute('SELECT * FROM t').fetchall(), rows.close()\n"
+        "def predict(model_dir, data): return [0.5]\n",
+    )
+    (project.path / "in").mkdir()
+    with closing(sqlite3.connect("in/rows.db")) as first:
+        first.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (x)")
+    with closing(sqlite3.connect("in/rows.db", isolation_level=None)) as ours:
+        ours.execute("SELECT * FROM t").fetchall()
+        assert isorun.run("w.py", folds=3, jobs=1, data=data, quiet=True).ok
+        ours.execute("INSERT INTO t VALUES (1)")
+        count = "import sqlite3; print(*sqlite3.connect('in/rows.db').execute('SELECT count(*) FROM t'))"
+        assert subprocess.check_output([sys.executable, "-c", count]) == b"(1,)\n"

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from isorun.child.files import telling
 from isorun.system.file_journal import Seen, pending_writes
@@ -19,22 +20,29 @@ from isorun.system.stored_code import hide_frame
 
 QUOTED = r"""'[^']*'|"[^"]*\""""
 _COMMENT = re.compile(rf"({QUOTED})|--.*|(?s:/\*.*?\*/)")
-_ONE_QUERY = re.compile(r"[\s(]*(?:select|from)\b[^;]*+;?\s*\Z", re.IGNORECASE)
+_ONE_QUERY = re.compile(
+    r"[\s(]*(?:select|from|values|explain|describe|summarize|pivot|create\s+(?:or\s+replace\s+)?temp\w*"
+    r"|with(?![^;]*\b(?:into|update|delete)\b))\b[^;]*+;?\s*\Z",
+    re.IGNORECASE,
+)
 _QUERY = re.compile(r"\bselect\b|\bfrom\b", re.IGNORECASE)
 _PREPARES = re.compile(
-    r"(?:\s*(?:pragma|analyze|create\s+table\s+if\s+not\s+exists\s+\S+\s*(?=\()"
+    r"(?:\s*(?:pragma|analyze|begin|commit|end|create\s+table\s+if\s+not\s+exists\s+\S+\s*(?=\()"
     r"|(?:create|drop)\s+(?:or\s+replace\s+|unique\s+)?(?:index|view|macro))[^;]*+;?)++\s*\Z",
     re.IGNORECASE,
 )
+_COMMITS = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
 # Such a statement writes only as its rows are fetched.
 _RETURNING = re.compile(r"\s*(?:insert|update|delete|replace)\b.*\breturning\b", re.IGNORECASE | re.DOTALL)
 _ATTACH = re.compile(rf"\battach\s[a-z\s]*({QUOTED}|\?)", re.IGNORECASE)
-# Stand for calls that read as a query does, and for those that change no row, as closing does.
-READS, TIDIES = "select", "pragma"
+# Stand for calls that read as a query does, that change no row, as closing does, and that commit.
+READS, TIDIES, COMMITS = "select", "pragma", "commit"
 
 # The state in which each database was read, or last left by the job itself.
 _read: dict[str, list[Any]] = {}
 _written: set[str] = set()
+# Whether any statement so far may have changed rows, which only a commit would show.
+may_have_written = False
 
 
 def without_comments(sql: str) -> str:
@@ -51,7 +59,8 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def opened(address: Any) -> Iterator[str]:
     if isinstance(address, str | bytes | os.PathLike):
-        name = os.fsdecode(address).removeprefix("file:").partition("?")[0]
+        name = os.fsdecode(address)
+        name = unquote(urlsplit(name).path) if name.startswith("file:") else name.partition("?")[0]
         if name and not name.startswith(":"):
             telling.tell(name, "a?")
             yield os.path.abspath(name)
@@ -71,9 +80,8 @@ def _state(path: str) -> list[Any]:
 def _tell_read(path: str) -> None:
     _read[path] = _state(path)
     if os.path.exists(f"{path}.wal"):
-        _tell_revised(
-            path, _read[path]
-        )  # DuckDB may move its log into the file at a moment that nothing shows.
+        # DuckDB may move its log into the file at a moment that nothing shows.
+        _tell_revised(path, _read[path])
     else:
         telling.tell(path, "r")
 
@@ -88,14 +96,17 @@ def _tell_write(path: str) -> None:
 
 
 def watched(paths: Collection[str], sql: str, call: Callable[[], Any]) -> Any:
-    """Make the call, which runs `sql` on those databases. That is empty for a commit or the like."""
-    before = {}
+    """Make the call, which runs `sql` on those databases. That is empty for another kind of writing."""
+    global may_have_written
+    before, is_query = {}, _ONE_QUERY.match(sql)
+    prepares = not is_query and _PREPARES.match(sql) and not (may_have_written and _COMMITS.search(sql))
+    may_have_written |= bool(paths) and not (is_query or prepares)
     for path in [path for path in paths if path not in _written]:
         if path not in _read and _QUERY.search(sql):
             _tell_read(path)
         if _RETURNING.match(sql):
             _tell_write(path)
-        elif not _ONE_QUERY.match(sql):
+        elif not is_query:
             before[path] = _state(path)
     try:
         return call()
@@ -104,9 +115,9 @@ def watched(paths: Collection[str], sql: str, call: Callable[[], Any]) -> Any:
         raise
     finally:
         # A new journal_mode is written only once the statement's row has been fetched.
-        is_late = "journal_mode" in sql.lower() and _PREPARES.match(sql)
+        is_late = prepares and "journal_mode" in sql.lower()
         for path in [path for path in before if is_late or _state(path) != before[path]]:
-            if not _PREPARES.match(sql):
+            if not prepares:
                 _tell_write(path)
             elif _read.get(path, before[path]) == before[path]:  # Otherwise someone else has changed it too.
                 _tell_revised(path, before[path])

@@ -17,8 +17,9 @@ from isorun.system.stored_code import hide_frame
 
 _RUN_SQL = ("execute", "executemany", "sql", "query", "from_query")
 _QUERIES = ("table", "view")
-_TIDYING = ("checkpoint", "close", "__exit__")
-_CALLS = (*_RUN_SQL, *_QUERIES, *_TIDYING, "append", "commit")
+_STANDS_FOR = dict.fromkeys(("checkpoint", "close", "__exit__"), databases.TIDIES)
+_STANDS_FOR["commit"] = databases.COMMITS
+_CALLS = (*_RUN_SQL, *_QUERIES, *_STANDS_FOR, "append")
 _WRITERS = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
 _CALL = compile("_isorun()", "<isorun>", "eval")
 
@@ -92,11 +93,7 @@ def _wrap(owner: Any, name: str) -> None:
             if name == "connect":
                 _connected(connection := call(), text)
                 return connection
-            sql = (
-                f"{databases.READS} * from {text}"
-                if name in _QUERIES
-                else databases.TIDIES * (name in _TIDYING)
-            )
+            sql = f"{databases.READS} * from {text}" if name in _QUERIES else _STANDS_FOR.get(name, "")
             sql = databases.without_comments(str(text)) if name in _RUN_SQL else sql
             parameters = [each for each in given if each is not text]
             with suppress(OSError, ValueError):

@@ -48,6 +48,7 @@ _TAKE_PATHS = {
     "safetensors.numpy": "load_file save_file:w",
     "safetensors.torch": "load_file save_file:w",
     "soundfile": "SoundFile.__init__",
+    "torch": "save:w",
     "torchvision.io.image": "read_file write_file:w",
 }
 _KEYWORDS = {

@@ -12,8 +12,13 @@ from isorun.system.file_journal import pending_writes
 from isorun.system.stored_code import hide_frame
 
 # Each method, and the statement that it stands for if it is given none.
-_CALLS = dict.fromkeys(("execute", "executemany", "executescript", "commit", "__exit__"), "")
-_CONNECTIONS_CALLS = _CALLS | {"close": databases.TIDIES, "backup": databases.READS}
+_CALLS = dict.fromkeys(("execute", "executemany", "executescript"), "")
+_CONNECTIONS_CALLS = _CALLS | {
+    "commit": databases.COMMITS,
+    "__exit__": databases.COMMITS,
+    "close": databases.TIDIES,
+    "backup": databases.READS,
+}
 
 
 def _paths(connection: Any) -> set[str]:
@@ -28,6 +33,7 @@ def _method(function: Callable[..., Any], stands_for: str, is_cursor: bool) -> C
         try:
             # The commit will show such a change.
             if sql[:6].lower() in ("insert", "update", "delete") and connection.in_transaction:
+                databases.may_have_written = True
                 return function(self, *arguments, **keywords)
             call, sql = partial(function, self, *arguments, **keywords), databases.without_comments(sql)
             if stands_for == databases.READS:

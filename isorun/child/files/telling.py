@@ -48,7 +48,7 @@ def tell(given: str | bytes | os.PathLike[str], mode: str) -> None:
         if mode != "a?" and path in _read:
             sys.audit("open", path, mode, os.O_RDWR)  # What reads a file and then adds to it keeps a log.
         sys.audit(OPENED, path, path)
-    elif "*" in path or "?" in path:
+    elif "*" in path or "?" in path or ("[" in path and not os.path.lexists(path)):
         for file in glob.iglob(path, recursive=True):
             sys.audit("open", file, mode, os.O_RDONLY)
     elif path.endswith((".jpg", ".jpeg", ".png")):

@@ -24,6 +24,7 @@ from isorun.system.file_journal import Seen
 
 _MAX_LISTED = 2000
 _WRITING = os.O_WRONLY | os.O_RDWR
+_FILE_NAME = re.compile(r"[^*?\n]{1,1000}\.[A-Za-z]\w{0,9}")
 
 
 def _whole(path: Any) -> str:
@@ -55,7 +56,7 @@ class Uses:
             "os.walk": lambda top, *_: self._searching(top, "**/*"),
             REVISED: self._revising,
             "os.system": lambda command: self._starting(["sh", command]),
-            "subprocess.Popen": lambda _, command, *__: self._starting(command),
+            "subprocess.Popen": lambda _, command, cwd, __: self._starting(command, cwd),
             OPENED: self._connecting,
             "os.rename": lambda source, target, *_: self._renaming(_whole(source), _whole(target)),
             "cpython.run_file": lambda path: self._served.run_script(_whole(path)),
@@ -162,8 +163,8 @@ class Uses:
         self._writing(target)
         self._removing(source)
 
-    def _starting(self, command: Any) -> None:
-        """Another program's reads are unseen, so the scripts that it is given count as read."""
+    def _starting(self, command: Any, cwd: Any = None) -> None:
+        """What another program opens is unseen, so its scripts count as read, and new files as its work."""
         parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
         words = [word.strip("'\";") for part in parts for word in os.fsdecode(part).split()]
         self._project.has_shell |= any(os.path.basename(word) in ("sh", "bash", "sed") for word in words[:1])
@@ -171,3 +172,8 @@ class Uses:
             if is_script(word) and not word.endswith(".py") and os.path.isfile(word):
                 self._project.has_shell = True
                 self._reading(word)
+        for word in filter(_FILE_NAME.fullmatch, {*words, *map(os.fsdecode, parts)}):
+            path = _whole(os.path.join(os.fsdecode(cwd or "."), word.rpartition("=")[2]))
+            is_new = not any(map(os.path.lexists, (path, self._project.tree + path)))
+            if is_new and os.path.isdir(os.path.dirname(path)):
+                self._writing(path)

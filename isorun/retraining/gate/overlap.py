@@ -7,6 +7,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from isorun.inputs import tables, walk
 from isorun.retraining.table import partitions
 from isorun.store import files
+from isorun.system import held_files
 
 _WITHOUT_LINES = (".parquet", ".pq", ".xlsx", ".xls")
 
@@ -47,8 +49,9 @@ def find(holdout: str, data: str, params: Mapping[str, Any] | None = None) -> Sh
             return Shared([], problem=str(error))
     ours = {path: facts.st_size for path, facts in walk.files(holdout)}
     sizes = set(ours.values())
-    known = {_digest(path) for path, facts in walk.files(data) if facts.st_size in sizes}
-    return Shared([bool(known) and _digest(path) in known for path in ours], "files")
+    digest = partial(_digest, open_here=held_files.held())
+    known = {digest(path) for path, facts in walk.files(data) if facts.st_size in sizes}
+    return Shared([bool(known) and digest(path) in known for path in ours], "files")
 
 
 def without(holdout: str, shared: Shared, params: Mapping[str, Any], folder: Path) -> str | None:
@@ -78,8 +81,8 @@ def without(holdout: str, shared: Shared, params: Mapping[str, Any], folder: Pat
     return str(target)
 
 
-def _digest(path: str) -> bytes:
-    with open(path, "rb") as file:
+def _digest(path: str, open_here: set[tuple[int, int]]) -> bytes:
+    with held_files.reading(path, open_here) as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 

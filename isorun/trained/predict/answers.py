@@ -32,7 +32,7 @@ from isorun.store import files
 from isorun.store.folders import MANIFEST_FILE, WORKER_FOLDER, RunFolder
 from isorun.supervisor.interrupts import Interrupts
 from isorun.supervisor.run_state import RunState
-from isorun.system import atomic
+from isorun.system import atomic, held_files
 from isorun.system.file_journal import Journal
 from isorun.system.scratch import scratch
 from isorun.trained.predict import steps
@@ -140,7 +140,7 @@ def record_prediction(model: Model, data: str, scored: RunResult) -> None:
             first = scored.trials[0].jobs[0]
             made = (first.dir / steps.PREDICTIONS_FILE).read_bytes()
             if rows := rows_in(record, data):
-                shutil.copyfile(data, rows)
+                held_files.copy(data, rows)
                 tried = Tried(made, None, Journal(str(first.log().parent)))
                 keep(record, model, rows, tried, finished=len(scored.trials) == 1, **_whose(model, record))
 
