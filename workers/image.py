@@ -8,6 +8,7 @@ Edit `build` to change the Keras model. The folder image_lib finds and decodes t
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -99,7 +100,7 @@ def _fit(
         optimizer = keras.optimizers.Adam(settings.lr, gradient_accumulation_steps=job.accumulation_steps)
         model.compile(optimizer, loss="sparse_categorical_crossentropy")
     if model is not whole:
-        dataset = batches.as_features(dataset, trunk, settings, job.cache, batch_size)
+        dataset = batches.as_features(dataset, trunk, settings, partial(job.cache, shared=True), batch_size)
     if not job.fold:
         shared.say(f"Training {settings.backbone} on {settings.size}x{settings.size} pixels in {precision}")
     epochs = job.epochs(settings.epochs)

@@ -8,7 +8,7 @@ Edit `build` to change the network. table_reader reads the table, and tabular_li
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,8 @@ def build(sources: Sequence[int], outputs: int, shape: settings.Network) -> kera
 
 def train(job: Job) -> dict[str, float]:
     shared.Parameters(job.params, TableError).refuse_unknown(PARAMETERS)
-    dataset = cache.cached_dataset(job.cache, job.data, settings.Settings.read(job.params))
+    by_name = partial(job.cache, shared=True)
+    dataset = cache.cached_dataset(by_name, job.data, settings.Settings.read(job.params))
     if not job.fold and not job.repeat:
         if not (job.tuning and job.trial):  # Such a search's trials all read the table alike.
             shared.say(dataset.account)

@@ -21,6 +21,7 @@ from isorun.child import (
     fork_safety,
     lesson,
     load_worker,
+    streams,
     training,
 )
 from isorun.child.files import start as project_files
@@ -78,6 +79,7 @@ def begin(
 
 def main() -> None:
     """Entry point after exec. Arguments: the spec's path, the socket, and the `Obstacle` to forking."""
+    streams.install()
     spec = Spec.from_json(Path(sys.argv[1]).read_bytes())
     connection = socket.socket(fileno=int(sys.argv[2]))
     connection.set_inheritable(False)

@@ -10,6 +10,7 @@ import atexit
 import ctypes
 import fcntl
 import gc
+import io
 import itertools
 import os
 import stat
@@ -25,6 +26,7 @@ from isorun.system.process_tree import libc
 
 # The finalisers of these modules only free memory or close descriptors, which are checked separately.
 _PLAIN_MODULES = frozenset({"_io", "io", "_socket", "socket", "posix", "_ctypes", "isorun"})
+_WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter})
 _Visitor = ctypes.PYFUNCTYPE(ctypes.c_int)
 _GENERATORS = {types.GeneratorType: "gi", types.CoroutineType: "cr", types.AsyncGeneratorType: "ag"}
 
@@ -64,7 +66,9 @@ def exit_child(exit_code: int, ours: set[int], packages: frozenset[str], librari
     if in_full:
         preloaded.forget()
         sys.exit(exit_code)
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+    # The job may have made more writers for the descriptors that it was given.
+    writers = [each for each in gc.get_objects() if type(each) in _WRITERS]
+    for stream in (sys.stdout, sys.stderr, *writers, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
     if is_native:

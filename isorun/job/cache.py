@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import filecmp
 import hashlib
 import json
 import os
@@ -21,7 +22,6 @@ import numpy as np
 
 from isorun.errors import WorkerError
 from isorun.job.cache_inputs import CacheInputs
-from isorun.job.params import WatchedParams
 from isorun.system import atomic
 
 _FORMAT = 1
@@ -43,18 +43,18 @@ def cached(
 ) -> Any:
     """What `function` returns, from `folder`. `waiting` is called often while another job computes it.
 
-    Jobs that differ in those of the `inputs` that the function uses get entries of their own.
+    Jobs that differ in those of the `inputs` that the function can see get entries of their own.
     """
     if not isinstance(name, str) or not name or not callable(function):
         raise WorkerError('job.cache takes a name and a function, as in job.cache("x", lambda: load(path)).')
-    inputs = inputs or CacheInputs(WatchedParams({}), "", lambda: None)
-    key, used = name, inputs.held_by(function)
+    compute: Callable[[], _Entry] = partial(inputs.call, function) if inputs else lambda: (function(), {})
+    key, used = name, inputs.held_by(function) if inputs else {}
     while True:
         key += json.dumps(used, sort_keys=True) if used else ""
         digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
         entry = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest}"
-        value, theirs = _get(entry, name, partial(inputs.call, function), waiting)
-        if (used := inputs.digests(theirs)) == theirs:
+        value, theirs = _get(entry, name, compute, waiting)
+        if not inputs or (used := inputs.digests(theirs)) == theirs:
             return value
 
 
@@ -65,7 +65,10 @@ def _get(entry: Path, name: str, compute: Callable[[], _Entry], waiting: Callabl
     with _sole_writer(entry, name, waiting):
         with suppress(FileNotFoundError, EOFError, ValueError):
             return _load(entry)
-        _store(entry, name, *compute())
+        from isorun.pickling.live.settings import streams_preserved
+
+        with streams_preserved():  # The other jobs do not make its random draws either.
+            _store(entry, name, *compute())
         # The job that computed it maps it too, so that every job sees the same and holds no copy.
         return _load(entry)
 
@@ -108,12 +111,24 @@ def _store(entry: Path, name: str, value: Any, inputs: dict[str, str]) -> None:
     try:
         draft.mkdir()
         for number, array in enumerate(arrays):
-            _save(draft / f"{number}.npy", array)
+            _save(path := draft / f"{number}.npy", array)
+            _join_twin(path, entry)
         (draft / _INDEX).write_text(json.dumps({"format": _FORMAT, "layout": layout, "inputs": inputs}))
         atomic.sync_tree(draft)
         os.rename(draft, entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _join_twin(path: Path, entry: Path) -> None:
+    """Jobs that differ may still compute the same array, which is then on disk and in memory once."""
+    twins = entry.parent.glob(f"{entry.name.rpartition('-')[0]}-{'[0-9a-f]' * 16}/{path.name}")
+    with suppress(OSError):
+        for twin in {each.stat().st_ino: each for each in twins}.values():
+            if filecmp.cmp(path, twin, shallow=False):
+                os.link(twin, link := path.with_suffix(".link"))
+                os.replace(link, path)
+                return
 
 
 def _save(path: Path, array: np.ndarray[Any, Any]) -> None:

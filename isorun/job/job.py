@@ -311,6 +311,8 @@ class Job:
     def _record(self, **entry: Any) -> None:
         if not self.rank:
             self._journal.add(**entry)
+            if entry.get("marks") and "fit" not in entry:
+                self._journal.mark_next_saves()
 
     def _tell(self, message: Message) -> None:
         if not self.rank:
@@ -371,17 +373,17 @@ class Job:
 
             oof.save(self.dir / OOF_FILE, predictions, ids, rows, total, self._split, y)
 
-    def cache(self, name: str, function: Callable[[], Any]) -> Any:
+    def cache(self, name: str, function: Callable[[], Any], *, shared: bool = False) -> Any:
         """Return the arrays that `function` returns, computing them only once in the whole run.
 
         The first job to ask for `name` calls `function`. Every job then memory-maps the result, so the
-        data is in memory once. A function that uses a parameter or the fold is called once for each of its
-        values. Put anything else that the result depends on into `name`.
+        data is in memory once. Jobs in which the function can see other values, such as another parameter
+        or another fold's rows, each call it. With `shared`, the name alone decides.
         """
         from isorun.job.cache import cached
         from isorun.job.cache_inputs import CacheInputs
 
-        inputs = CacheInputs(self._params, f"{self.repeat} {self.fold}", lambda: self._split)
+        inputs = None if shared else CacheInputs(self, self._params, bool(self._spec.command))
         return cached(Path(self._spec.cache_dir), name, function, self._channel.alive, inputs)
 
     def strategy(self) -> Any:

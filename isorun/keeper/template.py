@@ -15,7 +15,7 @@ from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from itertools import chain
 
-from isorun.child import fork_safety, frameworks, preloaded
+from isorun.child import fork_safety, frameworks, preloaded, streams
 from isorun.child.files import native
 from isorun.core import messages
 from isorun.keeper import keeper, learning
@@ -25,6 +25,7 @@ from isorun.system.cgroup import Cgroup
 
 def main() -> None:
     """Arguments: the socket to the parent, the parent's pid, and the modules to import."""
+    streams.install()
     # The caller's descriptor may be too high for select(), and its thread may have blocked signals.
     with socket.socket(fileno=int(sys.argv[1])) as inherited:
         control = inherited.dup()

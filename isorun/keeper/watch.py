@@ -31,6 +31,7 @@ _LONGEST_GAP = 0.6
 _TICK_WITH_CAP = 0.01
 _USAGE_INTERVAL = 0.5
 _SLOW_EXIT = 15.0
+_TIDYING = 3.0
 _MAX_BACKLOG = 8 << 20
 
 
@@ -267,19 +268,30 @@ class Watch:
             self._stop(Stop.STALL, grace=GRACE)
         if self.kill_at is not None and time.monotonic() >= self.kill_at:
             self.ending.stopped = self.stopping
-            process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
+            self._kill()
+
+    def _kill(self) -> bool:
+        """Return whether a process was spared to free the job's shared memory."""
+        pids = process_tree.descendants(os.getpid())
+        doomed = [pid for pid in pids if pid == self.pid or not process_tree.is_resource_tracker(pid)]
+        process_tree.send(doomed, signal.SIGKILL)
+        return doomed != pids
 
     def _end_lingering(self) -> None:
         """After a success a thread may still be saving. After a failure it would only hold the slot."""
         returned = commit.account(self.spec)
         if returned and returned.how != "returned" and not self.spec.command:
-            process_tree.send(process_tree.descendants(os.getpid()), signal.SIGKILL)
+            self._kill()
         elif len(self.pids) > 1 or (returned and returned.threads):
             self._warn("slow_exit", "the worker has returned, but a thread or process of its own runs on")
         else:
             self._warn("slow_exit", "the worker has returned, but its exit is slow, as in an atexit handler")
 
     def _finish(self) -> None:
+        deadline = time.monotonic() + _TIDYING
+        while self._reap() and self._kill() and time.monotonic() < deadline:
+            self.log.relay()
+            self.alarm.wait(0.05)
         with suppress(OSError):
             os.killpg(self.pid, signal.SIGKILL)
         while self._reap():

@@ -62,7 +62,7 @@ def lengths_in(path: Path) -> set[int]:
             return {*files.values(), files.total()}
         if path.suffix.lower() == ".npz":
             with np.load(path) as arrays:
-                return {len(np.atleast_1d(arrays[name])) for name in arrays}
+                return {len(np.atleast_1d(max((arrays[name] for name in arrays), key=np.size)))}
         with open(path, encoding="utf-8-sig") as text:
             if path.suffix.lower() == ".json" and isinstance(items := json.load(text), list):
                 return {len(items)}

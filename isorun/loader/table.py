@@ -57,9 +57,15 @@ class Table:
         shapes = [array.shape for array in made.arrays]
         if made.kind not in ("list", "tuple") or len(shapes) < 2 or len(set(shapes)) > 1:
             return
-        if len(shapes) == self._outputs or not getattr(self._worker, "ONE_ROW_EACH", True):
+        if len(shapes) == self._outputs:
             return
-        if self._read(made) is None and made.rows not in lengths_in(self._path):  # A table is checked later.
+        if read := self._read(made):  # Any other number of rows is checked later.
+            is_unclear = made.rows * len(shapes) == read[0]
+        else:
+            is_unclear = getattr(self._worker, "ONE_ROW_EACH", True) and made.rows not in lengths_in(
+                self._path
+            )
+        if is_unclear:
             raise PredictionError(
                 f"predict returned {len(shapes):,} arrays of {made.rows:,} rows, and nothing shows that "
                 f"{self._path} has {made.rows:,}. If they are batches, concatenate them. If they are a "

@@ -32,6 +32,8 @@ _FROM_A_SHELL = {
 }
 _POOL_WORKER_DIED = re.compile(r"BrokenProcessPool|TerminatedWorkerError|killed by signal|SIGKILL")
 # In the words of torchrun, and of Lightning.
+# multiprocessing says what it has freed after the job's end.
+_TRACKERS_REPORT = re.compile(r"(?m)^.*UserWarning: resource_tracker: .*(?:\n +warnings\.warn\(.*)?")
 _RANK_DIED = re.compile(
     r"rank +: (\d+) \(local_rank: \d+\)\s+exitcode +: -(\d+)"
     r"|\[rank: (\d+)\] Child process with PID \d+ terminated with code -(\d+)"
@@ -198,7 +200,7 @@ def _without_result(attempt: Attempt, ending: Ending, settings: Settings) -> tup
     else:
         how = f"exited with status {ending.exit_code}"
     gave_up = number in (None, signal.SIGABRT)
-    if gave_up and (last := ending.log_tail.strip().splitlines()):
+    if gave_up and (last := _TRACKERS_REPORT.sub("", ending.log_tail).strip().splitlines()):
         how += f"; its last line: {one_line(last[-1], 300)}"
     found = error_patterns.in_log(ending.log_tail, attempt.device) if gave_up else None
     if found:

@@ -62,6 +62,13 @@ def send(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def is_resource_tracker(pid: int) -> bool:
+    """multiprocessing and joblib each start one. It frees their shared memory once its users have ended."""
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as words:
+        return b".resource_tracker import main" in words.read()
+    return False
+
+
 class ChildAlarm:
     """A descriptor that becomes readable when a child ends."""
 

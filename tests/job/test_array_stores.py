@@ -1,10 +1,15 @@
 """The two stores of arrays: `job.cache`, and the file of a checkpoint."""
 
+import logging
+import random
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from isorun import Job
@@ -50,27 +55,84 @@ def test_any_text_is_a_name_of_its_own(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
 
 
-def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_uses(tmp_path):
+class Holder:
+    def __init__(self, size):
+        self.size = size
+
+    def load(self):
+        return np.ones(self.size)
+
+
+def job_in(folder, size=2, lr=0.1, fold=0):
+    job = Job.local({"aug.size": size, "lr": lr}, fold=fold, folds=2, dir=folder)
+    job._spec = replace(job._spec, cache_dir=str(folder / "cache"))
+    return job
+
+
+def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_can_see(tmp_path):
     def ask(size, lr, fold):
-        job = Job.local({"size": size, "lr": lr}, fold=fold, folds=2, dir=tmp_path)
-        job._spec = replace(job._spec, cache_dir=str(tmp_path / "cache"))
-        side, (_, val), rows = job.params["size"], job.split(8), np.arange(8)
+        job = job_in(tmp_path, size, lr, fold)
+        side, (_, val), rows, k = job.params["aug.size"], job.split(8), np.arange(8), job.fold
+        table, named, part = {"size": side * 2}, SimpleNamespace(size=side), rows[val] / 2
+        frame, log = pd.DataFrame({"x": part + side}), logging.getLogger()
+
+        def helper():
+            return np.ones(side)
+
         functions = {
-            "reads": lambda: np.ones(job.params["size"]),
+            "reads": lambda: np.ones(job.params["aug"]["size"]),
             "holds": lambda: np.ones(side),
             "is given": partial(np.ones, side),
+            "a dict": lambda: np.ones(table["size"]),
+            "a namespace": lambda: np.ones(named.size),
+            "a method": Holder(side).load,
+            "a helper": lambda: helper() * 2,
             "splits": lambda: job.split(8)[1],
-            "holds rows": lambda: rows[val],
+            "holds rows": lambda: part,
             "reads the fold": lambda: np.array(job.fold),
-            "uses nothing": lambda: rows,
+            "holds the fold": lambda: np.array(k),
+            "uses nothing": lambda: log.debug(job.data) or rows,
+            "another object": lambda: frame.to_numpy(),
         }
         for name, function in functions.items():
             np.testing.assert_array_equal(job.cache(name, function), function(), name)
         assert job.params.unread == {"lr"}
 
-    for size, lr, fold in [(2, 0.1, 0), (3, 0.1, 0), (3, 0.2, 1), (2, 0.3, 1)]:
+    for size, lr, fold in [(2, 0.1, 0), (3, 0.1, 0), (3, 0.2, 1), (2, 0.3, 1), (2, 0.4, 1)]:
         ask(size, lr, fold)
-    assert len(list(tmp_path.glob("cache/*/index.json"))) == 6 * 2 + 1
+    assert len(list(tmp_path.glob("cache/*/index.json"))) == 11 * 2 + 1 + 4
+
+
+def test_equal_arrays_are_stored_once_and_a_shared_name_is_computed_once(tmp_path):
+    for fold in (0, 1):
+        job = job_in(tmp_path, fold=fold)
+        job.cache("same", partial(lambda _: np.ones(9), fold))
+        assert job.cache("named", partial(np.array, fold), shared=True) == 0
+    first, second = tmp_path.glob("cache/same-*/0.npy")
+    assert first.samefile(second)
+
+
+def test_the_job_that_computes_an_entry_goes_on_to_draw_what_the_others_draw(tmp_path):
+    def draws():
+        job_in(tmp_path).cache("noise", lambda: np.random.rand(5) * random.random())
+        return np.random.rand(), random.random()
+
+    assert draws() == draws()
+
+
+def test_a_scripts_globals_are_seen_by_the_cache(project):
+    project.write(
+        "s.py",
+        """
+        import sys, isorun, numpy as np
+        job, size = isorun.current_job(), int(sys.argv[1])
+        fit, _ = job.split(10)
+        assert len(job.cache("a", lambda: np.zeros(size))) == size
+        assert len(job.cache("b", lambda: np.zeros(int(sys.argv[1])))) == size
+        assert (job.cache("c", lambda: fit * 1) == fit).all()
+        """,
+    )
+    project.isorun("run", "-p", "size=2,3", "--folds", 2, "--", sys.executable, "s.py", "{size}")
 
 
 def test_a_failed_or_damaged_entry_is_computed_again(tmp_path):

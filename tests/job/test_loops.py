@@ -252,3 +252,35 @@ def test_a_fit_fails_if_its_saved_step_was_never_validated(project):
         {"loss": 0.4},
         {"loss": 0.5},
     ]
+
+
+GOES_ON = """
+import numpy as np
+
+def train(job):
+    how, draw = job.params["how"], np.random.default_rng(0).normal
+    for epoch in range(12):
+        w = draw(size=8)
+        if how == "keeps_the_best":
+            job.report(epoch, loss=1 / (epoch + 1))
+            if epoch % 5 == 4:
+                job.report(epoch, val_loss=0.1 * epoch)
+                epoch > 4 or np.save(job.dir / "w.npy", w)
+        elif how != "scores_seldom" or epoch % 5 == 0:
+            job.report(epoch, loss=1 / (epoch + 1), val_loss=1 / (epoch + 1))
+    if how == "fits_again":
+        w = draw(size=8)
+    if how == "rescales":
+        np.save(job.dir / "w.npy", w * 3)
+    elif how != "keeps_the_best":
+        np.save(job.dir / "w.npy", w)
+"""
+
+
+def test_weights_that_changed_after_the_last_score_fail_the_job(project):
+    project.write("w.py", GOES_ON)
+    run = project.json("run", "w.py", "-p", "how=scores_seldom,fits_again,rescales,keeps_the_best", code=1)
+    *failed, rescaled, best = jobs_of(run)
+    assert all("the weights changed after that" in job["attempts"][0]["message"] for job in failed)
+    assert rescaled["metrics"]["val_loss"] == 1 / 12
+    assert best["metrics"] == {"val_loss": 0.4, "loss": 0.2}

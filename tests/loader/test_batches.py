@@ -8,7 +8,8 @@ from isorun.loader.table import Table
 
 WRITERS = {
     "images": lambda path: [path.mkdir(), *((path / f"{name}.png").touch() for name in "abcd")],
-    "new.npz": lambda path: np.savez(path, x=np.ones((4, 3))),
+    "new.npz": lambda path: np.savez(path, x=np.ones((4, 3)), names=["a", "b"]),
+    "new.csv": lambda path: path.write_text("x,y\n1,1\n2,2\n3,3\n4,4\n"),
     "new.json": lambda path: path.write_text("[1, 2, 3, 4]"),
     "new.txt": lambda path: path.write_text("a\nb\nc\nd\n\n"),
     "new.dat": lambda path: path.write_text("name\na\nb\nc\nd\n"),

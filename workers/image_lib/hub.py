@@ -49,7 +49,11 @@ def find(job: Job, settings: Settings) -> Path:
         )
     name = settings.hub or ""
     local = Path(name).expanduser()
-    folder = local.absolute() if local.is_dir() else Path(job.cache(f"hub {name}", lambda: _download(name)))
+    folder = (
+        local.absolute()
+        if local.is_dir()
+        else Path(job.cache(f"hub {name}", lambda: _download(name), shared=True))
+    )
     for pattern in _FILES[:3]:
         if not any(folder.glob(pattern)):
             raise ImageError(
@@ -72,7 +76,7 @@ def fit(
 
     def features(view: Callable[[Image.Image, int], Image.Image], name: str) -> Any:
         key = f"features {name} {state} {dataset.digest}"
-        return job.cache(key, lambda: _features(_Backbone(folder), dataset, view, batch_size))
+        return job.cache(key, lambda: _features(_Backbone(folder), dataset, view, batch_size), shared=True)
 
     plain = features(lambda image, _: image, "plain")
     views = [plain]

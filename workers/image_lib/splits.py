@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,7 +30,7 @@ def load(job: Job, settings: Settings) -> Dataset:
         dataset = Dataset.digits(decoder)
     else:
         dataset = Dataset.of_folder(
-            job.data, decoder, job.cache, settings.cache_bytes, settings.skip_unreadable
+            job.data, decoder, partial(job.cache, shared=True), settings.cache_bytes, settings.skip_unreadable
         )
     refuse_blanks(dataset.read, dataset.y, dataset.source)
     if not job.fold and not (job.tuning and job.trial):

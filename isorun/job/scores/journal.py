@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,11 +15,13 @@ from typing import Any
 from isorun.core.objectives import usual_objective
 from isorun.core.protocol import JOURNAL_FILE, MAX_METRICS, Spec
 from isorun.core.records import Metrics
-from isorun.system.model_files import model_files, stamp
+from isorun.job.scores import marks
+from isorun.system.model_files import may_hold_model, model_files, stamp
 
 # Past this many, reports that hold no score are left out.
 _MAX_UNSCORED = 100_000
 _MAX_OBJECTS = 100_000
+_SAVES_AFTER_A_STEP = 20
 
 
 class Journal:
@@ -31,6 +34,7 @@ class Journal:
         self._usual: list[str] = []
         self._has_objective = False
         self._unscored = 0
+        self._saves_left: int | None = None
         # The objects that were reported, by id, each with its name and its number.
         self._objects: dict[int, tuple[Any, str, float]] = {}
 
@@ -63,6 +67,20 @@ class Journal:
         if not (path := os.path.abspath(path)).startswith(folders) and path not in self._elsewhere:
             self._elsewhere = [*self._elsewhere[-20:], path]
             self.add(elsewhere=path)
+
+    def mark_next_saves(self) -> None:
+        """The weights at a save show whether training went on after the last score."""
+        if self._saves_left is None:
+            sys.addaudithook(self._hear)
+        self._saves_left = _SAVES_AFTER_A_STEP
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and self._saves_left and str(arguments[1])[0] in "wx":
+            with suppress(TypeError, OSError):  # It may be a descriptor.
+                path = os.path.abspath(os.fsdecode(arguments[0]))
+                if (path.startswith(self._spec.dir) or path in self._elsewhere) and may_hold_model(path):
+                    self._saves_left -= 1
+                    self.add(saving=marks.of_each_caller())
 
     def changed_files(self) -> dict[str, str]:
         now = stamps(self._spec.dir, self._elsewhere)

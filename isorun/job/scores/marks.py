@@ -18,7 +18,7 @@ from array import array as Packed
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -47,19 +47,26 @@ _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
 def of_callers() -> Marks:
     """Mark the models in the variables of the functions that are reporting or printing."""
-    if "numpy" not in sys.modules:
-        return {}
-    named: list[tuple[str, Any]] = []
+    return of(chain(*_callers_variables())) if "numpy" in sys.modules else {}
+
+
+def of_each_caller() -> Marks:
+    """The same, but under the name that each of those functions has for an array."""
+    return {name: mark for named in _callers_variables() for name, mark in of(named).items()}
+
+
+def _callers_variables() -> list[list[tuple[str, Any]]]:
+    named = []
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     own = (each for each in frames if not str(each.f_globals.get("__name__")).startswith(_PRINTERS))
     for frame in islice(own, _MAX_FRAMES):
         variables = frame.f_locals
-        named += [(f"{frame.f_code.co_name}.{name}", value) for name, value in variables.items()]
+        named.append([(f"{frame.f_code.co_name}.{name}", value) for name, value in variables.items()])
         # Before Python 3.13 this is a copy that the frame keeps, and that would keep deleted models alive.
         is_copy = type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
         if is_copy and sys.getrefcount(variables) <= 3:
             variables.clear()
-    return of(named)
+    return named
 
 
 def of(named: Iterable[tuple[str, Any]]) -> Marks:

@@ -79,6 +79,27 @@ def find(course: Course, folder: str, picked: Collection[Step]) -> Finding:
     return Finding(kept[1] if kept else max(held, key=course.steps.index), True)
 
 
+def has_later_weights(course: Course, folder: str) -> bool:
+    """Whether a file holds one of the loop's arrays as it was changed after the last score."""
+    known = {mark for step in course.steps for _, mark in step.marks}
+    fresh = _fresh_marks(course.steps)[course.live[-1]]
+    names = {_short(name) for name, mark in course.live[-1].marks if mark in fresh}
+    saving = (course.last("saving") or {}).items()
+    later = [mark for name, mark in saving if _short(name) in names and mark not in known]
+    paths = _files(course, folder) if later else ()
+    return any(marks.find(os.path.join(folder, path), [(True, later)]) for path in paths)
+
+
+def _short(name: str) -> str:
+    """An array's name without its function, and without the variable that holds its model."""
+    return name.split(".", 2)[-1]
+
+
+def _files(course: Course, folder: str) -> dict[str, str]:
+    elsewhere = [entry["elsewhere"] for entry in course.entries if "elsewhere" in entry]
+    return journal.stamps(folder, elsewhere[-20:])
+
+
 def _meant_fits(course: Course, folder: str, picked: Collection[Step]) -> list[int]:
     """The saved fits whose score the job gave and whose files are still there, or else all saved ones."""
     saved = [entry["fit"] for entry in course.entries if entry.get("saved")]
@@ -107,8 +128,7 @@ def _extremes(steps: list[Step]) -> list[Step]:
 
 def _saved(course: Course, folder: str, likely: list[Step]) -> list[Saved]:
     """The files that may hold the model, each with its step. `likely` begins with the best."""
-    elsewhere = [entry["elsewhere"] for entry in course.entries if "elsewhere" in entry]
-    now = journal.stamps(folder, elsewhere[-20:])
+    now = _files(course, folder)
     fresh = _fresh_marks(course.steps)
     order = dict.fromkeys([course.live[-1], *likely, *reversed(course.steps)])
     candidates = [(step, fresh[step]) for step in order if fresh[step]]

@@ -77,6 +77,12 @@ def settle(log: FitLog, given: Given, spec: Spec, warn: Warn) -> Score:
         if name in own and alias not in own:
             own[alias] = values[alias] = values[name]
     wanted = [*(values or scores), *objectives]
+    if not objectives and not own.keys() & {*ranking}:
+        # A last fit without validation must not leave the ranking to the training loss.
+        measured = {name for each in log.trained() for name in each.metrics()}
+        usual = [each.metric for each in usual_objective(measured | {*wanted})]
+        lost = [name for name in usual if name.startswith("val_") and not _is_validated({*scores, *own})]
+        wanted, ranking = [*wanted, *lost], lost or ranking
     wanted += [name for name in epoch.logs if log.returned_history and name.startswith("val_")]
     wanted += [alias for alias, name in epoch.fit.aliases.items() if name in wanted]
     wanted = [name for name in dict.fromkeys(wanted) if name not in own]
@@ -93,6 +99,10 @@ def settle(log: FitLog, given: Given, spec: Spec, warn: Warn) -> Score:
     return Score(
         numbers(values, warn, objectives), epoch.number, [each.number if each else 0 for each in kept]
     )
+
+
+def _is_validated(names: Collection[str]) -> bool:
+    return any(name.startswith("val") for name in names)
 
 
 def _picked_file(log: FitLog, copied: Origins, chosen: Epoch) -> tuple[Epoch, None] | None:

@@ -49,9 +49,9 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
     step, there = finding.step, course.values_at(finding.step)
     is_ranked = course.ranks and course.metric not in own
     if finding.doubt and is_ranked:
-        _ask(course, finding, warn)
         if not finding.shown:
-            _refuse_if_trained_on(course, step)
+            _refuse_if_trained_on(course, step, spec.dir)
+        _ask(course, finding, warn)
     if is_ranked and course.metric in there.keys() - step.values.keys() and not _is_training(course.metric):
         raise WorkerError(
             f"{course.metric} was last measured before step {step.number}, whose model was saved. "
@@ -136,15 +136,22 @@ def _ask(course: Course, finding: Finding, warn: Warn) -> None:
         )
 
 
-def _refuse_if_trained_on(course: Course, scored: Step) -> None:
+def _refuse_if_trained_on(course: Course, scored: Step, folder: str) -> None:
     """Weights that no scored step had are likely those of the steps that followed."""
     later = [each.number for each in course.all[course.all.index(scored) + 1 :] if each.number is not None]
-    if scored.number is not None and later and later[-1] > scored.number and not _is_training(course.metric):
-        raise WorkerError(
-            f"{course.metric} was last measured at step {scored.number}, but training went on to step "
-            f"{later[-1]} before the model was saved. Measure the saved model, and return or print the "
-            f"result last. If it is that of step {scored.number}, call job.keep({scored.number})."
-        )
+    if scored.number is None or _is_training(course.metric):
+        return
+    if later and later[-1] > scored.number:
+        what = f"training went on to step {later[-1]}"
+    elif not course.by_framework and saved_step.has_later_weights(course, folder):
+        what = "the weights changed after that, and"
+    else:
+        return
+    raise WorkerError(
+        f"{course.metric} was last measured at step {scored.number}, but {what} before the model was saved. "
+        "Measure the saved model, and return or print the result last. If it is that of a reported step, "
+        "call job.keep(step)."
+    )
 
 
 def _is_training(metric: str) -> bool:

@@ -106,6 +106,12 @@ class Course:
         for step in late:
             for name in regular & step.values.keys() - scored[-1].values.keys():
                 scored[-1].values[name] = step.values.pop(name)
+        # Steps that go on past the last score are still the loop's, and their numbers not the saved model's.
+        if (last := scored[-1].number) is not None:
+            for step in (step for step in late if step.number is not None and step.number > last):
+                step.values = {
+                    name: each for name, each in step.values.items() if name not in scored[-1].values
+                }
         return scored, late
 
 
