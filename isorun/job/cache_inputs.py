@@ -64,7 +64,7 @@ class CacheInputs:
 
 
 class _Reach:
-    """A digest of the values that a function leads to. It runs no code of theirs."""
+    """A digest of the values that a function leads to."""
 
     def __init__(self, function: Any, job: Any, params: WatchedParams, is_script: bool) -> None:
         self._script = "__main__" if is_script else ""
@@ -138,6 +138,11 @@ class _Reach:
             own: Mapping[str, Any] = vars(value) if _is_users_class(value) else {}
             parts = (each for name, each in own.items() if name[0] != "_" or isinstance(each, FunctionType))
             return value.__qualname__, value.__bases__, *parts
+        if type(value).__module__.startswith(("pandas.", "sklearn.", "scipy.sparse.")):
+            from isorun.pickling.digests import Digester
+
+            with suppress(Exception):
+                return [Digester().of(value)]
         if isinstance(value, logging.Logger | np.ufunc):
             return ()
         is_own = _is_users_class(type(value)) and hasattr(value, "__dict__")

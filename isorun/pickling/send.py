@@ -16,7 +16,7 @@ from isorun.core import function_file, import_variables
 from isorun.core.text import one_line
 from isorun.core.worker_ref import WorkerRef
 from isorun.errors import StoreError, UsageError
-from isorun.pickling import digests
+from isorun.pickling import assigned, digests
 from isorun.pickling import inspect as contents
 from isorun.pickling.dump import Pickler
 from isorun.system.modules import module_file
@@ -35,6 +35,7 @@ def worker(function: Callable[..., Any], scratch: Path) -> Sent:
     name = _check_arguments(function, 1, "one argument, the job")
     folders = contents.import_path()
     if reference := _reference(function, folders):
+        assigned.refuse(function.__module__, folders)
         return Sent({"worker": reference, "import_path": folders, "preload": []})
     return _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
 

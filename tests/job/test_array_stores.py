@@ -3,6 +3,7 @@
 import logging
 import random
 import sys
+from collections import deque
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -76,6 +77,8 @@ def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_can_see(tmp
         table, named, part = {"size": side * 2}, SimpleNamespace(size=side), rows[val] / 2
         frame, log = pd.DataFrame({"x": part + side}), logging.getLogger()
 
+        queue = deque(part + side)
+
         def helper():
             return np.ones(side)
 
@@ -92,7 +95,8 @@ def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_can_see(tmp
             "reads the fold": lambda: np.array(job.fold),
             "holds the fold": lambda: np.array(k),
             "uses nothing": lambda: log.debug(job.data) or rows,
-            "another object": lambda: frame.to_numpy(),
+            "a table": lambda: frame.to_numpy(),
+            "another object": lambda: np.array(queue),
         }
         for name, function in functions.items():
             np.testing.assert_array_equal(job.cache(name, function), function(), name)
@@ -100,7 +104,7 @@ def test_jobs_share_an_entry_only_if_they_agree_in_what_its_function_can_see(tmp
 
     for size, lr, fold in [(2, 0.1, 0), (3, 0.1, 0), (3, 0.2, 1), (2, 0.3, 1), (2, 0.4, 1)]:
         ask(size, lr, fold)
-    assert len(list(tmp_path.glob("cache/*/index.json"))) == 11 * 2 + 1 + 4
+    assert len(list(tmp_path.glob("cache/*/index.json"))) == 11 * 2 + 1 + 2 * 4
 
 
 def test_equal_arrays_are_stored_once_and_a_shared_name_is_computed_once(tmp_path):
