@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import sqlite3
 import time
 from array import array
 from collections.abc import Container, Mapping
@@ -93,6 +92,8 @@ def fingerprint(
 def _digest(path: str, files: list[str], sizes: list[int]) -> str:
     if files == [path, f"{path}-wal"] and sum(sizes) <= _MAX_DATABASE:
         # These are the bytes that the file will have once its waiting rows have moved into it.
+        import sqlite3
+
         address = f"{Path(path).absolute().as_uri()}?mode=ro"
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
             return hashlib.sha256(database.serialize()).hexdigest()
