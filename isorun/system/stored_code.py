@@ -56,6 +56,10 @@ class StoredCode:
         copy = self.tree + self.original(path)
         return copy if os.path.isfile(copy) and not f"{path}/".startswith(self._data) else None
 
+    def may_be_edited(self, path: str) -> bool:
+        """Whether a module that is not stored is the user's, so that its bytecode may be stale."""
+        return False
+
     def install(self) -> None:
         """For the rest of the process."""
         self._shows_lines = True
@@ -103,7 +107,7 @@ class StoredCode:
 
     def _source(self, loader: SourceFileLoader, name: str) -> bytes | None:
         if (copy := self.copy_of(os.path.abspath(loader.path), name)) is None:
-            return None
+            return read(loader.path) if self.may_be_edited(loader.path) else None
         if (source := read(copy)) is not None:
             self._remember_lines(loader.path, source)
         return source

@@ -223,7 +223,7 @@ def test_folds_share_one_pass_of_a_frozen_backbone(project, image):
     jobs = [isorun.Job.local(params, fold=fold, folds=2, data=data) for fold in (0, 1)]
     computed, cache = [], jobs[0].cache
     for job in jobs:
-        job.cache = lambda name, function: cache(name, lambda: computed.append(name) or function())
+        job.cache = lambda name, make, **how: cache(name, lambda: computed.append(name) or make(), **how)
         image.train(job)
         assert_predicts_as_it_validated(image, job.dir, data)
     assert sum(name.startswith("features") for name in computed) == 1

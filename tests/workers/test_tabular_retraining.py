@@ -18,7 +18,7 @@ def test_publish_and_predict(project):
     project.write("train.csv", table(200, 1))
     project.write("holdout.csv", table(50, 2))
     top = 'worker = "tabular"\ndata = "train.csv"\nfolds = 2\n[params]\ntarget = "kind"\nepochs = 8\n'
-    project.write("nightly.toml", f"{top}{GATE}floor = 0.8")
+    project.write("nightly.toml", f"{top}fair = 'x'\n{GATE}floor = 0.8")
     assert brief(retrain(project)) == ("promoted", 1, 1)
 
     project.write("new.csv", "shop,x,id\nunseen,2.5,007\na,-2.5,008\n")

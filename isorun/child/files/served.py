@@ -61,6 +61,9 @@ class Served(StoredCode):
                 project.note(file_journal.KEPT, path, module)
             return copy
 
+    def may_be_edited(self, path: str) -> bool:
+        return not self._job.tree and "-packages/" not in path and self._project.is_near(path)
+
     def _is_fresh(self, path: str) -> bool:
         with suppress(OSError):
             return os.stat(path).st_ctime >= self._job.started
