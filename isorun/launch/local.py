@@ -226,10 +226,11 @@ class LocalLauncher:
             case messages.Fault():
                 attempt.fault = message.traceback.strip().splitlines()[-1]
             case messages.Ended():
+                ending = Ending.from_dict(message.ending)
                 if attempt.lesson and not attempt.spec.tpu:
-                    self._templates.learn(attempt.spec, attempt.template, attempt.lesson)
+                    self._templates.learn(attempt.spec, attempt.template, attempt.lesson, ending.seconds or 0)
                 # A keeper that has half a message cannot be given another attempt.
-                self._end(attempt, Ending.from_dict(message.ending), keep_keeper=not attempt.unsent)
+                self._end(attempt, ending, keep_keeper=not attempt.unsent)
 
     def _vanished(self, attempt: _Attempt) -> None:
         """Handle a link that closed with no ending: the template died before forking, or the keeper died."""

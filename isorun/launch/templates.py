@@ -26,6 +26,8 @@ _MAX_TEMPLATES = 4
 _CLOSE_WAIT = 5.0
 # Each lesson costs a fork of the template and new keepers.
 _MAX_LESSONS = 12
+# A lesson takes about half a second, which a few quick predictions would never win back.
+_PREDICTS_UNTAUGHT = 2.0
 _BRING_NUMPY = frozenset({"tensorflow", "keras", "jax", "scipy", "pandas", "sklearn", "h5py"})
 
 
@@ -53,6 +55,8 @@ class Template:
         self.lessons = 0
         self._offered: set[str] = set()
         self._waiting: list[messages.Lesson] = []
+        # The seconds of the predictions that had a lesson for it.
+        self.predicted = 0.0
         self._control, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as output:
             self._process = subprocess.Popen(
@@ -191,9 +195,13 @@ class Templates:
             self._templates[key].teach()
             return self._templates[key]
 
-    def learn(self, spec: Spec, template: Template, lesson: messages.Lesson) -> None:
+    def learn(self, spec: Spec, template: Template, lesson: messages.Lesson, seconds: float) -> None:
         """Note what a job imported. A framework goes into a new template, which others do not share."""
         with self._lock:
+            if spec.task == "predict":
+                template.predicted += seconds
+                if template.predicted < _PREDICTS_UNTAUGHT:
+                    return
             if template.key.frameworks or not (frameworks := FAMILIES.keys() & lesson.modules.keys()):
                 template.offer(lesson._replace(barred=sorted(self._barred), cwd=spec.cwd))
                 return
