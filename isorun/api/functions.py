@@ -19,6 +19,7 @@ from isorun.core.spelling import in_python_terms
 from isorun.display import embedded
 from isorun.errors import IsorunError, UsageError
 from isorun.pickling import inspect, send
+from isorun.pickling.live import settings as library_settings
 from isorun.results.result import read
 from isorun.runs import open as runs
 from isorun.runs.on_finish import afterwards
@@ -202,6 +203,7 @@ def _start(
         else:
             request = gather(mode, table)
             request.given |= send.worker(worker, stack.enter_context(session.scratch())).settings
+            request.given["library_settings"] = library_settings.chosen()
         if data is not None:
             scratch = stack.enter_context(session.scratch())
             request.given["data"] = memory_data.for_training(data, scratch, request.given.get("worker"))

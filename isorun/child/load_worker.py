@@ -45,6 +45,10 @@ def load_module(spec: Spec) -> ModuleType:
 
 def load_function(spec: Spec) -> Callable[..., Any]:
     function: object
+    if spec.library_settings:
+        from isorun.pickling.live import settings
+
+        settings.choose(spec.library_settings)
     if (worker := WorkerRef.parse(spec.worker)).is_pickle:
         from isorun.pickling import load
 

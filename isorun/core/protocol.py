@@ -69,6 +69,7 @@ class Spec:
     worker_module: str | None = None
     command: list[str] | None = None
     import_path: list[str] = field(default_factory=list)
+    library_settings: dict[str, Any] = field(default_factory=dict)
     # On a node: folders for PYTHONPATH, which hold the user's modules that the driver finds that way.
     python_path: list[str] = field(default_factory=list)
     # The stored code to run, and the project's files to watch: see isorun.child.files.

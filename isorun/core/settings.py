@@ -26,6 +26,8 @@ class Settings:
     import_path: list[str] = field(default_factory=list)
     # Modules for the template to import, beyond those that the worker's source names.
     preload: list[str] = field(default_factory=list)
+    # What the Python caller had set, such as a precision: see isorun.pickling.live.settings.chosen.
+    library_settings: dict[str, Any] = field(default_factory=dict)
     # Each parameter's values: a list under "run"; a list or a range's table under "search".
     params: dict[str, Any] = field(default_factory=dict)
     # How numbers among those were typed, where that is not how Python writes them. A command gets them so.

@@ -213,7 +213,7 @@ def _contents(
     settings: Settings, sources: Sources, prints: Mapping[str, Fingerprint]
 ) -> Iterator[tuple[str, tuple[bytes, int]]]:
     """Each file to store, with its content and its mode."""
-    size, taken = 0, set()
+    size, taken = 0, dict[str, bytes]()
     for role, known in prints.items():
         path, is_program = known.path, is_code(role) or role.startswith(CHOSEN_ROLE)
         is_module = path.endswith(".py") and (is_program or role.startswith(READ_ROLE))
@@ -236,10 +236,10 @@ def _contents(
             raise EditedMeanwhileError(f"{path} keeps changing while the run starts. Save it, and try again.")
         assert text is not None
         if is_module or _may_keep(path, facts.st_mode, text):
-            taken.add(path)
+            taken[path] = text
             yield path, (text, facts.st_mode)
     data = [settings.data] if settings.data else []
-    for path in neighbours.files_near(_import_folders(settings, sources)):
+    for path in neighbours.files_near(_import_folders(settings, sources), taken.values()):
         with suppress(OSError):
             if (
                 path not in taken

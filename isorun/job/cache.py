@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ _INDEX = "index.json"
 _MAX_DEPTH = 8
 _MAX_ARRAYS = 500
 _POLL = 0.05
-# A value, and the digests of the inputs that were read to compute it.
-_Entry = tuple[Any, dict[str, str]]
+# A value, the digests of the inputs that were read to compute it, and where that left the random streams.
+_Entry = tuple[Any, dict[str, str], str]
 _computing: set[tuple[int, Path]] = set()
 
 
@@ -47,14 +46,22 @@ def cached(
     """
     if not isinstance(name, str) or not name or not callable(function):
         raise WorkerError('job.cache takes a name and a function, as in job.cache("x", lambda: load(path)).')
-    compute: Callable[[], _Entry] = partial(inputs.call, function) if inputs else lambda: (function(), {})
     key, used = name, inputs.held_by(function) if inputs else {}
+    computed = []
+
+    def compute() -> _Entry:
+        computed.append(True)
+        return inputs.call(function) if inputs else (function(), {}, "")
+
     while True:
         key += json.dumps(used, sort_keys=True) if used else ""
         digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
         entry = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{digest}"
-        value, theirs = _get(entry, name, compute, waiting)
-        if not inputs or (used := inputs.digests(theirs)) == theirs:
+        value, theirs, left = _get(entry, name, compute, waiting)
+        if computed or not inputs:
+            return value
+        if (used := inputs.digests(theirs)) == theirs:
+            inputs.draws.go_on(left)
             return value
 
 
@@ -65,10 +72,7 @@ def _get(entry: Path, name: str, compute: Callable[[], _Entry], waiting: Callabl
     with _sole_writer(entry, name, waiting):
         with suppress(FileNotFoundError, EOFError, ValueError):
             return _load(entry)
-        from isorun.pickling.live.settings import streams_preserved
-
-        with streams_preserved():  # The other jobs do not make its random draws either.
-            _store(entry, name, *compute())
+        _store(entry, name, *compute())
         # The job that computed it maps it too, so that every job sees the same and holds no copy.
         return _load(entry)
 
@@ -96,7 +100,7 @@ def _sole_writer(entry: Path, name: str, waiting: Callable[[], None]) -> Iterato
             fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _store(entry: Path, name: str, value: Any, inputs: dict[str, str]) -> None:
+def _store(entry: Path, name: str, value: Any, inputs: dict[str, str], left: str) -> None:
     arrays: list[np.ndarray[Any, Any]] = []
     try:
         layout = _flatten(value, arrays, 0)
@@ -113,7 +117,8 @@ def _store(entry: Path, name: str, value: Any, inputs: dict[str, str]) -> None:
         for number, array in enumerate(arrays):
             _save(path := draft / f"{number}.npy", array)
             _join_twin(path, entry)
-        (draft / _INDEX).write_text(json.dumps({"format": _FORMAT, "layout": layout, "inputs": inputs}))
+        index = {"format": _FORMAT, "layout": layout, "inputs": inputs, "left": left}
+        (draft / _INDEX).write_text(json.dumps(index))
         atomic.sync_tree(draft)
         os.rename(draft, entry)
     finally:
@@ -172,7 +177,7 @@ def _load(entry: Path) -> _Entry:
     index = json.loads((entry / _INDEX).read_bytes())
     if index["format"] != _FORMAT:
         raise ValueError("another format")
-    return _unflatten(index["layout"], entry), index.get("inputs", {})
+    return _unflatten(index["layout"], entry), index.get("inputs", {}), index.get("left", "")
 
 
 def _unflatten(layout: dict[str, Any], entry: Path) -> Any:

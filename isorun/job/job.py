@@ -381,10 +381,14 @@ class Job:
         or another fold's rows, each call it. With `shared`, the name alone decides.
         """
         from isorun.job.cache import cached
+        from isorun.job.cache_draws import Draws
         from isorun.job.cache_inputs import CacheInputs
 
-        inputs = None if shared else CacheInputs(self, self._params, bool(self._spec.command))
-        return cached(Path(self._spec.cache_dir), name, function, self._channel.alive, inputs)
+        folder, draws = Path(self._spec.cache_dir), Draws(name, self._spec.run_seed)
+        if shared and callable(function):
+            return cached(folder, name, lambda: draws.during(function)[0], self._channel.alive)
+        inputs = CacheInputs(self, self._params, bool(self._spec.command), draws)
+        return cached(folder, name, function, self._channel.alive, inputs)
 
     def strategy(self) -> Any:
         """Return the strategy that trains on all this job's devices. Build the model in its `scope()`.

@@ -39,6 +39,11 @@ def seed_all(seed: int, modules: tuple[str, ...] = _SEEDED) -> None:
         sys.meta_path.insert(0, _SeedOnImport(seed, modules))
 
 
+def given() -> int | None:
+    """The seed that `seed_all` gave this process."""
+    return next((finder.seed for finder in sys.meta_path if isinstance(finder, _SeedOnImport)), None)
+
+
 class _SeedOnImport:
     """An import hook that seeds a framework, and leaves the random streams already in use as they were.
 
@@ -46,7 +51,7 @@ class _SeedOnImport:
     """
 
     def __init__(self, seed: int, modules: tuple[str, ...]) -> None:
-        self._seed, self._modules = seed, modules
+        self.seed, self._modules = seed, modules
         self._busy = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -80,7 +85,7 @@ class _SeedOnImport:
         numpy = None if "numpy.random" in new else sys.modules["numpy.random"]
         python_state, numpy_state = random.getstate(), numpy and numpy.get_state()
         yield
-        seed_loaded(self._seed, new)
+        seed_loaded(self.seed, new)
         random.setstate(python_state)
         if numpy:
             numpy.set_state(numpy_state)

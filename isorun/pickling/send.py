@@ -35,9 +35,11 @@ def worker(function: Callable[..., Any], scratch: Path) -> Sent:
     name = _check_arguments(function, 1, "one argument, the job")
     folders = contents.import_path()
     if reference := _reference(function, folders):
-        assigned.refuse(function.__module__, folders)
-        return Sent({"worker": reference, "import_path": folders, "preload": []})
-    return _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
+        sent = Sent({"worker": reference, "import_path": folders, "preload": []})
+    else:
+        sent = _write(function, [(name, function)], scratch, lambda: digests.by_name(function))
+    assigned.refuse(function, sent.modules, folders)
+    return sent
 
 
 def predictor(function: Callable[..., Any], scratch: Path) -> Sent:

@@ -20,7 +20,7 @@ from isorun.results.trial_refs import resolve
 from isorun.runs import one_trial, resume, stored_function
 from isorun.store.folders import Store
 
-_COMPARED = ("params", "command", "mode", "folds", "repeats", "seed")
+_COMPARED = ("params", "command", "mode", "folds", "repeats", "seed", "library_settings")
 
 
 class _Had(NamedTuple):

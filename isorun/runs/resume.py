@@ -26,7 +26,7 @@ from isorun.supervisor.run_state import RunState
 
 _FIXED = ("mode", "task", *names_where(lambda traits: traits.on_resume is OnResume.REFUSED))
 _GUARDED = (
-    *("params", "points", "command"),
+    *("params", "points", "command", "library_settings"),
     *names_where(lambda traits: traits.on_resume is OnResume.NEEDS_ALLOW_CHANGES),
 )
 _MAX_LINES = 30

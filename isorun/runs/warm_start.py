@@ -21,7 +21,7 @@ from isorun.store.ledger import Header
 
 _MAX_STARTS = 5
 _MAX_EARLIER = 1000
-_SCORING = ("command", "folds", "repeats", "seed", "metric_regex")
+_SCORING = ("command", "folds", "repeats", "seed", "metric_regex", "library_settings")
 
 
 def points(settings: Settings, space: Space, stored: Settings | None, store: Store) -> list[Params] | None:

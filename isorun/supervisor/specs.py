@@ -41,6 +41,7 @@ def build(
         command=settings.command,
         worker_module=sources.module,
         import_path=[*settings.import_path, *sources.import_path],
+        library_settings=settings.library_settings,
         params=trial.params,
         spellings=settings.spellings,
         trial=trial.number,

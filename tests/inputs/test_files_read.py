@@ -32,6 +32,13 @@ def meanwhile(project, change, *arguments):
     return process.wait(), [job["metrics"].get("loss") for job in jobs_of(project.json("show", "r"))]
 
 
+def test_json_that_the_code_names_is_stored_before_a_job_reads_it(project):
+    project.write("net.json", "1")
+    train = "def train(job):\n    pause()\n    return {'loss': float(Path('net.json').read_text())}\n"
+    project.write("w.py", PAUSING + train)
+    assert meanwhile(project, lambda: project.write("net.json", "5")) == (0, [1, 1, 1])
+
+
 def test_configuration_is_kept_like_code_and_credentials_are_not(project):
     project.write("conf/model/base.yaml", "1")
     project.write("db.yaml", "password: made-up-1")

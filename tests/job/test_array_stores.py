@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from harness import jobs_of
 
 from isorun import Job
 from isorun.errors import WorkerError
@@ -116,12 +117,70 @@ def test_equal_arrays_are_stored_once_and_a_shared_name_is_computed_once(tmp_pat
     assert first.samefile(second)
 
 
-def test_the_job_that_computes_an_entry_goes_on_to_draw_what_the_others_draw(tmp_path):
-    def draws():
-        job_in(tmp_path).cache("noise", lambda: np.random.rand(5) * random.random())
-        return np.random.rand(), random.random()
+@pytest.mark.parametrize("held", [None, np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_seeded_job_draws_the_same_with_the_cache_as_without(tmp_path, held):
+    def draws(cache, seed):
+        np.random.seed(seed)
+        stream = held(seed) if held else np.random
+        first, second = (cache(name, lambda: np.array(stream.random())) for name in "ab")
+        return first, second, stream.random()
 
-    assert draws() == draws()
+    for seed in (0, 1, 0, 1):
+        assert draws(job_in(tmp_path).cache, seed) == draws(lambda _, function: function(), seed)
+    assert len(list(tmp_path.glob("cache/*/index.json"))) == 4
+
+
+UNSEEDED = """
+import numpy as np
+
+def train(job):
+    a, b = (job.cache(name, lambda: np.random.rand(1))[0] for name in "ab")
+    return {"a": a, "b": b, "next": np.random.rand()}
+"""
+
+
+def test_unseeded_draws_are_shared_whichever_fold_comes_first(project):
+    project.write("w.py", UNSEEDED)
+    first, second = (
+        job["metrics"] for job in jobs_of(project.json("run", "w.py", "--folds", 2, "--jobs", 1))
+    )
+    alone = jobs_of(project.json("run", "w.py", "--folds", 2, "--fold", 1))
+    assert first["a"] == second["a"] != first["b"] == second["b"]
+    assert first["next"] != second["next"]
+    assert second in [job["metrics"] for job in alone]
+
+
+CHANGED_GLOBALS = """
+import os, numpy as np, pandas as pd
+import config
+FRAME, LARGE, PATTERN = pd.DataFrame({"a": [0]}), np.zeros(9 << 20), __import__("collections").deque([0])
+
+def imports():
+    from other import K
+    return np.array(K)
+
+def train(job):
+    import other
+    k = FRAME["a"] = LARGE[-1] = PATTERN[0] = config.K = other.K = job.params["k"]
+    os.environ["K"] = str(k)
+    functions = [
+        (lambda: np.array(2)) if k == 2 else (lambda: np.array(3)),
+        lambda: FRAME.to_numpy(),
+        lambda: LARGE[-1:],
+        lambda: np.array(PATTERN),
+        lambda: np.array(int(os.environ["K"])),
+        lambda: np.array(getattr(config, "K")),
+        imports,
+    ]
+    return {f"f{n}": job.cache(str(n), each).item() for n, each in enumerate(functions)}
+"""
+
+
+def test_the_cache_sees_a_functions_code_and_what_the_job_changed_around_it(project):
+    for name, text in {"w.py": CHANGED_GLOBALS, "config.py": "K = 0", "other.py": "K = 0"}.items():
+        project.write(name, text)
+    jobs = jobs_of(project.json("run", "w.py", "-p", "k=2,3"))
+    assert [list(job["metrics"].values()) for job in jobs] == [[2] * 7, [3] * 7]
 
 
 def test_a_scripts_globals_are_seen_by_the_cache(project):

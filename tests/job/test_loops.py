@@ -277,6 +277,35 @@ def train(job):
 """
 
 
+ONE_LAYER = """
+import torch
+
+def train(job):
+    x, how = torch.randn(30, 20), job.params["how"]
+    model = torch.nn.Sequential(*(torch.nn.Linear(20, 20) for _ in range(3)))
+
+    def step(part):
+        optimizer = torch.optim.SGD(part.parameters(), 0.1)
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    for epoch in range(3):
+        step(model)
+        job.report(epoch, val_loss=1 / (epoch + 1))
+    if how == "head":
+        step(model[2])
+    torch.save((model.half() if how == "half" else model).state_dict(), job.dir / "model.pt")
+"""
+
+
+@pytest.mark.slow
+def test_one_layer_that_changed_after_the_last_score_fails_the_job(project):
+    project.write("w.py", ONE_LAYER)
+    head, *others = jobs_of(project.json("run", "w.py", "-p", "how=head,half,plain", code=1))
+    assert "the weights changed after that" in head["attempts"][0]["message"]
+    assert [job["metrics"]["val_loss"] for job in others] == [1 / 3] * 2
+
+
 def test_weights_that_changed_after_the_last_score_fail_the_job(project):
     project.write("w.py", GOES_ON)
     run = project.json("run", "w.py", "-p", "how=scores_seldom,fits_again,rescales,keeps_the_best", code=1)

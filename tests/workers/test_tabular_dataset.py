@@ -1,5 +1,7 @@
 """Spellings, serial dates, files without a header, warnings, folds, and the parse that folds share."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -214,12 +216,12 @@ def test_early_stopping_parts_cover_the_training_rows_and_keep_groups_whole(save
 
 
 def test_a_run_parses_once_and_again_after_a_change(save, monkeypatch):
-    parsed, job = [], isorun.Job.local()
+    parsed, by_name = [], partial(isorun.Job.local().cache, shared=True)
     monkeypatch.setattr(
         cache, "read_dataset", lambda *given: parsed.append(read_dataset(*given)) or parsed[-1]
     )
     path, settings = save(id=np.arange(N) + 7, c=["a", "b", ""], day=DAYS), Settings(time="day")
-    cached = [cache.cached_dataset(job.cache, path, settings) for _ in range(2)][-1]
+    cached = [cache.cached_dataset(by_name, path, settings) for _ in range(2)][-1]
     [direct] = parsed
     first, second = (Preprocessing.fit(each, each.rows[:50]) for each in (direct, cached))
     assert first == second
@@ -229,7 +231,7 @@ def test_a_run_parses_once_and_again_after_a_change(save, monkeypatch):
         direct.account,
         direct.times.tolist(),
     )
-    assert list(cache.cached_dataset(job.cache, save(), Settings()).columns) == ["x"]
+    assert list(cache.cached_dataset(by_name, save(), Settings()).columns) == ["x"]
 
 
 def test_binary_scores_describe_the_class_that_says_yes(save):

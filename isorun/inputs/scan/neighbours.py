@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -16,26 +16,28 @@ _MAX_MODULES = 2000
 _MAX_ENTRIES = 2000
 _MAX_FOLDERS = 500
 _SETTINGS = re.compile("conf|cfg|param|setting", re.IGNORECASE)
+_JSON_NAME = re.compile(rb"""[\s"'/=]([^\s"'/=]{1,255}\.json)""")
 _NOT_THE_PROJECTS = {LEDGER_FILE, MANIFEST_FILE, "pyvenv.cfg", "conda-meta"}
 
 
-def files_near(roots: Sequence[str]) -> list[str]:
+def files_near(roots: Sequence[str], texts: Iterable[bytes]) -> list[str]:
     """Those in these folders, in their subfolders, and in packages and configuration folders below those."""
-    return list(islice(dict.fromkeys(_walk(roots)), _MAX_MODULES))
+    named = {os.fsdecode(name) for text in texts if b".json" in text for name in _JSON_NAME.findall(text)}
+    return list(islice(dict.fromkeys(_walk(roots, named)), _MAX_MODULES))
 
 
 def _is_for_settings(path: str, depth: int) -> bool:
     return bool(_SETTINGS.search("/".join(path.split("/")[-depth - 1 :])))
 
 
-def _is_wanted(path: str) -> bool:
-    """JSON is as often a result as a configuration."""
+def _is_wanted(path: str, named: set[str]) -> bool:
+    """JSON is as often a result as a configuration. `named` are the names that the run's code holds."""
     if path.endswith(".json"):
-        return _is_for_settings(path, 1)
+        return _is_for_settings(path, 1) or os.path.basename(path) in named
     return path.endswith(".py") or file_kinds.is_configuration(path)
 
 
-def _walk(roots: Sequence[str]) -> Iterator[str]:
+def _walk(roots: Sequence[str], named: set[str]) -> Iterator[str]:
     waiting = [(root, 0) for root in roots]
     for folder, depth in islice(waiting, _MAX_FOLDERS):
         with suppress(OSError), os.scandir(folder) as listing:
@@ -47,7 +49,7 @@ def _walk(roots: Sequence[str]) -> Iterator[str]:
             for name, entry in sorted(entries.items()):
                 if name.removesuffix(".py") in installed:
                     continue
-                if _is_wanted(entry.path) and entry.is_file():
+                if _is_wanted(entry.path, named) and entry.is_file():
                     yield entry.path
                 elif (
                     name.isidentifier()

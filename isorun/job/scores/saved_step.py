@@ -87,7 +87,26 @@ def has_later_weights(course: Course, folder: str) -> bool:
     saving = (course.last("saving") or {}).items()
     later = [mark for name, mark in saving if _short(name) in names and mark not in known]
     paths = _files(course, folder) if later else ()
-    return any(marks.find(os.path.join(folder, path), [(True, later)]) for path in paths)
+    return any(_holds(os.path.join(folder, path), later) for path in paths)
+
+
+def has_later_layer(course: Course, folder: str, step: Step) -> bool:
+    """Whether a file holds a network with one layer as at that step, and another only as it was later."""
+    known, scored = {mark for each in course.steps for _, mark in each.marks}, dict(step.marks)
+    for name, mark in (course.last("saving") or {}).items():
+        if name.endswith((".weight", ".bias")) and name in scored and mark not in known:
+            model = name.split(".")[:2]
+            others = [each for other, each in step.marks if other.split(".")[:2] == model]
+            paths = [os.path.join(folder, path) for path in _files(course, folder)]
+            if not any(_holds(path, [scored[name]]) for path in paths) and any(
+                _holds(path, [mark]) and _holds(path, others) for path in paths
+            ):
+                return True
+    return False
+
+
+def _holds(path: str, any_of: list[str]) -> bool:
+    return bool(marks.find(path, [(True, any_of)]))
 
 
 def _short(name: str) -> str:

@@ -48,6 +48,8 @@ def settle(course: Course, given: Given, spec: Spec, warn: Warn) -> Score:
     finding = _declared(course) or saved_step.find(course, spec.dir, picked)
     step, there = finding.step, course.values_at(finding.step)
     is_ranked = course.ranks and course.metric not in own
+    if is_ranked and finding.shown and course.last("keep") is None and not course.by_framework:
+        _refuse_if_layer_trained_on(course, step, spec.dir)
     if finding.doubt and is_ranked:
         if not finding.shown:
             _refuse_if_trained_on(course, step, spec.dir)
@@ -142,12 +144,21 @@ def _refuse_if_trained_on(course: Course, scored: Step, folder: str) -> None:
     if scored.number is None or _is_training(course.metric):
         return
     if later and later[-1] > scored.number:
-        what = f"training went on to step {later[-1]}"
-    elif not course.by_framework and saved_step.has_later_weights(course, folder):
-        what = "the weights changed after that, and"
-    else:
-        return
-    raise WorkerError(
+        raise _trained_on(course, scored, f"training went on to step {later[-1]}")
+    if not course.by_framework and saved_step.has_later_weights(course, folder):
+        raise _trained_on(course, scored)
+
+
+def _refuse_if_layer_trained_on(course: Course, scored: Step, folder: str) -> None:
+    is_score = scored.number is not None and not _is_training(course.metric)
+    if is_score and saved_step.has_later_layer(course, folder, scored):
+        raise _trained_on(course, scored)
+
+
+def _trained_on(
+    course: Course, scored: Step, what: str = "the weights changed after that, and"
+) -> WorkerError:
+    return WorkerError(
         f"{course.metric} was last measured at step {scored.number}, but {what} before the model was saved. "
         "Measure the saved model, and return or print the result last. If it is that of a reported step, "
         "call job.keep(step)."

@@ -74,6 +74,16 @@ def _keras_state(name: str) -> Setting:
     )
 
 
+def _keras_policy(_: Any) -> str | None:
+    """Keras's own getter would fix a policy that still follows `floatx`."""
+    return getattr(streams.keras_state().get_global_attribute("dtype_policy"), "name", None)
+
+
+def _set_keras_policy(keras: Any, name: str | None) -> None:
+    if name:
+        keras.config.set_dtype_policy(name)
+
+
 def _tf_option(name: str) -> Setting:
     """TensorFlow's public getters would look for devices."""
     return Setting(
@@ -160,7 +170,7 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
     },
     "keras": {
         **{n: _calls(f"config.{n}", f"config.set_{n}") for n in ("floatx", "epsilon", "image_data_format")},
-        "policy": Setting(lambda m: m.config.dtype_policy().name, lambda m, n: m.config.set_dtype_policy(n)),
+        "policy": Setting(_keras_policy, _set_keras_policy),
         **{n: _keras_state(n) for n in ("interactive_logging", "traceback_filtering", "safe_mode_saving")},
         "attention": _keras_state("flash_attention"),
         # The counts behind names such as auc_1, by which a history is read.
@@ -169,7 +179,10 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
         "random": Setting(streams.keras_stream, streams.set_keras_stream),
     },
     "torch": {
-        "dtype": _calls("get_default_dtype", "set_default_dtype"),
+        "dtype": Setting(
+            lambda m: str(m.get_default_dtype()).removeprefix("torch."),
+            lambda m, name: m.set_default_dtype(getattr(m, name)),
+        ),
         "device": Setting(
             lambda m: str(m.get_default_device()),
             lambda m, name: m.set_default_device(None if name == "cpu" else name),
@@ -200,6 +213,48 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
         )
     },
 }
+# The settings that decide a model's numbers, with their defaults. Runs store these names.
+_DECISIVE: dict[str, object] = {
+    "keras.floatx": "float32",
+    "keras.epsilon": 1e-7,
+    "keras.image_data_format": "channels_last",
+    "keras.policy": "float32",
+    "tensorflow.deterministic": False,
+    "tensorflow.float32": True,
+    "torch.dtype": "float32",
+    "torch.deterministic": 0,
+    "torch.precision": "highest",
+    "torch.cudnn benchmark": False,
+    "torch.cudnn deterministic": False,
+    "torch.cudnn float32": True,
+    "jax.config.jax_enable_x64": False,
+    "jax.config.jax_default_matmul_precision": None,
+    "sklearn.config.transform_output": "default",
+    "sklearn.config.enable_metadata_routing": False,
+}
+
+
+def chosen() -> dict[str, Any]:
+    """Those of the decisive settings that are not at their defaults."""
+    found = {}
+    for key, default in _DECISIVE.items():
+        library, name, *part = key.split(".")
+        with suppress(AttributeError, KeyError, RuntimeError):
+            module = sys.modules[library]
+            value = _SETTINGS[library][name].get(module)
+            value = value[part[0]] if part else value
+            if key == "keras.policy":
+                default = module.config.floatx()
+            if value not in (default, None):
+                found[key] = value
+    return found
+
+
+def choose(values: Mapping[str, Any]) -> None:
+    """Set what `chosen` found in another process."""
+    for key, value in values.items():
+        library, name, *part = key.split(".")
+        apply({library: {name: {part[0]: value} if part else value}})
 
 
 def _encoded(value: Any) -> Any:
