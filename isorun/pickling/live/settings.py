@@ -74,14 +74,9 @@ def _keras_state(name: str) -> Setting:
     )
 
 
-def _keras_policy(_: Any) -> str | None:
+def _keras_policy(keras: Any) -> Any:
     """Keras's own getter would fix a policy that still follows `floatx`."""
-    return getattr(streams.keras_state().get_global_attribute("dtype_policy"), "name", None)
-
-
-def _set_keras_policy(keras: Any, name: str | None) -> None:
-    if name:
-        keras.config.set_dtype_policy(name)
+    return getattr(streams.keras_state().get_global_attribute("dtype_policy"), "name", keras.config.floatx())
 
 
 def _tf_option(name: str) -> Setting:
@@ -170,7 +165,7 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
     },
     "keras": {
         **{n: _calls(f"config.{n}", f"config.set_{n}") for n in ("floatx", "epsilon", "image_data_format")},
-        "policy": Setting(_keras_policy, _set_keras_policy),
+        "policy": Setting(_keras_policy, lambda m, name: m.config.set_dtype_policy(name)),
         **{n: _keras_state(n) for n in ("interactive_logging", "traceback_filtering", "safe_mode_saving")},
         "attention": _keras_state("flash_attention"),
         # The counts behind names such as auc_1, by which a history is read.
@@ -180,8 +175,8 @@ _SETTINGS: dict[str, dict[str, Setting]] = {
     },
     "torch": {
         "dtype": Setting(
-            lambda m: str(m.get_default_dtype()).removeprefix("torch."),
-            lambda m, name: m.set_default_dtype(getattr(m, name)),
+            lambda m: m.get_default_dtype(),
+            lambda m, kind: m.set_default_dtype(getattr(m, str(kind).removeprefix("torch."))),
         ),
         "device": Setting(
             lambda m: str(m.get_default_device()),
@@ -221,7 +216,7 @@ _DECISIVE: dict[str, object] = {
     "keras.policy": "float32",
     "tensorflow.deterministic": False,
     "tensorflow.float32": True,
-    "torch.dtype": "float32",
+    "torch.dtype": "torch.float32",
     "torch.deterministic": 0,
     "torch.precision": "highest",
     "torch.cudnn benchmark": False,
@@ -240,12 +235,9 @@ def chosen() -> dict[str, Any]:
     for key, default in _DECISIVE.items():
         library, name, *part = key.split(".")
         with suppress(AttributeError, KeyError, RuntimeError):
-            module = sys.modules[library]
-            value = _SETTINGS[library][name].get(module)
+            value = _SETTINGS[library][name].get(sys.modules[library])
             value = value[part[0]] if part else value
-            if key == "keras.policy":
-                default = module.config.floatx()
-            if value not in (default, None):
+            if (value := value if type(value) in _ATOMS else str(value)) != default:
                 found[key] = value
     return found
 
