@@ -66,7 +66,8 @@ def setting_changes(before: dict[str, Any], after: dict[str, Any]) -> list[dict[
     """The `name`, `old` and `new` value of each setting in `before`, or parameter, that differs."""
     found = []
     for key, value in before.items():
-        old, new = (value, after[key]) if key == "params" else ({key: value}, {key: after[key]})
+        is_table = key in ("params", "library_settings")
+        old, new = (value, after[key]) if is_table else ({key: value}, {key: after[key]})
         shown_old, shown_new = secrets.masked(old), secrets.masked(new)
         found += [
             {"name": name, "old": shown_old.get(name), "new": shown_new.get(name)}
