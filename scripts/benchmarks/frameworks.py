@@ -63,12 +63,14 @@ def twenty_jobs(name: str, module: str, target: float, pairs: int) -> None:
     row("  weights", "identical" if len(weights) == 1 else "DIFFER")
 
 
-def optuna(pairs: int) -> None:
+def optuna(backend: str, pairs: int) -> None:
+    os.environ["KERAS_BACKEND"] = backend
+
     def side(way: str) -> float:
         with scratch() as folder:
             return timed([sys.executable, _JOBS / "optuna_study.py", way], folder)[0]
 
-    _race("optuna", 1.03, pairs, partial(side, "isolated"), partial(side, "plain"))
+    _race(f"optuna on {backend}", 1.03, pairs, partial(side, "isolated"), partial(side, "plain"))
 
 
 def _write_table(name: str, folder: Path) -> Any:
@@ -149,7 +151,8 @@ _PARTS: dict[str, Callable[[int], None]] = {
     "tensorflow": partial(twenty_jobs, "tensorflow", "with_keras", 0.95),
     "jax": partial(twenty_jobs, "jax", "with_keras", 0.7),
     "compile": partial(twenty_jobs, "compile", "with_compile", 0.7),
-    "optuna": optuna,
+    "optuna": partial(optuna, "tensorflow"),
+    "optuna-jax": partial(optuna, "jax"),
     **{name: partial(trees, name) for name in _TABLES},
     "served": served,
 }
@@ -166,6 +169,7 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"isorun's time over the other's: median (lowest-highest) of {given.pairs} pairs")
     for part in given.parts or _PARTS:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
         _PARTS[part](given.pairs)
 
 
