@@ -1,5 +1,6 @@
 """With no --watch, a run learns which files its jobs read, and notices when they change."""
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -37,6 +38,24 @@ def test_json_that_the_code_names_is_stored_before_a_job_reads_it(project):
     train = "def train(job):\n    pause()\n    return {'loss': float(Path('net.json').read_text())}\n"
     project.write("w.py", PAUSING + train)
     assert meanwhile(project, lambda: project.write("net.json", "5")) == (0, [1, 1, 1])
+
+
+@pytest.mark.parametrize(("name", "code"), [("results.json", 0), ("params.json", 1)])
+def test_a_file_that_jobs_add_to_keeps_what_others_added(project, name, code):
+    path = project.write(name, "[]")
+    train = f"""
+import json
+
+def train(job):
+    pause()
+    rows = json.load(open("{name}"))
+    with open("{name}", "w") as file:
+        json.dump([*rows, job.fold], file)
+"""
+    project.write("w.py", PAUSING + train)
+    assert meanwhile(project, lambda: path.write_text("[9]"))[0] == code
+    project.isorun("resume", "r", "--retry-failed")
+    assert sorted(json.loads(path.read_text())) == [0, 1, 2, 9]
 
 
 def test_configuration_is_kept_like_code_and_credentials_are_not(project):

@@ -15,6 +15,7 @@ from isorun.child import preloaded
 from isorun.child.files.project import MAX_ALIKE, Project, kind
 from isorun.child.files.saves import Saves
 from isorun.core import file_kinds
+from isorun.errors import WorkerError
 from isorun.system import file_journal, modules
 from isorun.system.stored_code import StoredCode, read
 
@@ -106,11 +107,19 @@ class Served(StoredCode):
             return copy
         return None
 
-    def withdraw(self, path: str) -> None:
+    def withdraw(self, path: str, appends: bool) -> None:
         """The file is an output after all, and later jobs must see it as it is."""
-        if self._job.tree and self._job.learns and file_kinds.is_configuration(path):
-            with suppress(OSError):
-                os.rename(copy := self.tree + self.original(path), copy + ".written")
+        if not (self._job.tree and self._job.learns and file_kinds.is_configuration(path)):
+            return
+        project, copy = self._project, self.tree + self.original(path)
+        with suppress(OSError), project.unheard():
+            is_stale = path in project.served and not appends and read(path) not in (None, read(copy))
+            os.rename(copy, copy + ".written")
+            if is_stale:
+                raise WorkerError(
+                    f"The job read the run's stored copy of {path}, and would now overwrite what was saved "
+                    "there since. Resume with --retry-failed, and it will read the file itself."
+                )
 
     def run_script(self, path: str) -> None:
         """Python is about to read the script by itself. If that has changed, run the stored one instead."""

@@ -85,7 +85,10 @@ class Uses:
         sys.addaudithook(hook)
 
     def _opening(self, path: Any, _: str | None, flags: int) -> None:
-        (self._writing if flags & _WRITING else self._reading)(os.fsdecode(path))
+        if flags & _WRITING:
+            self._writing(os.fsdecode(path), bool(flags & os.O_APPEND))
+        else:
+            self._reading(os.fsdecode(path))
 
     def _listing(self, folder: Any) -> None:
         self._searches.listing(_whole(folder or "."))
@@ -135,14 +138,14 @@ class Uses:
             if search and not file_kinds.is_named_as_model(path):  # Jobs list their checkpoints.
                 project.note(file_journal.LISTED, path, search)
 
-    def _writing(self, given: str) -> None:
+    def _writing(self, given: str, appends: bool = False) -> None:
         path, project = os.path.abspath(given), self._project
         if path in project.written or path.startswith(project.ours) or "/__pycache__/" in path:
             return
         if project.is_near(path) or project.watches(path):
             project.written.add(path)
             project.note(file_journal.WROTE, path, os.path.lexists(path))
-            self._served.withdraw(path)
+            self._served.withdraw(path, appends)
 
     def _removing(self, path: str) -> None:
         if path in self._project.written:

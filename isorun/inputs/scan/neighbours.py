@@ -16,14 +16,27 @@ _MAX_MODULES = 2000
 _MAX_ENTRIES = 2000
 _MAX_FOLDERS = 500
 _SETTINGS = re.compile("conf|cfg|param|setting", re.IGNORECASE)
-_JSON_NAME = re.compile(rb"""[\s"'/=]([^\s"'/=]{1,255}\.json)""")
+# A file's name and, if the code is opening it to read, what shows that.
+_JSON_NAME = re.compile(
+    rb"""(open\(|read_json\()?["'](?:[^\s"']{0,999}/)?([^\s"'/]{1,255}\.json)["']"""
+    rb"""(\)\.read_|\)|, *["']r[bt]?["']|, *encoding)?"""
+)
 _NOT_THE_PROJECTS = {LEDGER_FILE, MANIFEST_FILE, "pyvenv.cfg", "conda-meta"}
 
 
 def files_near(roots: Sequence[str], texts: Iterable[bytes]) -> list[str]:
     """Those in these folders, in their subfolders, and in packages and configuration folders below those."""
-    named = {os.fsdecode(name) for text in texts if b".json" in text for name in _JSON_NAME.findall(text)}
-    return list(islice(dict.fromkeys(_walk(roots, named)), _MAX_MODULES))
+    return list(islice(dict.fromkeys(_walk(roots, _only_read(texts))), _MAX_MODULES))
+
+
+def _only_read(texts: Iterable[bytes]) -> set[str]:
+    """The names of the JSON files that this code reads, and does nothing else with."""
+    names: dict[bool, set[str]] = {True: set(), False: set()}
+    for opens, name, after in (
+        each for text in texts if b".json" in text for each in _JSON_NAME.findall(text)
+    ):
+        names[after == b").read_" or bool(opens and after)].add(os.fsdecode(name))
+    return names[True] - names[False]
 
 
 def _is_for_settings(path: str, depth: int) -> bool:
@@ -31,7 +44,7 @@ def _is_for_settings(path: str, depth: int) -> bool:
 
 
 def _is_wanted(path: str, named: set[str]) -> bool:
-    """JSON is as often a result as a configuration. `named` are the names that the run's code holds."""
+    """JSON is as often a result as a configuration. `named` are those that the code only reads."""
     if path.endswith(".json"):
         return _is_for_settings(path, 1) or os.path.basename(path) in named
     return path.endswith(".py") or file_kinds.is_configuration(path)
