@@ -58,6 +58,21 @@ def train(job):
     assert sorted(json.loads(path.read_text())) == [0, 1, 2, 9]
 
 
+@pytest.mark.parametrize(("mode", "meanwhile_saved", "left"), [("w", "a", "x"), ("a", "b", "bxxx")])
+def test_a_job_may_write_a_stored_file_where_that_loses_nothing(project, mode, meanwhile_saved, left):
+    path = project.write("params.yaml", "a")
+    train = f"""
+def train(job):
+    pause()
+    open("params.yaml").read()
+    with open("params.yaml", "{mode}") as file:
+        file.write("x")
+"""
+    project.write("w.py", PAUSING + train)
+    assert meanwhile(project, lambda: path.write_text(meanwhile_saved))[0] == 0
+    assert path.read_text() == left
+
+
 def test_configuration_is_kept_like_code_and_credentials_are_not(project):
     project.write("conf/model/base.yaml", "1")
     project.write("db.yaml", "password: made-up-1")
